@@ -1,0 +1,1 @@
+"""What the compiler writes and a launcher reads: the manifest and its launch expressions."""

@@ -1,0 +1,335 @@
+"""Launch expressions: the integer formulas that a launcher works out before each launch.
+
+Grids, dispatch conditions, extents and kernel arguments are all written in this one language:
+
+    cdiv(M, 128) * cdiv(N, 128)
+    a.ptr % 16 == 0 and (bias is None or a.strides[0] % 8 == 0)
+
+The syntax is Python's and the arithmetic is C's: values wrap at 64 bits, and `//` and `%`
+truncate toward zero. Comparisons, `and`, `or` and `not` give 0 or 1.
+
+A manifest is data, so its text is never run. `parse` keeps only the node types below, and
+`evaluator` turns them into nested closures. Those read each leaf from a *scope*, a mapping keyed
+by the leaf's own text, such as `{"M": 512, "a.ptr": 4096, "bias is None": 1}`.
+"""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import assert_never
+
+from tkc.errors import LaunchError
+
+
+class _Node:
+    def __str__(self) -> str:
+        assert isinstance(self, Expression)
+        return _render(self)[0]
+
+
+@dataclass(frozen=True)
+class Constant(_Node):
+    value: int  # or a bool
+
+
+@dataclass(frozen=True)
+class Name(_Node):
+    """A scalar, a dimension, a generic, a tunable, a pointer's address, or `NUM_SMS`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Address(_Node):
+    """`x.ptr`, in bytes."""
+
+    tensor: str
+
+
+@dataclass(frozen=True)
+class Stride(_Node):
+    """`x.strides[axis]`, in elements. The axis is never negative."""
+
+    tensor: str
+    axis: int
+
+
+@dataclass(frozen=True)
+class Extent(_Node):
+    """`x.shape[axis]`. The axis is never negative."""
+
+    tensor: str
+    axis: int
+
+
+@dataclass(frozen=True)
+class IsNone(_Node):
+    parameter: str
+
+
+@dataclass(frozen=True)
+class Unary(_Node):
+    operator: str  # - ~ not next_power_of_2
+    operand: Expression
+
+
+@dataclass(frozen=True)
+class Binary(_Node):
+    operator: str  # + - * // % & | ^ << >> == != < <= > >= and or cdiv min max
+    left: Expression
+    right: Expression
+
+
+@dataclass(frozen=True)
+class Select(_Node):
+    """`then if condition else otherwise`. Only the chosen side is evaluated."""
+
+    condition: Expression
+    then: Expression
+    otherwise: Expression
+
+
+Leaf = Name | Address | Stride | Extent | IsNone
+Expression = Constant | Leaf | Unary | Binary | Select
+Scope = Mapping[str, int]
+Evaluator = Callable[[Scope], int]
+
+NUM_SMS = Name("NUM_SMS")
+
+
+def leaves(expression: Expression) -> Iterator[Leaf]:
+    """Everything that `expression` reads, from left to right."""
+    match expression:
+        case Constant():
+            pass
+        case Unary(_, operand):
+            yield from leaves(operand)
+        case Binary(_, left, right):
+            yield from leaves(left)
+            yield from leaves(right)
+        case Select(condition, then, otherwise):
+            for part in (then, condition, otherwise):
+                yield from leaves(part)
+        case _:
+            yield expression
+
+
+# Evaluation
+
+
+def evaluate(expression: Expression, scope: Scope) -> int:
+    return evaluator(expression)(scope)
+
+
+def evaluator(expression: Expression) -> Evaluator:
+    """A function that evaluates `expression`. It raises `KeyError` for a leaf not in the scope."""
+    match expression:
+        case Constant(value):
+            number = wrap(value)
+            return lambda scope: number
+        case Name() | Address() | Stride() | Extent() | IsNone():
+            return operator.itemgetter(str(expression))
+        case Unary(symbol, operand):
+            function, inner = _UNARY[symbol], evaluator(operand)
+            return lambda scope: wrap(function(inner(scope)))
+        case Binary():
+            return _binary_evaluator(expression)
+        case Select():
+            condition = evaluator(expression.condition)
+            then, otherwise = evaluator(expression.then), evaluator(expression.otherwise)
+            return lambda scope: then(scope) if condition(scope) else otherwise(scope)
+        case _:
+            assert_never(expression)
+
+
+def _binary_evaluator(expression: Binary) -> Evaluator:
+    left, right = evaluator(expression.left), evaluator(expression.right)
+    if expression.operator == "and":
+        return lambda scope: 1 if left(scope) and right(scope) else 0
+    if expression.operator == "or":
+        return lambda scope: 1 if left(scope) or right(scope) else 0
+    function = _BINARY[expression.operator]
+
+    def apply(scope: Scope) -> int:
+        try:
+            return (function(left(scope), right(scope)) + _SIGN & _MASK) - _SIGN
+        except ZeroDivisionError:
+            raise LaunchError(f"`{expression}` divides by zero") from None
+
+    return apply
+
+
+_SIGN, _MASK = 1 << 63, (1 << 64) - 1
+
+
+def wrap(value: int) -> int:
+    """The signed 64-bit integer that has the low bits of `value`."""
+    return (value + _SIGN & _MASK) - _SIGN
+
+
+def _quotient(a: int, b: int) -> int:
+    return a // b if (a < 0) == (b < 0) else -(-a // b)
+
+
+_UNARY: dict[str, Callable[[int], int]] = {
+    "-": operator.neg,
+    "~": operator.invert,
+    "not": operator.not_,
+    "next_power_of_2": lambda a: 1 << max(a - 1, 0).bit_length(),
+}
+_BINARY: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": _quotient,
+    "%": lambda a, b: a - b * _quotient(a, b),
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    # The language leaves wider shifts unspecified. Masking the count keeps them cheap.
+    "<<": lambda a, b: a << (b & 63),
+    ">>": lambda a, b: a >> (b & 63),
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "cdiv": lambda a, b: -(-a // b),
+    "min": min,
+    "max": max,
+}
+
+
+# Text
+
+_SELECT, _NOT, _COMPARISON, _PREFIX, _ATOM = 0, 3, 4, 11, 12
+_PRECEDENCE = {
+    symbol: level
+    for level, symbols in {
+        1: "or",
+        2: "and",
+        _COMPARISON: "== != < <= > >=",
+        5: "|",
+        6: "^",
+        7: "&",
+        8: "<< >>",
+        9: "+ -",
+        10: "* // %",
+    }.items()
+    for symbol in symbols.split()
+}
+
+
+def _render(expression: Expression) -> tuple[str, int]:
+    """The canonical text, and how tightly it binds."""
+    match expression:
+        case Constant(value):
+            return str(value), _PREFIX if value < 0 else _ATOM
+        case Name(name):
+            return name, _ATOM
+        case Address(tensor):
+            return f"{tensor}.ptr", _ATOM
+        case Stride(tensor, axis):
+            return f"{tensor}.strides[{axis}]", _ATOM
+        case Extent(tensor, axis):
+            return f"{tensor}.shape[{axis}]", _ATOM
+        case IsNone(parameter):
+            return f"{parameter} is None", _COMPARISON
+        case Unary("not", IsNone(parameter)):
+            return f"{parameter} is not None", _COMPARISON
+        case Unary("not", operand):
+            return f"not {_operand(operand, _NOT)}", _NOT
+        case Unary("-" | "~" as symbol, operand):
+            return symbol + _operand(operand, _ATOM), _PREFIX
+        case Unary(function, operand):
+            return f"{function}({operand})", _ATOM
+        case Binary(symbol, left, right):
+            if (level := _PRECEDENCE.get(symbol)) is None:
+                return f"{symbol}({left}, {right})", _ATOM
+            # Comparisons chain, so `(a < b) == c` must keep its parentheses.
+            first = _operand(left, level + (level == _COMPARISON))
+            return f"{first} {symbol} {_operand(right, level + 1)}", level
+        case Select(condition, then, otherwise):
+            return f"{_operand(then, 1)} if {_operand(condition, 1)} else {otherwise}", _SELECT
+        case _:
+            assert_never(expression)
+
+
+def _operand(expression: Expression, least: int) -> str:
+    text, level = _render(expression)
+    return text if level >= least else f"({text})"
+
+
+def parse(text: str) -> Expression:
+    """The inverse of `str`. Raises `ValueError` for anything but a launch expression."""
+    try:
+        return _convert(ast.parse(text.strip(), mode="eval").body, depth=0)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        raise ValueError(f"`{text}` is not a launch expression") from None
+
+
+_DEEPEST = 200  # so that walking a tree that parsed cannot overflow the stack
+_SYMBOLS: dict[type[ast.AST], str] = {
+    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//", ast.Mod: "%"},
+    **{ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>"},
+    **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
+    **{ast.And: "and", ast.Or: "or", ast.Not: "not", ast.USub: "-", ast.Invert: "~"},
+}
+
+
+def _convert(node: ast.expr, depth: int) -> Expression:
+    def child(part: ast.expr) -> Expression:
+        return _convert(part, depth + 1)
+
+    match node:
+        case _ if depth > _DEEPEST:
+            pass
+        case ast.Constant(int(value)):
+            return Constant(value)
+        case ast.UnaryOp(ast.USub(), ast.Constant(int(value))):
+            return Constant(-value)
+        case ast.Name(name):
+            return Name(name)
+        case ast.Attribute(ast.Name(tensor), "ptr"):
+            return Address(tensor)
+        case ast.Subscript(ast.Attribute(ast.Name(tensor), "strides"), ast.Constant(int(axis))):
+            return Stride(tensor, axis)
+        case ast.Subscript(ast.Attribute(ast.Name(tensor), "shape"), ast.Constant(int(axis))):
+            return Extent(tensor, axis)
+        case ast.Compare(ast.Name(parameter), [ast.Is()], [ast.Constant(None)]):
+            return IsNone(parameter)
+        case ast.Compare(ast.Name(parameter), [ast.IsNot()], [ast.Constant(None)]):
+            return Unary("not", IsNone(parameter))
+        case ast.Compare(left, tests, rest) if all(type(test) in _SYMBOLS for test in tests):
+            links = zip(tests, [left, *rest], rest, strict=False)
+            return _chain(
+                "and", [Binary(_SYMBOLS[type(t)], child(a), child(b)) for t, a, b in links]
+            )
+        case ast.UnaryOp(symbol, operand) if type(symbol) in _SYMBOLS:
+            return Unary(_SYMBOLS[type(symbol)], child(operand))
+        case ast.BinOp(left, symbol, right) if type(symbol) in _SYMBOLS:
+            return Binary(_SYMBOLS[type(symbol)], child(left), child(right))
+        case ast.BoolOp(symbol, values):
+            return _chain(_SYMBOLS[type(symbol)], [child(value) for value in values])
+        case ast.IfExp(condition, then, otherwise):
+            return Select(child(condition), child(then), child(otherwise))
+        case ast.Call(ast.Name("next_power_of_2"), [operand], []):
+            return Unary("next_power_of_2", child(operand))
+        case ast.Call(ast.Name("cdiv"), [left, right], []):
+            return Binary("cdiv", child(left), child(right))
+        case ast.Call(ast.Name("min" | "max" as function), [_, _, *_] as values, []):
+            return _chain(function, [child(value) for value in values])
+    raise ValueError
+
+
+def _chain(symbol: str, operands: list[Expression]) -> Expression:
+    if len(operands) > _DEEPEST:
+        raise ValueError
+    result = operands[0]
+    for operand in operands[1:]:
+        result = Binary(symbol, result, operand)
+    return result

@@ -1,0 +1,139 @@
+"""The manifest: the whole contract between a compiled kernel and whoever launches it.
+
+A *kernel* is what the caller sees: a name and parameters. An *entry* is one function in a binary,
+compiled for one target, one value of each generic, one set of absent optionals and one variant.
+A launcher binds the caller's arguments to the parameters, takes the first entry whose conditions
+hold, and evaluates that entry's grid and arguments. Nothing else reaches the GPU.
+
+These classes are the manifest in memory. `reader` and `writer` hold its form on disk.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tkc.artifact.expressions import Expression
+
+FORMAT = 1
+
+ELEMENT_BYTES = {
+    **{"bool": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "u8": 1, "u16": 2, "u32": 4, "u64": 8},
+    **{"f8e4m3": 1, "f8e5m2": 1, "f16": 2, "bf16": 2, "f32": 4, "f64": 8},
+}
+
+# The value of a generic or a tunable. A type or a helper is given by its name, such as "f16".
+Value = bool | int | float | str | None | tuple["Value", ...]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """Something that the caller passes. Tunables are not parameters."""
+
+    name: str
+    kind: Literal["scalar", "pointer", "tensor"]
+    type: str  # an element type, or the name of the generic or tunable that holds one
+    # Generics and tunables stay names here, and the file's constants are folded in.
+    extents: tuple[Expression, ...] = ()
+    strided: bool = False
+    optional: bool = False
+    default: bool | int | float | None = None  # None: the caller must pass this scalar
+    written: bool = False
+
+
+@dataclass(frozen=True)
+class Generic:
+    name: str
+    values: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """A name that is read from an extent where it stands alone, or plus or minus a constant."""
+
+    name: str
+    type: Literal["i32", "i64"] = "i32"
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One parameter of an entry, as its PTX declares it.
+
+    A `ptr` takes 8 bytes and an element type its own size, so a `bool` is one byte. The value of
+    a float is always the name of a scalar parameter.
+    """
+
+    type: str  # "ptr" or an element type
+    value: Expression
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """An argument that is a 128-byte `CUtensorMap`. Axes go innermost first, as in CUDA."""
+
+    element: str
+    base: Expression
+    dims: tuple[Expression, ...]  # in elements
+    strides: tuple[Expression, ...]  # in bytes, for every axis but the innermost
+    box: tuple[int, ...]
+    swizzle: int  # in bytes: 0, 32, 64 or 128
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    symbol: str
+    sm: int
+    generics: Mapping[str, Value] = field(default_factory=dict)
+    absent: tuple[str, ...] = ()  # the optional parameters that are None; the others are present
+    constants: Mapping[str, Value] = field(default_factory=dict)  # the tunables
+    when: tuple[Expression, ...] = ()  # all must hold; they are tried in order
+    guard: tuple[Expression, ...] = ()  # those of `when` that the compiler added, for messages
+    grid: tuple[Expression, Expression, Expression] | None = None  # None: the caller passes it
+    block: tuple[int, int, int] = (128, 1, 1)
+    num_warps: int = 4
+    num_stages: int = 1
+    shared_bytes: int = 0
+    registers: int = 0
+    spill_bytes: int = 0
+    args: tuple[Argument | TensorMap, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelSpec:
+    name: str
+    doc: str = ""
+    params: tuple[Parameter, ...] = ()
+    generics: tuple[Generic, ...] = ()
+    dimensions: tuple[Dimension, ...] = ()
+    entries: tuple[Entry, ...] = ()  # in dispatch order, for all targets
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binary:
+    """The files of one target. Each has a name and a hash only if it was emitted."""
+
+    sm: int
+    arch: str  # "sm_90", or "sm_90a" for code that runs on no other GPU
+    cubin: str | None = None
+    cubin_sha256: str | None = None
+    ptx: str | None = None
+    ptx_sha256: str | None = None
+
+    @property
+    def portable(self) -> bool:
+        return not self.arch.endswith("a")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    compiler: Mapping[str, str]  # each tool's version: {"tkc": "0.1.0", "ptxas": "12.9.86"}
+    source_file: str  # the name alone, so that the folder leaves no trace
+    source_sha256: str
+    binaries: tuple[Binary, ...]
+    kernels: tuple[KernelSpec, ...]
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

@@ -1,0 +1,119 @@
+"""What the launcher asks of a device.
+
+The GPU, the simulator and the interpreter stand behind one launcher, so they admit the same
+arguments and choose the same entries. A device sees only a `Launch` that has passed every check.
+
+A device that runs on the CPU subclasses `HostDevice`, and is then ready to be called:
+
+    kernels = Kernels(specs, MyDevice(sm=80))       # from tkc.runtime.kernels
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from tkc.artifact.manifest import ELEMENT_BYTES, Entry, KernelSpec, TensorMap
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Array(NamedTuple):
+    """An array of any framework, as the launcher sees it."""
+
+    element: str  # such as "f16"
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    address: int  # of the element at index 0
+    gpu: int | None  # the ordinal of the GPU that holds it; None for host memory
+    writable: bool
+
+    @property
+    def span(self) -> range:
+        """The addresses from its lowest byte to its highest. Strides may be negative."""
+        if 0 in self.shape:
+            return range(0)
+        size = ELEMENT_BYTES[self.element]
+        steps = [(n - 1) * step * size for n, step in zip(self.shape, self.strides, strict=True)]
+        low = self.address + sum(step for step in steps if step < 0)
+        return range(low, self.address + sum(step for step in steps if step > 0) + size)
+
+
+class EncodedMap(NamedTuple):
+    """A tensor map with its launch expressions worked out."""
+
+    spec: TensorMap
+    base: int
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What dispatch needs to know about one processor."""
+
+    sm: int  # the target whose entries run on it
+    shared_bytes: int
+    num_sms: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One call that passed every check. Its grid is not empty."""
+
+    kernel: KernelSpec
+    entry: Entry  # the very object in `kernel.entries`
+    grid: tuple[int, int, int]
+    # One for each of `entry.args`. Floats are already rounded to their type.
+    values: tuple[int | float | EncodedMap, ...]
+    # By parameter name. Absent optionals and raw addresses are left out.
+    arrays: Mapping[str, Array]
+    # Each launch-expression leaf by its text, such as "M", "eps", "x.ptr" or "x.strides[0]".
+    scope: Mapping[str, Any]
+
+
+class Device(Protocol):
+    """`gpu` is the ordinal of the GPU that holds the arrays, or None for host memory."""
+
+    def current_gpu(self) -> int | None:
+        """Where a launch goes if none of its arrays is on a GPU. None: this is a CPU device."""
+
+    def limits(self, gpu: int | None) -> Limits: ...
+
+    def prepare(self, launch: Launch, gpu: int | None) -> Callable[[int], None]:
+        """A function that runs `launch` on the stream that it is given. It may be kept."""
+
+
+class HostDevice(ABC):
+    """A device that runs on the CPU, directly on the caller's arrays."""
+
+    NUM_SMS = 4  # few, so that persistent kernels go round their loops on small inputs
+
+    def __init__(self, sm: int) -> None:
+        self.sm = sm
+
+    @abstractmethod
+    def run(self, launch: Launch) -> None:
+        """Run the whole grid. Every address in `launch` is a real one in this process."""
+
+    def current_gpu(self) -> None:
+        return None
+
+    def limits(self, gpu: int | None) -> Limits:
+        # The compiler has already refused entries that need more than their target has.
+        return Limits(self.sm, shared_bytes=1 << 30, num_sms=self.NUM_SMS)
+
+    def prepare(self, launch: Launch, gpu: int | None) -> Callable[[int], None]:
+        return lambda stream: self.run(launch)
+
+
+def host_bytes(span: range) -> NDArray[Any]:
+    """The host memory at `span`, as a `uint8` array. It is valid while its owner lives."""
+    import ctypes
+
+    import numpy as np
+
+    return np.frombuffer((ctypes.c_ubyte * len(span)).from_address(span.start), np.uint8)
