@@ -1,0 +1,10 @@
+"""Linear layouts: where each element of a block lives, as maps over GF(2).
+
+    bits          positions within a block, and the algebra on them
+    distributed   elements among registers, lanes and warps
+    fragments     the layouts that tensor cores demand
+    shared        elements in shared memory, and the swizzles that avoid bank conflicts
+    exchange      what it takes to change one layout into another
+
+This package knows nothing of the IR.
+"""

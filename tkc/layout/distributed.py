@@ -1,0 +1,110 @@
+"""Which thread holds which element of a block.
+
+A layout is a linear map over GF(2) from (register, lane, warp) to a position (see `bits`). Each bit
+of the lane and warp numbers sets one bit of the position, or none, and then the threads that differ
+in it hold copies. Every bit of the position that no thread bit sets is a register bit:
+
+    shape (16, 16), lane (8, 16, 32, 64, 128), warp (0, 0)
+    lane 3 holds row 1, columns 8..15, in every warp; the register bits are 1, 2 and 4
+
+A register is named by the position that it holds in thread 0, so the order of registers never
+matters, and two layouts that give each thread the same elements are equal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tkc.layout import bits
+from tkc.layout.bits import Shape
+
+WARP_SIZE = 32
+LANE_BITS = 5
+
+
+@dataclass(frozen=True)
+class Layout:
+    shape: Shape
+    lane: tuple[int, ...]
+    warp: tuple[int, ...]
+
+    @property
+    def thread(self) -> tuple[int, ...]:
+        """The bases of the thread number, whose low bits are the lane."""
+        return self.lane + self.warp
+
+    @cached_property
+    def register_mask(self) -> int:
+        return bits.volume(self.shape) - 1 & ~sum(self.thread)
+
+    @cached_property
+    def registers(self) -> tuple[int, ...]:
+        """Each thread's registers, ascending, less those that only ever hold padding."""
+        every = bits.span(bits.bits_of(self.register_mask))
+        if all(n == bits.padded(n) for n in self.shape):
+            return tuple(every)
+        return tuple(register for register in every if bits.is_inside(self.shape, register))
+
+    @property
+    def copies_mask(self) -> int:
+        """The bits of the thread number that change nothing. Where they are 0 is the *owner*."""
+        return sum(1 << i for i, base in enumerate(self.thread) if not base)
+
+    def position(self, register: int, thread: int) -> int:
+        return register | bits.apply(self.thread, thread)
+
+    def run(self, axis: int) -> int:
+        """How many neighbours along `axis` each thread holds together, at aligned positions."""
+        held = bits.coordinate(self.shape, axis, self.register_mask)
+        return min(bits.lowest_bit(held + 1), bits.lowest_bit(self.shape[axis]))
+
+    def mapped(self, shape: Shape, bases: Sequence[int]) -> Layout:
+        """This layout, composed with a linear map to positions in `shape`."""
+        lane, warp = (tuple(bits.apply(bases, b) for b in part) for part in (self.lane, self.warp))
+        return Layout(shape, lane, warp)
+
+    def permuted(self, order: tuple[int, ...]) -> Layout:
+        shape = tuple(self.shape[axis] for axis in order)
+        return self.mapped(shape, bits.permutation(self.shape, order))
+
+    def projected(self, thin: Shape) -> Layout:
+        """The layout of a block that broadcasts to this one with no data moving."""
+        return self.mapped(thin, bits.projection(self.shape, thin))
+
+    def reshaped(self, shape: Shape) -> Layout:
+        return Layout(shape, self.lane, self.warp)
+
+    def without(self, axis: int) -> Layout:
+        """The layout that a reduction along `axis` leaves."""
+        before, after = self.shape[:axis], self.shape[axis + 1 :]
+        return self.projected((*before, 1, *after)).reshaped(before + after)
+
+    def paired(self) -> Layout:
+        """With a new last axis of extent 2, held in registers."""
+        lane, warp = (tuple(2 * base for base in part) for part in (self.lane, self.warp))
+        return Layout((*self.shape, 2), lane, warp)
+
+
+def from_thread_bases(shape: Shape, bases: Sequence[int], num_warps: int) -> Layout:
+    """Give `bases` to the lanes and then the warps. Thread bits left over hold copies."""
+    count = LANE_BITS + bits.log2(num_warps)
+    filled = (*bases, *[0] * count)[:count]
+    return Layout(shape, filled[:LANE_BITS], filled[LANE_BITS:])
+
+
+def replicated(shape: Shape, num_warps: int) -> Layout:
+    """Every thread holds every element. Scalars live like this."""
+    return from_thread_bases(shape, (), num_warps)
+
+
+def blocked(shape: Shape, num_warps: int, axis: int | None = None, run: int = 1) -> Layout:
+    """Each thread holds `run` neighbours along `axis`, and neighbouring threads the next runs.
+
+    This is the layout that coalesces global accesses. What the threads do not cover repeats in
+    registers, so the high bits of an axis are register bits and most padding costs nothing.
+    """
+    axes = sorted(range(len(shape)), key=lambda a: (a != axis, -a))
+    order = [bit for a in axes for bit in bits.bits_of(bits.field(shape, a))]
+    return from_thread_bases(shape, order[bits.log2(run) :], num_warps)
