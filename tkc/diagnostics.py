@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import Literal
+from unicodedata import east_asian_width
+
+_CONTEXT = 120  # characters of a long line that are shown on each side of where a span starts
+_TAB = "    "
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,16 @@ class Span:
 
     def __str__(self) -> str:
         return f"{self.path}:{self.line}:{self.column}"
+
+    @property
+    def text(self) -> str:
+        return self.source_line[self.column - 1 : self.column - 1 + self.width]
+
+    def through(self, last: Span) -> Span:
+        """From here to the end of `last`, or to the end of this line if `last` is on another."""
+        same_line = last.line == self.line
+        end = last.column + last.width if same_line else len(self.source_line.rstrip()) + 1
+        return Span(self.path, self.line, self.column, end - self.column, self.source_line)
 
 
 @dataclass(frozen=True)
@@ -51,9 +65,21 @@ class Diagnostic:
 def _excerpt(span: Span | None, heading: str, label: str) -> list[str]:
     if span is None:
         return [heading]
-    carets = " " * (span.column - 1) + "^" * max(span.width, 1)
+    start = span.column - 1
+    before, after = span.source_line[:start], span.source_line[start + span.width :]
+    if len(before) > _CONTEXT:
+        before = "..." + before[-_CONTEXT:]
+    rest = span.text + after
+    if len(rest) > _CONTEXT:
+        rest = rest[:_CONTEXT] + "..."
+    carets = " " * _columns(before) + "^" * max(_columns(span.text[:_CONTEXT]), 1)
     return [
         f"{span}: {heading}",
-        f"{span.line:5} | {span.source_line}",
+        f"{span.line:5} | {before + rest}".replace("\t", _TAB).rstrip(),
         f"      | {carets} {label}".rstrip(),
     ]
+
+
+def _columns(text: str) -> int:
+    """How wide a terminal draws the text."""
+    return sum(1 + (east_asian_width(each) in "WF") for each in text.replace("\t", _TAB))

@@ -1,0 +1,393 @@
+"""Text to a syntax tree.
+
+`lexer` makes the tokens, and the loop here runs them through the LALR tables of `grammar.lark`.
+Each reduction calls the action that the grammar names, with the rule's span and its children.
+The loop does not recurse, and it refuses trees too deep for the code that walks them later.
+"""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tkc import syntax
+from tkc.diagnostics import Diagnostic, Span
+from tkc.errors import CompileError
+from tkc.lexer import Token, read_source, tokenize
+from tkc.parse_tables import Rule, Tables, load_tables
+
+MAX_DEPTH = 400
+MAX_NUMBER_LENGTH = 300
+
+
+def parse_file(path: Path) -> syntax.Suite:
+    return parse(read_source(path), str(path))
+
+
+def parse(text: str, path: str) -> syntax.Suite:
+    tables = load_tables()
+    states, stack = [0], list[_Item]()
+    line: list[Token] = []  # the statement so far, which helps to explain a mistake
+    for token in tokenize(text, path):
+        line.append(token)
+        action = tables.states[states[-1]].get(token.kind)
+        while action is not None and action < 0:
+            rule = tables.rules[~action]
+            base = len(stack) - rule.length
+            stack[base:] = [_reduce(rule, stack[base:], token.span)]
+            if rule.symbol == "module":
+                break
+            states[base + 1 :] = [tables.states[states[base]][rule.symbol]]
+            action = tables.states[states[-1]].get(token.kind)
+        if action is None:
+            raise CompileError(_explain(line, lambda kind: _accepts(tables, states, kind)))
+        stack.append(_Item([token], token.span, token.span, 0))
+        states.append(action)
+        if token.kind in ("_NEWLINE", "_INDENT", "_DEDENT"):
+            line.clear()
+    return tuple(stack[0].children[0])
+
+
+class _Item(NamedTuple):
+    """A symbol on the parser's stack."""
+
+    children: list[Any]  # what it hands to the rule that consumes it
+    first: Span
+    last: Span
+    depth: int
+
+
+def _reduce(rule: Rule, items: list[_Item], ahead: Span) -> _Item:
+    if rule.action is None and rule.children == [0] and rule.length == 1:
+        return items[0]
+    first, last = (items[0].first, items[-1].last) if items else (ahead, ahead)
+    children: list[Any] = []
+    for position in rule.children:
+        children += [None] if position is None else items[position].children
+    depth = max((item.depth for item in items), default=0)
+    if rule.action is None:
+        return _Item(children, first, last, depth)
+    span = first.through(last)
+    if depth == MAX_DEPTH:
+        raise _error(f"the code nests deeper than the limit of {MAX_DEPTH} levels", span)
+    return _Item([_ACTIONS[rule.action](span, *children)], first, last, depth + 1)
+
+
+def _error(message: str, span: Span, help: str | None = None) -> CompileError:
+    return CompileError(Diagnostic(message, span, help=help))
+
+
+# Actions
+
+
+def _node(kind: Callable[..., syntax.Node]) -> Callable[..., syntax.Node]:
+    """The action for a rule whose children are its node's fields."""
+
+    def build(span: Span, *children: object) -> syntax.Node:
+        fields = (child.text if isinstance(child, Token) else child for child in children)
+        return kind(*fields, span=span)
+
+    return build
+
+
+def _sequence(_: Span, *children: object) -> tuple[object, ...]:
+    return children
+
+
+def _operator(_: Span, *tokens: Token) -> str:
+    return " ".join(token.text for token in tokens)
+
+
+def _number(span: Span, token: Token) -> syntax.Literal:
+    text = token.text
+    if len(text) > MAX_NUMBER_LENGTH:
+        raise _error(f"this number is over the limit of {MAX_NUMBER_LENGTH} digits", span)
+    is_float = not text.lower().startswith("0x") and any(mark in text for mark in ".eE")
+    try:
+        return syntax.Literal(float(text) if is_float else int(text, 0), span=span)
+    except ValueError:
+        raise _error(f"`{text}` is not a number", span) from None
+
+
+def _string(span: Span, *tokens: Token) -> syntax.Literal:
+    text = ""
+    for token in tokens:
+        if token.text[: token.text.index(token.text[-1])].lower() not in ("", "r", "u"):
+            advice = 'use a plain string; `print("x =", x)` takes several arguments'
+            raise _error("there are no f-strings or byte strings", token.span, advice)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                text += ast.literal_eval(token.text)
+        except (SyntaxError, ValueError):
+            raise _error("this string has a malformed escape", token.span) from None
+    return syntax.Literal(text, span=span)
+
+
+def _singleton(span: Span, token: Token) -> syntax.Literal:
+    return syntax.Literal({"True": True, "False": False, "None": None}[token.text], span=span)
+
+
+def _arguments(
+    _: Span, *arguments: syntax.Expression | syntax.Keyword
+) -> tuple[tuple[syntax.Expression, ...], tuple[syntax.Keyword, ...]]:
+    positional: list[syntax.Expression] = []
+    keywords: list[syntax.Keyword] = []
+    for argument in arguments:
+        if isinstance(argument, syntax.Keyword):
+            keywords.append(argument)
+        elif keywords:
+            raise _error("a positional argument cannot follow a keyword argument", argument.span)
+        else:
+            positional.append(argument)
+    _check_distinct(keyword.name for keyword in keywords)
+    return tuple(positional), tuple(keywords)
+
+
+def _check_distinct(names: Iterable[syntax.Name]) -> None:
+    seen = set()
+    for name in names:
+        if name.text in seen:
+            raise _error(f"`{name.text}` appears twice", name.span)
+        seen.add(name.text)
+
+
+def _annotation(written: syntax.Expression | syntax.Annotation) -> syntax.Annotation:
+    match written:
+        case syntax.Annotation():
+            return written
+        case syntax.Binary(type_, "|", syntax.Literal(None)):
+            return syntax.Annotation(type_, optional=True, span=written.span)
+    return syntax.Annotation(written, span=written.span)
+
+
+def _check_target(target: syntax.Expression) -> None:
+    match target:
+        case syntax.Name():
+            pass
+        case syntax.Tuple(elements):
+            if sum(isinstance(element, syntax.Starred) for element in elements) > 1:
+                raise _error("only one target can be starred", target.span)
+            for element in elements:
+                _check_target(element.value if isinstance(element, syntax.Starred) else element)
+        case syntax.Subscript():
+            advice = "write to memory with `store(x[i], value)`, or change a block with `where`"
+            raise _error("cannot assign to an element", target.span, advice)
+        case _:
+            raise _error("only a name or a tuple of names can be assigned to", target.span)
+
+
+def _assign(span: Span, *sides: syntax.Expression) -> syntax.Assign:
+    for target in sides[:-1]:
+        _check_target(target)
+    return syntax.Assign(sides[:-1], sides[-1], span=span)
+
+
+def _augmented_assign(
+    span: Span, target: syntax.Expression, operator: str, value: syntax.Expression
+) -> syntax.Assign:
+    """Values are immutable, so `x += y` is `x = x + y`."""
+    if isinstance(target, syntax.Tuple):
+        raise _error(f"`{operator}` cannot assign to a tuple", target.span)
+    return _assign(span, target, syntax.Binary(target, operator[:-1], value, span=span))
+
+
+def _if(
+    span: Span, condition: syntax.Expression, then: syntax.Suite, otherwise: syntax.Suite | None
+) -> syntax.If:
+    return syntax.If(condition, then, otherwise or (), span=span)
+
+
+def _kernel(
+    span: Span,
+    name: syntax.Name,
+    generics: tuple[syntax.Keyword, ...],
+    parameters: tuple[syntax.Parameter, ...],
+    body: syntax.Suite,
+) -> syntax.Kernel:
+    _check_distinct([*(each.name for each in generics), *(each.name for each in parameters)])
+    return syntax.Kernel(name, generics, parameters, body, span=span)
+
+
+def _helper(
+    span: Span,
+    name: syntax.Name,
+    parameters: tuple[syntax.Parameter, ...],
+    _returns: object,
+    body: syntax.Suite,
+) -> syntax.Helper:
+    _check_distinct(parameter.name for parameter in parameters)
+    return syntax.Helper(name, parameters, body, span=span)
+
+
+def _variant(
+    span: Span,
+    kernel: syntax.Name,
+    arguments: tuple[tuple[syntax.Expression, ...], tuple[syntax.Keyword, ...]],
+    condition: syntax.Expression | None,
+) -> syntax.Variant:
+    positional, settings = arguments
+    if positional:
+        raise _error("a variant's setting needs a name", positional[0].span, "write `NAME=value`")
+    return syntax.Variant(kernel, settings, condition, span=span)
+
+
+_KEYWORD_STATEMENTS = {"pass": syntax.Pass, "break": syntax.Break, "continue": syntax.Continue}
+
+_ACTIONS: dict[str, Callable[..., object]] = {
+    "module": _sequence,
+    "suite": _sequence,
+    "kernel": _kernel,
+    "helper": _helper,
+    "variant": _variant,
+    "generics": _sequence,
+    "generic": _node(syntax.Keyword),
+    "parameters": _sequence,
+    "parameter": lambda span, name, written, default: syntax.Parameter(
+        name, written and _annotation(written), default, span=span
+    ),
+    "pointer_annotation": lambda span, rest: replace(_annotation(rest), pointer=True, span=span),
+    "strided_annotation": lambda span, rest: replace(_annotation(rest), strided=True, span=span),
+    "import_from": lambda span, module, *names: syntax.Import(module, names, span=span),
+    "alias": lambda _, name, alias: (name, alias or name),
+    "evaluate": _node(syntax.Evaluate),
+    "assign": _assign,
+    "augmented_assign": _augmented_assign,
+    "augmented_operator": _operator,
+    "annotated_assign": lambda span, target, written, value: syntax.AnnotatedAssign(
+        target, _annotation(written), value, span=span
+    ),
+    "return_statement": _node(syntax.Return),
+    "assert_statement": _node(syntax.Assert),
+    "keyword_statement": lambda span, token: _KEYWORD_STATEMENTS[token.text](span=span),
+    "if_statement": _if,
+    "elif_clause": lambda *parts: (_if(*parts),),
+    "while_loop": _node(syntax.While),
+    "for_loop": _node(syntax.For),
+    "tuple": lambda span, *elements: syntax.Tuple(elements, span=span),
+    "starred": _node(syntax.Starred),
+    "conditional": _node(syntax.Conditional),
+    "logical": _node(syntax.Logical),
+    "unary": _node(syntax.Unary),
+    "binary": _node(syntax.Binary),
+    "compare": lambda span, *parts: syntax.Compare(parts[::2], parts[1::2], span=span),
+    "comparison_operator": _operator,
+    "call": lambda span, callee, arguments: syntax.Call(callee, *arguments, span=span),
+    "arguments": _arguments,
+    "keyword": _node(syntax.Keyword),
+    "subscript": lambda span, base, *indices: syntax.Subscript(base, indices, span=span),
+    "slice": _node(syntax.Slice),
+    "attribute": _node(syntax.Attribute),
+    "name": _node(syntax.Name),
+    "number": _number,
+    "string": _string,
+    "singleton": _singleton,
+}
+
+
+# Syntax errors
+
+_LAYOUT = {
+    "_NEWLINE": "the end of the line",
+    "_INDENT": "an indented line",
+    "_DEDENT": "the end of the block",
+    "$END": "the end of the file",
+}
+
+# Python that `.tk` lacks, by the token that gives it away: what to say, and what to do instead.
+_HABITS = {
+    "import": (
+        "there is no `import` of whole modules",
+        "builtins need no import; for another `.tk` file, write `from layers import silu`",
+    ),
+    "lambda": ("there is no `lambda`", "define a helper with `def`, and pass its name"),
+    "raise": ("there is no `raise`", 'write `assert condition, "message"`'),
+    "{": ("there are no dictionaries or sets", "use a tuple"),
+    **{
+        word: (f"there is no `{word}`", None)
+        for word in ("class", "try", "with", "del", "global", "nonlocal", "yield", "async")
+    },
+}
+
+
+def _accepts(tables: Tables, states: list[int], kind: str) -> bool:
+    """Whether a token of this kind could come next. LALR lookaheads alone claim too many."""
+    while (action := tables.states[states[-1]].get(kind)) is not None and action < 0:
+        rule = tables.rules[~action]
+        states = states[: len(states) - rule.length]
+        states.append(tables.states[states[-1]][rule.symbol])
+    return action is not None
+
+
+def _explain(line: list[Token], accepts: Callable[[str], bool]) -> Diagnostic:
+    token, kinds = line[-1], [each.kind for each in line]
+    found = _LAYOUT.get(token.kind, f"`{token.text}`")
+
+    def say(message: str, help: str | None = None) -> Diagnostic:
+        return Diagnostic(message, token.span, help=help)
+
+    if accepts("_INDENT"):
+        return say("expected an indented block")
+    if token.kind in _HABITS and kinds[0] != "from":
+        return say(*_HABITS[token.kind])
+    match kinds:
+        case ["_INDENT"]:
+            return say("unexpected indentation")
+        case ["@"]:
+            return say("there are no decorators", _DECORATOR_HELP)
+        case ["else"]:
+            return say("this `else` follows no `if`", "loops take no `else`")
+        case ["from", *_, "*" | "."]:
+            return say(f"unexpected {found} in an import", "write `from layers import silu, rms`")
+        case ["if" | "elif" | "while", *_, "="]:
+            return say("a condition cannot assign", "to compare, write `==`")
+        case [*_, "&", "&"] | [*_, "|", "|"]:
+            word = "and" if token.kind == "&" else "or"
+            return say(f"there is no `{token.text * 2}`", f"write `{word}`")
+
+    opener = _innermost_bracket(line[:-1])
+    if opener is not None and token.kind == "for":
+        return say("there are no comprehensions", "build a tuple in a `static_range` loop")
+    if opener is not None and opener.kind == "[" and token.kind == ":" and accepts("]"):
+        return say("a slice takes no step", "index with a block, such as `2 * arange(0, 8)`")
+    if opener is not None and line[-2].span.line < token.span.line and accepts(","):
+        label = f"still open at {found} on line {token.span.line}"
+        advice = "close it, or add a missing comma"
+        return Diagnostic(f"this `{opener.text}` is not closed", opener.span, label, advice)
+    return say(f"expected {_expected(accepts)}, found {found}")
+
+
+_DECORATOR_HELP = (
+    "write `kernel name(...)` in place of `@triton.jit` and `def`, or run `tkc import` on the file"
+)
+
+
+def _innermost_bracket(tokens: list[Token]) -> Token | None:
+    brackets = []
+    for token in tokens:
+        if token.kind in ("(", "["):
+            brackets.append(token)
+        elif token.kind in (")", "]"):
+            brackets.pop()
+    return brackets[-1] if brackets else None
+
+
+def _expected(accepts: Callable[[str], bool]) -> str:
+    """Name the likeliest of the tokens that could come next."""
+    if accepts("pass"):
+        return "a statement"
+    if accepts("NUMBER"):
+        return "an expression"
+    if accepts("NAME"):
+        return "a name"
+    for closer in ")]":
+        if accepts(closer):
+            return f"`,` or `{closer}`"
+    if accepts("_NEWLINE"):
+        return _LAYOUT["_NEWLINE"]
+    return next(
+        (f"`{kind}`" for kind in (":", "else", "in", "import", "(") if accepts(kind)), "more"
+    )
