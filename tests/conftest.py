@@ -1,0 +1,127 @@
+"""Options and fixtures that every test may use.
+
+One suite runs on three devices. A test that asks for `build` or `device` runs once on each:
+
+    pytest                                the interpreter, the simulator, and any GPU
+    pytest --device cuda --sm 90 --full   the whole matrix, on a GPU alone
+"""
+
+import ctypes
+import functools
+import importlib.util
+import itertools
+import textwrap
+
+import numpy as np
+import pytest
+
+import tkc
+
+# A machine that is lent only for its GPU may lack hypothesis, and can still run the rest.
+if importlib.util.find_spec("hypothesis"):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "quick",
+        derandomize=True,
+        max_examples=50,
+        deadline=None,
+        database=None,
+        suppress_health_check=[HealthCheck.too_slow],
+    )
+    settings.load_profile("quick")
+
+
+@functools.cache
+def has_gpu():
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return not failed and count.value > 0
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        action="append",
+        choices=["interpret", "sim", "cuda"],
+        help="where kernels run; repeatable (default: interpret, sim, and cuda if there is a GPU)",
+    )
+    parser.addoption("--sm", type=int, default=80, help="the target to compile for")
+    parser.addoption("--full", action="store_true", help="run whole matrices, not a seeded part")
+    parser.addoption("--bless", action="store_true", help="rewrite the snapshot files")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a GPU, and is skipped without one")
+
+
+def pytest_generate_tests(metafunc):
+    # A test that names its own devices keeps them.
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "device" in metafunc.fixturenames and not any("device" in mark.args[0] for mark in marks):
+        chosen = metafunc.config.getoption("device")
+        metafunc.parametrize("device", chosen or ["interpret", "sim", *["cuda"] * has_gpu()])
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("there is no GPU")
+
+
+@pytest.fixture
+def sm(request):
+    return request.config.getoption("sm")
+
+
+@pytest.fixture
+def bless(request):
+    return request.config.getoption("bless")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20261225)
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Save indented text as a file, and give its path."""
+
+    def write(text, name="kernel.tk"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+        return path
+
+    return write
+
+
+@pytest.fixture
+def build(device, sm, write, tmp_path):
+    """Source text, or a path, to launchable kernels. The interpreter ignores scheduling options."""
+    builds = itertools.count()
+
+    def build(source, defines=None, **options):
+        path = write(source) if isinstance(source, str) else source
+        if device == "interpret":
+            return tkc.interpret(path, defines=defines or {}, sm=sm)
+        out_dir = tmp_path / f"out{next(builds)}"
+        manifest = tkc.compile(path, sm=[sm], out_dir=out_dir, defines=defines or {}, **options)
+        return tkc.load(manifest, device=device)
+
+    return build
+
+
+@pytest.fixture
+def close():
+    def close(got, want, tolerance):
+        """Every element within `tolerance` of the largest expected magnitude. NaN never passes."""
+        got, want = np.asarray(got).astype(np.float64), np.asarray(want).astype(np.float64)
+        assert got.shape == want.shape
+        assert np.abs(got - want).max(initial=0) <= tolerance * np.abs(want).max(initial=0)
+
+    return close
