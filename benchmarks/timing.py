@@ -1,0 +1,59 @@
+"""How contenders are timed against each other. Both methods give median seconds per call."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+
+Run = Callable[[], object]
+Marks = tuple[torch.cuda.Event, torch.cuda.Event]
+
+
+def new_marks() -> Marks:
+    return torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+
+
+def median_seconds(marks: list[Marks]) -> float:
+    torch.cuda.synchronize()
+    return statistics.median(start.elapsed_time(end) for start, end in marks) / 1e3
+
+
+def race(runs: Mapping[str, Run], rounds: int = 5, calls: int = 10) -> dict[str, float]:
+    """The runs take turns, on a cold L2, so that clock drift hits all alike."""
+    scrub = torch.zeros(256 << 20, dtype=torch.int8, device="cuda")
+    marks: dict[str, list[Marks]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            torch.cuda.synchronize()
+            time.sleep(0.02)  # each contender starts from the same power state
+            for _ in range(calls):
+                start, end = new_marks()
+                scrub.zero_()
+                start.record()
+                run()
+                end.record()
+                marks[name].append((start, end))
+    return {name: median_seconds(marks[name]) for name in runs}
+
+
+def sustained_race(
+    runs: Mapping[str, Run], rounds: int = 3, seconds: float = 0.6
+) -> dict[str, float]:
+    """Each run has the GPU for `seconds` at a time, and so earns its own clock.
+
+    Short bursts hide what costs power. Only the second half of a turn is timed, once the clock has
+    settled.
+    """
+    calls = {name: math.ceil(seconds / 2 / burst) for name, burst in race(runs, rounds=1).items()}
+    marks: dict[str, list[Marks]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            start, end = new_marks()
+            for mark in (start, end):
+                for _ in range(calls[name]):
+                    run()
+                mark.record()
+            marks[name].append((start, end))
+    return {name: median_seconds(marks[name]) / calls[name] for name in runs}
