@@ -20,9 +20,10 @@ from tkc.artifact.expressions import Expression
 FORMAT = 1
 
 ELEMENT_BYTES = {
-    **{"bool": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "u8": 1, "u16": 2, "u32": 4, "u64": 8},
-    **{"f8e4m3": 1, "f8e5m2": 1, "f16": 2, "bf16": 2, "f32": 4, "f64": 8},
-}
+    "bool": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "u8": 1, "u16": 2, "u32": 4, "u64": 8,
+    "f8e4m3": 1, "f8e5m2": 1, "f16": 2, "bf16": 2, "f32": 4, "f64": 8,
+}  # fmt: skip
+FLOAT_TYPES = frozenset({"f8e4m3", "f8e5m2", "f16", "bf16", "f32", "f64"})
 
 # The value of a generic or a tunable. A type or a helper is given by its name, such as "f16".
 Value = bool | int | float | str | None | tuple["Value", ...]
@@ -133,6 +134,19 @@ class Manifest:
     source_sha256: str
     binaries: tuple[Binary, ...]
     kernels: tuple[KernelSpec, ...]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A manifest, and the verified contents of the files that it names."""
+
+    manifest: Manifest
+    files: Mapping[str, bytes]
+
+
+def same(a: object, b: object) -> bool:
+    """Whether two constants are equal. It tells `1` from `True`."""
+    return type(a) is type(b) and a == b
 
 
 def sha256(data: bytes) -> str:

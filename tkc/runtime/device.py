@@ -15,7 +15,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from tkc.artifact.manifest import ELEMENT_BYTES, Entry, KernelSpec, TensorMap
+from tkc.artifact.manifest import ELEMENT_BYTES, Argument, Entry, KernelSpec, TensorMap
+from tkc.runtime.elements import pack
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -30,6 +31,7 @@ class Array(NamedTuple):
     address: int  # of the element at index 0
     gpu: int | None  # the ordinal of the GPU that holds it; None for host memory
     writable: bool
+    framework: str = "NumPy"  # or the protocol that it came through
 
     @property
     def span(self) -> range:
@@ -74,6 +76,17 @@ class Launch:
     # Each launch-expression leaf by its text, such as "M", "eps", "x.ptr" or "x.strides[0]".
     scope: Mapping[str, Any]
 
+    def packed(self, encode: Callable[[EncodedMap], bytes]) -> list[bytes]:
+        """The bytes of each parameter of the entry. Each device encodes tensor maps its own way."""
+        params = []
+        for argument, value in zip(self.entry.args, self.values, strict=True):
+            if isinstance(value, EncodedMap):
+                params.append(encode(value))
+            else:
+                assert isinstance(argument, Argument)
+                params.append(pack(value, argument.type))
+        return params
+
 
 class Device(Protocol):
     """`gpu` is the ordinal of the GPU that holds the arrays, or None for host memory."""
@@ -116,4 +129,5 @@ def host_bytes(span: range) -> NDArray[Any]:
 
     import numpy as np
 
-    return np.frombuffer((ctypes.c_ubyte * len(span)).from_address(span.start), np.uint8)
+    memory = (ctypes.c_ubyte * len(span)).from_address(span.start)
+    return np.frombuffer(memoryview(memory), np.uint8)

@@ -1,0 +1,38 @@
+# Everything is installed into .venv. To use an environment that has tkc already: make test VENV=path
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+# An environment that someone else made is left as it is.
+ifeq ($(VENV),.venv)
+INSTALLED = .venv/installed
+INSTALLED_FOR_DEVELOPMENT = .venv/installed-for-development
+endif
+
+.PHONY: demo test lint clean
+
+demo: $(INSTALLED)
+	$(BIN)/tkc compile examples/matmul.tk --kernel matmul -D T=f16 -o build
+	$(BIN)/python examples/demo.py build/matmul.yaml
+
+test: $(INSTALLED_FOR_DEVELOPMENT)
+	$(BIN)/python -m pytest -n auto $(PYTEST_FLAGS)
+
+lint: $(INSTALLED_FOR_DEVELOPMENT)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf .venv build dist *.egg-info
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/installed-for-development: .venv/installed
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@

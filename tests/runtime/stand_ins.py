@@ -1,0 +1,273 @@
+"""Stand-ins for a compiler, a GPU driver and PyTorch, so that the loader can be tested alone."""
+
+import ctypes
+import threading
+import types
+
+import numpy as np
+from cuda.bindings import driver as real
+
+from tkc.artifact.expressions import parse
+from tkc.artifact.manifest import (
+    Argument,
+    Binary,
+    Dimension,
+    Entry,
+    Generic,
+    KernelSpec,
+    Manifest,
+    Parameter,
+    sha256,
+)
+from tkc.artifact.writer import write_artifact
+from tkc.runtime.device import HostDevice
+
+
+def expressions(*texts):
+    return tuple(parse(str(text)) for text in texts)
+
+
+def tensor(name, element, *extents, **flags):
+    return Parameter(name, "tensor", element, expressions(*extents), **flags)
+
+
+def entry(symbol="k_0", sm=80, when=(), guard=(), grid=(1, 1, 1), args=(), **rest):
+    """`guard` is added to `when`. An argument may be text, such as "ptr x.ptr"."""
+    pairs = [a.split(" ", 1) if isinstance(a, str) else a for a in args]
+    return Entry(
+        symbol=symbol,
+        sm=sm,
+        when=expressions(*when, *guard),
+        guard=expressions(*guard),
+        grid=grid and expressions(*grid),
+        args=tuple(Argument(a[0], parse(a[1])) if isinstance(a, list) else a for a in pairs),
+        **rest,
+    )
+
+
+def kernel(*params, entries=None, dimensions="", generics=None, name="k"):
+    return KernelSpec(
+        name=name,
+        params=params,
+        generics=tuple(Generic(*item) for item in (generics or {}).items()),
+        dimensions=tuple(Dimension(*word.split(":")) for word in dimensions.split()),
+        entries=tuple(entries or [entry()]),
+    )
+
+
+def save(folder, *kernels, targets=("80",), emit=("cubin", "ptx"), ptx=None):
+    """Write an artifact. Unless `ptx` is given, each file holds only its own name."""
+    files, binaries = {}, []
+    for target in targets:
+        sm, keys = int(target.rstrip("a")), {}
+        for kind in emit:
+            name = f"k.sm_{sm}.{kind}"
+            files[name] = (ptx if kind == "ptx" and ptx else name).encode()
+            keys |= {kind: name, f"{kind}_sha256": sha256(files[name])}
+        binaries.append(Binary(sm=sm, arch=f"sm_{target}", **keys))
+    manifest = Manifest(
+        compiler={"tkc": "0"},
+        source_file="k.tk",
+        source_sha256=sha256(b""),
+        binaries=tuple(binaries),
+        kernels=kernels,
+    )
+    write_artifact(folder / "k.yaml", manifest, files)
+    return folder / "k.yaml"
+
+
+class Recorder(HostDevice):
+    def __init__(self):
+        super().__init__(sm=80)
+        self.launches = []
+
+    def run(self, launch):
+        self.launches.append(launch)
+
+
+def memory_at(address, count, dtype):
+    size = count * np.dtype(dtype).itemsize
+    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype)
+
+
+class FakeDriver:
+    """Answers as `cuda.bindings.driver` does, and records launches. GPU memory is host memory.
+
+    It keeps the rules that a caller can get wrong: most calls need a current context, a function
+    belongs to one context, and more than 48 KiB of shared memory must be asked for.
+    """
+
+    OK = real.CUresult.CUDA_SUCCESS
+
+    def __init__(self, sms=(90,), shared_bytes=227 * 1024):
+        self.sms, self.shared_bytes = sms, shared_bytes
+        self.thread = threading.local()
+        self.sizes = []  # of the kernel's parameters, which a real driver reads from the binary
+        self.body = lambda launch: None
+        self.status = self.OK
+        self.launches, self.loaded, self.maps, self.waits, self.retained = [], [], [], [], []
+        self.allocations, self.owners = {}, {}
+
+    def __getattr__(self, name):
+        assert name.startswith(("CU", "cuuint")), f"unexpected call to {name}"
+        return getattr(real, name)
+
+    @property
+    def stack(self):
+        return vars(self.thread).setdefault("stack", [])
+
+    @property
+    def gpu(self):
+        assert self.stack, "no context is current"
+        return int(self.stack[-1]) - 1000
+
+    def cuInit(self, flags):
+        return (self.OK if self.sms else real.CUresult.CUDA_ERROR_NO_DEVICE,)
+
+    def cuGetErrorName(self, status):
+        return self.OK, status.name.encode()
+
+    def cuGetErrorString(self, status):
+        return self.OK, b"it went wrong"
+
+    def cuDeviceGetCount(self):
+        return self.OK, len(self.sms)
+
+    def cuDeviceGet(self, ordinal):
+        return self.OK, real.CUdevice(ordinal)
+
+    def cuDeviceGetName(self, length, device):
+        return self.OK, b"Fake GPU\0".ljust(length)
+
+    def cuDeviceGetAttribute(self, attribute, device):
+        return self.OK, {
+            "COMPUTE_CAPABILITY_MAJOR": self.sms[int(device)] // 10,
+            "COMPUTE_CAPABILITY_MINOR": self.sms[int(device)] % 10,
+            "MULTIPROCESSOR_COUNT": 132,
+            "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": self.shared_bytes,
+        }[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
+
+    def cuDevicePrimaryCtxRetain(self, device):
+        self.retained.append(int(device))
+        return self.OK, real.CUcontext(1000 + int(device))
+
+    def cuCtxPushCurrent(self, context):
+        self.stack.append(context)
+        return (self.OK,)
+
+    def cuCtxPopCurrent(self):
+        return self.OK, self.stack.pop()
+
+    def cuCtxGetCurrent(self):
+        return self.OK, self.stack[-1] if self.stack else real.CUcontext(0)
+
+    def cuCtxGetDevice(self):
+        if not self.stack:
+            return real.CUresult.CUDA_ERROR_INVALID_CONTEXT, None
+        return self.OK, real.CUdevice(self.gpu)
+
+    def cuPointerGetAttribute(self, attribute, address):
+        return self.OK, self.owners[address]
+
+    def cuModuleLoadData(self, image):
+        assert image.endswith(b"\0")
+        self.loaded.append((self.gpu, image[:-1].decode()))
+        return self.OK, self.loaded[-1]
+
+    def cuModuleGetFunction(self, module, symbol):
+        assert module[0] == self.gpu
+        return self.OK, {"gpu": self.gpu, "symbol": symbol.decode(), "shared": 48 * 1024}
+
+    def cuFuncSetAttribute(self, function, attribute, value):
+        assert attribute.name == "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"
+        function["shared"] = value
+        return (self.OK,)
+
+    def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, params, extra):
+        assert function["gpu"] == self.gpu and shared <= function["shared"] and extra == 0
+        addresses = memory_at(params, len(self.sizes), np.uint64).tolist()
+        launch = types.SimpleNamespace(
+            gpu=self.gpu,
+            symbol=function["symbol"],
+            grid=(gx, gy, gz),
+            block=(bx, by, bz),
+            shared=shared,
+            stream=stream,
+            addresses=addresses,
+            params=list(map(ctypes.string_at, addresses, self.sizes)),
+        )
+        self.launches.append(launch)
+        self.body(launch)
+        return (self.status,)
+
+    def cuTensorMapEncodeTiled(self, *arguments):
+        self.maps.append([[int(n) for n in a] if isinstance(a, list) else a for a in arguments])
+        encoded = real.CUtensorMap()
+        ctypes.memset(encoded.getPtr(), len(self.maps), 128)
+        return self.OK, encoded
+
+    def cuMemAlloc(self, size):
+        assert size > 0 and self.stack
+        block = np.full(size + 256, 0xAB, np.uint8)
+        address = block.ctypes.data + -block.ctypes.data % 256
+        self.allocations[address] = (block, size)
+        return self.OK, real.CUdeviceptr(address)
+
+    def cuMemFree(self, memory):
+        del self.allocations[int(memory)]
+        return (self.OK,)
+
+    def _copy(self, target, source, size, on_gpu):
+        assert self.stack
+        assert any(a <= on_gpu <= a + n - size for a, (_, n) in self.allocations.items())
+        ctypes.memmove(target, source, size)
+        return (self.OK,)
+
+    def cuMemcpyHtoDAsync(self, target, source, size, stream):
+        return self._copy(target, source, size, on_gpu=target)
+
+    def cuMemcpyDtoHAsync(self, target, source, size, stream):
+        return self._copy(target, source, size, on_gpu=source)
+
+    def cuStreamSynchronize(self, stream):
+        self.waits.append((self.gpu, stream))
+        return (self.OK,)
+
+    def cuEventCreate(self, flags):
+        return self.OK, {}
+
+    def cuEventRecord(self, event, stream):
+        event["launches"] = len(self.launches)
+        return (self.OK,)
+
+    def cuEventElapsedTime(self, start, end):
+        """Each launch takes two milliseconds."""
+        return self.OK, 2.0 * (end["launches"] - start["launches"])
+
+    def cuEventSynchronize(self, event):
+        return (self.OK,)
+
+    cuEventDestroy = cuEventSynchronize
+
+
+class Tensor:
+    """What the loader reads of a `torch.Tensor`."""
+
+    def __init__(self, *shape, address=0x7000, dtype="float32", gpu=0, strides=None):
+        self.shape, self.dtype, self.address, self.gpu = shape, f"torch.{dtype}", address, gpu
+        self.strides = strides or np.empty(shape, np.uint8).strides
+        self.is_cuda, self.is_cpu = gpu >= 0, gpu < 0
+
+    def stride(self):
+        return self.strides
+
+    def data_ptr(self):
+        return self.address
+
+    def get_device(self):
+        return self.gpu
+
+
+TORCH = types.SimpleNamespace(
+    Tensor=Tensor, _C=types.SimpleNamespace(_cuda_getCurrentRawStream=lambda gpu: 700 + gpu)
+)

@@ -1,0 +1,272 @@
+"""What the loader asks of the driver, which is a stand-in here. `test_gpu.py` uses the real one."""
+
+import functools
+import struct
+import sys
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import cuda.bindings
+import numpy as np
+import pytest
+from runtime.stand_ins import (
+    TORCH,
+    FakeDriver,
+    Tensor,
+    entry,
+    expressions,
+    kernel,
+    memory_at,
+    save,
+    tensor,
+)
+
+import tkc
+from tkc.artifact.manifest import Parameter, TensorMap
+from tkc.runtime.driver import open_driver
+from tkc.runtime.kernels import gpu_seconds
+
+
+@pytest.fixture
+def install(monkeypatch):
+    """Make a machine with these GPUs. Afterwards nothing may be left allocated or current."""
+    drivers = []
+
+    def install(*sms, **options):
+        drivers.append(FakeDriver(sms, **options))
+        drivers[-1].sizes = [8, 8, 4, 4]
+        monkeypatch.setattr(cuda.bindings, "driver", drivers[-1])
+        open_driver.cache_clear()
+        return drivers[-1]
+
+    monkeypatch.setitem(sys.modules, "torch", TORCH)
+    yield install
+    open_driver.cache_clear()
+    assert not any(driver.allocations or driver.stack for driver in drivers)
+
+
+@pytest.fixture
+def driver(install):
+    return install(90, 90)
+
+
+def scale(*entries, sms=(80,)):
+    args = ["ptr x.ptr", "ptr out.ptr", "i32 n", "f32 factor"]
+    make = functools.partial(entry, grid=("cdiv(n, 64)", 1, 1), block=(64, 1, 1), args=args)
+    return kernel(
+        tensor("x", "f32", "n", strided=True),
+        tensor("out", "f32", "n", strided=True, written=True),
+        Parameter("factor", "scalar", "f32", default=2.0),
+        dimensions="n",
+        entries=[make(**e) for e in entries] or [make(f"k_{sm}", sm) for sm in sms],
+    )
+
+
+@pytest.fixture
+def k(driver, tmp_path):
+    return tkc.load(save(tmp_path, scale())).k
+
+
+def unpack(launch):
+    return struct.unpack("<QQif", b"".join(launch.params))
+
+
+def test_no_gpu_points_to_the_simulator(install, tmp_path):
+    install()
+    with pytest.raises(tkc.DeviceError, match=r'CUDA_ERROR_NO_DEVICE.*device="sim"'):
+        tkc.load(save(tmp_path, scale()))
+
+
+def test_a_launch_goes_to_the_arrays_gpu_and_current_stream(driver, k):
+    assert not driver.retained and not driver.loaded
+    k(Tensor(100, address=0x1000, gpu=1), Tensor(100, address=0x2000, gpu=1), 0.5)
+    (launch,) = driver.launches
+    assert (launch.gpu, launch.stream, launch.grid, launch.block) == (1, 701, (2, 1, 1), (64, 1, 1))
+    assert unpack(launch) == (0x1000, 0x2000, 100, 0.5)
+    assert driver.retained == [1] and not driver.waits
+
+
+def test_the_callers_context_is_left_current(driver, k):
+    for gpu in 0, 1:
+        driver.cuCtxPushCurrent(driver.CUcontext(1000 + gpu))
+        k(Tensor(4), Tensor(4))
+        assert int(driver.cuCtxPopCurrent()[1]) == 1000 + gpu
+    assert [launch.gpu for launch in driver.launches] == [0, 0]
+
+
+def test_any_kind_of_stream_may_be_passed(driver, k):
+    named = types.SimpleNamespace
+    kinds = [0, named(cuda_stream=1), named(ptr=2), named(__cuda_stream__=lambda: (0, 3))]
+    for stream in [*kinds, driver.CUstream(4)]:
+        k(Tensor(4), Tensor(4), stream=stream)
+    assert [launch.stream for launch in driver.launches] == [0, 1, 2, 3, 4]
+    with pytest.raises(tkc.LaunchError, match="`stream` must be"):
+        k(Tensor(4), Tensor(4), stream="default")
+
+
+def test_a_remembered_launch_is_reused_only_for_the_same_call(driver, k):
+    x = Tensor(4)
+    for factor in 0.0, -0.0, 0.0:
+        k(x, x, factor)
+    x.address, x.shape = 0x9000, (3,)
+    k(x, x, 0.0)
+    wanted = [(0x7000, 4, 0.0), (0x7000, 4, -0.0), (0x7000, 4, 0.0), (0x9000, 3, 0.0)]
+    assert [b"".join(launch.params[1:]) for launch in driver.launches] == [
+        struct.pack("<Qif", *values) for values in wanted
+    ]
+    x.dtype = "torch.int32"
+    with pytest.raises(tkc.LaunchError):
+        k(x, x, 0.0)
+
+
+def test_arrays_must_share_a_gpu(k):
+    with pytest.raises(tkc.LaunchError, match="`out` must be on GPU 0, as `x` is, but is on GPU 1"):
+        k(Tensor(4), Tensor(4, gpu=1))
+    with pytest.raises(tkc.LaunchError, match="`out` must be on a GPU, but is in host memory"):
+        k(Tensor(4), Tensor(4, gpu=-1))
+
+
+def test_a_raw_address_goes_to_the_current_gpu(driver, tmp_path):
+    spec = kernel(Parameter("p", "pointer", "u8"), entries=[entry(args=["ptr p"])])
+    k, driver.sizes = tkc.load(save(tmp_path, spec)).k, [8]
+    k(77)
+    driver.cuCtxPushCurrent(driver.CUcontext(1001))
+    k(77)
+    driver.cuCtxPopCurrent()
+    address = struct.pack("<Q", 77)
+    assert [(each.gpu, *each.params) for each in driver.launches] == [(0, address), (1, address)]
+
+
+def test_the_cuda_array_interface_gives_the_gpu_and_the_stream(driver, k):
+    def array(address, stream):
+        driver.owners[address] = 1
+        layout = {"shape": (5,), "typestr": "<f4", "strides": None, "data": (address, False)}
+        return types.SimpleNamespace(__cuda_array_interface__=layout | {"stream": stream})
+
+    k(array(0x100, 31), array(0x200, 32))
+    (launch,) = driver.launches
+    assert (launch.gpu, launch.stream, unpack(launch)) == (1, 31, (0x100, 0x200, 5, 2.0))
+    assert driver.waits == [(1, 32)]
+
+
+def test_dlpack_is_told_the_stream_and_is_waited_for_if_there_is_none(driver, k):
+    told, array = [], np.zeros(4, np.float32)
+    foreign = types.SimpleNamespace(
+        __dlpack_device__=lambda: (2, 1),
+        __dlpack__=lambda stream, **rest: told.append(stream) or array.__dlpack__(**rest),
+    )
+    k(foreign, foreign, stream=9)
+    assert (told, driver.waits) == ([9, 9], [])
+    k(foreign, foreign)
+    assert (told[2:], driver.waits) == ([1, 1], [(1, 0)])
+
+
+def test_threads_share_one_module_and_keep_their_own_arguments(driver, k, tmp_path):
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda n: k(Tensor(n, address=16 * n), Tensor(n)), range(1, 200)))
+    found = sorted(map(unpack, driver.launches))
+    assert found == [(16 * n, 0x7000, n, 2.0) for n in range(1, 200)]
+    tkc.load(tmp_path / "k.yaml").k(Tensor(4), Tensor(4))
+    assert len(driver.loaded) == 1
+
+
+@pytest.mark.parametrize(
+    ("gpu", "targets", "emit", "wanted"),
+    [
+        (90, "80 90a", "cubin ptx", "90.cubin"),
+        (89, "80 86 90", "cubin ptx", "86.cubin"),
+        (90, "80 86", "cubin ptx", "86.ptx"),
+        (90, "80 90a", "ptx", "90.ptx"),
+        (100, "80 90a", "cubin ptx", "80.ptx"),
+        (120, "90 100", "cubin ptx", "100.ptx"),
+        (90, "80", "cubin", None),
+        (100, "90a", "cubin ptx", None),
+        (80, "86", "cubin ptx", None),
+    ],
+)
+def test_the_best_binary_is_loaded(install, tmp_path, gpu, targets, emit, wanted):
+    driver = install(gpu)
+    spec = scale(sms=[int(target.rstrip("a")) for target in targets.split()])
+    manifest = save(tmp_path, spec, targets=targets.split(), emit=emit.split())
+    if wanted is None:
+        with pytest.raises(tkc.ArtifactError, match=f"Fake GPU, which is sm_{gpu}; there is sm_"):
+            tkc.load(manifest)
+        return
+    tkc.load(manifest).k(Tensor(4), Tensor(4))
+    assert driver.loaded == [(0, f"k.sm_{wanted}")]
+    assert driver.launches[0].symbol == f"k_{wanted.partition('.')[0]}"
+
+
+def test_sm_picks_a_target(driver, tmp_path):
+    manifest = save(tmp_path, scale(sms=(80, 90)), targets=("80", "90"))
+    tkc.load(manifest, sm=80).k(Tensor(4), Tensor(4))
+    assert driver.loaded == [(0, "k.sm_80.ptx")]
+    with pytest.raises(tkc.ArtifactError, match="no target 86; it was compiled for 80, 90"):
+        tkc.load(manifest, sm=86)
+
+
+def test_entries_that_need_too_much_shared_memory_are_skipped(install, tmp_path):
+    driver = install(86, shared_bytes=99 * 1024)
+    big, small = {"shared_bytes": 160 * 1024}, {"symbol": "small", "shared_bytes": 96 * 1024}
+    tkc.load(save(tmp_path, scale(big, small))).k(Tensor(4), Tensor(4))
+    assert [(each.symbol, each.shared) for each in driver.launches] == [("small", 96 * 1024)]
+    with pytest.raises(tkc.LaunchError, match=r"163840 bytes of shared memory, .* allows 101376"):
+        tkc.load(save(tmp_path, scale(big))).k(Tensor(4), Tensor(4))
+
+
+def test_tensor_maps_are_encoded_once_and_passed_by_value(driver, tmp_path):
+    base, *dims, stride = expressions("x.ptr", "n", "m", "x.strides[0] * 2")
+    args = ["i32 step", TensorMap("f16", base, tuple(dims), (stride,), (64, 8), 128)]
+    params = tensor("x", "f16", "m", "n"), Parameter("step", "scalar", "i32")
+    k = tkc.load(save(tmp_path, kernel(*params, dimensions="m n", entries=[entry(args=args)]))).k
+    driver.sizes = [4, 128]
+    for step in 1, 2:
+        k(Tensor(10, 72, dtype="float16", strides=(80, 1)), step)
+    ((element, *numbers, interleave, swizzle, promotion, fill),) = driver.maps
+    assert numbers == [2, 0x7000, [72, 10], [160], [64, 8], [1, 1]]
+    names = [
+        value.name.rpartition("_")[2] for value in (element, interleave, swizzle, promotion, fill)
+    ]
+    assert names == ["FLOAT16", "NONE", "128B", "128B", "NONE"]
+    assert driver.launches[1].params == [b"\2\0\0\0", b"\1" * 128]
+    assert driver.launches[1].addresses[1] % 64 == 0
+
+
+def test_numpy_arrays_keep_their_overlap_strides_and_alignment(driver, k):
+    room = np.arange(64, dtype=np.float32)
+    x, out = room[40:8:-2], room[9:41:2]
+
+    def body(launch):
+        source, target, n, factor = unpack(launch)
+        assert source - target == x.ctypes.data - out.ctypes.data
+        assert source != x.ctypes.data and source % 256 == x.ctypes.data % 256
+        values = memory_at(source - 8 * (n - 1), 2 * n - 1, np.float32)[::-2]
+        memory_at(target, 2 * n - 1, np.float32)[::2] = values * factor
+        values[:] = -1  # `x` is not written, so this must not come back
+        room[12] = 99  # another thread, between the elements of `out`
+
+    driver.body, wanted = body, room.copy()
+    wanted[9:41:2], wanted[12] = 2 * x, 99
+    k(x, out)
+    assert np.array_equal(room, wanted)
+
+
+def test_a_numpy_array_may_go_with_gpu_arrays(driver, k):
+    driver.body = lambda launch: memory_at(unpack(launch)[1], 4, np.float32).fill(7)
+    for _ in range(2):
+        out = np.zeros(4, np.float32)
+        k(Tensor(4, gpu=1), out)
+        assert out.tolist() == [7] * 4 and driver.waits[-1] == (1, 701)
+
+
+def test_a_driver_failure_is_named_and_leaks_nothing(driver, k):
+    driver.status = driver.CUresult.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
+    with pytest.raises(tkc.DeviceError, match="`cuLaunchKernel` failed with CUDA_ERROR_LAUNCH_OUT"):
+        k(np.zeros(4, np.float32), np.zeros(4, np.float32))
+
+
+def test_timing_gives_the_mean_and_leaves_the_arrays(driver, k):
+    driver.body = lambda launch: memory_at(unpack(launch)[1], 4, np.float32).fill(7)
+    x = np.zeros(4, np.float32)
+    assert gpu_seconds(k, {"x": x, "out": x}, grid=None) == pytest.approx(0.002)
+    assert len(driver.launches) > 10 and not x.any()

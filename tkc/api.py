@@ -1,0 +1,158 @@
+"""The three ways in: compile a file, load what was compiled, or interpret a file.
+
+Each imports what it needs when it is called. So a program that only loads never imports the
+compiler, and the compiler never imports NumPy or the CUDA driver.
+"""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from tkc.diagnostics import Diagnostic
+from tkc.errors import ArtifactError, CompileError, CompileWarning, DeviceError
+from tkc.options import Options, option_problem
+
+if TYPE_CHECKING:
+    from tkc.runtime.kernels import Kernels
+
+StrPath = str | os.PathLike[str]
+
+OUTPUT_KINDS = ("ir", "llvm", "ptx", "cubin")
+
+
+def compile(
+    path: StrPath,
+    *,
+    sm: int | str | Iterable[int | str] = 80,
+    out_dir: StrPath = ".",
+    num_warps: int | None = None,
+    num_stages: int | None = None,
+    defines: Mapping[str, object] | None = None,
+    kernels: str | Iterable[str] = (),
+    include: StrPath | Iterable[StrPath] = (),
+    variants: StrPath | Iterable[StrPath] = (),
+    emit: str | Iterable[str] = ("ptx", "cubin"),
+    portable: bool = False,
+    fast_only: bool = False,
+    lineinfo: bool = False,
+    debug: bool = False,
+) -> Path:
+    """Compile a `.tk` file into `out_dir`, and return the path of its manifest.
+
+    The keywords are the options of `tkc compile`. A mistake raises `CompileError` and writes
+    nothing. Warnings are reported as `CompileWarning`.
+    """
+    from tkc.artifact.writer import write_artifact
+    from tkc.compiler import Settings, compile_file
+
+    source = Path(path)
+    settings = Settings(
+        targets=_targets(sm),
+        portable=portable,
+        options=_options(num_warps=num_warps, num_stages=num_stages),
+        defines=dict(defines or {}),
+        kernels=_names(kernels),
+        include=_paths(include),
+        variants=_paths(variants),
+        emit=_output_kinds(emit),
+        fast_only=fast_only,
+        lineinfo=lineinfo,
+        debug=debug,
+    )
+    build = compile_file(source, settings)
+    for diagnostic in build.warnings:
+        warnings.warn(diagnostic.render(), CompileWarning, stacklevel=2)
+    manifest = Path(out_dir) / f"{source.stem}.yaml"
+    write_artifact(manifest, build.manifest, build.files)
+    return manifest
+
+
+def load(
+    manifest: StrPath, *, device: Literal["cuda", "sim"] = "cuda", sm: int | None = None
+) -> Kernels:
+    """Load compiled kernels onto the GPU or the simulator. `sm` picks one of several targets."""
+    from tkc.artifact.reader import read_artifact
+    from tkc.runtime.cuda import CudaDevice
+    from tkc.runtime.kernels import Kernels
+
+    if device not in ("cuda", "sim"):
+        raise DeviceError(f'`device` must be "cuda" or "sim", but is {device!r}')
+    artifact = read_artifact(Path(manifest))
+    binaries = [binary for binary in artifact.manifest.binaries if sm in (None, binary.sm)]
+    if sm is not None and not binaries:
+        found = ", ".join(str(binary.sm) for binary in artifact.manifest.binaries)
+        raise ArtifactError(f"`{manifest}` has no target {sm!r}; it was compiled for {found}")
+    if device == "cuda":
+        return Kernels(artifact.manifest.kernels, CudaDevice(artifact, binaries))
+
+    from tkc.simulator.device import SimulatorDevice
+
+    return Kernels(artifact.manifest.kernels, SimulatorDevice(artifact, binaries))
+
+
+def interpret(
+    path: StrPath,
+    *,
+    defines: Mapping[str, object] | None = None,
+    include: StrPath | Iterable[StrPath] = (),
+    sm: int | str = 80,
+) -> Kernels:
+    """The kernels of a `.tk` file, run on the block IR in NumPy. Nothing is written."""
+    from tkc.interpreter import device
+
+    return device.interpret(
+        Path(path), defines=dict(defines or {}), include=_paths(include), sm=_target(sm)
+    )
+
+
+def _targets(sm: int | str | Iterable[int | str]) -> tuple[int, ...]:
+    targets = {_target(each) for each in ([sm] if isinstance(sm, int | str) else sm)}
+    if not targets:
+        raise CompileError(Diagnostic("`sm` names no target"))
+    return tuple(sorted(targets))
+
+
+def _target(sm: int | str) -> int:
+    from tkc.target import parse_sm
+
+    try:
+        return parse_sm(str(_native_target() if sm == "native" else sm))
+    except ValueError as error:
+        raise CompileError(Diagnostic(str(error))) from None
+
+
+def _native_target() -> int:
+    from tkc.runtime.driver import has_gpu, open_driver
+
+    if not has_gpu():
+        message = "the target `native` needs a GPU to ask, and there is none"
+        raise CompileError(Diagnostic(message, help="name the target, as in `--sm 90`"))
+    driver = open_driver()
+    return driver.gpu(driver.current_gpu()).sm
+
+
+def _options(**values: int | None) -> Options:
+    for name, value in values.items():
+        if value is not None and (expected := option_problem(name, value)):
+            raise CompileError(Diagnostic(f"`{name}` must be {expected}, but is `{value!r}`"))
+    return Options(**values)
+
+
+def _output_kinds(emit: str | Iterable[str]) -> frozenset[str]:
+    for kind in (kinds := _names(emit)):
+        if kind not in OUTPUT_KINDS:
+            choices = f"choose from {', '.join(OUTPUT_KINDS)}"
+            raise CompileError(Diagnostic(f"cannot emit `{kind}`", help=choices))
+    return frozenset(kinds)
+
+
+def _names(names: str | Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _paths(paths: StrPath | Iterable[StrPath]) -> tuple[Path, ...]:
+    return (Path(paths),) if isinstance(paths, str | os.PathLike) else tuple(map(Path, paths))

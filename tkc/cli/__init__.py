@@ -1,0 +1,82 @@
+"""The `tkc` command.
+
+A command only reads its options and calls the library, which it imports when it runs. Every
+failure ends here, as a message and an exit status, and never as a traceback:
+
+    1    a mistake in the source, the arguments or the artifacts
+    2    a command line that cannot be understood
+    70   a bug in tkc
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from tkc.cli.compile import compile_command
+from tkc.cli.run import run_command
+from tkc.errors import CompileError, CompileWarning, Error, InternalError
+from tkc.version import VERSION
+
+_MISTAKE, _BUG, _INTERRUPTED = 1, 70, 130
+
+
+@click.group(commands=[compile_command, run_command])
+@click.version_option(VERSION, message="tkc %(version)s")
+def commands() -> None:
+    """Compile .tk kernels to NVIDIA cubins, and run them."""
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", CompileWarning)
+        warnings.showwarning = _show_warning
+        sys.exit(_status(arguments))
+
+
+def _status(arguments: Sequence[str] | None) -> int:
+    try:
+        status = commands.main(
+            arguments, "tkc", standalone_mode=False, help_option_names=["-h", "--help"]
+        )
+        return int(status or 0)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        return _INTERRUPTED
+    except Exception as error:
+        status, message = _report(error)
+        click.echo(message, err=True)
+        return status
+
+
+def _report(error: Exception) -> tuple[int, str]:
+    if isinstance(error, CompileError):
+        return _MISTAKE, str(error)
+    if isinstance(error, Error | OSError) and not isinstance(error, InternalError):
+        return _MISTAKE, f"error: {error}"
+    if isinstance(error, MemoryError):
+        return _MISTAKE, f"error: out of memory. {error}".strip()
+
+    import traceback
+
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{'/'.join(Path(frame.filename).parts[-2:])}:{frame.lineno}"
+    return _BUG, (
+        f"internal error: {type(error).__name__}: {error}\n"
+        f"      = note: this is a bug in tkc {VERSION}, at {place}\n"
+        "      = help: please report it with this message, the command and the source file"
+    )
+
+
+def _show_warning(
+    message: Warning | str, category: type[Warning], *_: object, **__: object
+) -> None:
+    # A compiler warning starts with its own place, which editors read.
+    click.echo(message if category is CompileWarning else f"warning: {message}", err=True)

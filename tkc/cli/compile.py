@@ -1,0 +1,70 @@
+"""`tkc compile`: source to artifacts."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tkc import api
+from tkc.cli.options import PATH, comma_list, source_options, targets
+
+
+def _output_kinds(
+    context: click.Context, option: click.Parameter, values: tuple[str, ...]
+) -> tuple[str, ...]:
+    for kind in (kinds := comma_list(context, option, values)):
+        if kind not in api.OUTPUT_KINDS:
+            raise click.BadParameter(f"`{kind}` is not one of {', '.join(api.OUTPUT_KINDS)}")
+    return kinds
+
+
+@click.command("compile")
+@click.argument("files", nargs=-1, required=True, type=PATH, metavar="FILE...")
+@click.option(
+    "--sm",
+    multiple=True,
+    default=["80"],
+    metavar="LIST",
+    callback=targets,
+    help="Targets, such as 80,90, or native for this machine's GPU. Default: 80.",
+)
+@source_options
+@click.option(
+    "-o", "out_dir", type=PATH, default=".", metavar="DIR", help="Output folder. Default: this one."
+)
+@click.option(
+    "--emit",
+    multiple=True,
+    default=["ptx,cubin"],
+    metavar="LIST",
+    callback=_output_kinds,
+    help=f"Any of {', '.join(api.OUTPUT_KINDS)}. Default: ptx,cubin.",
+)
+@click.option(
+    "--kernel",
+    "kernels",
+    multiple=True,
+    metavar="NAME",
+    callback=comma_list,
+    help="Compile only these kernels.",
+)
+@click.option(
+    "--variants", multiple=True, type=PATH, metavar="FILE", help="More variant lines, tried first."
+)
+@click.option("--portable", is_flag=True, help="Use nothing that later GPUs lack.")
+@click.option("--fast-only", is_flag=True, help="Leave out the general entries.")
+@click.option("--lineinfo", is_flag=True, help="Record source lines for profilers.")
+@click.option("--debug", is_flag=True, help="Make asserts active.")
+def compile_command(files: tuple[Path, ...], **options: Any) -> None:
+    """Compile each FILE to cubins, PTX and a manifest.
+
+    It needs no GPU, no driver and no CUDA toolkit.
+    """
+    by_stem: dict[str, Path] = {}
+    for file in files:
+        if (first := by_stem.setdefault(file.stem, file)) != file:
+            raise click.UsageError(f"`{first}` and `{file}` would both write `{file.stem}.yaml`")
+    for file in by_stem.values():
+        api.compile(file, **options)

@@ -1,0 +1,78 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from tkc.options import option_problem
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+
+# Whether a path exists is the library's business: a missing file is a mistake, not a usage error.
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def comma_list(_: click.Context, __: click.Parameter, values: Iterable[str]) -> tuple[str, ...]:
+    """`--sm 80,86 --sm 90` is three items."""
+    return tuple(item.strip() for value in values for item in value.split(","))
+
+
+def targets(
+    context: click.Context, option: click.Parameter, values: Iterable[str]
+) -> tuple[str, ...]:
+    from tkc.target import parse_sm
+
+    for name in (names := comma_list(context, option, values)):
+        try:
+            if name != "native":
+                parse_sm(name)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+    return names
+
+
+def assignments(_: click.Context, __: click.Parameter, values: Iterable[str]) -> dict[str, str]:
+    """Each `NAME=VALUE`, with the value still text. The last for a name wins."""
+    pairs = {}
+    for text in values:
+        name, _equals, value = text.partition("=")
+        if not (name.strip() and value):
+            raise click.BadParameter(f"`{text}` is not NAME=VALUE")
+        pairs[name.strip()] = value
+    return pairs
+
+
+def _schedule(_: click.Context, option: click.Parameter, value: int | None) -> int | None:
+    if value is not None and (expected := option_problem(str(option.name), value)):
+        raise click.BadParameter(f"{value} is not {expected}")
+    return value
+
+
+def source_options(command: _Command) -> _Command:
+    """What any command that reads a `.tk` file takes."""
+    options = [
+        click.option(
+            "--num-warps", type=int, metavar="N", callback=_schedule, help="Warps in each program."
+        ),
+        click.option(
+            "--num-stages", type=int, metavar="N", callback=_schedule, help="Depth of pipelines."
+        ),
+        click.option(
+            "-D",
+            "defines",
+            multiple=True,
+            metavar="[KERNEL.]NAME=VALUE",
+            callback=assignments,
+            help="Set a tunable, or narrow a generic (T=f16,bf16) or an optional (bias=None).",
+        ),
+        click.option(
+            "-I", "include", multiple=True, type=PATH, metavar="DIR", help="Find imports here too."
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command

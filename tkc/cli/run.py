@@ -1,0 +1,149 @@
+"""`tkc run`: launch a kernel from the shell."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from tkc import api
+from tkc.cli.options import PATH, assignments, source_options, targets
+from tkc.errors import LaunchError
+
+if TYPE_CHECKING:
+    from tkc.runtime.kernels import Kernel, Kernels
+
+DeviceName = Literal["cuda", "sim", "interpret"]
+
+
+def _grid(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    try:
+        return None if text is None else tuple(map(int, text.split(",")))
+    except ValueError:
+        raise click.BadParameter(f"`{text}` is not X[,Y[,Z]]") from None
+
+
+@click.command("run")
+@click.argument("file", type=PATH, metavar="MANIFEST|FILE")
+@click.argument("words", nargs=-1, metavar="[KERNEL] NAME=VALUE...")
+@click.option(
+    "--device",
+    type=click.Choice(["cuda", "sim", "interpret"]),
+    help="Default: the GPU if there is one, else the simulator.",
+)
+@click.option(
+    "--sm",
+    multiple=True,
+    metavar="TARGET",
+    callback=targets,
+    help="The target to compile for, or to pick from a manifest. Default: the best for the device.",
+)
+@source_options
+@click.option("--grid", metavar="X[,Y[,Z]]", callback=_grid, help="For a kernel with no grid.")
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For generated data.")
+@click.option(
+    "-o",
+    "out_dir",
+    type=PATH,
+    metavar="DIR",
+    help="Save each output as DIR/NAME.npy; do not print.",
+)
+@click.option("--time", "timed", is_flag=True, help="Say how long the kernel takes.")
+@click.pass_context
+def run_command(
+    context: click.Context,
+    /,
+    file: Path,
+    words: tuple[str, ...],
+    device: DeviceName | None,
+    sm: tuple[str, ...],
+    grid: tuple[int, ...] | None,
+    seed: int,
+    out_dir: Path | None,
+    timed: bool,
+    **source: Any,
+) -> None:
+    """Launch a kernel, and print or save the arrays that it writes.
+
+    A VALUE is a number, a .npy file, or one of zeros, ones, arange, rand, randn and randint with
+    an optional shape, as in randn:64x32. Give the dimensions, and the tensors that you leave out
+    are generated:
+
+    \b
+      tkc run matmul.tk M=256 N=256 K=256 --time
+      tkc run matmul.yaml a=a.npy b=ones:256x64 -o results
+    """
+    from tkc.cli.data import make_arguments, save_array, show_array
+
+    name = words[0] if words and "=" not in words[0] else None
+    texts = assignments(context, context.command.params[1], words[name is not None :])
+    if len(sm) > 1:
+        raise click.UsageError("a kernel runs on one target, so `--sm` takes one")
+    device = device or _default_device()
+    kernel = _pick(_open(file, name, device, sm[0] if sm else None, source), name)
+    arguments = make_arguments(kernel, texts, grid, seed)
+
+    start = time.perf_counter()
+    kernel(**arguments, grid=grid)
+    seconds = time.perf_counter() - start
+
+    for parameter in kernel.spec.params:
+        if parameter.written and (array := arguments.get(parameter.name)) is not None:
+            if out_dir is None:
+                click.echo(show_array(parameter.name, array))
+            else:
+                save_array(out_dir / f"{parameter.name}.npy", array)
+    if timed and device == "cuda":
+        from tkc.runtime.kernels import gpu_seconds
+
+        click.echo(f"{kernel.spec.name}: {gpu_seconds(kernel, arguments, grid) * 1e6:.1f} us")
+    elif timed:
+        click.echo(f"{kernel.spec.name}: {seconds:.3f} s on the CPU, which says nothing of a GPU")
+
+
+def _default_device() -> DeviceName:
+    from tkc.runtime.driver import has_gpu, open_driver
+
+    if not has_gpu():
+        click.echo("running on the simulator, since there is no GPU", err=True)
+        return "sim"
+    click.echo(f"running on the GPU, {open_driver().gpu(0).name}", err=True)
+    return "cuda"
+
+
+def _open(
+    file: Path, name: str | None, device: DeviceName, sm: str | None, source: dict[str, Any]
+) -> Kernels:
+    import tempfile
+
+    from tkc.runtime.driver import open_driver
+    from tkc.target import parse_sm
+
+    if device == "cuda":
+        open_driver()  # with no GPU, say so before compiling
+    if file.suffix in (".yaml", ".yml"):
+        if device == "interpret":
+            raise click.UsageError("the interpreter runs a .tk file, not a manifest")
+        if any(source.values()):
+            raise click.UsageError(
+                "a manifest is already compiled, so it takes no compiler options"
+            )
+        return api.load(file, device=device, sm=None if sm in (None, "native") else parse_sm(sm))
+    if device == "interpret":
+        return api.interpret(
+            file, defines=source["defines"], include=source["include"], sm=sm or 80
+        )
+    target = sm or ("native" if device == "cuda" else 80)
+    with tempfile.TemporaryDirectory() as folder:
+        manifest = api.compile(file, sm=target, out_dir=folder, kernels=name or (), **source)
+        return api.load(manifest, device=device)
+
+
+def _pick(kernels: Kernels, name: str | None) -> Kernel:
+    names = list(kernels)
+    if name in names or (name is None and len(names) == 1):
+        return kernels[name or names[0]]
+    problem = "name the kernel to run" if name is None else f"there is no kernel `{name}`"
+    raise LaunchError(f"{problem}; the kernels are {', '.join(names) or 'none'}")

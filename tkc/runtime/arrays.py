@@ -1,0 +1,191 @@
+"""Turn whatever a caller passes into a description that belongs to no framework.
+
+A description is hashable and holds all that a launch depends on, so two calls with equal
+descriptions are the same launch. Describing never raises: what cannot be used becomes `Unusable`,
+and the binder, which knows the parameter's name, reports it.
+
+PyTorch, CuPy and NumPy arrays are read through their own attributes, which is many times quicker
+than through a protocol. No framework is imported here: a caller who has its array has imported it.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES
+from tkc.errors import LaunchError
+from tkc.runtime import dlpack
+from tkc.runtime.device import Array
+from tkc.runtime.driver import open_driver
+from tkc.runtime.elements import element_name
+
+
+class Plain(NamedTuple):
+    """Anything but an array. To Python `1 == 1.0` and `0.0 == -0.0`, but not to a kernel."""
+
+    value: Any
+    type: type
+    sign: float = 1.0
+
+
+class Unusable(NamedTuple):
+    what: str  # completes "but is ..."
+
+
+Description = Array | Plain | Unusable
+
+
+def describe(value: Any, stream: int) -> Description:
+    """Describe `value`, and make it ready for work on `stream`."""
+    kind: Any = type(value)
+    return _describer(kind)(value, stream)
+
+
+def current_stream(values: Iterable[Any]) -> int | None:
+    """The stream that the framework of the first GPU array is working on, if it tells."""
+    for value in values:
+        kind: Any = type(value)
+        if (stream := _stream_finder(kind)(value)) is not None:
+            return stream
+    return None
+
+
+def stream_handle(stream: Any) -> int:
+    """The `CUstream` of a PyTorch, CuPy or cuda-python stream, or of a plain handle."""
+    if hasattr(stream, "cuda_stream"):
+        handle = stream.cuda_stream
+    elif hasattr(stream, "ptr"):
+        handle = stream.ptr
+    elif hasattr(stream, "__cuda_stream__"):
+        handle = stream.__cuda_stream__()[1]
+    else:
+        handle = int(stream) if type(stream).__name__ == "CUstream" else stream
+    if isinstance(handle, bool) or not isinstance(handle, int) or not 0 <= handle < 1 << 64:
+        raise LaunchError(f"`stream` must be a CUDA stream or its handle, but is `{stream!r}`")
+    return handle
+
+
+def _is(kind: type, module: str, name: str) -> bool:
+    return module in sys.modules and issubclass(kind, getattr(sys.modules[module], name, ()))
+
+
+@functools.lru_cache(maxsize=256)
+def _describer(kind: type) -> Callable[[Any, int], Description]:
+    if _is(kind, "torch", "Tensor"):
+        return _torch
+    if _is(kind, "numpy", "ndarray"):
+        return _numpy
+    if _is(kind, "cupy", "ndarray"):
+        return _cupy
+    if kind in (int, bool, str, type(None)):
+        return lambda value, stream: Plain(value, kind)
+    if kind is float:
+        return lambda value, stream: Plain(value, kind, math.copysign(1, value))
+    return _other
+
+
+@functools.lru_cache(maxsize=256)
+def _stream_finder(kind: type) -> Callable[[Any], int | None]:
+    if _is(kind, "torch", "Tensor"):
+        torch = sys.modules["torch"]
+        # The public function builds a `Stream` object, which takes as long as a launch.
+        find = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
+            lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
+        )
+        return lambda tensor: find(tensor.get_device()) if tensor.is_cuda else None
+    if _is(kind, "cupy", "ndarray"):
+        return lambda array: sys.modules["cupy"].cuda.get_current_stream(array.device.id).ptr
+    if hasattr(kind, "__dlpack__") or issubclass(kind, int | float):
+        return lambda value: None
+    return lambda value: (_interface_of(value) or {}).get("stream")
+
+
+_element = functools.lru_cache(maxsize=256)(element_name)
+
+
+def _torch(tensor: Any, stream: int) -> Description:
+    if tensor.is_cuda:
+        gpu = tensor.get_device()
+    elif tensor.is_cpu:
+        gpu = None
+    else:
+        return Unusable(f"a tensor on the device `{tensor.device}`")
+    try:
+        shape, strides, address = tensor.shape, tensor.stride(), tensor.data_ptr()
+    except RuntimeError:
+        return Unusable("a tensor with no strided storage")
+    return Array(_element(tensor.dtype), shape, strides, address, gpu, True, "PyTorch")
+
+
+def _numpy(array: Any, stream: int) -> Description:
+    address, writable = array.ctypes.data, array.flags.writeable
+    layout = array.shape, array.strides
+    return _from_bytes(_element(array.dtype), *layout, address, None, writable, "NumPy")
+
+
+def _cupy(array: Any, stream: int) -> Description:
+    layout = array.shape, array.strides
+    return _from_bytes(
+        _element(array.dtype), *layout, array.data.ptr, array.device.id, True, "CuPy"
+    )
+
+
+def _other(value: Any, stream: int) -> Description:
+    if not isinstance(value, type):
+        if hasattr(value, "__dlpack__"):
+            try:
+                return dlpack.read(value, stream)
+            except (BufferError, RuntimeError, TypeError, ValueError) as error:
+                return Unusable(f"an array that DLPack cannot export ({error})")
+        if (interface := _interface_of(value)) is not None:
+            return _cuda_array(interface, stream)
+    try:
+        hash(value)
+    except TypeError:
+        return Unusable(f"a `{type(value).__name__}`")
+    is_float = isinstance(value, float) or element_name(type(value)) in FLOAT_TYPES
+    return Plain(value, type(value), math.copysign(1, value) if is_float else 1)
+
+
+def _interface_of(value: Any) -> dict[str, Any] | None:
+    interface = getattr(value, "__cuda_array_interface__", None)
+    return interface if isinstance(interface, dict) else None
+
+
+def _cuda_array(interface: dict[str, Any], stream: int) -> Description:
+    import numpy as np
+
+    if interface.get("mask") is not None:
+        return Unusable("a masked array")
+    dtype, shape = np.dtype(interface["typestr"]), tuple(map(operator.index, interface["shape"]))
+    address, read_only = interface["data"]
+    strides = interface.get("strides") or dlpack.dense_strides(shape, dtype.itemsize)
+    driver = open_driver()
+    # An empty array may have no address to ask about.
+    gpu = driver.current_gpu() if 0 in shape else driver.gpu_of(address)
+    if interface.get("stream") not in (None, stream):
+        driver.gpu(gpu).synchronize(interface["stream"])
+    writable = not read_only
+    return _from_bytes(_element(dtype), shape, strides, address, gpu, writable, "CUDA array")
+
+
+def _from_bytes(
+    element: str,
+    shape: tuple[int, ...],
+    byte_strides: Sequence[int],
+    address: int,
+    gpu: int | None,
+    writable: bool,
+    framework: str,
+) -> Description:
+    size = ELEMENT_BYTES.get(element, 1)
+    used = [step for extent, step in zip(shape, byte_strides, strict=True) if extent > 1]
+    if 0 not in shape and any(step % size for step in used):
+        return Unusable(f"an array whose strides, {tuple(byte_strides)} bytes, split its elements")
+    strides = tuple(step // size for step in byte_strides)
+    return Array(element, shape, strides, address, gpu, writable, framework)

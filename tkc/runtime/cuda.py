@@ -1,0 +1,90 @@
+"""The GPU as a device: choose a binary for each GPU, and turn a launch into driver calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from tkc.artifact.manifest import Artifact, Binary
+from tkc.errors import ArtifactError
+from tkc.runtime.device import Launch, Limits
+from tkc.runtime.driver import Gpu, open_driver
+from tkc.runtime.staging import copy_back, staged
+
+_TIMING_SECONDS, _MOST_REPEATS = 0.1, 1000
+
+
+class CudaDevice:
+    """Every GPU in the machine. A launch goes to the one that holds its arrays."""
+
+    def __init__(self, artifact: Artifact, binaries: Sequence[Binary]) -> None:
+        self._driver = open_driver()
+        self._artifact, self._binaries = artifact, binaries
+        self._images: dict[Gpu, bytes] = {}
+        self._limits: dict[Gpu, Limits] = {}
+        for gpu in self._driver:
+            if choice := best_binary(binaries, gpu.sm):
+                self._images[gpu] = artifact.files[choice[1]]
+                self._limits[gpu] = Limits(choice[0].sm, gpu.shared_bytes, gpu.num_sms)
+        if not self._images:
+            raise self._no_binary(self._gpu(None))
+
+    def current_gpu(self) -> int:
+        return self._driver.current_gpu()
+
+    def limits(self, gpu: int | None) -> Limits:
+        if (processor := self._gpu(gpu)) not in self._limits:
+            raise self._no_binary(processor)
+        return self._limits[processor]
+
+    def prepare(self, launch: Launch, gpu: int | None) -> Callable[[int], None]:
+        processor = self._gpu(gpu)
+        if all(array.gpu is not None for array in launch.arrays.values()):
+            return self._launcher(launch, processor)
+
+        def run_on_copies(stream: int) -> None:
+            with staged(launch, processor, stream) as moved:
+                self._launcher(moved, processor)(stream)
+                copy_back(launch, moved, processor, stream)
+
+        return run_on_copies
+
+    def seconds(self, launch: Launch, gpu: int | None) -> float:
+        """The mean time of `launch` on the GPU. Host arrays are copied once, and do not change."""
+        processor = self._gpu(gpu)
+        with staged(launch, processor, 0) as moved:
+            run = self._launcher(moved, processor)
+            repeats = int(_TIMING_SECONDS / max(processor.seconds(run, 1), 1e-6))
+            return processor.seconds(run, min(repeats + 1, _MOST_REPEATS))
+
+    def _gpu(self, ordinal: int | None) -> Gpu:
+        return self._driver.gpu(self.current_gpu() if ordinal is None else ordinal)
+
+    def _launcher(self, launch: Launch, gpu: Gpu) -> Callable[[int], None]:
+        entry = launch.entry
+        function = gpu.function(self._images[gpu], entry.symbol, entry.shared_bytes)
+        params = launch.packed(gpu.encode)
+        return gpu.launcher(function, launch.grid, entry.block, entry.shared_bytes, params)
+
+    def _no_binary(self, gpu: Gpu) -> ArtifactError:
+        found = [
+            f"{binary.arch} {kind}"
+            for binary in self._binaries
+            for kind, file in (("cubin", binary.cubin), ("PTX", binary.ptx))
+            if file
+        ]
+        return ArtifactError(
+            f"nothing compiled from `{self._artifact.manifest.source_file}` runs on the "
+            f"{gpu.name}, which is sm_{gpu.sm}; there is {', '.join(found) or 'no cubin or PTX'}"
+        )
+
+
+def best_binary(binaries: Iterable[Binary], sm: int) -> tuple[Binary, str] | None:
+    """The binary for a GPU, and the file to load.
+
+    A cubin runs on later GPUs of its major version, and PTX on all later ones. Code for an `a`
+    architecture runs on that GPU alone.
+    """
+    usable = [b for b in binaries if b.sm == sm or (b.sm < sm and b.portable)]
+    usable.sort(key=lambda binary: -binary.sm)
+    cubins = [(b, b.cubin) for b in usable if b.cubin and b.sm // 10 == sm // 10]
+    return next(iter(cubins + [(b, b.ptx) for b in usable if b.ptx]), None)

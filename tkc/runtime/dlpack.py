@@ -1,0 +1,97 @@
+"""Read an array through DLPack (https://dmlc.github.io/dlpack/latest/python_spec.html).
+
+We only look inside the capsule and never take it over, so its own destructor releases the export.
+The memory belongs to the caller's array, as it does for every other kind of argument.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from typing import Any
+
+from tkc.runtime.device import Array
+
+FRAMEWORK = "DLPack"
+
+_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
+_READ_ONLY, _COPIED = 1, 2
+_LEGACY_STREAM = 1  # DLPack forbids 0 for the default stream
+_FAMILIES = {0: "i", 1: "u", 2: "f", 4: "bf", 5: "complex"}
+_BYTE_TYPES = {6: "bool", 10: "f8e4m3", 12: "f8e5m2"}
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _VersionedTensor(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+# Prototypes of our own, because other libraries set `argtypes` on the shared ones.
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def read(value: Any, stream: int) -> Array:
+    """Describe `value`. Its framework makes `stream` wait for whatever is producing it."""
+    device_type, device_id = value.__dlpack_device__()
+    if device_type not in (_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED):
+        raise BufferError(f"its device, of type {int(device_type)}, is not a CUDA GPU")
+    gpu = int(device_id) if device_type in (_CUDA, _CUDA_MANAGED) else None
+    consumer = None if gpu is None else stream or _LEGACY_STREAM
+    try:
+        capsule = value.__dlpack__(stream=consumer, max_version=(1, 1))
+    except TypeError:  # a producer from before version 1
+        capsule = value.__dlpack__(stream=consumer)
+
+    name = _capsule_name(capsule)
+    if name == b"dltensor_versioned":
+        managed = _VersionedTensor.from_address(_capsule_pointer(capsule, name))
+        if managed.major != 1:
+            raise BufferError(f"it uses version {managed.major}")
+        tensor, flags = managed.tensor, managed.flags
+    else:
+        tensor, flags = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), 0
+    if flags & _COPIED:
+        raise BufferError("it gives a copy")
+
+    shape = tuple(tensor.shape[: tensor.rank])
+    strides = tuple(tensor.strides[: tensor.rank]) if tensor.strides else dense_strides(shape)
+    address = tensor.data + tensor.byte_offset
+    return Array(_element(tensor), shape, strides, address, gpu, not flags & _READ_ONLY, FRAMEWORK)
+
+
+def dense_strides(shape: tuple[int, ...], unit: int = 1) -> tuple[int, ...]:
+    return tuple(unit * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _element(tensor: _Tensor) -> str:
+    if tensor.lanes == 1 and tensor.code in _FAMILIES:
+        return f"{_FAMILIES[tensor.code]}{tensor.bits}"
+    if tensor.lanes == 1 and tensor.bits == 8 and tensor.code in _BYTE_TYPES:
+        return _BYTE_TYPES[tensor.code]
+    return f"DLPack type {tensor.code}, {tensor.lanes} x {tensor.bits} bits"

@@ -1,0 +1,77 @@
+"""Carry NumPy arrays to the GPU and back.
+
+The kernel must not be able to tell: arrays that overlap on the host overlap on the GPU, strides
+stay as they are, and each address keeps its value modulo 256, so the same entry is right. To that
+end the arrays' bytes are merged into disjoint *regions*, and each region moves as a whole.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from tkc.artifact.manifest import ELEMENT_BYTES
+from tkc.runtime.device import Array, Launch, host_bytes
+from tkc.runtime.dispatch import argument_evaluator
+from tkc.runtime.driver import Gpu
+
+_ALIGNMENT = 256
+
+
+@contextlib.contextmanager
+def staged(launch: Launch, gpu: Gpu, stream: int) -> Iterator[Launch]:
+    """The same launch on copies of its host arrays, which last as long as the `with` block."""
+    hosted = {name: a for name, a in launch.arrays.items() if a.gpu is None and a.span}
+    arrays, scope = dict(launch.arrays), dict(launch.scope)
+    with contextlib.ExitStack() as allocations:
+        for region in _regions(array.span for array in hosted.values()):
+            padding = region.start % _ALIGNMENT
+            copy = allocations.enter_context(gpu.allocation(padding + len(region))) + padding
+            gpu.upload(copy, region.start, len(region), stream)
+            for name, array in hosted.items():
+                if array.address in region:
+                    address = copy + array.address - region.start
+                    arrays[name] = array._replace(address=address)
+                    scope[name] = scope[f"{name}.ptr"] = address
+        values = argument_evaluator(launch.entry)(scope)
+        yield replace(launch, values=values, arrays=arrays, scope=scope)
+        gpu.synchronize(stream)
+
+
+def copy_back(launch: Launch, moved: Launch, gpu: Gpu, stream: int) -> None:
+    """Bring home what the kernel may have written."""
+    for parameter in launch.kernel.params:
+        array = launch.arrays.get(parameter.name)
+        if array is None or array.gpu is not None or not parameter.written or not array.span:
+            continue
+        source = moved.arrays[parameter.name].span.start
+        if parameter.kind == "pointer":
+            gpu.download(array.span.start, source, len(array.span), stream)
+        else:
+            _download_elements(array, source, gpu, stream)
+
+
+def _download_elements(array: Array, source: int, gpu: Gpu, stream: int) -> None:
+    """Leave the gaps between the elements alone: another thread may be writing there."""
+    import numpy as np
+
+    span, size = array.span, ELEMENT_BYTES[array.element]
+    fetched = np.empty(len(span), np.uint8)
+    gpu.download(fetched.ctypes.data, source, len(span), stream)
+    offset, strides = array.address - span.start, [step * size for step in array.strides]
+    home, copy = (
+        np.ndarray(array.shape, f"u{size}", memory, offset, strides)
+        for memory in (host_bytes(span), fetched)
+    )
+    home[...] = copy
+
+
+def _regions(spans: Iterable[range]) -> list[range]:
+    regions: list[range] = []
+    for span in sorted(spans, key=lambda span: span.start):
+        if regions and span.start <= regions[-1].stop:
+            regions[-1] = range(regions[-1].start, max(regions[-1].stop, span.stop))
+        else:
+            regions.append(span)
+    return regions

@@ -1,0 +1,52 @@
+"""The simulator as a device, so that it takes the same calls as a GPU and checks them alike."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from tkc.artifact.manifest import Artifact, Binary
+from tkc.errors import ArtifactError
+from tkc.host_memory import HostMemory, Span
+from tkc.runtime.device import EncodedMap, HostDevice, Launch
+from tkc.simulator import Module, encode_tensor_map
+
+
+class SimulatorDevice(HostDevice):
+    """Runs the PTX of the first of `binaries` that has any."""
+
+    def __init__(self, artifact: Artifact, binaries: Sequence[Binary]) -> None:
+        runnable = [(binary.sm, binary.ptx) for binary in binaries if binary.ptx]
+        if not runnable:
+            raise ArtifactError(
+                f"the simulator runs PTX, and `{artifact.manifest.source_file}` was compiled "
+                "without it; add `ptx` to `--emit`"
+            )
+        sm, file = runnable[0]
+        super().__init__(sm)
+        self._ptx = artifact.files[file]
+
+    @functools.cached_property
+    def _module(self) -> Module:
+        return Module(self._ptx.decode(errors="replace"))
+
+    def run(self, launch: Launch) -> None:
+        # A store through a parameter that the manifest calls unwritten faults, since on a GPU it
+        # would never be copied back to a NumPy array.
+        written = {parameter.name for parameter in launch.kernel.params if parameter.written}
+        memory = HostMemory(
+            Span(name, array.span.start, len(array.span), writable=name in written)
+            for name, array in launch.arrays.items()
+            if array.span
+        )
+        entry, params = launch.entry, launch.packed(_encode)
+        self._module.launch(
+            entry.symbol, launch.grid, entry.block, entry.shared_bytes, params, memory
+        )
+
+
+def _encode(values: EncodedMap) -> bytes:
+    spec = values.spec
+    return encode_tensor_map(
+        spec.element, values.base, values.dims, values.strides, spec.box, spec.swizzle
+    )
