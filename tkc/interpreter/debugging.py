@@ -1,0 +1,48 @@
+"""Assertions, promises and printing. The compiler trusts a promise; here it is checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tkc.interpreter.faults import Fault, coordinates, nth_true
+from tkc.interpreter.numerics import Array
+from tkc.ir import ops
+from tkc.ir.types import Element, Pointer
+
+
+def check(condition: Array, message: str) -> None:
+    if not condition.all():
+        raise Fault(message, nth_true(~condition))
+
+
+def check_promise(op: ops.Promise, x: Array) -> None:
+    unit = op.element.pointee.size if isinstance(op.element, Pointer) else 1
+    exact = np.atleast_1d(x).astype(object)  # counting up must not wrap
+    for axis, (multiple, contiguous) in enumerate(zip(op.multiple, op.contiguous, strict=True)):
+        position = np.indices(exact.shape)[axis]
+        follows = (position > 0) & (exact == np.roll(exact, 1, axis) + unit)
+        rules = {
+            f"`multiple_of` promised a multiple of {multiple}": follows | (exact % multiple == 0),
+            f"`max_contiguous` promised runs of {contiguous}": (
+                follows | (position % contiguous == 0)
+            ),
+        }
+        for promise, kept in rules.items():
+            if not kept.all():
+                index = nth_true(~kept)[: x.ndim]
+                raise Fault(f"{promise}, but found {_show(x[index], op.element)}", index)
+
+
+def printed_lines(op: ops.Print, values: Sequence[Array], pid: tuple[int, ...]) -> Iterator[str]:
+    for index in np.ndindex(*(values[0].shape if values else ())):
+        place = f"pid {coordinates(pid)} " + (f"idx {coordinates(index)} " if index else "")
+        shown = [_show(x[index], v.element) for x, v in zip(values, op.values, strict=True)]
+        yield place + "".join(a + b for a, b in zip(op.texts, [*shown, ""], strict=True))
+
+
+def _show(value: Array, element: Element) -> str:
+    if element.is_float:
+        return f"{float(value):g}"
+    return hex(int(value)) if isinstance(element, Pointer) else str(int(value))

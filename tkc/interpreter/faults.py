@@ -1,0 +1,24 @@
+"""A fault as an op sees it, before the program adds where it happened."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tkc.interpreter.numerics import Array
+
+
+class Fault(Exception):
+    """`element` is the index in the op's block; it is empty for a scalar."""
+
+    def __init__(self, message: str, element: tuple[int, ...] = ()) -> None:
+        super().__init__(message)
+        self.element = element
+
+
+def nth_true(flags: Array, n: int = 0) -> tuple[int, ...]:
+    """The index of the `n`th true element, in row-major order."""
+    return tuple(np.argwhere(flags)[n].tolist())
+
+
+def coordinates(index: tuple[int, ...]) -> str:
+    return f"({', '.join(map(str, index))})"

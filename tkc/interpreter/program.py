@@ -1,0 +1,245 @@
+"""Run one program of a grid.
+
+A program is a generator, so that it can wait for another. It gives up its turn at the back edge
+of a `Loop` whose iteration *polled*, that is, made an atomic or volatile access:
+
+    while atomic_cas(lock, 0, 1) == 1:      yields after each failed attempt
+        pass
+
+An iteration that changed neither memory nor what the loop carries will repeat for ever, unless
+another program changes what it polls. The `Pause` says so, and `grid` can then tell a deadlock.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tkc.diagnostics import Diagnostic, Note
+from tkc.errors import KernelFault
+from tkc.interpreter import collectives, debugging, elementwise, memory, numerics
+from tkc.interpreter.collectives import Arrays
+from tkc.interpreter.faults import Fault, coordinates
+from tkc.interpreter.inline_asm import run_inline_asm
+from tkc.interpreter.numerics import Array, dtype_of
+from tkc.ir import ops, staging
+from tkc.ir.core import Kernel, Observable, Op, Region, Value
+from tkc.ir.types import Block, Pointer
+
+Grid = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Pause:
+    """A program is going round `loop` again. If `stuck`, the last time round changed nothing."""
+
+    loop: ops.Loop
+    stuck: bool
+
+
+class Program:
+    def __init__(
+        self, kernel: Kernel, pid: Grid, grid: Grid, global_memory: memory.GlobalMemory, sm: int
+    ) -> None:
+        self._kernel = kernel
+        self._pid = pid
+        self._grid = grid
+        self._memory = global_memory
+        self._sm = sm
+        self._polls = 0
+        self._values: dict[Value, Any] = {}  # an array, or a tuple of them for `Results`
+
+    def run(self, arguments: Sequence[Array]) -> Generator[Pause, None, None]:
+        self._values.update(zip(self._kernel.arguments, arguments, strict=True))
+        yield from self._run(self._kernel.body, ())
+
+    def fail(self, op: Op, fault: Fault) -> NoReturn:
+        place = f"in program {coordinates(self._pid)} of `{self._kernel.name}`"
+        if fault.element:
+            place += f", at element {coordinates(fault.element)}"
+        raise KernelFault(Diagnostic(str(fault), op.span, notes=(Note(place),)).render()) from None
+
+    def _run(self, region: Region, params: Sequence[Array]) -> Generator[Pause, None, Arrays]:
+        self._values.update(zip(region.params, params, strict=True))
+        for op in region.ops:
+            try:
+                result = (yield from self._enter(op)) if op.region_fields else self._evaluate(op)
+            except Fault as fault:
+                self.fail(op, fault)
+            # NumPy turns an array of rank 0 into a scalar at any chance.
+            self._values[op] = np.asarray(result) if isinstance(op.type, Block) else result
+        return self._arrays(region.results)
+
+    def _arrays(self, values: Iterable[Value]) -> Arrays:
+        return tuple(self._values[value] for value in values)
+
+    def _integers(self, values: Iterable[Value]) -> list[int]:
+        return [int(self._values[value]) for value in values]
+
+    def _evaluate(self, op: Op) -> Array | Arrays:
+        """The result of an op that has no region."""
+        value = self._values
+        match op:
+            case ops.Const(constant, held):
+                return np.array(constant, dtype_of(held))
+            case ops.Arange(extent):
+                return np.arange(extent, dtype=np.int32)
+            case ops.ProgramId(axis):
+                return np.array(self._pid[axis], np.int32)
+            case ops.NumPrograms(axis):
+                return np.array(self._grid[axis], np.int32)
+            case ops.Result(source, part):
+                return np.asarray(value[source][part])
+
+            case ops.Unary(unary, x):
+                return elementwise.unary(unary, value[x])
+            case ops.Binary(binary, a, b):
+                return elementwise.binary(binary, value[a], value[b])
+            case ops.Fma(a, b, c):
+                return numerics.fma(value[a], value[b], value[c])
+            case ops.Compare(predicate, a, b):
+                return elementwise.compare(predicate, value[a], value[b])
+            case ops.Select(condition, a, b):
+                return np.where(value[condition], value[a], value[b])
+            case ops.Cast(x, number):
+                return numerics.convert(value[x], number)
+            case ops.Bitcast(x, element):
+                return numerics.from_bits(value[x], element)
+            case ops.Offset(pointer, index):
+                return memory.offset(value[pointer], value[index], _pointee_size(op))
+            case ops.InlineAsm(inputs=inputs):
+                return run_inline_asm(op, self._arrays(inputs), self._sm)
+
+            case ops.Splat(x, extents) | ops.Broadcast(x, extents):
+                return np.broadcast_to(value[x], extents)
+            case ops.Reshape(x, extents):
+                return np.asarray(value[x]).reshape(extents)
+            case ops.Permute(x, order):
+                return np.transpose(value[x], order)
+            case ops.Join(a, b):
+                return np.stack([value[a], value[b]], axis=-1)
+            case ops.Split(x, half):
+                return np.asarray(value[x][..., half])
+            case ops.Take(x, index) | staging.TakeShared(x, index):
+                return collectives.take(value[x], value[index])
+            case ops.Dot(a, b, acc, precision):
+                return collectives.dot(value[a], value[b], value[acc], precision)
+
+            case ops.Tile(base, _, strides, starts, sizes):
+                steps, corner = self._integers(strides), self._integers(starts)
+                return memory.tile_addresses(value[base], steps, corner, sizes, _pointee_size(op))
+            case ops.InBounds(ops.Tile(_, bounds, _, starts, sizes)):
+                return memory.tile_bounds(self._integers(bounds), self._integers(starts), sizes)
+            case ops.Load(pointer, mask, other):
+                self._polls += Observable() in op.effects()
+                return self._memory.load(value[pointer], value[mask], value[other])
+            case ops.Store(pointer, mask, x):
+                self._memory.store(value[pointer], value[mask], value[x])
+            case ops.Atomic(atomic, pointer, mask, x, expected):
+                self._polls += 1
+                operands = self._arrays((pointer, mask, x, expected or x))
+                return self._memory.atomic(atomic, *operands)
+
+            case ops.Promise(x):
+                debugging.check_promise(op, value[x])
+                return np.asarray(value[x])
+            case ops.Assume(condition):
+                debugging.check(value[condition], "the condition of `assume` is false")
+            case ops.Assert(condition, message):
+                debugging.check(value[condition], f"assertion failed: {message}".removesuffix(": "))
+            case ops.Print(_, shown):
+                print(*debugging.printed_lines(op, self._arrays(shown), self._pid), sep="\n")
+
+            case staging.Convert(x) | staging.ReadShared(x):
+                return np.array(value[x])
+            case staging.Alloc(extents, element, slots):
+                # All ones is a NaN in every float type, so a read before a write shows.
+                poison = np.full(slots * prod(extents) * element.size, 0xFF, np.uint8)
+                return numerics.from_bits(poison, element).reshape(slots, *extents)
+            case staging.View(buffer, slot, order):
+                if not 0 <= value[slot] < len(value[buffer]):
+                    raise op.error(f"names slot {value[slot]} of {len(value[buffer])}")
+                return np.transpose(value[buffer][value[slot].item(), ...], order)
+            case staging.WriteShared(view, x):
+                value[view][...] = value[x]
+            case staging.CopyAsync(view, pointer, mask):
+                zeros = np.zeros_like(value[view])
+                value[view][...] = self._memory.load(value[pointer], value[mask], zeros)
+            case ops.Prefetch() | ops.Barrier() | staging.CommitCopies() | staging.WaitCopies():
+                pass  # every access has already happened, in order
+            case _:
+                raise op.error("has no interpretation")
+        return ()
+
+    def _enter(self, op: Op) -> Generator[Pause, None, Arrays]:
+        """The results of an op that has regions."""
+        match op:
+            case ops.If(condition, then, otherwise):
+                return (yield from self._run(then if self._values[condition] else otherwise, ()))
+            case ops.For(start, stop, step, init, body):
+                carried = self._arrays(init)
+                bounds = self._integers((start, stop, step))
+                for i in range(*bounds) if bounds[-1] else ():
+                    counter = np.array(i, dtype_of(start.element))
+                    carried = yield from self._run(body, (counter, *carried))
+                return carried
+            case ops.Loop():
+                return (yield from self._repeat(op))
+            case ops.Reduce(inputs, axis, region):
+                combine = partial(self._combine, region)
+                return collectives.reduce(self._arrays(inputs), axis, combine)
+            case ops.Scan(inputs, axis, region, reverse):
+                combine = partial(self._combine, region)
+                return collectives.scan(self._arrays(inputs), axis, combine, reverse)
+        raise op.error("has no interpretation")
+
+    def _repeat(self, loop: ops.Loop) -> Generator[Pause, None, Arrays]:
+        carried = self._arrays(loop.init)
+        while True:
+            before, version, polls = carried, self._memory.version, self._polls
+            results = yield from self._run(loop.body, carried)
+            again, carried = results[0], results[1:]
+            if not again:
+                return carried
+            stuck = version == self._memory.version and all(
+                old.tobytes() == new.tobytes() for old, new in zip(before, carried, strict=True)
+            )
+            if self._polls != polls:
+                yield Pause(loop, stuck)
+            elif stuck:
+                raise Fault(
+                    "deadlock: this loop changes nothing, and has no atomic or volatile load "
+                    "through which another program could end it"
+                )
+
+    def _combine(self, region: Region, operands: Sequence[Array]) -> Arrays:
+        """Apply a region on scalars at each position of `operands`."""
+        shape = operands[0].shape
+        if all(_works_on_any_shape(op) for op in region.ops):
+            return tuple(np.broadcast_to(x, shape) for x in self._call(region, operands))
+        results = tuple(np.empty(shape, dtype_of(result.element)) for result in region.results)
+        for index in np.ndindex(*shape):
+            scalars = self._call(region, [np.asarray(x[index]) for x in operands])
+            for result, scalar in zip(results, scalars, strict=True):
+                result[index] = scalar
+        return results
+
+    def _call(self, region: Region, params: Sequence[Array]) -> Arrays:
+        """Run a region that has no effects, and so waits for no other program."""
+        for pause in self._run(region, params):
+            raise pause.loop.error("polls memory in a region that may have no effects")
+        return self._arrays(region.results)
+
+
+def _pointee_size(op: Op) -> int:
+    assert isinstance(op.element, Pointer)
+    return op.element.pointee.size
+
+
+def _works_on_any_shape(op: Op) -> bool:
+    return isinstance(op, ops.Elementwise | ops.Const) and not isinstance(op, ops.Promise)
