@@ -109,7 +109,7 @@ class FakeDriver:
         self.allocations, self.owners = {}, {}
 
     def __getattr__(self, name):
-        assert name.startswith(("CU", "cuuint")), f"unexpected call to {name}"
+        assert name.startswith("CU"), f"unexpected call to {name}"
         return getattr(real, name)
 
     @property
@@ -200,11 +200,23 @@ class FakeDriver:
         self.body(launch)
         return (self.status,)
 
-    def cuTensorMapEncodeTiled(self, *arguments):
-        self.maps.append([[int(n) for n in a] if isinstance(a, list) else a for a in arguments])
-        encoded = real.CUtensorMap()
-        ctypes.memset(encoded.getPtr(), len(self.maps), 128)
-        return self.OK, encoded
+    def cuGetProcAddress(self, name, version, flags):
+        assert name == b"cuTensorMapEncodeTiled"
+        pointer, number = ctypes.c_void_p, ctypes.c_int
+        kinds = [pointer, number, number, *[pointer] * 5, *[number] * 4]
+        self.encoder = ctypes.CFUNCTYPE(number, *kinds)(self._encode)
+        return self.OK, ctypes.cast(self.encoder, pointer).value, 0
+
+    def _encode(self, encoded, element, rank, base, dims, strides, box, steps, *modes):
+        lists = [
+            (dims, rank, "u8"),
+            (strides, rank - 1, "u8"),
+            (box, rank, "u4"),
+            (steps, rank, "u4"),
+        ]
+        self.maps.append([element, base, *(memory_at(*each).tolist() for each in lists), *modes])
+        ctypes.memset(encoded, len(self.maps), 128)
+        return int(encoded % 128 != 0 or base % 16 != 0)
 
     def cuMemAlloc(self, size):
         assert size > 0 and self.stack

@@ -222,14 +222,12 @@ def test_tensor_maps_are_encoded_once_and_passed_by_value(driver, tmp_path):
     driver.sizes = [4, 128]
     for step in 1, 2:
         k(Tensor(10, 72, dtype="float16", strides=(80, 1)), step)
-    ((element, *numbers, interleave, swizzle, promotion, fill),) = driver.maps
-    assert numbers == [2, 0x7000, [72, 10], [160], [64, 8], [1, 1]]
-    names = [
-        value.name.rpartition("_")[2] for value in (element, interleave, swizzle, promotion, fill)
-    ]
-    assert names == ["FLOAT16", "NONE", "128B", "128B", "NONE"]
+    # In `cuda.h`, 6 is FLOAT16, 3 is SWIZZLE_128B and 2 is L2_PROMOTION_L2_128B.
+    assert driver.maps == [[6, 0x7000, [72, 10], [160], [64, 8], [1, 1], 0, 3, 2, 0]]
     assert driver.launches[1].params == [b"\2\0\0\0", b"\1" * 128]
-    assert driver.launches[1].addresses[1] % 64 == 0
+    assert driver.launches[1].addresses[1] % 128 == 0
+    with pytest.raises(tkc.DeviceError, match=r"INVALID_VALUE.*base 0x2, dims \(72, 10\)"):
+        k(Tensor(10, 72, dtype="float16", address=2), 0)
 
 
 def test_numpy_arrays_keep_their_overlap_strides_and_alignment(driver, k):

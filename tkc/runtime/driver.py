@@ -20,13 +20,19 @@ from tkc.errors import DeviceError
 from tkc.runtime.device import EncodedMap
 
 _DEFAULT_SHARED_BYTES = 48 * 1024  # a function must ask for more than this
-_MAP_BYTES, _MAP_ALIGNMENT = 128, 64
+_MAP_BYTES = _MAP_ALIGNMENT = 128
 _MAP_TYPES = {
     "bool": "UINT8", "i8": "UINT8", "u8": "UINT8", "f8e4m3": "UINT8", "f8e5m2": "UINT8",
     "i16": "UINT16", "u16": "UINT16", "i32": "INT32", "u32": "UINT32",
     "i64": "INT64", "u64": "UINT64",
     "f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "f64": "FLOAT64",
 }  # fmt: skip
+_EncodeTiled = ctypes.CFUNCTYPE(
+    ctypes.c_int,
+    *(ctypes.c_void_p, ctypes.c_int, ctypes.c_uint32, ctypes.c_void_p),  # map, type, rank, base
+    *[ctypes.c_void_p] * 4,  # dims, strides, box, element strides
+    *[ctypes.c_int] * 4,  # interleave, swizzle, L2 promotion, fill
+)
 
 
 @functools.cache
@@ -166,28 +172,43 @@ class Gpu:
 
         return run
 
+    @functools.cached_property
+    def _encode_tiled(self) -> Callable[..., int]:
+        # The driver asks for an aligned `CUtensorMap`. The one that the bindings would give it
+        # lies inside a Python object, aligned to only 16 bytes, so we make this call ourselves.
+        address = int(self._call("cuGetProcAddress", b"cuTensorMapEncodeTiled", 12000, 0) or 0)
+        if not address:
+            raise DeviceError("this driver cannot encode tensor maps; they need CUDA 12 or later")
+        return _EncodeTiled(address)
+
     def _encode(self, values: EncodedMap) -> bytes:
-        api, spec = self._api, values.spec
-        swizzle = f"{spec.swizzle}B" if spec.swizzle else "NONE"
+        api, spec, rank = self._api, values.spec, len(values.dims)
+        element = f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[spec.element]}"
+        swizzle = f"CU_TENSOR_MAP_SWIZZLE_{f'{spec.swizzle}B' if spec.swizzle else 'NONE'}"
+        room = ctypes.create_string_buffer(_MAP_BYTES + _MAP_ALIGNMENT)
+        encoded = ctypes.addressof(room) + -ctypes.addressof(room) % _MAP_ALIGNMENT
         with self.current():
-            encoded = self._call(
-                "cuTensorMapEncodeTiled",
-                getattr(
-                    api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[spec.element]}"
-                ),
-                len(values.dims),
+            status = self._encode_tiled(
+                encoded,
+                getattr(api.CUtensorMapDataType, element),
+                rank,
                 values.base,
-                [api.cuuint64_t(extent) for extent in values.dims],
-                # Rank 1 reads no stride, but an empty list would be passed as a null pointer.
-                [api.cuuint64_t(stride) for stride in values.strides or (0,)],
-                [api.cuuint32_t(extent) for extent in spec.box],
-                [api.cuuint32_t(1) for _ in spec.box],
+                (ctypes.c_uint64 * rank)(*values.dims),
+                (ctypes.c_uint64 * rank)(*values.strides),
+                (ctypes.c_uint32 * rank)(*spec.box),
+                (ctypes.c_uint32 * rank)(*[1] * rank),
                 api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-                getattr(api.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+                getattr(api.CUtensorMapSwizzle, swizzle),
                 api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                 api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
             )
-        return ctypes.string_at(encoded.getPtr(), _MAP_BYTES)
+        if status:
+            failure = self._driver.failure("cuTensorMapEncodeTiled", api.CUresult(status))
+            raise DeviceError(
+                f"{failure} (base {values.base:#x}, dims {values.dims}, "
+                f"strides {values.strides}, box {spec.box}, swizzle {spec.swizzle})"
+            )
+        return ctypes.string_at(encoded, _MAP_BYTES)
 
     @contextlib.contextmanager
     def allocation(self, size: int) -> Iterator[int]:

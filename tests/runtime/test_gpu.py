@@ -1,0 +1,153 @@
+"""The loader on a real GPU, with the arrays and streams of real frameworks."""
+
+import gc
+import os
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tkc
+
+pytestmark = pytest.mark.gpu
+
+SOURCE = """
+kernel scale[T: (f16, bf16, f32)](x: strided T[n], out: strided T[n], factor: f32 = 2.0):
+    grid(cdiv(n, 512))
+    i = program_id(0) * 512
+    store(out[i : i + 512], load(x[i : i + 512]).to(f32) * factor)
+
+kernel fill(p: *i32, value: i32):
+    store(p + program_id(0), value)
+"""
+
+
+@pytest.fixture(scope="module")
+def manifest(tmp_path_factory):
+    """Built for sm_80, so a later GPU runs its PTX."""
+    folder = tmp_path_factory.mktemp("gpu")
+    (folder / "scale.tk").write_text(SOURCE)
+    return tkc.compile(folder / "scale.tk", sm=80, out_dir=folder)
+
+
+@pytest.fixture
+def kernels(manifest):
+    return tkc.load(manifest)
+
+
+@pytest.fixture
+def torch():
+    module = pytest.importorskip("torch")
+    if not module.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    return module
+
+
+def test_the_gpus_own_cubin(write, tmp_path):
+    manifest = tkc.compile(write(SOURCE), sm="native", emit="cubin", out_dir=tmp_path)
+    out = np.zeros(3, np.int32)
+    tkc.load(manifest).fill(out, 7, grid=2)
+    assert out.tolist() == [7, 7, 0]
+
+
+def test_numpy_arrays_keep_their_strides_and_overlap(kernels):
+    room = np.arange(4000, dtype=np.float32)
+    wanted = room.copy()
+    wanted[1::2] = 2 * wanted[-2::-2]
+    kernels.scale(room[-2::-2], room[1::2])
+    assert np.array_equal(room, wanted)
+    kernels.scale(room, room, 0.5)
+    assert np.array_equal(room, wanted / 2)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_pytorch_tensors(kernels, torch, dtype):
+    x = torch.randn(5001, device="cuda").to(getattr(torch, dtype))
+    for view in x, x[1:], x[::3], x[:0], torch.nn.Parameter(x):
+        out = torch.zeros_like(view)
+        kernels.scale(view, out)
+        assert torch.equal(out, view * 2)
+    with pytest.raises(tkc.LaunchError, match="`x` must be on a GPU"):
+        kernels.scale(x.cpu(), x)
+    with pytest.raises(tkc.LaunchError, match=r"`x` must be an array, but .* `meta`"):
+        kernels.scale(x.to("meta"), x)
+
+
+def test_a_raw_address(kernels, torch):
+    out = torch.zeros(3, dtype=torch.int32, device="cuda")
+    kernels.fill(out.data_ptr() + 4, 5, grid=1)
+    assert out.tolist() == [0, 5, 0]
+
+
+@pytest.mark.parametrize("explicit", [False, True])
+def test_a_launch_is_ordered_on_pytorchs_stream(kernels, torch, explicit):
+    x, out, stream = *torch.zeros(2, 1000, device="cuda"), torch.cuda.Stream()
+    kernels.scale(x, out)  # loading the module would wait for the GPU
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(50_000_000)
+        x.fill_(3)
+        if not explicit:
+            kernels.scale(x, out)
+    if explicit:
+        kernels.scale(x, out, stream=stream)
+    stream.synchronize()
+    assert out.tolist() == [6] * 1000
+
+
+def test_a_graph_may_capture_a_first_launch_and_outlive_its_kernels(write, tmp_path, torch):
+    source = write(SOURCE.replace("512", "256"))  # a binary that no other test has loaded
+    kernels = tkc.load(tkc.compile(source, out_dir=tmp_path, defines={"scale.T": "f32"}))
+    x, graph = torch.ones(1000, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        kernels.scale(x, x)
+    del kernels
+    gc.collect()
+    for _ in range(3):
+        graph.replay()
+    assert x.tolist() == [8] * 1000
+
+
+def test_threads_with_no_context(kernels, torch):
+    out = torch.zeros(64, dtype=torch.int32, device="cuda")
+    views = list(out.split(1))
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda n: kernels.fill(views[n], n, grid=1), range(64)))
+    assert out.tolist() == list(range(64))
+
+
+@pytest.mark.parametrize(
+    "names", [["__cuda_array_interface__"], ["__dlpack__", "__dlpack_device__"]], ids=lambda n: n[0]
+)
+def test_arrays_that_have_only_a_protocol(kernels, torch, names):
+    def hide(array):
+        return types.SimpleNamespace(**{name: getattr(array, name) for name in names})
+
+    x, out = torch.randn(2000, device="cuda")[1::2], torch.zeros(1000, device="cuda")
+    kernels.scale(hide(x), hide(out))
+    assert torch.equal(out, 2 * x)
+
+
+def test_cupy_arrays_and_streams(kernels):
+    cupy = pytest.importorskip("cupy")
+    wanted = np.arange(1000, dtype=np.float32)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x, out = cupy.asarray(wanted), cupy.asarray(0 * wanted)
+        stream.synchronize()
+        stream.begin_capture()  # which would miss a launch on any other stream
+        kernels.scale(x[::-1], out)
+        graph = stream.end_capture()
+        assert not out.get().any()
+        graph.launch(stream)
+        assert np.array_equal(out.get(), 2 * wanted[::-1])
+
+
+def test_jax_arrays(kernels):
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    if jax.default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA")
+    wanted, out = np.arange(1000, dtype=np.float32), np.zeros(1000, np.float32)
+    kernels.scale(jax.numpy.asarray(wanted) + 1, out)
+    assert np.array_equal(out, 2 * (wanted + 1))
