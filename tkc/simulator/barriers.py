@@ -1,0 +1,165 @@
+"""The state of named barriers, of the cluster's barrier and of mbarriers.
+
+Each gathers the clocks of the threads that arrive, and hands their join to those that wait.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tkc.simulator.datatypes import WARP, Indices, Mask
+from tkc.simulator.fault import Fault
+from tkc.simulator.geometry import Geometry
+from tkc.simulator.ordering import Clock, Ordering
+
+_NAMED_BARRIERS = 16
+_MBARRIER_LIMIT = 2**20 - 1  # of both the arrival count and the transaction count
+
+
+@dataclass
+class _Arrivals:
+    expected: int | None  # threads; None for all of the CTA
+    warps: list[int] = field(default_factory=list)
+    waiters: list[int] = field(default_factory=list)
+    clocks: list[Clock] = field(default_factory=list)  # of the warps that did not stay to wait
+
+
+class NamedBarriers:
+    """`bar.sync` and `bar.arrive`. They count whole warps, and do not wait for one that exited."""
+
+    def __init__(self, geometry: Geometry, ordering: Ordering) -> None:
+        self._geometry, self._ordering = geometry, ordering
+        self._open: dict[tuple[int, int], _Arrivals] = {}
+        self.waiting = np.zeros(geometry.width, bool)
+        self.votes = np.zeros(geometry.width, bool)  # what each thread gave to `bar.red`
+        self.ayes = np.zeros(geometry.width, np.uint32)  # and how many of its barrier gave true
+
+    def is_idle(self) -> bool:
+        return not self._open
+
+    def arrive(self, warp: int, number: int, expected: int | None, wait: bool, live: Mask) -> None:
+        threads = _threads_of([warp])
+        if number >= _NAMED_BARRIERS:
+            raise Fault(f"there is no barrier {number}", warp * WARP)
+        if expected is not None and (expected % WARP or not expected):
+            raise Fault(f"a barrier's thread count of {expected} is not whole warps", warp * WARP)
+        key = int(self._geometry.ranks[warp * WARP]), number
+        arrivals = self._open.setdefault(key, _Arrivals(expected))
+        if len({count or self._geometry.cta_width for count in (expected, arrivals.expected)}) > 1:
+            raise Fault(f"warps disagree on the thread count of barrier {number}", warp * WARP)
+        arrivals.warps.append(warp)
+        if wait:
+            arrivals.waiters.append(warp)
+            self.waiting[threads] = True
+        else:
+            arrivals.clocks.append(self._ordering.release(threads))
+        self._complete_if_full(key, live)
+
+    def notice_exit(self, live: Mask) -> None:
+        for key in list(self._open):
+            self._complete_if_full(key, live)
+
+    def _complete_if_full(self, key: tuple[int, int], live: Mask) -> None:
+        arrivals, ordering = self._open[key], self._ordering
+        if arrivals.expected is None:
+            in_cta = live & (self._geometry.ranks == key[0])
+            expected = np.count_nonzero(in_cta.reshape(-1, WARP).any(axis=1))
+        else:
+            expected = arrivals.expected // WARP
+        if len(arrivals.warps) < expected:
+            return
+        del self._open[key]
+        if not arrivals.waiters:
+            return
+        waiters = _threads_of(sorted(arrivals.waiters))
+        self.waiting[waiters] = False
+        self.ayes[waiters] = np.count_nonzero(self.votes[_threads_of(arrivals.warps)])
+        if len(waiters) == len(live) or (arrivals.expected is None and self._geometry.ctas == 1):
+            ordering.synchronize_all()
+        else:
+            clocks = [ordering.release(waiters), *arrivals.clocks]
+            ordering.acquire(waiters, np.max(clocks, axis=0))
+
+
+def _threads_of(warps: list[int]) -> Indices:
+    return (np.array(warps)[:, None] * WARP + np.arange(WARP)).ravel()
+
+
+class ClusterBarrier:
+    """`barrier.cluster`: a thread may pass its wait once no other has arrived less often."""
+
+    def __init__(self, ordering: Ordering) -> None:
+        self._ordering = ordering
+        self._arrivals = np.zeros(ordering.width, np.int64)
+        self._clocks: dict[int, Clock] = {}
+
+    def arrive(self, threads: Indices) -> None:
+        self._arrivals[threads] += 1
+        clock = self._ordering.release(threads)
+        phase = int(self._arrivals[threads[0]])
+        self._clocks[phase] = np.maximum(self._clocks.get(phase, clock), clock)
+
+    def must_wait(self, live: Mask) -> Mask:
+        return np.asarray(self._arrivals > self._arrivals[live].min())
+
+    def leave(self, threads: Indices) -> None:
+        phase = int(self._arrivals[threads[0]])
+        if phase not in self._clocks:
+            raise Fault("wait on the cluster's barrier before any arrival")
+        self._ordering.acquire(threads, self._clocks[phase])
+
+
+class Mbarrier:
+    """A phase completes when no arrival and no byte is outstanding.
+
+    Copies that signal the barrier stay in `deliveries` until a wait cannot succeed without them.
+    """
+
+    def __init__(self, ordering: Ordering, count: int) -> None:
+        if not 1 <= count <= _MBARRIER_LIMIT:
+            raise Fault(f"an mbarrier cannot expect {count} arrivals")
+        self._ordering, self._count = ordering, count
+        self._gathered = ordering.new_clock()
+        self.agent = ordering.new_mbarrier_agent()
+        self.phase = 0
+        self.arrivals_left = count
+        self.bytes_left = 0
+        self.completed = ordering.new_clock()
+        self.deliveries: deque[Callable[[], None]] = deque()
+
+    def arrive(self, count: int, clock: Clock | None) -> None:
+        if self.arrivals_left == 0:  # on a GPU the copies may have ended the phase by now
+            self.has_completed(self.phase % 2)
+        if count > self.arrivals_left:
+            raise Fault(f"{count} arrivals on an mbarrier that expects {self.arrivals_left} more")
+        if clock is not None:
+            np.maximum(self._gathered, clock, out=self._gathered)
+        self.arrivals_left -= count
+        self._advance()
+
+    def expect_bytes(self, count: int) -> None:
+        if self.arrivals_left == 0 and count > 0:
+            self.has_completed(self.phase % 2)
+        self.bytes_left += count
+        if abs(self.bytes_left) > _MBARRIER_LIMIT:
+            raise Fault(f"an mbarrier cannot count {self.bytes_left} bytes")
+        self._advance()
+
+    def publish_copies(self) -> None:
+        """Order the writes stamped with this barrier's agent before the end of the phase."""
+        self._ordering.release_agent(self.agent, self._gathered)
+
+    def has_completed(self, parity: int) -> bool:
+        while self.phase % 2 == parity and self.deliveries:
+            self.deliveries.popleft()()
+        return self.phase % 2 != parity
+
+    def _advance(self) -> None:
+        if self.arrivals_left == 0 and self.bytes_left == 0:
+            self.phase += 1
+            self.arrivals_left = self._count
+            self.completed = self._gathered.copy()

@@ -1,0 +1,109 @@
+"""The state of one running cluster, which is a single CTA unless the launch says otherwise.
+
+A register is an array with a lane per thread. It is replaced and never changed in place, so a
+`mov` or a constant shares its array. Its dtype is whatever was last written; readers view it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tkc.host_memory import HostMemory
+from tkc.simulator.barriers import ClusterBarrier, Mbarrier, NamedBarriers
+from tkc.simulator.datatypes import Addresses, Array, Indices
+from tkc.simulator.geometry import Dim3, Geometry
+from tkc.simulator.lanes import Lanes
+from tkc.simulator.ordering import Ordering
+from tkc.simulator.pending import BulkStore, Copy, Groups, Warpgroup
+from tkc.simulator.spaces import (
+    GenericSpace,
+    GlobalSpace,
+    LocalSpace,
+    ReadOnlySpace,
+    SharedSpace,
+    Space,
+)
+from tkc.simulator.syntax import Statement
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What the clusters of a grid have in common."""
+
+    geometry: Geometry
+    memory: HostMemory
+    parameters: ReadOnlySpace
+    constants: ReadOnlySpace
+    shared_limit: int
+    local_size: int
+
+
+class Cluster:
+    statement: Statement  # the one that is running
+
+    def __init__(self, launch: Launch, cluster_id: Dim3, registers: list[Array]) -> None:
+        self.launch = launch
+        self.geometry = launch.geometry
+        self.id = cluster_id
+        self.width = launch.geometry.width
+        self.registers = registers
+        self.live = Lanes(launch.geometry.present)
+        self.ticks = 0  # what `%clock` reads
+
+        self.ordering = Ordering(self.width)
+        self.global_space = GlobalSpace(launch.memory, lambda: self.statement)
+        self.barriers = NamedBarriers(self.geometry, self.ordering)
+        self.cluster_barrier = ClusterBarrier(self.ordering)
+        self.mbarriers: dict[int, Mbarrier] = {}
+
+        self.copies: Groups[Copy] = Groups(self.width)
+        self.bulk_stores: Groups[BulkStore] = Groups(self.width)
+        self.bulk_loads: list[Statement] = []  # those not yet delivered
+        self.wgmmas: Groups[Callable[[], None]] = Groups(self.width)
+        self.warpgroups: defaultdict[int, Warpgroup] = defaultdict(Warpgroup)
+
+        self.spinning = False  # a poll saw nothing new since the last back edge
+        self.progressed = False  # something happened that could end another thread's wait
+        self._polls: dict[int, Array] = {}
+
+    @cached_property
+    def shared(self) -> SharedSpace:
+        return SharedSpace(self.geometry, self.ordering, self.launch.shared_limit)
+
+    @cached_property
+    def _local(self) -> LocalSpace:
+        return LocalSpace(self.width, self.launch.local_size)
+
+    def space(self, name: str) -> Space:
+        match name:
+            case "global":
+                return self.global_space
+            case "shared":
+                return self.shared
+            case "param":
+                return self.launch.parameters
+            case "local":
+                return self._local
+            case "const":
+                return self.launch.constants
+        return GenericSpace(self.space)
+
+    def note_poll(self, threads: Indices, addresses: Addresses, values: Array) -> None:
+        """A thread that reads the same value from the same place again may be waiting."""
+        seen = addresses * np.uint64(0x9E3779B97F4A7C15) + values
+        last = self._polls.setdefault(self.statement.line, np.zeros(self.width, np.uint64))
+        repeated = last[threads] == seen
+        last[threads] = seen
+        self.spinning |= bool(repeated.any())
+        self.progressed |= not repeated.all()
+
+    def order_memory(self, lanes: Lanes, *, acquire: bool, release: bool) -> None:
+        if acquire:
+            self.global_space.log.settle()
+        if "shared" in vars(self):  # until it is used, there is nothing for clocks to order
+            self.ordering.exchange_through_memory(lanes.threads, acquire=acquire, release=release)

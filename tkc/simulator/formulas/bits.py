@@ -1,0 +1,133 @@
+"""Logic, shifts and bit fields.
+
+A shift by the width or more gives zeros or copies of the sign, in NumPy as in PTX.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tkc.simulator.datatypes import U32, Array, unsigned
+from tkc.simulator.formulas.formula import Builder, Formula, uniform
+from tkc.simulator.modifiers import Modifiers
+
+_REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
+
+
+def _as_bits(x: Array) -> Array:
+    return x.view(unsigned(x.itemsize))
+
+
+def _ones(count: Array, like: Array) -> Array:
+    """The lowest `count` bits, in the type of `like`."""
+    return np.invert(~like.dtype.type(0) << count.astype(like.dtype))
+
+
+def _shift(modifiers: Modifiers) -> Formula:
+    operand = modifiers.type()
+    shift = np.left_shift if modifiers.name == "shl" else np.right_shift
+    return Formula(
+        operand, (operand, U32), lambda a, n: shift(a, np.minimum(n, 64).astype(a.dtype))
+    )
+
+
+def _funnel_shift(modifiers: Modifiers) -> Formula:
+    left = modifiers.require("l", "r") == "l"
+    clamp = modifiers.require("clamp", "wrap") == "clamp"
+
+    def compute(low: Array, high: Array, amount: Array) -> Array:
+        n = np.minimum(amount, 32) if clamp else amount & 31
+        return np.asarray(high << n | low >> (32 - n) if left else high << (32 - n) | low >> n)
+
+    return uniform(compute, 3)(modifiers)
+
+
+def _look_up(a: Array, b: Array, c: Array, table: Array) -> Array:
+    result = np.zeros_like(a)
+    for row in range(8):
+        if int(table[0]) >> row & 1:
+            result |= (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
+    return result
+
+
+def _permute(a: Array, b: Array, selector: Array) -> Array:
+    """Each nibble of `selector` picks one of the eight bytes; its top bit spreads the sign."""
+    pool = b.astype(np.uint64) << 32 | a
+    nibbles = selector[:, None] >> np.arange(0, 16, 4, dtype=np.uint32)
+    picked = (pool[:, None] >> 8 * (nibbles & 7)).astype(np.int8)
+    return np.where(nibbles & 8, picked >> 7, picked).reshape(-1).view(np.uint32)
+
+
+def _extract(modifiers: Modifiers) -> Formula:
+    operand = modifiers.type()
+
+    def compute(a: Array, position: Array, length: Array) -> Array:
+        keep = _ones(length & 0xFF, a)
+        shifted = a >> (position & 0xFF).astype(a.dtype)
+        field: Array = shifted & keep
+        if not operand.is_signed:
+            return field
+        negative = shifted >> ((length & 0xFF).astype(a.dtype) - 1) & 1
+        return np.where((negative != 0) & (keep != 0), field | ~keep, field)
+
+    return Formula(operand, (operand, U32, U32), compute)
+
+
+def _insert(modifiers: Modifiers) -> Formula:
+    def compute(field: Array, base: Array, position: Array, length: Array) -> Array:
+        start = (position & 0xFF).astype(base.dtype)
+        window = _ones(length & 0xFF, base) << start
+        return np.asarray(base & ~window | field << start & window)
+
+    operand = modifiers.type()
+    return Formula(operand, (operand, operand, U32, U32), compute)
+
+
+def _population(x: Array) -> Array:
+    return np.asarray(np.bitwise_count(_as_bits(x)), np.uint32)
+
+
+def _bit_length(x: Array) -> Array:
+    x = _as_bits(x)
+    for distance in 1, 2, 4, 8, 16, 32:
+        x = x | x >> distance
+    return _population(x)
+
+
+def _leading_zeros(modifiers: Modifiers) -> Formula:
+    operand = modifiers.type()
+    return Formula(U32, (operand,), lambda x: operand.bits - _bit_length(x))
+
+
+def _find(modifiers: Modifiers) -> Formula:
+    as_shift, operand = modifiers.flag("shiftamt"), modifiers.type()
+
+    def compute(x: Array) -> Array:
+        length = _bit_length(np.where(x < 0, ~x, x))
+        return np.where(as_shift & (length != 0), operand.bits - length, length - 1)
+
+    return Formula(U32, (operand,), compute)
+
+
+def _reverse(x: Array) -> Array:
+    return _REVERSED_BYTES[x.byteswap().view(np.uint8)].view(x.dtype)
+
+
+BUILDERS: dict[str, Builder] = {
+    "and": uniform(np.bitwise_and, 2),
+    "or": uniform(np.bitwise_or, 2),
+    "xor": uniform(np.bitwise_xor, 2),
+    "not": uniform(np.invert, 1),
+    "cnot": uniform(lambda x: (x == 0).astype(x.dtype), 1),
+    "lop3": uniform(_look_up, 4),
+    "shl": _shift,
+    "shr": _shift,
+    "shf": _funnel_shift,
+    "prmt": uniform(_permute, 3),
+    "bfe": _extract,
+    "bfi": _insert,
+    "popc": lambda modifiers: Formula(U32, (modifiers.type(),), _population),
+    "clz": _leading_zeros,
+    "bfind": _find,
+    "brev": uniform(_reverse, 1),
+}

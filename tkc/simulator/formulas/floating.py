@@ -1,0 +1,200 @@
+"""Floating-point arithmetic (PTX ISA, "Floating-Point Instructions" and its half-precision twin).
+
+An `.approx` instruction gives the correctly rounded result here, which is within the error that
+the ISA allows but need not be the hardware's bits.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from fractions import Fraction
+from functools import partial
+
+import ml_dtypes
+import numpy as np
+
+from tkc.simulator.datatypes import PRED, Array, Type, unsigned
+from tkc.simulator.formulas import rounding
+from tkc.simulator.formulas.formula import Builder, Compute, Formula, uniform
+from tkc.simulator.modifiers import Modifiers
+
+
+def minimum(a: Array, b: Array) -> Array:
+    """The lesser, or the one that is not NaN. -0 is less than +0."""
+    return np.where((a < b) | np.isnan(b) | ((a == b) & np.signbit(a)), a, b)
+
+
+def maximum(a: Array, b: Array) -> Array:
+    return np.where((a > b) | np.isnan(b) | ((a == b) & np.signbit(b)), a, b)
+
+
+def relu(x: Array) -> Array:
+    return np.where(x <= 0, x.dtype.type(0), x)
+
+
+def _formula(modifiers: Modifiers, compute: Compute, arity: int) -> Formula:
+    """Wrap `compute` in the modifiers that all these instructions share."""
+    operand = modifiers.type()
+    if modifiers.flag("ftz"):
+        compute = _then(_flushing(compute), rounding.flush)
+    if modifiers.flag("sat"):
+        compute = _then(compute, rounding.saturate)
+    if modifiers.flag("relu"):
+        compute = _then(compute, relu)
+    return Formula(operand, (operand,) * arity, compute)
+
+
+def _then(first: Compute, second: Compute) -> Compute:
+    return lambda *operands: second(first(*operands))
+
+
+def _flushing(compute: Compute) -> Compute:
+    return lambda *operands: compute(*map(rounding.flush, operands))
+
+
+def _wide(x: Array) -> Array:
+    return x.astype(np.float64)
+
+
+def _mode(modifiers: Modifiers) -> str:
+    return modifiers.take(*rounding.MODES) or "rn"
+
+
+def _add(modifiers: Modifiers) -> Formula:
+    mode, subtract = _mode(modifiers), modifiers.name == "sub"
+
+    def directed(a: Array, b: Array) -> Array:
+        return rounding.add(_wide(a), _wide(-b if subtract else b), a.dtype, mode)
+
+    nearest = np.subtract if subtract else np.add
+    return _formula(modifiers, nearest if mode == "rn" else directed, 2)
+
+
+def _rounded(function: Compute, exact: Callable[..., Fraction], mode: str) -> Compute:
+    """A product, quotient or root. In `f64` these are too precise to round twice wrongly."""
+
+    def directed(*operands: Array) -> Array:
+        wide = function(*map(_wide, operands))
+        if operands[0].itemsize < 8:
+            return rounding.narrow(wide, operands[0].dtype, mode)
+        ordinary = np.all([np.isfinite(x) & (x != 0) for x in operands], axis=0) & ~np.isnan(wide)
+        return rounding.exactly(exact, operands, wide, ordinary, mode)
+
+    return function if mode == "rn" else directed
+
+
+def _multiply(modifiers: Modifiers) -> Formula:
+    return _formula(modifiers, _rounded(np.multiply, operator.mul, _mode(modifiers)), 2)
+
+
+def _fused(modifiers: Modifiers) -> Formula:
+    mode = modifiers.require(*rounding.MODES)
+    return _formula(modifiers, partial(rounding.fused_multiply_add, mode=mode), 3)
+
+
+def _divide(modifiers: Modifiers) -> Formula:
+    def approximate(a: Array, b: Array) -> Array:
+        # The reciprocal of a divisor above 2^126 is flushed to zero.
+        return np.where(np.abs(b) > 2.0**126, a * np.copysign(np.float32(0), b), a / b)
+
+    if modifiers.flag("approx"):
+        return _formula(modifiers, approximate, 2)
+    mode = "rn" if modifiers.flag("full") else modifiers.require(*rounding.MODES)
+    return _formula(modifiers, _rounded(np.divide, operator.truediv, mode), 2)
+
+
+def _reciprocal(modifiers: Modifiers) -> Formula:
+    if modifiers.flag("approx"):
+        return _approximation(modifiers, np.reciprocal)
+    return _formula(modifiers, _rounded(np.reciprocal, lambda x: 1 / x, _mode(modifiers)), 1)
+
+
+def _square_root(modifiers: Modifiers) -> Formula:
+    def to_odd(x: Fraction) -> Fraction:
+        scaled = int(x * 4**700)
+        root = math.isqrt(scaled)
+        return Fraction(root | (root * root != scaled), 2**700)
+
+    mode = "rn" if modifiers.flag("approx") else _mode(modifiers)
+    return _formula(modifiers, _rounded(np.sqrt, to_odd, mode), 1)
+
+
+def _approximation(modifiers: Modifiers, function: Compute) -> Formula:
+    def coarse(x: Array) -> Array:
+        return _upper_word(function(_upper_word(x)))
+
+    if modifiers.opcode.endswith(".ftz.f64"):  # seeds for Newton's method, 32 bits wide
+        return _formula(modifiers, coarse, 1)
+    return _formula(modifiers, lambda x: function(_wide(x)).astype(x.dtype), 1)
+
+
+def _upper_word(x: Array) -> Array:
+    return (x.view(np.uint64) >> 32 << 32).view(np.float64)
+
+
+def _approximate(function: Compute) -> Builder:
+    def build(modifiers: Modifiers) -> Formula:
+        modifiers.require("approx")
+        return _approximation(modifiers, function)
+
+    return build
+
+
+def _extremum(modifiers: Modifiers) -> Formula:
+    pick = minimum if modifiers.name == "min" else maximum
+
+    def propagating(a: Array, b: Array) -> Array:
+        return np.where(np.isnan(a) | np.isnan(b), rounding.canonical_nan(a.dtype), pick(a, b))
+
+    return _formula(modifiers, propagating if modifiers.flag("NaN") else pick, 2)
+
+
+def _copy_sign(sign: Array, magnitude: Array) -> Array:
+    return np.asarray(np.copysign(magnitude, sign))
+
+
+def _test(modifiers: Modifiers) -> Formula:
+    def subnormal(x: Array) -> Array:
+        exponent = _magnitude_bits(x) >> ml_dtypes.finfo(x.dtype).nmant
+        return np.asarray((exponent == 0) & (x != 0))
+
+    tests: dict[str, Compute] = {
+        "finite": np.isfinite,
+        "infinite": np.isinf,
+        "number": lambda x: ~np.isnan(x),
+        "notanumber": np.isnan,
+        "normal": lambda x: np.isfinite(x) & ~subnormal(x),  # the ISA counts zeros as normal
+        "subnormal": subnormal,
+    }
+    operand: Type = modifiers.type()
+    return Formula(PRED, (operand,), tests[modifiers.require(*tests)])
+
+
+def _magnitude_bits(x: Array) -> Array:
+    return np.abs(x).view(unsigned(x.itemsize))
+
+
+BUILDERS: dict[str, Builder] = {
+    "add": _add,
+    "sub": _add,
+    "mul": _multiply,
+    "fma": _fused,
+    "mad": _fused,
+    "div": _divide,
+    "rcp": _reciprocal,
+    "sqrt": _square_root,
+    "rsqrt": _approximate(lambda x: 1 / np.sqrt(x)),
+    "ex2": _approximate(np.exp2),
+    "lg2": _approximate(np.log2),
+    "sin": _approximate(np.sin),
+    "cos": _approximate(np.cos),
+    "tanh": _approximate(np.tanh),
+    "min": _extremum,
+    "max": _extremum,
+    "abs": lambda modifiers: _formula(modifiers, np.abs, 1),
+    "neg": lambda modifiers: _formula(modifiers, np.negative, 1),
+    "copysign": uniform(_copy_sign, 2),
+    "testp": _test,
+}

@@ -1,0 +1,33 @@
+"""What a pure instruction computes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tkc.simulator.datatypes import Array, Type
+from tkc.simulator.modifiers import Modifiers
+
+Compute = Callable[..., Array]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """`compute` takes one array of elements per source, and never changes them."""
+
+    result: Type
+    sources: tuple[Type, ...]
+    compute: Compute
+
+
+Builder = Callable[[Modifiers], Formula]
+
+
+def uniform(compute: Compute, arity: int) -> Builder:
+    """An instruction with no modifier but a type, which its operands and its result all have."""
+
+    def build(modifiers: Modifiers) -> Formula:
+        operand = modifiers.type()
+        return Formula(operand, (operand,) * arity, compute)
+
+    return build

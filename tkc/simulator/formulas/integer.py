@@ -1,0 +1,83 @@
+"""Integer arithmetic (PTX ISA, "Integer Arithmetic Instructions"). All of it wraps."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tkc.simulator.datatypes import S32, TYPES, U32, Array
+from tkc.simulator.formulas.formula import Builder, Formula, uniform
+from tkc.simulator.modifiers import Modifiers
+
+
+def multiply_high(a: Array, b: Array) -> Array:
+    """The upper half of the full product."""
+    if a.itemsize < 8:
+        wide = np.dtype(f"{a.dtype.kind}8")
+        return (a.astype(wide) * b.astype(wide) >> 8 * a.itemsize).astype(a.dtype)
+    x, y = a.view(np.uint64), b.view(np.uint64)
+    x_high, x_low, y_high, y_low = x >> 32, x & 0xFFFFFFFF, y >> 32, y & 0xFFFFFFFF
+    middle = x_high * y_low + (x_low * y_low >> 32)
+    other_middle = x_low * y_high + (middle & 0xFFFFFFFF)
+    high: Array = x_high * y_high + (middle >> 32) + (other_middle >> 32)
+    # Read as unsigned, a negative factor is too large by 2^64.
+    return (high - y * (a < 0) - x * (b < 0)).view(a.dtype)
+
+
+def _add(modifiers: Modifiers) -> Formula:
+    combine = np.add if modifiers.name == "add" else np.subtract
+
+    def saturating(a: Array, b: Array) -> Array:
+        return np.asarray(combine(a, b, dtype=np.int64).clip(-(2**31), 2**31 - 1), np.int32)
+
+    return uniform(saturating if modifiers.flag("sat") else combine, 2)(modifiers)
+
+
+def _multiply(modifiers: Modifiers) -> Formula:
+    part, operand = modifiers.require("lo", "hi", "wide"), modifiers.type()
+    if part != "wide":
+        return Formula(operand, (operand, operand), np.multiply if part == "lo" else multiply_high)
+    wide = TYPES[f"{operand.name[0]}{2 * operand.bits}"]
+    return Formula(wide, (operand, operand), lambda a, b: np.multiply(a, b, dtype=wide.storage))
+
+
+def _multiply_add(modifiers: Modifiers) -> Formula:
+    product = _multiply(modifiers)
+    multiply = product.compute
+    sources = (*product.sources, product.result)
+    return Formula(product.result, sources, lambda a, b, c: multiply(a, b) + c)
+
+
+def _divide(a: Array, b: Array) -> Array:
+    """Truncate toward zero. The ISA leaves x / 0 unspecified; here it is all ones."""
+    return np.where(b == 0, ~b, (a - np.fmod(a, b)) // b)
+
+
+def _remainder(a: Array, b: Array) -> Array:
+    return np.where(b == 0, ~b, np.fmod(a, b))
+
+
+def _dot_product(modifiers: Modifiers) -> Formula:
+    left, right = modifiers.type(), modifiers.type()
+    total = S32 if left.is_signed or right.is_signed else U32
+
+    def compute(a: Array, b: Array, c: Array) -> Array:
+        x, y = (word.view(f"{word.dtype.kind}1").astype(c.dtype) for word in (a, b))
+        return np.asarray((x * y).reshape(-1, 4).sum(axis=1, dtype=c.dtype) + c)
+
+    return Formula(total, (left, right, total), compute)
+
+
+BUILDERS: dict[str, Builder] = {
+    "add": _add,
+    "sub": _add,
+    "mul": _multiply,
+    "mad": _multiply_add,
+    "div": uniform(_divide, 2),
+    "rem": uniform(_remainder, 2),
+    "abs": uniform(np.abs, 1),
+    "neg": uniform(np.negative, 1),
+    "min": uniform(np.minimum, 2),
+    "max": uniform(np.maximum, 2),
+    "sad": uniform(lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c, 3),
+    "dp4a": _dot_product,
+}

@@ -1,0 +1,257 @@
+"""TMA: `cp.async.bulk`, with a tensor map or without.
+
+Either form comes down to a `_Transfer`, a list of 16-byte chunks with a place in shared memory and
+a place in global memory. A load lands when a wait on its mbarrier needs it. A store reads shared
+memory at `wait_group.read`, and writes global memory only at a full wait or at the CTA's exit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tkc.host_memory import HostMemory
+from tkc.simulator.cluster import Cluster
+from tkc.simulator.datatypes import S32, U16, U32, Addresses, Bytes, Indices, Mask
+from tkc.simulator.fault import Fault
+from tkc.simulator.instruction import Decoder, Instruction
+from tkc.simulator.instructions.mbarriers import find_barrier
+from tkc.simulator.instructions.memory import take_hints, take_space
+from tkc.simulator.lanes import Lanes
+from tkc.simulator.pending import BulkStore
+from tkc.simulator.spaces import WINDOW_SHIFT, WINDOWS, blaming, swizzle
+from tkc.simulator.tensor_map import TENSOR_MAP_SIZE, TensorMap, decode_tensor_map
+
+_CHUNK = 16
+_BOX_ALIGNMENT = 128
+_TENSOR_MAP_ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class _Transfer:
+    offsets: Indices  # in shared memory
+    addresses: Addresses  # in global memory
+    lengths: Indices  # how many bytes of each chunk lie inside the tensor
+
+    @property
+    def whole(self) -> Mask:
+        return np.asarray(self.lengths == _CHUNK)
+
+    def fetch(self, memory: HostMemory) -> Bytes:
+        data, whole = np.zeros((len(self.offsets), _CHUNK), np.uint8), self.whole
+        data[whole] = memory.load_vectors(self.addresses[whole], np.uint8, _CHUNK)
+        rows, columns = np.nonzero(~whole[:, None] & (np.arange(_CHUNK) < self.lengths[:, None]))
+        data[rows, columns] = memory.load(
+            self.addresses[rows] + columns.astype(np.uint64), np.uint8
+        )
+        return data
+
+
+_Plan = Callable[[Cluster, Indices], _Transfer]  # for one thread, given as an array of one
+
+
+def _shared_chunks(cluster: Cluster, start: int, count: int, span: int, thread: Indices) -> Indices:
+    addresses = swizzle(start + _CHUNK * np.arange(count), span)
+    return cluster.shared.offsets(addresses, _CHUNK, thread.repeat(count))
+
+
+def _read_tensor_map(cluster: Cluster, address: int, thread: Indices) -> TensorMap:
+    if address % _TENSOR_MAP_ALIGNMENT:
+        raise Fault(f"a tensor map must be aligned to {_TENSOR_MAP_ALIGNMENT} bytes")
+    addresses = np.arange(0, TENSOR_MAP_SIZE, _CHUNK, dtype=np.uint64) + address
+    space = cluster.space("generic")
+    if address >> WINDOW_SHIFT in (WINDOWS["local"], WINDOWS["shared"]):
+        raise Fault("a tensor map must be in parameter, constant or global memory")
+    return decode_tensor_map(
+        space.load(addresses, _CHUNK, thread.repeat(len(addresses)), True).tobytes()
+    )
+
+
+def _check_box(tensor: TensorMap, start: int, corner: list[int], is_store: bool) -> None:
+    size = tensor.element_size
+    rules = {
+        f"the tensor map has {len(tensor.dims)} axes": len(corner) == len(tensor.dims),
+        f"a box must start on {_BOX_ALIGNMENT} bytes of shared memory": start % _BOX_ALIGNMENT == 0,
+        "the innermost coordinate must be a multiple of 16 bytes": corner[0] * size % _CHUNK == 0,
+        "unsupported box, narrower than its swizzle": tensor.box[0] * size >= tensor.swizzle,
+        "a TMA store cannot start at a negative coordinate": not is_store or min(corner) >= 0,
+        # The hardware clips a store to whole chunks, and so writes past such an edge.
+        "a TMA store needs an innermost extent that is a multiple of 16 bytes": (
+            not is_store or tensor.dims[0] * size % _CHUNK == 0
+        ),
+    }
+    for message, holds in rules.items():
+        if not holds:
+            raise Fault(message)
+
+
+def _plan_box(instruction: Instruction, shared: str, tensor_operand: str, is_store: bool) -> _Plan:
+    rank = int(instruction.modifiers.require("1d", "2d", "3d", "4d", "5d")[0])
+    instruction.modifiers.flag("tile")
+    map_text, coordinates = instruction.vector(tensor_operand)
+    read_start, read_map = instruction.address(shared), instruction.address(map_text)
+    readers = [instruction.read(text, S32) for text in instruction.vector(coordinates)]
+    if len(readers) != rank:
+        raise instruction.modifiers.unsupported()
+
+    def plan(cluster: Cluster, thread: Indices) -> _Transfer:
+        start, *corner = (int(read(cluster)[thread[0]]) for read in (read_start, *readers))
+        tensor = _read_tensor_map(cluster, int(read_map(cluster)[thread[0]]), thread)
+        _check_box(tensor, start, corner, is_store)
+        size = tensor.element_size
+        places = corner[0] * size + np.arange(0, tensor.box[0] * size, _CHUNK)
+        lengths = np.where(places < 0, 0, (tensor.dims[0] * size - places).clip(0, _CHUNK))
+        outer = zip(corner[1:], tensor.box[1:], tensor.dims[1:], tensor.strides, strict=True)
+        for first, extent, dim, stride in outer:
+            indices = first + np.arange(extent)[:, None]
+            places = (indices * stride + places).ravel()
+            lengths = (((indices >= 0) & (indices < dim)) * lengths).ravel()
+        offsets = _shared_chunks(cluster, start, len(places), tensor.swizzle or _CHUNK, thread)
+        return _Transfer(offsets, places.astype(np.uint64) + tensor.address, lengths)
+
+    return plan
+
+
+def _plan_range(instruction: Instruction, shared: str, source: str, size: str) -> _Plan:
+    readers = instruction.address(shared), instruction.address(source), instruction.read(size, U32)
+
+    def plan(cluster: Cluster, thread: Indices) -> _Transfer:
+        start, address, length = (int(read(cluster)[thread[0]]) for read in readers)
+        if length % _CHUNK or not 0 < length <= cluster.shared.stride:
+            raise Fault(f"a bulk copy cannot move {length} bytes")
+        offsets = _shared_chunks(cluster, start, length // _CHUNK, _CHUNK, thread)
+        addresses = np.arange(0, length, _CHUNK, dtype=np.uint64) + address
+        return _Transfer(offsets, addresses, np.full(len(offsets), _CHUNK))
+
+    return plan
+
+
+def _bulk_copy(instruction: Instruction) -> None:
+    modifiers = instruction.modifiers
+    target, source, *rest = take_hints(instruction)
+    spaces = take_space(modifiers), take_space(modifiers)
+    if sorted(spaces) != ["global", "shared"]:
+        raise modifiers.unsupported()
+    is_store = spaces[0] == "global"
+    shared, other = (source, target) if is_store else (target, source)
+    if modifiers.flag("tensor"):
+        plan = _plan_box(instruction, shared, other, is_store)
+    else:
+        plan = _plan_range(instruction, shared, other, rest.pop(0))
+    if is_store:
+        _store(instruction, plan)
+    else:
+        _load(instruction, plan, rest)
+
+
+def _load(instruction: Instruction, plan: _Plan, operands: list[str]) -> None:
+    instruction.modifiers.require("mbarrier::complete_tx::bytes")
+    read_barrier = instruction.address(operands[0])
+    multicasts = instruction.modifiers.flag("multicast::cluster")
+    read_ctas = instruction.read(operands[1], U16) if multicasts else None
+
+    def run(cluster: Cluster, lanes: Lanes) -> None:
+        shared = cluster.shared
+        for thread in lanes.threads[:, None]:
+            transfer = plan(cluster, thread)
+            barrier = int(shared.offsets(read_barrier(cluster)[thread], 8, thread)[0])
+            ranks = [home := barrier // shared.stride]
+            if read_ctas:
+                ranks = [i for i in range(16) if read_ctas(cluster)[thread[0]] >> i & 1]
+            if max(ranks, default=0) >= cluster.geometry.ctas:
+                raise Fault("the multicast names a CTA outside the cluster")
+            for rank in ranks:
+                _start_load(cluster, transfer, barrier, (rank - home) * shared.stride, thread)
+
+    instruction.step(run)
+
+
+def _start_load(
+    cluster: Cluster, transfer: _Transfer, barrier_offset: int, shift: int, thread: Indices
+) -> None:
+    """`shift` moves the target and the mbarrier to another CTA of the cluster."""
+    shared, memory, offsets = cluster.shared, cluster.launch.memory, transfer.offsets + shift
+    barrier = find_barrier(cluster, barrier_offset + shift, thread)
+    with blaming(thread):
+        transfer.fetch(memory)  # so that a fault names this line
+    shared.shadow.begin_write(offsets, _CHUNK, thread.repeat(len(offsets)))
+    statement = cluster.statement
+
+    def deliver() -> None:
+        shared.scatter(offsets, transfer.fetch(memory))
+        shared.shadow.end_write(offsets, _CHUNK, np.array([barrier.agent]), generic=False)
+        cluster.bulk_loads.remove(statement)
+        cluster.progressed = True
+        barrier.publish_copies()
+        barrier.expect_bytes(-_CHUNK * len(offsets))
+
+    cluster.bulk_loads.append(statement)
+    barrier.deliveries.append(deliver)
+
+
+def _store(instruction: Instruction, plan: _Plan) -> None:
+    instruction.modifiers.require("bulk_group")
+
+    def start(cluster: Cluster, thread: Indices) -> None:
+        shared, memory, transfer = cluster.shared, cluster.launch.memory, plan(cluster, thread)
+        offsets, addresses = transfer.offsets, transfer.addresses[transfer.whole]
+        with blaming(thread):
+            memory.check(addresses, _CHUNK, write=True)
+        shared.shadow.begin_read(offsets, _CHUNK, thread)
+
+        def read() -> Callable[[], None]:
+            data = shared.gather(offsets[transfer.whole], _CHUNK)
+            shared.shadow.end_read(offsets, _CHUNK, int(thread[0]), int(thread[0]))
+            return lambda: memory.store_vectors(addresses, data)
+
+        cluster.bulk_stores.issue(BulkStore(cluster.statement.line, read), thread)
+
+    def run(cluster: Cluster, lanes: Lanes) -> None:
+        for thread in lanes.threads[:, None]:
+            start(cluster, thread)
+
+    instruction.step(run)
+
+
+def _commit(instruction: Instruction) -> None:
+    instruction.step(lambda cluster, lanes: cluster.bulk_stores.commit(lanes))
+
+
+def _wait(instruction: Instruction) -> None:
+    only_reads = instruction.modifiers.flag("read")
+    newest = instruction.integer(instruction.operands[0])
+
+    def run(cluster: Cluster, lanes: Lanes) -> None:
+        for ticket, rows in cluster.bulk_stores.due(lanes, newest):
+            store = ticket.work
+            store.write = store.write or store.read()
+            if not only_reads:
+                store.write()
+                ticket.pending &= ~rows
+
+    instruction.step(run)
+
+
+def _prefetch(instruction: Instruction) -> None:
+    instruction.modifiers.take_prefixed("tensor", "L2", "global", "tile", *"12345")
+
+
+def finish_asynchronous_work(cluster: Cluster) -> None:
+    """At exit the shared memory goes to another CTA, so no bulk copy may still be using it."""
+    if cluster.bulk_loads:
+        raise Fault(f"exit before the wait for the load at {cluster.bulk_loads[0]}")
+    for ticket in cluster.bulk_stores.tickets:
+        if ticket.work.write is None:
+            raise Fault(f"exit before the wait for the store at PTX line {ticket.work.line}")
+        if ticket.pending.any():
+            ticket.work.write()
+
+
+DECODERS: dict[str, Decoder] = {
+    "cp.async.bulk": _bulk_copy,
+    "cp.async.bulk.commit_group": _commit,
+    "cp.async.bulk.wait_group": _wait,
+    "cp.async.bulk.prefetch": _prefetch,
+}

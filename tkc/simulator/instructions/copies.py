@@ -1,0 +1,138 @@
+"""`cp.async`. A copy reads its source and writes its target only when a wait demands it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tkc.host_memory import HostMemory
+from tkc.simulator.barriers import Mbarrier
+from tkc.simulator.cluster import Cluster
+from tkc.simulator.datatypes import PRED, U32, Addresses, Array, Bytes, Indices, Mask
+from tkc.simulator.fault import forbid
+from tkc.simulator.global_races import Access
+from tkc.simulator.instruction import Decoder, Instruction
+from tkc.simulator.instructions.mbarriers import Barriers
+from tkc.simulator.instructions.memory import take_hints
+from tkc.simulator.lanes import Lanes
+from tkc.simulator.operands import Register
+from tkc.simulator.pending import Copy, Ticket
+from tkc.simulator.program import Reader
+from tkc.simulator.spaces import blaming
+
+
+def _fetch(
+    memory: HostMemory, sources: Addresses, lengths: Array, size: int, threads: Indices
+) -> Bytes:
+    """Read the first `lengths` bytes of each source, and nothing beyond; fill up with zeros."""
+    data, whole = np.zeros((len(sources), size), np.uint8), lengths == size
+    with blaming(threads[whole]):
+        data[whole] = memory.load_vectors(sources[whole], np.uint8, size)
+    if lengths[~whole].any():
+        rows, columns = np.nonzero(~whole[:, None] & (np.arange(size) < lengths[:, None]))
+        with blaming(threads[rows]):
+            data[rows, columns] = memory.load(sources[rows] + columns.astype(np.uint64), np.uint8)
+    return data
+
+
+def _source_length(instruction: Instruction, size: int, operands: list[str]) -> Reader:
+    """The fourth operand is how many bytes to read, or a predicate that says to read none."""
+    text = operands[0] if operands else str(size)
+    symbol = instruction.symbol(text.removeprefix("!"))
+    if isinstance(symbol, Register) and symbol.dtype == bool:
+        ignore = instruction.read(text, PRED)
+        return lambda cluster: np.where(ignore(cluster), 0, size)
+    return instruction.read(text, U32)
+
+
+def _copy(instruction: Instruction) -> None:
+    modifiers = instruction.modifiers
+    sizes = (4, 8, 16) if modifiers.require("ca", "cg") == "ca" else (16,)
+    modifiers.require("shared", "shared::cta")
+    modifiers.require("global")
+    target, source, size_text, *rest = take_hints(instruction)
+    size = instruction.integer(size_text)
+    if size not in sizes:
+        raise modifiers.unsupported()
+    read_target, read_source = instruction.address(target), instruction.address(source)
+    read_length = _source_length(instruction, size, rest)
+
+    def run(cluster: Cluster, lanes: Lanes) -> None:
+        shared, space, threads = cluster.shared, cluster.global_space, lanes.threads
+        offsets = shared.offsets(lanes.pick(read_target(cluster)), size, threads)
+        sources, lengths = lanes.pick(read_source(cluster)), lanes.pick(read_length(cluster))
+        forbid(lengths > size, threads, "the source size is larger than the copy")
+        forbid((sources % size != 0) & (lengths > 0), threads, "the source is misaligned")
+        _fetch(space.memory, sources, lengths, size, threads)  # so that a fault names this line
+        if (whole := lengths == size).any():
+            space.log.add(Access(cluster.statement, sources[whole], threads[whole], size))
+        shared.shadow.begin_write(offsets, size, threads)
+
+        def land(rows: Mask, agents: Array) -> None:
+            data = _fetch(space.memory, sources[rows], lengths[rows], size, threads[rows])
+            shared.scatter(offsets[rows], data)
+            shared.shadow.end_write(offsets[rows], size, agents, generic=True)
+
+        cluster.copies.issue(Copy(land, threads.copy()), threads)
+
+    instruction.step(run)
+
+
+def _complete(cluster: Cluster, ticket: Ticket[Copy], rows: Mask) -> None:
+    ticket.pending &= ~rows
+    agents = ticket.work.agents[rows]
+    ticket.work.land(rows, agents)
+    if agents.max() >= cluster.width:  # a thread knows of its own copies, whoever tracks them
+        cluster.ordering.learn(ticket.threads[rows], agents)
+
+
+def _commit(instruction: Instruction) -> None:
+    instruction.step(lambda cluster, lanes: cluster.copies.commit(lanes))
+
+
+def _wait(instruction: Instruction) -> None:
+    commits_first = not instruction.operands  # `wait_all`
+    newest = 0 if commits_first else instruction.integer(instruction.operands[0])
+
+    def run(cluster: Cluster, lanes: Lanes) -> None:
+        if commits_first:
+            cluster.copies.commit(lanes)
+        for ticket, rows in cluster.copies.due(lanes, newest):
+            _complete(cluster, ticket, rows)
+
+    instruction.step(run)
+
+
+def _arrive_when_done(instruction: Instruction) -> None:
+    counts = instruction.modifiers.flag("noinc")
+    barriers = Barriers(instruction, instruction.operands[0])
+
+    def track(cluster: Cluster, barrier: Mbarrier, lanes: Lanes) -> None:
+        tracked = cluster.copies.outstanding(lanes)
+        for ticket, rows in tracked:
+            ticket.work.agents[rows] = barrier.agent
+        if not counts:
+            barrier.arrivals_left += lanes.count
+
+        def deliver() -> None:
+            for ticket, rows in tracked:
+                if (left := rows & ticket.pending).any():
+                    _complete(cluster, ticket, left)
+            barrier.publish_copies()
+            barrier.arrive(lanes.count, None)
+
+        barrier.deliveries.append(deliver)
+
+    def run(cluster: Cluster, lanes: Lanes) -> None:
+        for barrier, users in barriers.of(cluster, lanes):
+            track(cluster, barrier, users)
+
+    instruction.step(run)
+
+
+DECODERS: dict[str, Decoder] = {
+    "cp.async": _copy,
+    "cp.async.commit_group": _commit,
+    "cp.async.wait_group": _wait,
+    "cp.async.wait_all": _wait,
+    "cp.async.mbarrier.arrive": _arrive_when_done,
+}

@@ -1,0 +1,168 @@
+"""Loads, stores and address conversions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tkc.simulator.cluster import Cluster
+from tkc.simulator.datatypes import PRED, U32, U64, Bytes, Type, unsigned
+from tkc.simulator.fault import forbid
+from tkc.simulator.instruction import Decoder, Instruction
+from tkc.simulator.lanes import Lanes
+from tkc.simulator.modifiers import Modifiers
+from tkc.simulator.operands import Destination, Variable
+from tkc.simulator.spaces import RANK_SHIFT, WINDOW_SHIFT, WINDOWS
+
+SCOPES = ("cta", "cluster", "gpu", "sys")
+_CACHE_OPERATORS = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc")
+_SPACE_WORDS = (*WINDOWS, "shared::cta", "shared::cluster", "param::entry", "param::func")
+
+
+@dataclass(frozen=True)
+class Semantics:
+    atomic: bool
+    acquire: bool
+    release: bool
+
+
+def take_space(modifiers: Modifiers) -> str:
+    return (modifiers.take(*_SPACE_WORDS) or "generic").partition("::")[0]
+
+
+def take_semantics(modifiers: Modifiers) -> Semantics:
+    """Memory is coherent here, so the scope does not matter."""
+    modifiers.take(*SCOPES)
+    word = modifiers.take("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc")
+    both = word in ("acq_rel", "sc")
+    return Semantics(
+        word not in (None, "weak"), both or word == "acquire", both or word == "release"
+    )
+
+
+def take_hints(instruction: Instruction) -> tuple[str, ...]:
+    """Drop what only tunes the caches, and return the operands without the cache policy."""
+    instruction.modifiers.take(*_CACHE_OPERATORS)
+    hints = instruction.modifiers.take_prefixed("L1::", "L2::")
+    return instruction.operands[:-1] if "L2::cache_hint" in hints else instruction.operands
+
+
+def take_vector(modifiers: Modifiers) -> int:
+    return int((modifiers.take("v2", "v4", "v8") or "v1")[1:])
+
+
+def write_columns(cluster: Cluster, lanes: Lanes, writes: list[Destination], data: Bytes) -> None:
+    """Share out each thread's row of bytes among the registers of a vector."""
+    columns = data.view(unsigned(data.shape[1] // len(writes))).T
+    for write, column in zip(writes, columns, strict=True):
+        write.set_picked(cluster, lanes, column)
+
+
+def _space_of(instruction: Instruction, address: str) -> str:
+    space, base = take_space(instruction.modifiers), instruction.address_base(address)
+    if isinstance(base, Variable):
+        return base.space
+    return "local" if space == "param" and not instruction.in_entry else space
+
+
+def _elements(instruction: Instruction, text: str) -> tuple[tuple[str, ...], Type]:
+    names = instruction.vector(text)
+    if len(names) != take_vector(instruction.modifiers):
+        raise instruction.modifiers.unsupported()
+    return names, instruction.modifiers.type()
+
+
+def _load(instruction: Instruction) -> None:
+    target, source = take_hints(instruction)
+    space, semantics = _space_of(instruction, source), take_semantics(instruction.modifiers)
+    names, element = _elements(instruction, target)
+    writes = [instruction.write(name, element) for name in names]
+    address, size = instruction.address(source), element.size * len(names)
+
+    def run(cluster: Cluster, lanes: Lanes) -> None:
+        addresses = lanes.pick(address(cluster))
+        data = cluster.space(space).load(addresses, size, lanes.threads, semantics.atomic)
+        write_columns(cluster, lanes, writes, data)
+        if semantics.atomic:
+            cluster.note_poll(lanes.threads, addresses, data.view(unsigned(element.size))[:, 0])
+            cluster.order_memory(lanes, acquire=semantics.acquire, release=False)
+
+    instruction.step(run)
+
+
+def _store(instruction: Instruction) -> None:
+    target, source = take_hints(instruction)
+    space, semantics = _space_of(instruction, target), take_semantics(instruction.modifiers)
+    address, read = (
+        instruction.address(target),
+        instruction.read_rows(*_elements(instruction, source)),
+    )
+
+    def run(cluster: Cluster, lanes: Lanes) -> None:
+        addresses, data = lanes.pick(address(cluster)), lanes.pick(read(cluster))
+        cluster.space(space).store(addresses, data, lanes.threads, semantics.atomic)
+        if semantics.release:
+            cluster.order_memory(lanes, acquire=False, release=True)
+
+    instruction.step(run)
+
+
+def _convert_address(instruction: Instruction) -> None:
+    modifiers = instruction.modifiers
+    to_space, window = modifiers.flag("to"), WINDOWS[take_space(modifiers)] << WINDOW_SHIFT
+    modifiers.require("u64")
+    write = instruction.write(instruction.operands[0], U64)
+    address = instruction.address(instruction.operands[1])
+    shift = np.uint64(-window % 2**64 if to_space else window)
+    instruction.step(lambda cluster, lanes: write.set(cluster, lanes, address(cluster) + shift))
+
+
+def _is_in_space(instruction: Instruction) -> None:
+    window = WINDOWS[take_space(instruction.modifiers)]
+    write = instruction.write(instruction.operands[0], PRED)
+    address = instruction.address(instruction.operands[1])
+    instruction.step(lambda c, lanes: write.set(c, lanes, address(c) >> WINDOW_SHIFT == window))
+
+
+def _map_address(instruction: Instruction) -> None:
+    take_space(instruction.modifiers)
+    pointer = instruction.modifiers.type()
+    target, source, cta = instruction.operands
+    write, address = instruction.write(target, pointer), instruction.address(source)
+    read_rank = instruction.read(cta, U32)
+
+    def run(cluster: Cluster, lanes: Lanes) -> None:
+        ranks, ctas = read_rank(cluster), cluster.geometry.ctas
+        forbid(lanes.pick(ranks) >= ctas, lanes.threads, "the cluster has no CTA of that rank")
+        mapped = address(cluster) & ~np.uint64(0xFF << RANK_SHIFT)
+        if ctas > 1:
+            mapped |= ranks + 1 << RANK_SHIFT
+        write.set(cluster, lanes, mapped.astype(pointer.storage))
+
+    instruction.step(run)
+
+
+def _prefetch(instruction: Instruction) -> None:
+    """There are no caches, and a prefetch of any address is harmless."""
+    take_space(instruction.modifiers)
+    instruction.modifiers.take_prefixed("L1", "L2", "tensormap")
+
+
+def _create_policy(instruction: Instruction) -> None:
+    instruction.modifiers.take_prefixed("fractional", "range", "global", "L2::", "b64")
+    write, zero = instruction.write(instruction.operands[0], U64), instruction.read("0", U64)
+    instruction.step(lambda cluster, lanes: write.set(cluster, lanes, zero(cluster)))
+
+
+DECODERS: dict[str, Decoder] = {
+    "ld": _load,
+    "ldu": _load,
+    "st": _store,
+    "cvta": _convert_address,
+    "isspacep": _is_in_space,
+    "mapa": _map_address,
+    "prefetch": _prefetch,
+    "prefetchu": _prefetch,
+    "createpolicy": _create_policy,
+}

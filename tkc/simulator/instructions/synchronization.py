@@ -1,0 +1,137 @@
+"""Barriers and fences."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tkc.simulator.cluster import Cluster
+from tkc.simulator.datatypes import PRED, U32, WARP, WARPGROUP, Mask
+from tkc.simulator.fault import Fault
+from tkc.simulator.instruction import Decoder, Instruction
+from tkc.simulator.instructions.memory import SCOPES, take_semantics
+from tkc.simulator.lanes import Lanes
+
+
+def _barrier(instruction: Instruction) -> None:
+    modifiers, operands = instruction.modifiers, instruction.operands
+    modifiers.take_prefixed("cta", "aligned")
+    kind = modifiers.require("sync", "arrive", "red")
+    if kind == "red":
+        _reducing_barrier(instruction)
+    else:
+        _arrive(instruction, operands, wait=kind == "sync")
+
+
+def _arrive(instruction: Instruction, operands: tuple[str, ...], *, wait: bool) -> None:
+    read_number, *read_count = (instruction.read(text, U32) for text in operands)
+    is_plain = wait and operands == ("0",) and operands == instruction.operands  # not `bar.red`
+
+    def arrive(cluster: Cluster, lanes: Lanes) -> None:
+        cluster.global_space.log.settle()
+        barriers, alone = cluster.barriers, cluster.geometry.ctas == 1
+        if is_plain and alone and lanes.count == cluster.live.count and barriers.is_idle():
+            cluster.ordering.synchronize_all()
+            return
+        numbers, counts = read_number(cluster), [read(cluster) for read in read_count]
+        for thread in lanes.leaders:
+            count = int(counts[0][thread]) if counts else None
+            barriers.arrive(thread // WARP, int(numbers[thread]), count, wait, cluster.live.mask)
+
+    def blocked(cluster: Cluster, lanes: Lanes) -> Mask | None:
+        return None if cluster.barriers.is_idle() else cluster.barriers.waiting
+
+    instruction.converge()
+    instruction.step(arrive)
+    if wait:
+        instruction.gate(blocked, "other warps")
+
+
+def _reducing_barrier(instruction: Instruction) -> None:
+    operation, result = (
+        instruction.modifiers.require("popc", "and", "or"),
+        instruction.modifiers.type(),
+    )
+    target, number, *count, predicate = instruction.operands
+    write, read = instruction.write(target, result), instruction.read(predicate, PRED)
+
+    def vote(cluster: Cluster, lanes: Lanes) -> None:
+        # `and` counts the threads that say no.
+        np.copyto(cluster.barriers.votes, read(cluster) != (operation == "and"), where=lanes.mask)
+
+    def collect(cluster: Cluster, lanes: Lanes) -> None:
+        ayes = cluster.barriers.ayes.copy()
+        cluster.barriers.votes[lanes.threads] = False
+        write.set(cluster, lanes, {"popc": ayes, "and": ayes == 0, "or": ayes > 0}[operation])
+
+    instruction.step(vote)
+    _arrive(instruction, (number, *count), wait=True)
+    instruction.step(collect)
+
+
+def _warp_barrier(instruction: Instruction) -> None:
+    members = instruction.converge_members(instruction.operands[0])
+
+    def run(cluster: Cluster, lanes: Lanes) -> None:
+        teams = np.unique(lanes.threads // WARP << 32 | lanes.pick(members(cluster)))
+        for team in teams.tolist():
+            named = np.flatnonzero(team >> np.arange(WARP) & 1)
+            cluster.ordering.synchronize((team >> 32) * WARP + named)
+
+    instruction.step(run)
+
+
+def _cluster_barrier(instruction: Instruction) -> None:
+    """A `.relaxed` arrival orders memory here too, as it does after `fence.mbarrier_init`."""
+    instruction.modifiers.take_prefixed("release", "acquire", "relaxed", "aligned")
+
+    def leave(cluster: Cluster, lanes: Lanes) -> None:
+        cluster.global_space.log.settle()
+        cluster.cluster_barrier.leave(lanes.threads)
+
+    if instruction.modifiers.require("arrive", "wait") == "arrive":
+        instruction.step(lambda cluster, lanes: cluster.cluster_barrier.arrive(lanes.threads))
+    else:
+        instruction.gate(lambda c, _: c.cluster_barrier.must_wait(c.live.mask), "its cluster")
+        instruction.step(leave)
+
+
+def _fence(instruction: Instruction) -> None:
+    instruction.modifiers.flag("gl")
+    semantics = take_semantics(instruction.modifiers)
+    # A fence that names no semantics is `.acq_rel`.
+    acquire, release = (
+        half or not semantics.atomic for half in (semantics.acquire, semantics.release)
+    )
+    instruction.step(lambda c, lanes: c.order_memory(lanes, acquire=acquire, release=release))
+
+
+def _proxy_fence(instruction: Instruction) -> None:
+    if instruction.modifiers.take("global", "shared::cta", "shared::cluster") != "global":
+        instruction.step(lambda cluster, lanes: cluster.ordering.fence_proxy(lanes.threads))
+
+
+def _initialization_fence(instruction: Instruction) -> None:
+    """The barrier that must follow this is what the simulator checks."""
+    instruction.modifiers.require("release")
+    instruction.modifiers.require(*SCOPES)
+
+
+def _set_register_limit(instruction: Instruction) -> None:
+    instruction.modifiers.take_prefixed("inc", "dec", "sync", "aligned", "u32")
+    count = instruction.integer(instruction.operands[0])
+    if count not in range(24, 257, 8):
+        raise Fault("a register limit must be a multiple of 8 from 24 to 256")
+    instruction.converge(WARPGROUP, whole=True)
+
+
+DECODERS: dict[str, Decoder] = {
+    "bar": _barrier,
+    "barrier": _barrier,
+    "bar.warp.sync": _warp_barrier,
+    "barrier.cluster": _cluster_barrier,
+    "fence": _fence,
+    "membar": _fence,
+    "fence.proxy.async": _proxy_fence,
+    "fence.mbarrier_init": _initialization_fence,
+    "setmaxnreg": _set_register_limit,
+}

@@ -1,0 +1,111 @@
+"""`vprintf`, `__assertfail`, `trap` and `nanosleep`."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable
+
+import numpy as np
+
+from tkc.simulator.cluster import Cluster
+from tkc.simulator.datatypes import Indices
+from tkc.simulator.fault import Fault
+from tkc.simulator.instruction import Decoder, Instruction
+from tkc.simulator.lanes import Lanes
+from tkc.simulator.variables import Arena
+
+_Names = tuple[str, ...]
+_CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d*)?)(hh|h|ll|l|z)?([diuoxXcspeEfFgGaA%])")
+_INTEGER_BITS = {"hh": 8, "h": 16, None: 32}
+
+
+class _Caller:
+    """Memory as one thread sees it."""
+
+    def __init__(self, cluster: Cluster, thread: int) -> None:
+        self._cluster = cluster
+        self._thread: Indices = np.array([thread])
+
+    def integer(self, address: int, size: int, space: str = "generic") -> int:
+        addresses = np.array([address], np.uint64)
+        data = self._cluster.space(space).load(addresses, size, self._thread, True)
+        return int.from_bytes(data.tobytes(), "little")
+
+    def string(self, address: int) -> str:
+        text = bytearray()
+        while byte := self.integer(address + len(text), 1):
+            text.append(byte)
+        return text.decode(errors="replace")
+
+    def format(self, template: str, buffer: int) -> str:
+        """The arguments lie in `buffer` as C promotes them, each aligned to its size."""
+        arena = Arena(buffer)
+
+        def convert(match: re.Match[str]) -> str:
+            flags, length, kind = match.groups()
+            if kind == "%":
+                return "%"
+            bits = _INTEGER_BITS.get(length, 64) if kind in "diuoxXc" else 64
+            size = max(4, bits // 8)
+            value = self.integer(arena.allocate(size, size), size) % 2**bits
+            if kind == "s":
+                return f"%{flags}s" % (self.string(value) if value else "(null)")
+            if kind == "p":
+                return f"%{flags}s" % hex(value)
+            if kind in "eEfFgGaA":
+                number = float(np.uint64(value).view(np.float64))
+                return number.hex() if kind in "aA" else f"%{flags}{kind}" % number
+            return f"%{flags}{kind}" % (value - (value >> bits - 1 << bits) * (kind in "di"))
+
+        return _CONVERSION.sub(convert, template)
+
+
+def _print(instruction: Instruction, arguments: _Names) -> None:
+    template_at, buffer_at = (instruction.address(name) for name in arguments)
+
+    def run(cluster: Cluster, lanes: Lanes) -> None:
+        templates: dict[int, str] = {}
+        for thread in lanes.threads.tolist():
+            caller = _Caller(cluster, thread)
+            template = caller.integer(int(template_at(cluster)[thread]), 8, "local")
+            buffer = caller.integer(int(buffer_at(cluster)[thread]), 8, "local")
+            if template not in templates:
+                templates[template] = caller.string(template)
+            sys.stdout.write(caller.format(templates[template], buffer))
+
+    instruction.step(run)
+
+
+def _fail_assertion(instruction: Instruction, arguments: _Names) -> None:
+    places = [instruction.address(name) for name in arguments[:3]]
+
+    def run(cluster: Cluster, lanes: Lanes) -> None:
+        thread = int(lanes.threads[0])
+        caller = _Caller(cluster, thread)
+        message, path, line = (
+            caller.integer(int(place(cluster)[thread]), size, "local")
+            for place, size in zip(places, (8, 8, 4), strict=True)
+        )
+        raise Fault(f"{caller.string(path)}:{line}: assertion failed: {caller.string(message)}")
+
+    instruction.step(run)
+
+
+def _trap(instruction: Instruction) -> None:
+    def run(cluster: Cluster, lanes: Lanes) -> None:
+        raise Fault("the kernel trapped")
+
+    instruction.step(run)
+
+
+def _sleep(instruction: Instruction) -> None:
+    """A sleep may last no time at all."""
+    instruction.modifiers.require("u32")
+
+
+SYSTEM_CALLS: dict[str, Callable[[Instruction, _Names], None]] = {
+    "vprintf": _print,
+    "__assertfail": _fail_assertion,
+}
+DECODERS: dict[str, Decoder] = {"trap": _trap, "nanosleep": _sleep}

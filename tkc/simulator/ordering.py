@@ -1,0 +1,166 @@
+"""Which accesses to shared memory happen before which.
+
+The simulator steps threads together, so a kernel without its barriers would still compute the
+right answer. Races are found with vector clocks instead. Time advances at each synchronisation,
+and an access is *stamped* with the time and the *agent* that made it. For each thread and agent,
+a clock holds the time up to which the thread knows of the agent's accesses:
+
+    time 1   thread 0 stores             stamp (1, thread 0)
+             its warp synchronises       threads 0..31 now know thread 0 up to time 1
+    time 2   thread 5 loads              ordered
+             thread 40 loads             a race
+
+An agent is a thread, or something that acts for several:
+
+- a warp (`ldmatrix`) or a warpgroup (`wgmma`). Each of its threads always knows of it.
+- an mbarrier, for the copies that complete on it.
+- *several lanes* of a warp, when they read the same bytes. It is known once every lane is.
+
+A second clock holds how much of that knowledge has passed a proxy fence, and travels with the
+first. A barrier of all threads, the usual case, touches no clock: it raises `floor`.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tkc.simulator.datatypes import WARP, WARPGROUP, Array, Indices, Mask
+
+Clock = NDArray[np.int32]  # [_KNOWN or _FENCED, agent]
+Stamps = NDArray[np.int64]  # the time, the PTX line and the agent; 0 is "never"
+
+_KNOWN, _FENCED = 0, 1
+_LINE_SHIFT, _TIME_SHIFT = 15, 37
+_AGENT_MASK = (1 << _LINE_SHIFT) - 1
+_ALWAYS = np.iinfo(np.int32).max
+_MBARRIER_AGENTS = 64  # more mbarriers than this share agents, which can only hide a race
+
+
+class Ordering:
+    def __init__(self, width: int) -> None:
+        warps = width // WARP
+        self.width = width
+        self.first_warp = width
+        self.first_warpgroup = width + warps
+        self.first_several = width + 2 * warps
+        self._first_mbarrier = width + 3 * warps
+        self.now = 1
+        self.floor = 0  # every thread knows of every access up to this time
+        self.line = 0  # of the instruction that is running
+        self._mbarriers = 0
+        self._fences_to_share = False
+        self._published: Clock | None = None
+
+    def new_mbarrier_agent(self) -> int:
+        self._mbarriers += 1
+        return self._first_mbarrier + self._mbarriers % _MBARRIER_AGENTS
+
+    def new_clock(self) -> Clock:
+        return np.zeros(self._clocks.shape[1:], np.int32)
+
+    def stamp(self, agents: Array) -> Stamps:
+        return agents + np.int64(self.now << _TIME_SHIFT | self.line << _LINE_SHIFT)
+
+    def is_settled(self, stamp: int) -> bool:
+        """Whether every thread knows of the access."""
+        return stamp >> _TIME_SHIFT <= self.floor
+
+    def unordered(self, stamps: Stamps, threads: Indices) -> Mask | None:
+        """Which of `stamps` the thread of each row does not know of, or None if it knows all."""
+        if self.is_settled(int(stamps.max())):
+            return None
+        times, agents = stamps >> _TIME_SHIFT, stamps & _AGENT_MASK
+        known = self._clocks[:, _KNOWN]
+        unknown: Mask = (times > self.floor) & (times > known[threads[:, None], agents])
+        several = unknown & (agents >= self.first_several) & (agents < self._first_mbarrier)
+        if several.any():
+            lanes = known[:, : self.width].reshape(self.width, -1, WARP)
+            asked = lanes[threads[several.nonzero()[0]], agents[several] - self.first_several]
+            unknown[several] = times[several] > asked.min(axis=1)
+        return unknown if unknown.any() else None
+
+    def common_knowledge(self, threads: Indices) -> Clock:
+        clock: Clock = self._clocks[_rows(threads)].min(axis=0)
+        clock[_KNOWN] = clock[_KNOWN].clip(self.floor)
+        return clock
+
+    @staticmethod
+    def outside(clock: Clock, stamps: Stamps, *, fenced: bool) -> Mask:
+        """Which of `stamps`, all of writes, `clock` does not cover."""
+        return stamps >> _TIME_SHIFT > clock[_FENCED if fenced else _KNOWN][stamps & _AGENT_MASK]
+
+    def release(self, threads: Indices) -> Clock:
+        """Return what `threads` know between them, their own accesses included."""
+        clock: Clock = np.minimum(self._clocks[_rows(threads)].max(axis=0), self.now)
+        self.now += 1
+        return clock
+
+    def release_agent(self, agent: int, clock: Clock) -> None:
+        """Add to `clock` the accesses of an agent that is not a thread."""
+        clock[_KNOWN, agent] = self.now
+        self.now += 1
+
+    def acquire(self, threads: Indices, clock: Clock) -> None:
+        rows = _rows(threads)
+        self._clocks[rows] = np.maximum(self._clocks[rows], clock)
+
+    def learn(self, threads: Indices, agents: Array) -> None:
+        """Tell each thread of all that its agent has done."""
+        known = self._clocks[:, _KNOWN]
+        known[threads, agents] = np.maximum(known[threads, agents], self.now)
+        self.now += 1
+
+    def synchronize(self, threads: Indices) -> None:
+        self.acquire(threads, self.release(threads))
+
+    def synchronize_all(self) -> None:
+        self.floor = self.now
+        self.now += 1
+        if self._fences_to_share:
+            self._clocks[:, _FENCED] = self._clocks[:, _FENCED].max(axis=0)
+            self._fences_to_share = False
+
+    def fence_proxy(self, threads: Indices) -> None:
+        rows = _rows(threads)
+        self._clocks[rows, _FENCED] = self._clocks[rows, _KNOWN].clip(self.floor, self.now)
+        self._fences_to_share = True
+        self.now += 1
+
+    def exchange_through_memory(self, threads: Indices, *, acquire: bool, release: bool) -> None:
+        """An atomic or a fence. Any earlier release counts, whatever its address."""
+        if acquire and self._published is not None:
+            self.acquire(threads, self._published)
+        if release:
+            clock = self.release(threads)
+            earlier = self._published
+            self._published = clock if earlier is None else np.maximum(earlier, clock)
+
+    def describe(self, stamp: int) -> str:
+        agent, line = stamp & _AGENT_MASK, stamp % (1 << _TIME_SHIFT) >> _LINE_SHIFT
+        if agent >= self._first_mbarrier:
+            who = "an asynchronous copy"
+        elif agent >= self.first_several:
+            who = f"several lanes of warp {agent - self.first_several}"
+        elif agent >= self.first_warpgroup:
+            who = f"warpgroup {agent - self.first_warpgroup}"
+        else:
+            who = f"warp {agent - self.first_warp}" if agent >= self.width else f"thread {agent}"
+        return f"{who} at PTX line {line}"
+
+    @cached_property
+    def _clocks(self) -> NDArray[np.int32]:
+        clocks = np.zeros((self.width, 2, self._first_mbarrier + _MBARRIER_AGENTS), np.int32)
+        threads = np.arange(self.width)
+        warps, warpgroups = threads // WARP, threads // WARPGROUP
+        for own in threads, self.first_warp + warps, self.first_warpgroup + warpgroups:
+            clocks[threads, _KNOWN, own] = _ALWAYS
+        return clocks
+
+
+def _rows(threads: Indices) -> Indices | slice:
+    """Index by a slice where possible, which copies nothing. `threads` is sorted."""
+    first, last = int(threads[0]), int(threads[-1])
+    return slice(first, last + 1) if last - first + 1 == len(threads) else threads

@@ -1,0 +1,114 @@
+"""A decoded entry: a flat list of ops over numbered register slots.
+
+An instruction becomes one op or a few. One that needs other threads starts with a `Gate`, which
+holds threads back until they can go on, so no `Step` ever blocks:
+
+    bar.sync 1, 256    Gate (the warp is converged), Step (arrive), Gate (the barrier is complete)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tkc.simulator.cluster import Cluster
+from tkc.simulator.datatypes import POISON, Array, DType, Mask
+from tkc.simulator.geometry import Dim3, Geometry
+from tkc.simulator.lanes import Lanes
+from tkc.simulator.syntax import Statement
+
+Reader = Callable[[Cluster], Array]
+Action = Callable[[Cluster, Lanes], None]
+Condition = Callable[[Cluster, Lanes], Mask | None]
+
+
+@dataclass
+class Target:
+    """The index of an op, known once its label has been passed."""
+
+    index: int = -1
+
+
+@dataclass(slots=True)
+class Step:
+    statement: Statement
+    run: Action
+    slots: frozenset[int]  # the registers that it uses, which no `wgmma` may own
+    guard: Reader | None = None
+
+
+@dataclass(slots=True)
+class Gate:
+    statement: Statement
+    blocked: Condition  # which threads must wait, or None if none
+    awaited: str  # for the report of a deadlock
+
+
+@dataclass(slots=True)
+class Jump:
+    statement: Statement
+    target: Target
+    guard: Reader | None = None
+
+
+Op = Step | Gate | Jump
+
+
+@dataclass
+class RegisterFile:
+    """What each slot holds at the start. Immediates and special registers have slots too."""
+
+    dtypes: list[DType] = field(default_factory=list)
+    constants: dict[tuple[int, DType], int] = field(default_factory=dict)
+    specials: dict[str, int] = field(default_factory=dict)
+
+    def allocate(self, dtype: DType) -> int:
+        self.dtypes.append(dtype)
+        return len(self.dtypes) - 1
+
+    def constant(self, bits: int, dtype: DType) -> int:
+        if (bits, dtype) not in self.constants:
+            self.constants[bits, dtype] = self.allocate(dtype)
+        return self.constants[bits, dtype]
+
+    def special(self, name: str) -> int:
+        if name not in self.specials:
+            self.specials[name] = self.allocate(np.dtype(np.uint32))
+        return self.specials[name]
+
+    def template(self, width: int) -> list[Array]:
+        poison = {
+            dtype: np.full(width * dtype.itemsize, POISON, np.uint8).view(dtype)
+            for dtype in set(self.dtypes)
+        }
+        poison[np.dtype(bool)] = np.zeros(width, bool)
+        registers = [poison[dtype] for dtype in self.dtypes]
+        for (bits, dtype), slot in self.constants.items():
+            registers[slot] = np.full(width, bits, dtype)
+        return registers
+
+
+DYNAMIC_BASE, DYNAMIC_SIZE = "%dynamic_smem_base", "%dynamic_smem_size"
+
+
+@dataclass(frozen=True)
+class Program:
+    ops: list[Op]
+    registers: RegisterFile
+    parameter_offsets: list[int]
+    dynamic_shared_base: int
+    local_size: int
+
+    def start_registers(
+        self, template: list[Array], geometry: Geometry, cluster_id: Dim3, shared_bytes: int
+    ) -> list[Array]:
+        registers = template.copy()
+        sizes = {DYNAMIC_BASE: self.dynamic_shared_base, DYNAMIC_SIZE: shared_bytes}
+        for name, slot in self.registers.specials.items():
+            if name in sizes:
+                registers[slot] = np.full(geometry.width, sizes[name], np.uint32)
+            else:
+                registers[slot] = geometry.special_register(name, cluster_id)
+        return registers

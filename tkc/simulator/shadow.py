@@ -1,0 +1,184 @@
+"""The history of each byte of shared memory, and the hazards that it reveals.
+
+A *cell* remembers its last write, its last read by each warp, and any asynchronous operation that
+is still using it. Cells start 16 bytes wide and are split when a narrower access comes, so the
+record is exact to the byte and costs little for a kernel that moves only vectors.
+
+An asynchronous operation is checked when it is issued, reserves its cells while it is pending, and
+is stamped when it completes. So a barrier between issue and wait orders nothing.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tkc.simulator.datatypes import WARP, Array, Indices, Mask
+from tkc.simulator.fault import Fault
+from tkc.simulator.ordering import Ordering, Stamps
+
+_WIDEST_CELL = 16
+
+
+class _History:
+    """The last access to each cell by each warp."""
+
+    def __init__(self, ordering: Ordering, cells: int) -> None:
+        self._ordering = ordering
+        self.stamps = np.zeros((ordering.width // WARP, cells), np.int64)
+        self._latest = 0
+
+    def is_settled(self) -> bool:
+        return self._ordering.is_settled(self._latest)
+
+    def at(self, cells: Indices) -> Stamps:
+        """One row per access, holding its cells for each warp in turn."""
+        return self.stamps.take(cells, axis=1).transpose(1, 0, 2).reshape(len(cells), -1)
+
+    def record(self, cells: Indices, threads: Indices, agents: Array) -> None:
+        ordering, table, warps = self._ordering, self.stamps.reshape(-1), threads // WARP
+        places = cells + (warps * self.stamps.shape[1])[:, None]
+        # An earlier access may be forgotten only if it happens before this one.
+        unordered = ordering.unordered(table.take(places), threads)
+        table[places] = stamps = ordering.stamp(agents)[:, None]
+        shared = table.take(places) != stamps
+        if unordered is not None:
+            shared |= unordered
+        if shared.any():
+            several = ordering.first_several + warps[shared.nonzero()[0]]
+            table[places[shared]] = ordering.stamp(several)
+        self._latest = int(stamps[0, 0])
+
+
+class Shadow:
+    """Every method takes accesses of `size` bytes at `offsets`, made by `threads`."""
+
+    def __init__(self, ordering: Ordering, size: int) -> None:
+        cells = -(-size // _WIDEST_CELL)
+        self._ordering = ordering
+        self._cell_size = _WIDEST_CELL
+        self._writes = np.zeros(cells, np.int64)
+        self._needs_fence = np.zeros(cells, bool)  # last written through the generic proxy
+        self._reads = _History(ordering, cells)
+        self._atomics: _History | None = None
+        self._pending_write = np.zeros(cells, np.int32)  # the PTX line that issued it
+        self._pending_reads = np.zeros(cells, np.int32)  # how many
+
+    def read(self, offsets: Indices, size: int, threads: Indices, agents: Array) -> None:
+        cells = self._cells(offsets, size)
+        self._check_writes("read", cells, threads)
+        self._check_history("read", self._atomics, "an atomic", cells, threads)
+        self._reads.record(cells, threads, agents)
+
+    def write(self, offsets: Indices, size: int, threads: Indices, changes: Mask) -> None:
+        """`changes` is false where the bytes stay as they are, so no other write can be lost."""
+        cells = self._cells(offsets, size)
+        self._check_writes("write", cells, threads, changes)
+        self._check_readers("write", cells, threads)
+        self._writes[cells] = self._ordering.stamp(threads)[:, None]
+        self._needs_fence[cells] = True
+
+    def atomic(self, offsets: Indices, size: int, threads: Indices, *, writes: bool) -> None:
+        """An atomic, volatile or relaxed access. These do not race with one another."""
+        cells = self._cells(offsets, size)
+        self._check_writes("atomic access", cells, threads)
+        if writes:
+            self._check_history("atomic access", self._reads, "a read", cells, threads)
+            self._atomics = self._atomics or _History(self._ordering, len(self._writes))
+            self._atomics.record(cells, threads, threads)
+
+    def begin_write(self, offsets: Indices, size: int, threads: Indices) -> None:
+        cells = self._cells(offsets, size)
+        self._check_writes("asynchronous write", cells, threads)
+        self._check_readers("asynchronous write", cells, threads)
+        self._pending_write[cells] = self._ordering.line
+
+    def end_write(self, offsets: Indices, size: int, agents: Array, *, generic: bool) -> None:
+        cells = self._cells(offsets, size)
+        self._pending_write[cells] = 0
+        self._writes[cells] = self._ordering.stamp(agents)[:, None]
+        self._needs_fence[cells] = generic
+
+    def begin_read(self, offsets: Indices, size: int, issuers: Indices) -> None:
+        """A read through the async proxy. Each of `issuers` must know of every write."""
+        cells, ordering = self._cells(offsets, size), self._ordering
+        threads, access = issuers[:1].repeat(len(cells)), "asynchronous read"
+        self._check_not_being_written(access, cells, threads)
+        writes, clock = self._writes.take(cells), ordering.common_knowledge(issuers)
+        unordered = ordering.outside(clock, writes, fenced=False)
+        self._report(access, unordered, cells, threads, writes, "races with a write by {}")
+        unfenced = ordering.outside(clock, writes, fenced=True) & self._needs_fence.take(cells)
+        problem = "needs a `fence.proxy.async` after the write by {}"
+        self._report(access, unfenced, cells, threads, writes, problem)
+        self._pending_reads[cells] += 1
+
+    def end_read(self, offsets: Indices, size: int, thread: int, agent: int) -> None:
+        cells = self._cells(offsets, size)
+        self._pending_reads[cells] -= 1
+        self._reads.record(cells.reshape(1, -1), np.array([thread]), np.array([agent]))
+
+    def _check_writes(
+        self, access: str, cells: Indices, threads: Indices, changes: Mask | None = None
+    ) -> None:
+        self._check_not_being_written(access, cells, threads)
+        writes = self._writes.take(cells)
+        unordered = self._ordering.unordered(writes, threads)
+        if unordered is not None:
+            if changes is not None:
+                unordered &= changes[:, None]
+            self._report(access, unordered, cells, threads, writes, "races with a write by {}")
+
+    def _check_not_being_written(self, access: str, cells: Indices, threads: Indices) -> None:
+        lines = self._pending_write.take(cells)
+        if lines.any():
+            problem = f"comes before the wait for the copy into it at PTX line {lines.max()}"
+            self._report(access, lines == lines.max(), cells, threads, None, problem)
+
+    def _check_readers(self, access: str, cells: Indices, threads: Indices) -> None:
+        problem = "comes before the wait for a `wgmma` or bulk copy that reads it"
+        self._report(access, self._pending_reads.take(cells) > 0, cells, threads, None, problem)
+        self._check_history(access, self._reads, "a read", cells, threads)
+        self._check_history(access, self._atomics, "an atomic", cells, threads)
+
+    def _check_history(
+        self, access: str, history: _History | None, kind: str, cells: Indices, threads: Indices
+    ) -> None:
+        if history is None or history.is_settled():
+            return
+        stamps = history.at(cells)
+        unordered = self._ordering.unordered(stamps, threads)
+        if unordered is not None:
+            self._report(access, unordered, cells, threads, stamps, f"races with {kind} by {{}}")
+
+    def _report(
+        self,
+        access: str,
+        broken: Mask,
+        cells: Indices,
+        threads: Indices,
+        stamps: Stamps | None,
+        problem: str,
+    ) -> None:
+        """Fault at the first of `broken`, putting the author of its stamp in `problem`."""
+        if not broken.any():
+            return
+        row, column = np.argwhere(broken)[0]
+        if stamps is not None:
+            problem = problem.format(self._ordering.describe(int(stamps[row, column])))
+        address = cells[row, column % cells.shape[1]] * self._cell_size
+        raise Fault(f"{access} of shared address {address} {problem}", int(threads[row]))
+
+    def _cells(self, offsets: Indices, size: int) -> Indices:
+        """One row of cells per access."""
+        if size < self._cell_size:
+            self._split(self._cell_size // size)
+        first = offsets >> self._cell_size.bit_length() - 1
+        return first[:, None] + np.arange(size // self._cell_size)
+
+    def _split(self, parts: int) -> None:
+        self._cell_size //= parts
+        self._writes = self._writes.repeat(parts)
+        self._needs_fence = self._needs_fence.repeat(parts)
+        self._pending_write = self._pending_write.repeat(parts)
+        self._pending_reads = self._pending_reads.repeat(parts)
+        for history in filter(None, (self._reads, self._atomics)):
+            history.stamps = history.stamps.repeat(parts, axis=1)

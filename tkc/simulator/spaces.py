@@ -1,0 +1,198 @@
+"""The state spaces: global, shared, local, constant and parameter memory.
+
+Each moves rows of bytes, one row per thread. A generic address is a global address as it is, or an
+address in another space with that space's `WINDOWS` number in its top byte, where no host pointer
+has any bits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+import numpy as np
+
+from tkc.host_memory import AccessFault, HostMemory
+from tkc.simulator.datatypes import POISON, Addresses, Array, Bytes, Indices, Mask
+from tkc.simulator.fault import Fault, forbid
+from tkc.simulator.geometry import Geometry
+from tkc.simulator.global_races import Access, GlobalLog
+from tkc.simulator.ordering import Ordering
+from tkc.simulator.shadow import Shadow
+from tkc.simulator.syntax import Statement
+
+WINDOW_SHIFT = 56
+WINDOWS = {"global": 0, "shared": 1, "local": 2, "const": 3, "param": 4}
+SHARED_BASE = 1024  # as on sm_80 and later, where the first KiB is the system's
+RANK_SHIFT = 24  # `mapa` puts 1 + the rank of a CTA here; 0 means the thread's own
+
+
+class Space(Protocol):
+    """An `atomic` access is one that may race with others like it."""
+
+    def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes: ...
+
+    def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None: ...
+
+
+def swizzle(offsets: Indices, span: int) -> Indices:
+    """Where TMA and `wgmma` put a byte, for rows of `span` bytes. 16 means no swizzle."""
+    return offsets ^ (offsets >> 7 & span // 16 - 1) << 4
+
+
+class _Buffer:
+    def __init__(self, data: Bytes) -> None:
+        self._data = data  # a multiple of 16 bytes long
+
+    def gather(self, offsets: Indices, size: int) -> Bytes:
+        return self._data.reshape(-1, size).take(offsets >> size.bit_length() - 1, axis=0)
+
+    def scatter(self, offsets: Indices, data: Bytes) -> None:
+        size = data.shape[1]
+        self._data.view(f"V{size}")[offsets >> size.bit_length() - 1] = data.view(f"V{size}")[:, 0]
+
+
+def _check(
+    name: str, addresses: Addresses, size: int, threads: Indices, base: int, limit: int
+) -> None:
+    broken = (addresses < base) | (addresses > limit - size) | (addresses & size - 1 != 0)
+    if broken.any():
+        address, thread = int(addresses[broken][0]), int(threads[broken][0])
+        inside = base <= address <= limit - size
+        raise Fault(
+            f"{'misaligned' if inside else 'out-of-bounds'} access of {size} bytes at {name} "
+            f"address {address}; {name} memory is [{base}, {limit})",
+            thread,
+        )
+
+
+class ReadOnlySpace(_Buffer):
+    def __init__(self, name: str, contents: bytes) -> None:
+        super().__init__(np.frombuffer(contents + bytes(-len(contents) % 16), np.uint8))
+        self._name, self._size = name, len(contents)
+
+    def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:
+        _check(self._name, addresses, size, threads, 0, self._size)
+        return self.gather(addresses.view(np.intp), size)
+
+    def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
+        raise Fault(f"store to {self._name} memory, which is read-only")
+
+
+class LocalSpace(_Buffer):
+    def __init__(self, width: int, size: int) -> None:
+        self._size, self._stride = size, size + -size % 16
+        super().__init__(np.full(width * self._stride, POISON, np.uint8))
+
+    def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:
+        return self.gather(self._offsets(addresses, size, threads), size)
+
+    def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
+        self.scatter(self._offsets(addresses, data.shape[1], threads), data)
+
+    def _offsets(self, addresses: Addresses, size: int, threads: Indices) -> Indices:
+        _check("local", addresses, size, threads, 0, self._size)
+        return addresses.view(np.intp) + threads * self._stride
+
+
+class SharedSpace(_Buffer):
+    """The shared memory of every CTA of a cluster, end to end. An *offset* indexes all of it."""
+
+    def __init__(self, geometry: Geometry, ordering: Ordering, limit: int) -> None:
+        self._geometry, self._limit = geometry, limit
+        self.stride = limit + -limit % 1024  # keeps the bits that a swizzle reads
+        super().__init__(np.full(geometry.ctas * self.stride, POISON, np.uint8))
+        self.shadow = Shadow(ordering, geometry.ctas * self.stride)
+
+    def offsets(self, addresses: Array, size: int, threads: Indices) -> Indices:
+        """Check the addresses that `threads` gave, and translate them."""
+        addresses = addresses.astype(np.uint64, copy=False)
+        if self._geometry.ctas == 1:
+            _check("shared", addresses, size, threads, SHARED_BASE, self._limit)
+            return addresses.view(np.intp)
+        named = (addresses >> RANK_SHIFT).view(np.intp)
+        forbid(named > self._geometry.ctas, threads, "shared address outside the cluster")
+        addresses = addresses & (1 << RANK_SHIFT) - 1
+        _check("shared", addresses, size, threads, SHARED_BASE, self._limit)
+        ranks = np.where(named > 0, named - 1, self._geometry.ranks[threads])
+        return addresses.view(np.intp) + ranks * self.stride
+
+    def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:
+        offsets = self.offsets(addresses, size, threads)
+        if atomic:
+            self.shadow.atomic(offsets, size, threads, writes=False)
+        else:
+            self.shadow.read(offsets, size, threads, threads)
+        return self.gather(offsets, size)
+
+    def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
+        size = data.shape[1]
+        offsets = self.offsets(addresses, size, threads)
+        if atomic:
+            self.shadow.atomic(offsets, size, threads, writes=True)
+            self.scatter(offsets, data)
+            return
+        self.shadow.write(offsets, size, threads, self._differs(offsets, data))
+        self.scatter(offsets, data)
+        message = "write races with another thread's, of a different value to the same address"
+        forbid(self._differs(offsets, data), threads, message)
+
+    def _differs(self, offsets: Indices, data: Bytes) -> Mask:
+        size = data.shape[1]
+        word = f"u{min(size, 8)}"
+        unequal = self.gather(offsets, size).view(word) != data.view(word)
+        return np.asarray(unequal[:, 0] | unequal[:, -1])
+
+
+@contextmanager
+def blaming(threads: Indices) -> Iterator[None]:
+    """Name the thread that made an access which the host's memory refuses."""
+    try:
+        yield
+    except AccessFault as fault:
+        raise Fault(str(fault), int(threads[fault.position % len(threads)])) from None
+
+
+class GlobalSpace:
+    def __init__(self, memory: HostMemory, running: Callable[[], Statement]) -> None:
+        self.memory = memory
+        self.log = GlobalLog(memory)
+        self._running = running
+
+    def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:
+        with blaming(threads):
+            data = self.memory.load_vectors(addresses, np.uint8, size)
+        if not atomic:
+            self.log.add(Access(self._running(), addresses, threads, size))
+        return data
+
+    def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
+        with blaming(threads):
+            self.memory.store_vectors(addresses, data)
+        if not atomic:
+            self.log.add(Access(self._running(), addresses, threads, data.shape[1], data))
+
+
+class GenericSpace:
+    def __init__(self, find: Callable[[str], Space]) -> None:
+        self._find = find
+
+    def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:
+        data = np.empty((len(addresses), size), np.uint8)
+        for space, chosen, inner in self._split(addresses):
+            data[chosen] = space.load(inner, size, threads[chosen], atomic)
+        return data
+
+    def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
+        for space, chosen, inner in self._split(addresses):
+            space.store(inner, data[chosen], threads[chosen], atomic)
+
+    def _split(self, addresses: Addresses) -> Iterator[tuple[Space, Mask, Addresses]]:
+        windows = addresses >> WINDOW_SHIFT
+        windows[windows >= len(WINDOWS)] = WINDOWS["global"]  # a wild pointer faults there
+        present = set(windows.tolist())
+        for name, window in WINDOWS.items():
+            if window in present:
+                chosen = windows == window
+                yield self._find(name), chosen, addresses[chosen] - (window << WINDOW_SHIFT)
