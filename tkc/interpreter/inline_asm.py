@@ -27,7 +27,15 @@ from tkc.ir.types import Element
 
 _THREADS = 128  # in a CTA
 _CELL = 8  # bytes
-_REGISTER_TYPES = {"c": "b16", "h": "b16", "r": "b32", "l": "b64", "f": "f32", "d": "f64"}
+_REGISTER_TYPES = {
+    "b": "pred",
+    "c": "b16",
+    "h": "b16",
+    "r": "b32",
+    "l": "b64",
+    "f": "f32",
+    "d": "f64",
+}
 _OPERAND = re.compile(r"\$(?:(\d+)|\{(\d+)(?::\w)?\}|\$)")
 
 
@@ -41,7 +49,7 @@ def run_inline_asm(op: InlineAsm, inputs: Sequence[Array], sm: int) -> tuple[Arr
     for x, place in zip(inputs, places[outputs:], strict=True):
         # Threads past the end repeat the data, so that they meet no value that the author did not.
         table[:, place] = np.resize(bits_of(x), (len(table), op.pack)).view(np.uint8)
-    _simulate(_kernel(op, width, sm), table, blocks)
+    _simulate(_kernel(op, table[0].view(np.uint64), sm), table, blocks)
     results = []
     for element, place in zip(op.outputs, places, strict=False):
         bits = table[:, place].reshape(-1).view(f"u{element.size}")
@@ -58,44 +66,43 @@ def _places(elements: Sequence[Element], pack: int) -> Iterator[Array]:
         first_cell += cell[-1] + 1
 
 
-def _kernel(op: InlineAsm, width: int, sm: int) -> str:
-    constraints = [c for c in op.constraints.replace(" ", "").split(",") if not c.startswith("~")]
-    if len(constraints) != width:
-        raise Fault(f"the assembly has {width} operands, but {len(constraints)} constraints")
-    declarations, loads, stores, registers = [], [], [], []
-    for index, constraint in enumerate(constraints):
-        # A digit puts an input in the register of that output.
-        owner = int(constraint) if constraint.isdigit() else index
-        kind = _REGISTER_TYPES.get(constraints[owner][-1:]) if owner < width else None
-        if kind is None:
-            raise Fault(f"the constraint `{constraint}` names no kind of register")
-        register, cell = f"%operand{owner}", f"[%row+{index * _CELL}]"
-        registers.append(register)
-        if owner == index:
-            declarations.append(f".reg .{kind} {register};")
-        if constraint.startswith("="):
-            stores.append(f"st.global.{kind} {cell}, {register};")
+def _kernel(op: InlineAsm, first_row: Array, sm: int) -> str:
+    constraints = [c for c in op.constraints.split(",") if c and not c.startswith("~")]
+    declarations, loads, stores, operands = [], [], [], []
+    for index, (constraint, sample) in enumerate(zip(constraints, first_row, strict=True)):
+        if constraint == "n":  # an immediate, and so the same in every row
+            operands.append(str(sample))
+            continue
+        register, cell = f"%operand{index}", f"[%row+{index * _CELL}]"
+        operands.append(register)
+        kind = _REGISTER_TYPES[constraint[-1]]
+        declarations.append(f".reg .{kind} {register};")
+        if kind == "pred":
+            load = f"ld.global.b32 %flag, {cell}; setp.ne.b32 {register}, %flag, 0;"
+            store = f"selp.b32 %flag, 1, 0, {register}; st.global.b32 {cell}, %flag;"
         else:
-            loads.append(f"ld.global.{kind} {register}, {cell};")
+            load = f"ld.global.{kind} {register}, {cell};"
+            store = f"st.global.{kind} {cell}, {register};"
+        if constraint.startswith("="):
+            stores.append(store)
+        else:
+            loads.append(load)
 
     def substitute(found: re.Match[str]) -> str:
-        number = found[1] or found[2]
-        if number and int(number) >= width:
-            raise Fault(f"the assembly has no operand `{found[0]}`")
-        return registers[int(number)] if number else "$"
+        return "$" if found[0] == "$$" else operands[int(found[1] or found[2])]
 
     return "\n".join(
         [
             f".version 8.8\n.target sm_{sm}\n.address_size 64",
             ".visible .entry inline_asm(.param .u64 table) {",
-            ".reg .b32 %block, %thread;",
+            ".reg .b32 %block, %thread, %flag;",
             ".reg .b64 %row;",
             *declarations,
             "mov.u32 %block, %ctaid.x;",
             "mov.u32 %thread, %tid.x;",
             f"mad.lo.u32 %thread, %block, {_THREADS}, %thread;",
             "ld.param.u64 %row, [table];",
-            f"mad.wide.u32 %row, %thread, {width * _CELL}, %row;",
+            f"mad.wide.u32 %row, %thread, {first_row.nbytes}, %row;",
             *loads,
             _OPERAND.sub(substitute, op.text),
             *stores,
@@ -107,10 +114,10 @@ def _kernel(op: InlineAsm, width: int, sm: int) -> str:
 def _simulate(ptx: str, table: Array, blocks: int) -> None:
     from tkc.simulator import Module  # few kernels need it, and it is slow to import
 
-    memory = HostMemory([Span("the operands", table.ctypes.data, table.nbytes, writable=True)])
+    address = table.ctypes.data
+    memory = HostMemory([Span("the operands", address, table.nbytes, writable=True)])
+    params = [address.to_bytes(8, "little")]
     try:
-        Module(ptx).launch(
-            "inline_asm", (blocks, 1, 1), (_THREADS, 1, 1), [table.ctypes.data], memory
-        )
+        Module(ptx).launch("inline_asm", (blocks, 1, 1), (_THREADS, 1, 1), 0, params, memory)
     except Error as error:
         raise Fault(f"the simulator could not run this assembly: {error}") from None

@@ -1,0 +1,59 @@
+"""The interpreter as a device, so that it takes the same calls as a GPU and checks them alike."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tkc.artifact import expressions, manifest
+from tkc.errors import CompileWarning
+from tkc.frontend import translate
+from tkc.host_memory import Span
+from tkc.interpreter.grid import run_kernel
+from tkc.ir.core import Argument, Kernel
+from tkc.ir.types import Pointer
+from tkc.runtime.device import EncodedMap, HostDevice, Launch
+from tkc.runtime.kernels import Kernels
+
+
+class InterpreterDevice(HostDevice):
+    """`code` holds the IR of each entry, by its symbol."""
+
+    def __init__(self, code: Mapping[str, Kernel], sm: int) -> None:
+        super().__init__(sm)
+        self._code = code
+
+    def run(self, launch: Launch) -> None:
+        spans = [
+            Span(name, array.span.start, len(array.span), array.writable)
+            for name, array in launch.arrays.items()
+            if array.span
+        ]
+        values = [value for value in launch.values if not isinstance(value, EncodedMap)]
+        run_kernel(self._code[launch.entry.symbol], values, launch.grid, spans=spans, sm=self.sm)
+
+
+def interpret(
+    path: Path, *, defines: Mapping[str, object] = {}, include: Sequence[Path] = (), sm: int = 80
+) -> Kernels:
+    """The kernels of a file as the front end leaves them, with their `assert`s active."""
+    program = translate(path, sm=sm, defines=defines, include=include, debug=True)
+    for diagnostic in program.warnings:
+        warnings.warn(diagnostic.render(), CompileWarning, stacklevel=3)
+    code, specs = {}, []
+    for definition in program.kernels:
+        entries = []
+        for index, variant in enumerate(definition.variants):
+            symbol = f"{definition.spec.name}_{index}"
+            code[symbol] = variant.kernel
+            args = tuple(map(_as_launched, variant.kernel.arguments))
+            entries.append(variant.entry(symbol=symbol, sm=sm, args=args))
+        specs.append(replace(definition.spec, entries=tuple(entries)))
+    return Kernels(specs, InterpreterDevice(code, sm))
+
+
+def _as_launched(argument: Argument) -> manifest.Argument:
+    kind = "ptr" if isinstance(argument.held, Pointer) else str(argument.held)
+    return manifest.Argument(kind, expressions.parse(argument.name))
