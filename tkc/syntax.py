@@ -6,6 +6,7 @@ first line. Operators are kept as their source text.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tkc.diagnostics import Span
@@ -246,3 +247,28 @@ Statement = (
     | Definition
 )
 Suite = tuple[Statement, ...]
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """The node and everything inside it, in source order."""
+    pending: list[object] = [node]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Node):
+            yield item
+            pending += reversed(vars(item).values())
+        elif type(item) is tuple:
+            pending += reversed(item)
+
+
+def targets(statement: Assign | AnnotatedAssign) -> list[Name]:
+    """The names that an assignment binds."""
+    sides = statement.targets if isinstance(statement, Assign) else (statement.target,)
+    return [node for side in sides for node in walk(side) if isinstance(node, Name)]
+
+
+def variables(expression: Node) -> list[Name]:
+    """The names that an expression reads, which those of attributes and keywords are not."""
+    nodes = list(walk(expression))
+    labels = {id(node.name) for node in nodes if isinstance(node, Attribute | Keyword)}
+    return [node for node in nodes if isinstance(node, Name) and id(node) not in labels]

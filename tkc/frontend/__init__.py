@@ -1,0 +1,129 @@
+"""The front end: a `.tk` file in, and block IR for each variant of each kernel out.
+
+It works by running the source at compile time. Constants are computed, run-time values become IR
+ops, and helpers are inlined. From the outside in:
+
+    modules, library                  files, imports and the standard library
+    signature, defines, variants      what there is to compile
+    headers, launch, arguments        what the launcher must check, compute and pass
+    kernels                           one variant after another
+    statements, assignments           a body
+    flow, loops, merging              run-time control flow, without jumps
+    expressions, calls, attributes    an expression
+    operators, indexing, builtins     the IR for each operation
+    constants, promotion, polynomials the rules that those follow
+    context, values, problems         what all of them share
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tkc import syntax
+from tkc.diagnostics import Diagnostic
+from tkc.errors import CompileError
+from tkc.frontend.context import Session
+from tkc.frontend.defines import check_names
+from tkc.frontend.kernels import define_kernel
+from tkc.frontend.modules import Loader, Module
+from tkc.frontend.problems import Problem, listing, suggest
+from tkc.frontend.program import KernelDefinition, Program, Variant
+from tkc.frontend.statements import evaluate_constants
+from tkc.frontend.values import Helper
+from tkc.options import Options
+from tkc.parser import parse_file
+
+__all__ = ["KernelDefinition", "Program", "Variant", "translate"]
+
+_NO_OPTIONS = Options()
+_STACK_DEPTH = 8000  # Python frames: room for any one of the limits on nesting to be reached
+
+
+def translate(
+    path: Path,
+    *,
+    sm: int,
+    options: Options = _NO_OPTIONS,
+    defines: Mapping[str, object] = {},
+    kernels: Sequence[str] = (),
+    include: Sequence[Path] = (),
+    variants: Sequence[Path] = (),
+    debug: bool = False,
+) -> Program:
+    """Compile the named `kernels` of a file, or all of them, to block IR.
+
+    The keys of `defines` are `NAME` or `KERNEL.NAME`. Its values are Python's, or the text after
+    `-D NAME=`. Raises `CompileError` with the first mistake in each kernel that has one.
+    """
+    session = Session(sm, debug)
+    loader = Loader(session, [Path(folder) for folder in include], evaluate_constants)
+    errors: dict[object, Diagnostic] = {}
+    selected, preferred, definitions = [], [], []
+    with _collecting(errors):
+        module = loader.load(Path(path))
+        module.check()
+        preferred = _read_variants(module, variants)
+        chosen = _select(module, kernels)
+        check_names(defines, module.kernels)
+        selected = chosen
+    for kernel in selected:
+        lines = [line for line in preferred if line.kernel.text == kernel.name.text]
+        with _collecting(errors):
+            definitions.append(define_kernel(module, kernel, options, defines, lines))
+    if errors:
+        raise CompileError(*errors.values())
+    sources = (*loader.sources, *map(Path, variants))
+    return Program(tuple(definitions), tuple(session.warnings.values()), sources)
+
+
+@contextmanager
+def _collecting(errors: dict[object, Diagnostic]) -> Iterator[None]:
+    """Keep a mistake for later, once: several kernels may call the helper that has it."""
+    depth = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(depth, _STACK_DEPTH))
+    try:
+        yield
+    except Problem as problem:
+        errors.setdefault((problem.span, problem.message), problem.diagnostic())
+    except RecursionError:
+        message = "calls, branches and expressions together nest deeper than the compiler's limit"
+        errors[message] = Diagnostic(message)
+    finally:
+        sys.setrecursionlimit(depth)
+
+
+def _select(module: Module, names: Sequence[str]) -> list[syntax.Kernel]:
+    if not module.kernels:
+        helpers = (name for name in module.names if isinstance(module.lookup(name), Helper))
+        span = next((module.names[name].span for name in helpers), None)
+        advice = "`def` makes a helper; a kernel begins `kernel name(...):`"
+        raise Problem(f"`{module.path}` has no kernel", span, help=advice)
+    for name in names:
+        if name not in module.kernels:
+            advice = suggest(name, module.kernels) or f"it has {listing(module.kernels, 'and')}"
+            raise Problem(f"`{module.path}` has no kernel `{name}`", help=advice)
+    return [kernel for name, kernel in module.kernels.items() if name in names or not names]
+
+
+def _read_variants(module: Module, paths: Sequence[Path]) -> list[syntax.Variant]:
+    """The lines of the `--variants` files. Those of `module` itself are only checked."""
+    lines = []
+    for statement in (each for path in paths for each in parse_file(Path(path))):
+        match statement:
+            case syntax.Variant():
+                lines.append(statement)
+            case syntax.Evaluate(syntax.Literal(str())):
+                pass
+            case _:
+                raise Problem("a file of variants holds only `variant` lines", statement.span)
+    for line in (*module.variants, *lines):
+        if (name := line.kernel.text) not in module.kernels:
+            message, advice = f"there is no kernel `{name}`", suggest(name, module.kernels)
+            if line in module.variants:
+                raise Problem(message, line.kernel.span, help=advice)
+            # One file of variants may serve several source files.
+            module.loader.session.warn(message, line.kernel.span, help=advice or "")
+    return lines

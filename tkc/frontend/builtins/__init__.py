@@ -1,0 +1,28 @@
+"""The builtins that the compiler itself provides. The rest are in the standard library.
+
+To add one, write a function in the file for its family and mark it `@builtin()`. Importing the
+files fills the tables.
+"""
+
+from tkc.frontend.builtins import (
+    basics,
+    debugging,
+    elementwise,
+    matrices,
+    memory,
+    reductions,
+    shapes,
+)
+from tkc.frontend.builtins.registry import FUNCTIONS, METHODS
+
+__all__ = [
+    "FUNCTIONS",
+    "METHODS",
+    "basics",
+    "debugging",
+    "elementwise",
+    "matrices",
+    "memory",
+    "reductions",
+    "shapes",
+]

@@ -1,0 +1,137 @@
+"""The grid, ranges, and the builtins that come from Python."""
+
+from __future__ import annotations
+
+import math
+
+from tkc.frontend import limits
+from tkc.frontend.builtins.elementwise import cast
+from tkc.frontend.builtins.registry import builtin
+from tkc.frontend.context import Context
+from tkc.frontend.indexing import as_index, scalar_integer
+from tkc.frontend.problems import Problem, blaming
+from tkc.frontend.promotion import arithmetic_type, number_type
+from tkc.frontend.values import (
+    Operand,
+    Range,
+    Value,
+    as_operand,
+    is_constant,
+    mismatch,
+    show,
+)
+from tkc.ir import ops
+from tkc.ir.core import Op
+from tkc.ir.types import BOOL, F32, I32, I64, Number, Pointer
+
+
+@builtin()
+def program_id(b: Context, axis: int) -> Op:
+    return b.cast(b.emit(ops.ProgramId(_grid_axis(axis))), b.index_type)
+
+
+@builtin()
+def num_programs(b: Context, axis: int) -> Op:
+    return b.cast(b.emit(ops.NumPrograms(_grid_axis(axis))), b.index_type)
+
+
+def _grid_axis(axis: int) -> int:
+    if axis not in (0, 1, 2):
+        raise Problem(f"the grid has axes 0, 1 and 2, but no axis {axis}", blames="axis")
+    return axis
+
+
+@builtin()
+def cdiv(b: Context, x: Operand, div: Operand) -> Operand:
+    for name, operand in (("x", x), ("div", div)):
+        with blaming(name):
+            if number_type(operand).is_float:
+                raise mismatch("an integer", operand)
+    if isinstance(x, Op) or isinstance(div, Op):
+        return b.binary("cdiv", *b.agree(arithmetic_type(x, div), x, div))
+    if not div:
+        raise Problem("division by zero", blames="div")
+    return -(-x // div)
+
+
+@builtin()
+def next_power_of_2(b: Context, n: Operand) -> Operand:
+    if isinstance(n, int):
+        return 1 << max(n - 1, 0).bit_length()
+    if isinstance(n, float) or not n.element.is_integer:
+        with blaming("n"):
+            raise mismatch("an integer", n)
+    # Copy the highest bit of `n - 1` into every lower one.
+    ones = b.binary("sub", b.binary("max", n, 1), 1)
+    for doubling in range(n.element.bits.bit_length() - 1):
+        ones = b.binary("or", ones, b.binary("shr", ones, 1 << doubling))
+    return b.binary("add", ones, 1)
+
+
+@builtin()
+def range_(b: Context, start: Value, end: Value = None, step: Value = 1) -> Range:
+    _check_step(step)
+    ends = [("", 0), ("start", start)] if end is None else [("start", start), ("end", end)]
+    indices = []
+    for name, bound in (*ends, ("step", step)):
+        with blaming(name):
+            indices.append(as_index(b, scalar_integer(bound)))
+    element = I64 if any(index.element == I64 for index in indices) else I32
+    return Range(*b.agree(element, *indices))
+
+
+@builtin()
+def static_range(b: Context, start: int, end: int | None = None, step: int = 1) -> Value:
+    _check_step(step)
+    items = range(0, start, step) if end is None else range(start, end, step)
+    if items[limits.MAX_UNROLL :]:
+        raise Problem(
+            f"this is over the limit of {limits.MAX_UNROLL} unrolled iterations",
+            help="`range` makes a loop that is not unrolled",
+        )
+    return tuple(items)
+
+
+def _check_step(step: Value) -> None:
+    if step == 0:
+        raise Problem("a range's step cannot be zero", blames="step")
+
+
+@builtin()
+def pointer_type(b: Context, element_ty: Number) -> Pointer:
+    return Pointer(element_ty)
+
+
+@builtin()
+def len_(b: Context, x: Value) -> int:
+    if not isinstance(x, tuple | str):
+        problem = mismatch("a tuple or a string", x)
+        problem.help = None if is_constant(x) else "an extent is `x.shape[0]`"
+        problem.blames = "x"
+        raise problem
+    return len(x)
+
+
+@builtin()
+def int_(b: Context, x: Operand) -> Operand:
+    if isinstance(x, Op):
+        return x if x.element.is_integer else cast(b, x, I32)
+    if not math.isfinite(x):
+        raise Problem(f"`{x}` has no integer value", blames="x")
+    return int(x)
+
+
+@builtin()
+def float_(b: Context, x: Value) -> Operand:
+    if not isinstance(x, str):
+        x = as_operand(x)
+        return cast(b, x, F32) if isinstance(x, Op) else float(x)
+    try:
+        return float(x)
+    except ValueError:
+        raise Problem(f"`{show(x)}` is not a number", blames="x") from None
+
+
+def construct(b: Context, element: Number, x: Value) -> Value:
+    """A type called as a function. `bool` is both a type and Python's builtin."""
+    return bool(x) if element == BOOL and is_constant(x) else cast(b, as_operand(x), element)

@@ -1,0 +1,155 @@
+"""Conversions, selection and math. On constants, what can be is worked out now, in doubles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Literal
+
+from tkc.frontend import operators
+from tkc.frontend.builtins.registry import METHODS, builtin
+from tkc.frontend.context import Context
+from tkc.frontend.problems import Problem, blaming
+from tkc.frontend.promotion import arithmetic_type, common_shape, common_type, math_type
+from tkc.frontend.values import Operand, Value, show
+from tkc.ir import ops
+from tkc.ir.core import Op
+from tkc.ir.numbers import Scalar
+from tkc.ir.types import BOOL, F32, I64, U64, Element, Number, Pointer
+
+
+@builtin()
+@builtin("to", METHODS)
+def cast(b: Context, x: Operand, dtype: Element, *, bitcast: bool = False) -> Op:
+    if isinstance(x, Scalar) and isinstance(dtype, Number) and not bitcast:
+        return b.const(x, dtype)
+    x = b.const(x, U64) if type(x) is int and dtype.bits == 64 else b.materialize(x)
+    if x.element == dtype:
+        return x
+    if isinstance(x.element, Pointer) or isinstance(dtype, Pointer):
+        if not all(isinstance(each, Pointer) or each in (I64, U64) for each in (x.element, dtype)):
+            advice = "a pointer converts only to and from pointers and 64-bit integers"
+            raise Problem(f"cannot convert `{x.element}` to `{dtype}`", help=advice)
+    elif not bitcast:
+        return b.cast(x, dtype)
+    if x.element.bits != dtype.bits:
+        raise Problem(
+            f"cannot bitcast `{x.element}` to `{dtype}`",
+            label=f"has {dtype.bits} bits, not {x.element.bits}",
+            blames="dtype",
+        )
+    return b.emit(ops.Bitcast(x, dtype))
+
+
+@builtin()
+def where(b: Context, condition: Operand, x: Operand, y: Operand) -> Op:
+    is_address = isinstance(x, Op) and isinstance(x.element, Pointer)
+    element = x.element if isinstance(x, Op) and is_address else common_type(x, y)
+    shape = common_shape(condition, x, y)
+    with blaming("x"):
+        first = b.conform(x, element, shape)
+    with blaming("y"):
+        return b.select(b.truth(condition), first, b.conform(y, element, shape))
+
+
+@builtin()
+def abs_(b: Context, x: Operand) -> Operand:
+    if not isinstance(x, Op):
+        return abs(x)
+    element = common_type(x)
+    if not (element.is_float or element.is_signed):
+        return x
+    return b.cast(b.emit(ops.Unary("abs", b.cast(x, arithmetic_type(x)))), element)
+
+
+@builtin()
+def maximum(b: Context, x: Operand, y: Operand) -> Operand:
+    return extremum(b, "max", x, y)
+
+
+@builtin()
+def minimum(b: Context, x: Operand, y: Operand) -> Operand:
+    return extremum(b, "min", x, y)
+
+
+def extremum(b: Context, function: Literal["min", "max"], x: Operand, y: Operand) -> Operand:
+    if not isinstance(x, Op) and not isinstance(y, Op):
+        chosen = y if x != x else max(x, y) if function == "max" else min(x, y)
+        return float(chosen) if isinstance(x, float) or isinstance(y, float) else chosen
+    if common_type(x, y) == BOOL:
+        return b.binary("or" if function == "max" else "and", *b.agree(BOOL, x, y))
+    return b.binary(function, *b.agree(arithmetic_type(x, y), x, y))
+
+
+@builtin()
+def fma(b: Context, x: Operand, y: Operand, z: Operand) -> Op:
+    x, y, z = b.agree(arithmetic_type(x, y, z), x, y, z)
+    if x.element.is_integer:
+        return b.binary("add", b.binary("mul", x, y), z)
+    return b.emit(ops.Fma(x, y, z))
+
+
+@builtin()
+def umulhi(b: Context, x: Operand, y: Operand) -> Op:
+    element = arithmetic_type(x, y)
+    if not element.is_integer:
+        raise Problem(f"`umulhi` takes integers, not `{show(x)}` and `{show(y)}`")
+    return b.binary("mulhi", *b.agree(element, x, y))
+
+
+@builtin()
+def div_rn(b: Context, x: Operand, y: Operand) -> Op:
+    return b.binary("div_rn", *b.agree(math_type(common_type(x, y)), x, y))
+
+
+@builtin()
+def pow_(b: Context, x: Operand, y: Operand) -> Value:
+    return operators.binary(b, "**", x, y)
+
+
+def _round_half_away(x: float) -> float:
+    whole = math.trunc(x)
+    return whole + math.copysign(abs(x - whole) >= 0.5, x)
+
+
+_ROUNDINGS: dict[ops.UnaryFunction, Callable[[float], float]] = {
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "rint": round,
+    "round": _round_half_away,
+}
+_MATH: dict[ops.UnaryFunction, Callable[[float], float]] = {
+    "exp": math.exp,
+    "exp2": math.exp2,
+    "expm1": math.expm1,
+    "log": math.log,
+    "log2": math.log2,
+    "log1p": math.log1p,
+    "sqrt": math.sqrt,
+    "sqrt_rn": math.sqrt,
+    "rsqrt": lambda x: 1 / math.sqrt(x),
+    "sin": math.sin,
+    "cos": math.cos,
+    "tanh": math.tanh,
+    "erf": math.erf,
+}
+
+
+def _define_math(name: ops.UnaryFunction, fold: Callable[[float], float]) -> None:
+    @builtin(name)
+    def apply(b: Context, x: Operand) -> Operand:
+        with blaming("x"):
+            element = arithmetic_type(x) if isinstance(x, Op) else F32
+        if name in _ROUNDINGS and (isinstance(x, int) or element.is_integer):
+            return x
+        if not isinstance(x, Op):
+            # Python raises where IEEE has an infinity or a NaN. The device will give that.
+            with suppress(ArithmeticError, ValueError):
+                return float(fold(x))
+        result = b.emit(ops.Unary(name, b.convert(x, math_type(element))))
+        return b.cast(result, element) if element.is_float else result
+
+
+for _name, _fold in (_ROUNDINGS | _MATH).items():
+    _define_math(_name, _fold)

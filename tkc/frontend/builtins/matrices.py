@@ -1,0 +1,87 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from tkc.frontend.builtins.registry import builtin
+from tkc.frontend.context import Context
+from tkc.frontend.problems import Problem, blaming, count
+from tkc.frontend.promotion import is_f8, number_type, promote
+from tkc.frontend.values import Operand, describe
+from tkc.ir import ops
+from tkc.ir.core import Op
+from tkc.ir.ops import Precision
+from tkc.ir.types import F32, F64, I8, I32, Block, Number
+
+
+@builtin()
+def dot(
+    c: Context,
+    a: Op,
+    b: Op,
+    acc: Operand | None = None,
+    input_precision: Precision | None = "ieee",
+    out_dtype: Number | None = None,
+    fast_accum: bool = False,
+) -> Op:
+    _check_extents(a, b)
+    a, b = _promote(c, a, b)
+    shape = (*a.shape[:-1], b.shape[-1])
+    element = (F64 if a.element == F64 else F32) if a.element.is_float else promote(a.number, I32)
+    with blaming("acc"):
+        total = promote(number_type(acc), element) if isinstance(acc, Op) else element
+        start = c.conform(0 if acc is None else acc, total, shape)
+
+    if a.element.is_float or a.element == I8:
+        precision = input_precision if input_precision and a.element == F32 else "ieee"
+        inner = start if total == element else c.const(0, element, shape)
+        result: Op = c.emit(ops.Dot(a, b, inner, precision, fast_accum))
+        if inner is not start:
+            result = c.binary("add", start, c.cast(result, total))
+    else:
+        result = c.binary("add", start, c.cast(_integer_product(c, a, b, element), total))
+    return c.cast(result, out_dtype or total)
+
+
+def _check_extents(a: Op, b: Op) -> None:
+    for name, x in (("a", a), ("b", b)):
+        if len(x.shape) not in (2, 3):
+            advice = "add an axis with `x[None, :]` or `x[:, None]`" if len(x.shape) == 1 else None
+            message = f"a matrix product needs rank 2 or 3, but this is {describe(x)}"
+            raise Problem(message, help=advice, blames=name)
+    message = f"cannot multiply `{a.type}` by `{b.type}`"
+    if a.shape[:-2] != b.shape[:-2]:
+        raise Problem(message, label="the batches differ", blames="b")
+    if a.shape[-1] != b.shape[-2]:
+        rows, columns = count(b.shape[-2], "row"), count(a.shape[-1], "column")
+        fits = a.shape[-1] == b.shape[-1]
+        raise Problem(
+            message,
+            label=f"has {rows}, but `a` has {columns}",
+            help="to multiply by its transpose, write `b.T`" if fits else None,
+            blames="b",
+        )
+
+
+def _promote(c: Context, a: Op, b: Op) -> tuple[Op, Op]:
+    with blaming("a"):
+        first = number_type(a)
+    with blaming("b"):
+        second = number_type(b)
+    if is_f8(first) and is_f8(second):
+        return a, b
+    element = promote(first, second)
+    if first.is_float and second.is_float and (is_f8(first) or is_f8(second)):
+        element = second if is_f8(first) else first  # which holds every 8-bit float exactly
+    elif is_f8(element):
+        element = F32
+    return c.cast(a, element), c.cast(b, element)
+
+
+def _integer_product(c: Context, a: Op, b: Op, element: Number) -> Op:
+    """No matrix unit multiplies integers other than `i8`, so multiply elementwise and sum."""
+    rows = c.reshape(a, (*a.shape, 1))
+    columns = c.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:]))
+    products = c.binary("mul", *c.agree(element, rows, columns))
+    with c.nested(*2 * [Block((), element)]) as region:
+        region.results = [c.binary("add", *region.params)]
+    return c.results(ops.Reduce((products,), len(a.shape) - 1, region.finish()))[0]

@@ -1,0 +1,101 @@
+"""Calls: match arguments to parameters, then run a builtin or inline a helper."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from inspect import Parameter, signature
+from typing import NamedTuple
+
+from tkc.diagnostics import Span
+from tkc.frontend import habits
+from tkc.frontend.builtins.registry import check_argument
+from tkc.frontend.context import Context
+from tkc.frontend.problems import Problem, count, listing, located, suggest
+from tkc.frontend.values import Builtin, Helper, Value
+
+
+class Argument(NamedTuple):
+    value: Value
+    span: Span | None  # None for one that the compiler passes
+    keyword: Span | None = None
+
+
+@dataclass(frozen=True)
+class _Signature:
+    name: str
+    positional: Sequence[str]
+    required: Sequence[str]
+    keyword_only: Sequence[str] = ()
+    variadic: bool = False
+
+    def bind(
+        self, arguments: Sequence[Argument], keywords: Mapping[str, Argument]
+    ) -> dict[str, Argument]:
+        """The arguments by parameter. Those that a variadic parameter takes are left out."""
+        if len(arguments) > len(self.positional) and not self.variadic:
+            most = count(len(self.positional), "positional argument")
+            message = f"`{self.name}` takes {most}, but is given {len(arguments)}"
+            raise Problem(message, arguments[len(self.positional)].span)
+        bound = dict(zip(self.positional, arguments, strict=False))
+        names = [*self.positional, *self.keyword_only]
+        for name, argument in keywords.items():
+            if name in bound:
+                raise Problem(f"`{self.name}` is given `{name}` twice", argument.keyword)
+            if name not in names:
+                advice = habits.advice_for(name) or suggest(name, names)
+                advice = advice or (f"it takes {listing(names, 'and')}" if names else None)
+                message = f"`{self.name}` has no parameter `{name}`"
+                raise Problem(message, argument.keyword, help=advice)
+            bound[name] = argument
+        if missing := [name for name in self.required if name not in bound]:
+            raise Problem(f"`{self.name}` needs a value for {listing(missing, 'and')}")
+        return bound
+
+
+def call_helper(
+    b: Context, helper: Helper, arguments: Sequence[Argument], keywords: Mapping[str, Argument]
+) -> Value:
+    parameters = helper.definition.parameters
+    names = [parameter.name.text for parameter in parameters]
+    required = [parameter.name.text for parameter in parameters if parameter.default is None]
+    bound = _Signature(helper.name, names, required).bind(arguments, keywords)
+    return b.inline(helper, {name: argument.value for name, argument in bound.items()})
+
+
+def call_builtin(
+    b: Context, builtin: Builtin, arguments: Sequence[Argument], keywords: Mapping[str, Argument]
+) -> Value:
+    form, annotations = _inspect(builtin)
+    bound = form.bind(arguments, keywords)
+    surplus = arguments[len(form.positional) :]
+
+    def checked(name: str, argument: Argument) -> object:
+        assert argument.span is not None
+        with located(argument.span):
+            return check_argument(b, builtin, name, annotations[name], argument.value)
+
+    named = {name: checked(name, argument) for name, argument in bound.items()}
+    leading = [named.pop(name) for name in form.positional[: len(arguments)]]
+    try:
+        return builtin.function(b, *leading, *(checked("*", each) for each in surplus), **named)
+    except Problem as problem:
+        if problem.span is None and problem.blames in bound:
+            problem.span = bound[problem.blames].span
+        raise
+
+
+@cache
+def _inspect(builtin: Builtin) -> tuple[_Signature, dict[str, str]]:
+    """A builtin's signature is that of its Python function, less the context."""
+    _, *parameters = signature(builtin.function).parameters.values()
+    named = [each for each in parameters if each.kind is not Parameter.VAR_POSITIONAL]
+    form = _Signature(
+        builtin.name,
+        [each.name for each in named if each.kind is not Parameter.KEYWORD_ONLY],
+        [each.name for each in named if each.default is Parameter.empty],
+        [each.name for each in named if each.kind is Parameter.KEYWORD_ONLY],
+        variadic=len(named) < len(parameters),
+    )
+    return form, {each.name if each in named else "*": each.annotation for each in parameters}

@@ -1,0 +1,123 @@
+"""Operators on constants.
+
+They are Python's, on integers of any size and on doubles, with two exceptions that make them
+agree with run-time code: `//` and `%` truncate toward zero, and floats follow IEEE where Python
+would raise.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from tkc.frontend import limits
+from tkc.frontend.context import Context
+from tkc.frontend.problems import Problem
+from tkc.frontend.values import Value, describe
+from tkc.ir.numbers import Scalar
+
+_OPERATORS: dict[str, Callable[[Any, Any], Value]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "<<": operator.lshift,
+    ">>": operator.rshift,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+def fold(b: Context, symbol: str, left: Value, right: Value) -> Value:
+    _check_growth(symbol, left, right)
+    if isinstance(left, Scalar) and isinstance(right, Scalar):
+        match symbol:
+            case "/":
+                return _divide(left, right)
+            case "//" | "%":
+                return _divide_truncating(b, symbol, left, right)
+            case "**":
+                return check_size(_power(left, right))
+            case "<<" | ">>" if right < 0:
+                raise Problem("a shift count cannot be negative", blames="right")
+    try:
+        return check_size(_OPERATORS[symbol](left, right))
+    except (KeyError, TypeError):
+        message = f"cannot apply `{symbol}` to {describe(left)} and {describe(right)}"
+        raise Problem(message) from None
+
+
+def _divide(a: Scalar, b: Scalar) -> float:
+    return a / b if b else a * math.copysign(math.inf, b)
+
+
+def _divide_truncating(b: Context, symbol: str, left: Scalar, right: Scalar) -> Scalar:
+    if not right:
+        raise Problem("division by zero", blames="right")
+    floored = divmod(left, right)
+    quotient, remainder = floored
+    if isinstance(remainder, float):
+        remainder = math.fmod(left, right) if math.isfinite(left) else math.nan
+    if remainder and (left < 0) != (right < 0):
+        quotient += 1
+        if isinstance(remainder, int):
+            remainder -= right
+        ours, pythons = (quotient, floored[0]) if symbol == "//" else (remainder, floored[1])
+        b.session.warn(
+            f"`{symbol}` truncates toward zero here, where Python's rounds down",
+            b.span,
+            f"`{left} {symbol} {right}` is {ours}, not {pythons}",
+        )
+    return quotient if symbol == "//" else remainder
+
+
+def _power(base: Scalar, exponent: Scalar) -> Scalar:
+    if isinstance(base, int) and isinstance(exponent, int) and exponent >= 0:
+        return int(base**exponent)
+    try:
+        return math.pow(base, exponent)
+    except (ValueError, OverflowError):
+        if base < 0 and exponent % 1:
+            return math.nan
+        return math.copysign(math.inf, base) if exponent % 2 == 1 else math.inf
+
+
+def _check_growth(symbol: str, left: Value, right: Value) -> None:
+    """Refuse, before computing it, a result that would take too long or too much memory."""
+    match symbol, left, right:
+        case "**", int(base), int(bits) if abs(base) > 1 and bits > limits.MAX_INTEGER_BITS:
+            raise _integer_limit()
+        case "<<", int(), int(bits) if bits > limits.MAX_INTEGER_BITS:
+            raise _integer_limit()
+        case ("*", tuple() | str(), int(times)) | ("*", int(times), tuple() | str()):
+            if abs(times) > limits.MAX_SEQUENCE_LENGTH:
+                raise _sequence_limit()
+
+
+def check_size(value: Value) -> Value:
+    if isinstance(value, int) and value.bit_length() > limits.MAX_INTEGER_BITS:
+        raise _integer_limit()
+    pending, length = [value], 0
+    while pending:
+        if isinstance(sequence := pending.pop(), tuple | str):
+            length += len(sequence)
+            if length > limits.MAX_SEQUENCE_LENGTH:
+                raise _sequence_limit()
+            pending += [each for each in sequence if isinstance(each, tuple)]
+    return value
+
+
+def _integer_limit() -> Problem:
+    return Problem(f"this constant is over the limit of {limits.MAX_INTEGER_BITS} bits")
+
+
+def _sequence_limit() -> Problem:
+    return Problem(f"this constant is over the limit of {limits.MAX_SEQUENCE_LENGTH} elements")

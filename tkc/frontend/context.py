@@ -1,0 +1,167 @@
+"""The builder that the front end emits through, with what one compilation has to remember.
+
+The IR leaves nothing implicit. The methods here make the language's implicit steps explicit:
+they give constants a type, and convert and broadcast operands until they agree.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from math import prod
+
+from tkc.diagnostics import Diagnostic, Span
+from tkc.frontend import limits
+from tkc.frontend.polynomials import Polynomials
+from tkc.frontend.problems import Problem
+from tkc.frontend.promotion import (
+    broadcast_shapes,
+    common_shape,
+    is_f8,
+    natural_type,
+    number_type,
+    shape_of,
+)
+from tkc.frontend.values import Helper, Operand, Value, Variables, as_operand, show
+from tkc.ir import ops
+from tkc.ir.builder import Builder, OpenRegion
+from tkc.ir.core import AnyOp, Op
+from tkc.ir.types import BOOL, F32, I32, I64, Block, Element, Number, Pointer, Shape
+
+
+@dataclass(frozen=True)
+class Session:
+    """What every kernel and constant of one translation shares."""
+
+    sm: int
+    debug: bool
+    warnings: dict[tuple[Span | None, str], Diagnostic] = field(default_factory=dict)
+
+    def warn(self, message: str, span: Span | None, label: str = "", help: str = "") -> None:
+        """Say it once, however many variants and unrolled iterations come upon it."""
+        warning = Diagnostic(message, span, label, help or None, severity="warning")
+        self.warnings.setdefault((span, message), warning)
+
+
+class Give(Enum):
+    """How a run-time value that began as a constant may still adapt where paths merge."""
+
+    TYPE_AND_SHAPE = auto()  # acc = 0.0
+    SHAPE = auto()  # acc: f16 = 0.0
+
+
+class Context(Builder, ABC):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        self.index_type = I32  # of `program_id`
+        self.give: dict[Op, Give] = {}
+        self.polynomials = Polynomials()
+        self.printed: list[str] = []  # by `static_print`
+        self._steps = 0
+        self._nesting = 0
+
+    @abstractmethod
+    def inline(self, helper: Helper, arguments: Variables) -> Value:
+        """Compile the body of a helper here, and give what it returns."""
+
+    # Limits
+
+    def step(self) -> None:
+        self._steps += 1
+        if self._steps > limits.MAX_STEPS:
+            raise Problem(
+                f"unrolled and inlined, the code is over the limit of {limits.MAX_STEPS:,} steps",
+                help="a `range` loop is compiled once, however often it runs",
+            )
+
+    def emit(self, op: AnyOp) -> AnyOp:
+        if isinstance(op.type, Block) and prod(op.type.shape) > limits.MAX_BLOCK_ELEMENTS:
+            raise Problem(
+                f"`{op.type}` is over the limit of {limits.MAX_BLOCK_ELEMENTS:,} elements a block",
+                help="work on smaller blocks, in a loop or in more programs",
+            )
+        return super().emit(op)
+
+    @contextmanager
+    def nested(self, *params: Block) -> Iterator[OpenRegion]:
+        """A new region. One that no op takes is a way to look at code without emitting it."""
+        if self._nesting == limits.MAX_NESTING:
+            raise Problem(f"branches and loops nest deeper than the limit of {limits.MAX_NESTING}")
+        self._nesting += 1
+        try:
+            with self.region(*params) as region:
+                yield region
+        finally:
+            self._nesting -= 1
+
+    # Implicit conversions
+
+    def materialize(self, operand: Operand) -> Op:
+        return operand if isinstance(operand, Op) else self.const(operand, natural_type(operand))
+
+    def convert(self, operand: Operand, element: Element) -> Op:
+        """Give a constant the type, or convert a number to it."""
+        if isinstance(operand, Op) and operand.element == element:
+            return operand
+        if isinstance(element, Pointer):
+            raise Problem(f"expected `{element}`, found `{show(operand)}`")
+        if isinstance(operand, Op):
+            number_type(operand)
+            return self.cast(operand, element)
+        if type(operand) is int and element.is_integer:
+            check_fits(operand, element)
+        return self.const(operand, element)
+
+    def conform(self, operand: Operand, element: Element, shape: Shape) -> Op:
+        if broadcast_shapes(shape_of(operand), shape) != shape:
+            target = f"shape {list(shape)}" if shape else "a scalar"
+            raise Problem(f"cannot broadcast `{show(operand)}` to {target}")
+        return self.broadcast(self.convert(operand, element), shape)
+
+    def agree(self, element: Element, *operands: Operand) -> Sequence[Op]:
+        """The operands as `element`s, broadcast together."""
+        shape = common_shape(*operands)
+        return [self.conform(operand, element, shape) for operand in operands]
+
+    def together(self, *operands: Operand) -> Sequence[Op]:
+        """The operands broadcast together, each with its own type."""
+        shape = common_shape(*operands)
+        return [self.broadcast(self.materialize(operand), shape) for operand in operands]
+
+    def truth(self, value: Value) -> Op:
+        """Which elements are not zero."""
+        x = self.materialize(as_operand(value))
+        if isinstance(x.element, Pointer):
+            x = self.emit(ops.Bitcast(x, I64))
+        elif is_f8(x.element):
+            x = self.cast(x, F32)
+        return x if x.element == BOOL else self.compare("ne", x, 0)
+
+
+def check_fits(constant: int, element: Number) -> None:
+    if not element.lowest <= constant <= element.highest:
+        raise Problem(
+            f"`{constant}` does not fit in `{element}`",
+            label=f"`{element}` holds {element.lowest} to {element.highest}",
+            help=f"use a wider type, or wrap the constant with `({constant}).to({element})`",
+        )
+
+
+def check_shape(shape: Shape) -> Shape:
+    """Admit a shape that the user chose."""
+    if len(shape) > limits.MAX_RANK:
+        raise Problem(f"shape {list(shape)} is over the limit of {limits.MAX_RANK} axes")
+    if any(extent < 1 for extent in shape):
+        raise Problem(f"a block's extents must be positive, but its shape is {list(shape)}")
+    return shape
+
+
+def check_axis(axis: int, rank: int) -> int:
+    """The axis, counted from the front."""
+    if not -rank <= axis < rank:
+        raise Problem(f"there is no axis {axis} in a block of rank {rank}", blames="axis")
+    return axis % rank

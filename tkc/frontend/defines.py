@@ -1,0 +1,166 @@
+"""What `-D NAME=VALUE` and `defines=` ask of each kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from typing import cast
+
+from tkc import syntax
+from tkc.errors import CompileError
+from tkc.frontend.assignments import is_const
+from tkc.frontend.expressions import Scope
+from tkc.frontend.problems import Problem, listing, suggest
+from tkc.frontend.signature import Signature
+from tkc.frontend.values import Value, show
+from tkc.ir.numbers import Scalar
+from tkc.ir.types import Number
+from tkc.options import Options, option_problem
+from tkc.parser import parse
+
+OPTIONS = tuple(option.name for option in fields(Options))
+
+# NumPy's and PyTorch's names for the element types.
+_DTYPES = {
+    **{f"{word}{n}": f"{word[0]}{n}" for word in ("int", "uint", "float") for n in (8, 16, 32, 64)},
+    "bfloat16": "bf16",
+    "float8_e4m3fn": "f8e4m3",
+    "float8_e5m2": "f8e5m2",
+    "bool": "bool",
+}
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """Each name has one value, or several to compile."""
+
+    settings: dict[str, tuple[Value, ...]] = field(default_factory=dict)  # tunables and options
+    generics: dict[str, tuple[Value, ...]] = field(default_factory=dict)
+    absent: dict[str, tuple[bool, ...]] = field(default_factory=dict)
+
+
+def check_option(name: str, value: Value) -> None:
+    if (wanted := option_problem(name, value)) is not None:
+        raise Problem(f"`{name}` must be {wanted}, not `{show(value)}`")
+
+
+def check_names(defines: Collection[str], kernels: Mapping[str, syntax.Kernel]) -> None:
+    """Refuse a name that no kernel of the file has."""
+    known = {name: [*_definable(kernel), *OPTIONS] for name, kernel in kernels.items()}
+    for key in defines:
+        kernel, _, name = key.rpartition(".")
+        if kernel and kernel not in kernels:
+            message = f"`-D {key}`: there is no kernel `{kernel}`"
+            raise Problem(message, help=suggest(kernel, kernels))
+        names = known[kernel] if kernel else [each for names in known.values() for each in names]
+        if name not in names:
+            raise Problem(
+                f"`-D {key}`: there is no tunable, generic, optional parameter or option `{name}`",
+                help=suggest(name, names) or f"there are {listing(dict.fromkeys(names), 'and')}",
+            )
+
+
+def _definable(kernel: syntax.Kernel) -> Iterator[str]:
+    yield from (generic.name.text for generic in kernel.generics)
+    for each in kernel.parameters:
+        if each.annotation and (each.annotation.optional or is_const(each.annotation)):
+            yield each.name.text
+
+
+def read_overrides(
+    scope: Scope,
+    kernel: str,
+    signature: Signature,
+    options: Options,
+    defines: Mapping[str, object],
+) -> Overrides:
+    """`KERNEL.NAME` beats `NAME`, and both beat `options`."""
+    wishes = {name: value for name in OPTIONS if (value := getattr(options, name)) is not None}
+    for prefix in ("", kernel):
+        for key, value in defines.items():
+            if key.rpartition(".")[0] == prefix:
+                wishes[key.rpartition(".")[2]] = value
+
+    overrides = Overrides()
+    for name, wish in wishes.items():
+        if name in OPTIONS:
+            overrides.settings[name] = _values(scope, name, wish, words=False)
+            for value in overrides.settings[name]:
+                check_option(name, value)
+        elif name in signature.tunables:
+            default = signature.tunables[name].default
+            words = isinstance(default, syntax.Literal) and isinstance(default.value, str)
+            overrides.settings[name] = _values(scope, name, wish, words=words)
+        elif name in signature.generics:
+            overrides.generics[name] = _narrow(scope, name, wish, signature.generics[name])
+        elif name in signature.optionals:
+            overrides.absent[name] = _presence(scope, name, wish)
+    return overrides
+
+
+def _narrow(scope: Scope, name: str, wish: object, allowed: tuple[Value, ...]) -> tuple[Value, ...]:
+    chosen = _values(scope, name, wish, words=any(isinstance(each, str) for each in allowed))
+    for value in chosen:
+        if value not in allowed:
+            raise Problem(
+                f"`-D {name}`: `{show(value)}` is not one of the generic's values",
+                help=f"it may be {listing(map(show, allowed))}",
+            )
+    return tuple(value for value in allowed if value in chosen)
+
+
+def _presence(scope: Scope, name: str, wish: object) -> tuple[bool, ...]:
+    chosen = _values(scope, name, wish, words=True)
+    if any(value not in (None, "present") for value in chosen):
+        raise Problem(f"`-D {name}`: an optional parameter is `None` or `present`")
+    return tuple(dict.fromkeys(value is None for value in chosen))
+
+
+def _values(scope: Scope, name: str, wish: object, *, words: bool) -> tuple[Value, ...]:
+    """A list or a tuple gives several values. With `words`, a bare word is a string."""
+    with _about(name, wish):
+        value = _convert(scope, wish, words)
+        if value == ():
+            raise Problem("there is no value")
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _convert(scope: Scope, wish: object, words: bool) -> Value:
+    if isinstance(wish, list | tuple):
+        return tuple(_convert(scope, each, words) for each in wish)
+    if isinstance(wish, str):
+        return _evaluate_text(scope, wish, words)
+    if wish is None or type(wish) in (bool, int, float, Number):
+        return cast("Value", wish)
+    if (dtype := getattr(wish, "__name__", str(wish)).removeprefix("torch.")) in _DTYPES:
+        return Number(_DTYPES[dtype])
+    if hasattr(wish, "item") and isinstance(number := wish.item(), Scalar):  # a NumPy scalar
+        return number
+    raise Problem(f"a `{type(wish).__name__}` cannot be a constant")
+
+
+def _evaluate_text(scope: Scope, text: str, words: bool) -> Value:
+    try:
+        statements = parse(text.strip(), "-D")
+    except CompileError:
+        statements = ()
+    match statements:
+        case [syntax.Evaluate(syntax.Tuple(elements))] if words:
+            return tuple(_evaluate_text(scope, each.span.text, words) for each in elements)
+        case [syntax.Evaluate(syntax.Literal(value))]:
+            return value
+        case _ if words:
+            return text
+        case [syntax.Evaluate(expression)]:
+            return scope.constant(expression)
+    raise Problem("this is not an expression")
+
+
+@contextmanager
+def _about(name: str, wish: object) -> Iterator[None]:
+    """The text of a define is in no file, so its problems quote it instead of pointing at it."""
+    try:
+        yield
+    except Problem as problem:
+        raise Problem(f"`-D {name}={wish}`: {problem.message}", help=problem.help) from None

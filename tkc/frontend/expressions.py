@@ -1,0 +1,259 @@
+"""Evaluate expressions: work out what is constant, and emit IR for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import assert_never
+
+from tkc import syntax
+from tkc.diagnostics import Span
+from tkc.frontend import habits, operators
+from tkc.frontend.attributes import attribute
+from tkc.frontend.builtins.basics import construct
+from tkc.frontend.calls import Argument, call_builtin, call_helper
+from tkc.frontend.constants import check_size
+from tkc.frontend.context import Context, Give
+from tkc.frontend.indexing import Index, Slice, subscript
+from tkc.frontend.merging import Fork, can_speculate
+from tkc.frontend.modules import Module, Undefined
+from tkc.frontend.problems import Problem, located, suggest
+from tkc.frontend.promotion import common_type
+from tkc.frontend.values import (
+    Builtin,
+    Helper,
+    Method,
+    Unusable,
+    Value,
+    Variables,
+    describe,
+    is_constant,
+    mismatch,
+)
+from tkc.ir.builder import OpenRegion
+from tkc.ir.core import Op
+from tkc.ir.numbers import Scalar
+from tkc.ir.types import Number
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The names that an expression can see: local ones, then its file's, then the builtins."""
+
+    b: Context
+    module: Module
+    variables: Variables
+
+    def evaluate(self, node: syntax.Expression) -> Value:
+        b, outer = self.b, self.b.span
+        # The standard library's ops belong to the line of the user's that called it.
+        if not self.module.is_standard:
+            b.span = node.span
+        try:
+            b.step()
+            return self._evaluate(node)
+        except Problem as problem:
+            problem.locate(node.span)
+            raise
+        finally:
+            b.span = outer
+
+    def constant(self, node: syntax.Expression) -> Value:
+        with self.b.nested():
+            value = self.evaluate(node)
+        if not is_constant(value):
+            raise Problem(f"expected a constant, found {describe(value)}", node.span)
+        return value
+
+    def condition(self, node: syntax.Expression) -> Op | bool:
+        """The condition of a branch or a loop, which all of a program takes or none of it."""
+        with located(node.span):
+            holds = operators.condition(self.b, self.evaluate(node))
+        if isinstance(holds, Op) and holds.shape:
+            raise Problem(
+                "a condition must be a scalar",
+                node.span,
+                label=f"this is `{holds.type}`",
+                help="choose by element with `where` or `mask=`, or reduce it, as with `max(...)`",
+            )
+        return holds
+
+    def _evaluate(self, node: syntax.Expression) -> Value:
+        match node:
+            case syntax.Name(name):
+                return self._read(name)
+            case syntax.Literal(literal):
+                return check_size(literal)
+            case syntax.Call():
+                return self._call(node)
+            case syntax.Binary(left, symbol, right):
+                x, y = self.evaluate(left), self.evaluate(right)
+                return self._apply(operators.binary, node, x, symbol, y, (left, right))
+            case syntax.Unary(symbol, operand):
+                return operators.unary(self.b, symbol, self.evaluate(operand))
+            case syntax.Compare(operands):
+                return self._compare(node, 0, self.evaluate(operands[0]))
+            case syntax.Logical(left, symbol, right):
+                return self._logical(
+                    node, self.evaluate(left), symbol, lambda: self.evaluate(right)
+                )
+            case syntax.Conditional():
+                return self._conditional(node)
+            case syntax.Tuple(elements):
+                return check_size(tuple(each.value for each in self._spread(elements)))
+            case syntax.Subscript(base, indices):
+                return subscript(self.b, self.evaluate(base), [self._index(i) for i in indices])
+            case syntax.Attribute(base, name):
+                self._reject_module(node)
+                value = self.evaluate(base)
+                with located(name.span):
+                    return attribute(self.b, self.module, value, name.text)
+            case syntax.Starred():
+                raise Problem("`*` unpacks only inside a tuple or a call")
+            case _:
+                assert_never(node)
+
+    def _find(self, name: str) -> Value | Unusable | Undefined:
+        return self.variables[name] if name in self.variables else self.module.lookup(name)
+
+    def _read(self, name: str) -> Value:
+        value = self._find(name)
+        if isinstance(value, Unusable):
+            raise value.problem(f"`{name}`")
+        if isinstance(value, Undefined):
+            visible = [*self.variables, *self.module.names, *self.module.builtin_names()]
+            advice = habits.advice_for(name) or suggest(name, visible)
+            raise Problem(f"`{name}` is not defined", help=advice)
+        return value
+
+    def _reject_module(self, node: syntax.Attribute) -> None:
+        """Explain `tl.load` and `tl.math.exp`, where `tl` alone would only be undefined."""
+        root = node.base
+        while isinstance(root, syntax.Attribute):
+            root = root.base
+        match root:
+            case syntax.Name(name) if name in habits.MODULES:
+                if isinstance(self._find(name), Undefined):
+                    advice = habits.advice_for_member(node.base.span.text, node.name.text)
+                    raise Problem(f"`{name}` is not defined", root.span, help=advice)
+
+    def _spread(self, nodes: Iterable[syntax.Expression]) -> list[Argument]:
+        items = []
+        for node in nodes:
+            if not isinstance(node, syntax.Starred):
+                items.append(Argument(self.evaluate(node), node.span))
+            elif isinstance(value := self.evaluate(node.value), tuple):
+                items += [Argument(part, node.span) for part in value]
+            else:
+                with located(node.span):
+                    raise mismatch("a tuple after `*`", value)
+        return items
+
+    def _index(self, node: syntax.Expression | syntax.Slice) -> Index:
+        if not isinstance(node, syntax.Slice):
+            return Index(self.evaluate(node), node.span)
+        start, stop = (self.evaluate(end) if end else None for end in (node.start, node.stop))
+        return Index(Slice(start, stop), node.span)
+
+    def _call(self, node: syntax.Call) -> Value:
+        callee = self.evaluate(node.callee)
+        arguments = self._spread(node.arguments)
+        keywords = {
+            each.name.text: Argument(self.evaluate(each.value), each.value.span, each.name.span)
+            for each in node.keywords
+        }
+        if isinstance(callee, Method):
+            receiver = node.callee.base if isinstance(node.callee, syntax.Attribute) else node
+            arguments.insert(0, Argument(callee.receiver, receiver.span))
+            callee = callee.function
+        match callee:
+            case Builtin():
+                return call_builtin(self.b, callee, arguments, keywords)
+            case Helper():
+                return call_helper(self.b, callee, arguments, keywords)
+            case Number() if len(arguments) == 1 and not keywords:
+                return construct(self.b, callee, arguments[0].value)
+        advice = None
+        if isinstance(node.callee, syntax.Name) and node.callee.text in self.module.builtin_names():
+            advice = f"this `{node.callee.text}` hides the builtin: give it another name"
+        raise Problem(f"cannot call {describe(callee)}", node.callee.span, help=advice)
+
+    def _apply(
+        self,
+        operator: Callable[[Context, str, Value, Value], Value],
+        node: syntax.Expression,
+        x: Value,
+        symbol: str,
+        y: Value,
+        operands: tuple[syntax.Expression, ...],
+    ) -> Value:
+        try:
+            result = operator(self.b, symbol, x, y)
+        except Problem as problem:
+            problem.locate(node.span, {"left": operands[0].span, "right": operands[1].span})
+            raise
+        give = self.b.give
+        if isinstance(result, Op) and all(
+            give.get(side) is Give.TYPE_AND_SHAPE for side in (x, y) if isinstance(side, Op)
+        ):
+            give[result] = Give.TYPE_AND_SHAPE
+        return result
+
+    def _compare(self, node: syntax.Compare, link: int, left: Value) -> Value:
+        right, symbol = self.evaluate(node.operands[link + 1]), node.operators[link]
+        holds = self._apply(operators.compare, node, left, symbol, right, node.operands[link:])
+        if link + 1 == len(node.operators):
+            return holds
+        return self._logical(node, holds, "and", lambda: self._compare(node, link + 1, right))
+
+    def _logical(
+        self, node: syntax.Expression, left: Value, symbol: str, right: Callable[[], Value]
+    ) -> Value:
+        b, decisive = self.b, symbol == "or"
+        first = operators.condition(b, left)
+        if not isinstance(first, Op):
+            result = left if first == decisive else right()
+            return b.truth(result) if isinstance(result, Op) else result
+        with b.nested() as region:
+            second = b.materialize(operators.condition(b, right()))
+        if first.shape or all(map(can_speculate, region.ops)):
+            b.current.ops += region.ops
+            return b.binary("or" if decisive else "and", *b.together(first, second))
+        # In `i < n and load(p + i) > 0` the load must not happen unless `i < n`.
+        with b.nested() as skipped:
+            known = b.like(second, decisive)
+        if decisive:
+            return self._choose(first, (skipped, region), known, second, node.span)
+        return self._choose(first, (region, skipped), second, known, node.span)
+
+    def _conditional(self, node: syntax.Conditional) -> Value:
+        b, holds = self.b, self.condition(node.condition)
+        if not isinstance(holds, Op):
+            return self.evaluate(node.then if holds else node.otherwise)
+        with b.nested() as then:
+            x = self.evaluate(node.then)
+        with b.nested() as otherwise:
+            y = self.evaluate(node.otherwise)
+        with b.inside(then):
+            first = _following(b, x, y)
+        with b.inside(otherwise):
+            second = _following(b, y, x)
+        return self._choose(holds, (then, otherwise), first, second, node.condition.span)
+
+    def _choose(
+        self, holds: Op, regions: tuple[OpenRegion, OpenRegion], x: Value, y: Value, span: Span
+    ) -> Value:
+        fork = Fork(self.b, regions, ("if the condition holds", "if not"), span)
+        result = fork.join(holds, {None: {"": x}}, {None: {"": y}})[None][""]
+        if isinstance(result, Unusable):
+            raise Problem(result.problem("this").message, help=result.help)
+        return result
+
+
+def _following(b: Context, side: Value, other: Value) -> Value:
+    """In `x if c else 0`, as with any operator, the constant takes the other operand's type."""
+    if not isinstance(side, Scalar) or not isinstance(other, Op):
+        return side
+    typed = b.convert(side, common_type(side, other))
+    b.give[typed] = Give.TYPE_AND_SHAPE
+    return typed

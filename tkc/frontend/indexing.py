@@ -1,0 +1,167 @@
+"""Subscripts: of tuples, of blocks, and of tensors, where they make tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tkc.diagnostics import Span
+from tkc.frontend.context import Context, check_shape
+from tkc.frontend.problems import Problem, count, located
+from tkc.frontend.promotion import common_shape, natural_type, promote
+from tkc.frontend.values import Tensor, Tile, Value, as_integer, describe, mismatch
+from tkc.ir import ops
+from tkc.ir.core import Op
+from tkc.ir.types import BOOL, I32, I64, Number, Shape
+
+
+@dataclass(frozen=True)
+class Slice:
+    start: Value = None
+    stop: Value = None
+
+
+class Index(NamedTuple):
+    value: Value | Slice
+    span: Span
+
+
+def subscript(b: Context, base: Value, indices: Sequence[Index]) -> Value:
+    match base:
+        case Tensor():
+            return _tile(b, base, indices)
+        case Op():
+            return _add_axes(b, base, indices)
+        case tuple() if len(indices) == 1:
+            with located(indices[0].span):
+                return _item(base, indices[0].value)
+        case Number():
+            advice = f"to make a block, write `zeros((M, N), {base})`"
+            raise Problem("extents can follow a type only in an annotation", help=advice)
+        case Tile():
+            raise mismatch("a block, a tensor or a tuple", base)
+    raise Problem(f"cannot index {describe(base)} like this")
+
+
+def _item(items: tuple[Value, ...], index: Value | Slice) -> Value:
+    if isinstance(index, Slice):
+        start, stop = (
+            None if end is None else as_integer(end) for end in (index.start, index.stop)
+        )
+        return items[start:stop]
+    if isinstance(index, Op):
+        advice = "in a `static_range` loop, the variable is a constant"
+        raise Problem("a tuple's index must be a constant", help=advice)
+    if not -len(items) <= (position := as_integer(index)) < len(items):
+        raise Problem(f"there is no index {position} in a tuple of {count(len(items), 'element')}")
+    return items[position]
+
+
+def _add_axes(b: Context, x: Op, indices: Sequence[Index]) -> Op:
+    remaining, shape = list(x.shape), []
+    for index, span in indices:
+        if index is None:
+            shape.append(1)
+        elif index != Slice():
+            advice = "pick elements with `gather`, `split`, or a `sum` over `where`"
+            if not isinstance(x.element, Number):
+                advice = "write `load(p + i)`, or declare a tensor parameter such as `x: f32[n]`"
+            raise Problem(f"{describe(x)} takes only `:` and `None` as indices", span, help=advice)
+        elif not remaining:
+            raise Problem(f"too many indices for {describe(x)}", span)
+        else:
+            shape.append(remaining.pop(0))
+    return b.reshape(x, check_shape((*shape, *remaining)))
+
+
+class _Axis(NamedTuple):
+    """How a tile picks along one axis of its tensor."""
+
+    start: Op  # a block, for a gather
+    size: int  # of a slice; 0 for any other index
+
+
+def _tile(b: Context, tensor: Tensor, indices: Sequence[Index]) -> Tile:
+    rank = len(tensor.shape)
+    if len(indices) > rank or not all(isinstance(n, int) for n in tensor.shape[len(indices) :]):
+        found = count(len(indices), "index", "indices")
+        raise Problem(f"this tensor has {count(rank, 'axis', 'axes')}, but is given {found}")
+    axes = []
+    for (index, span), extent in zip(indices, tensor.shape, strict=False):
+        with located(span):
+            axes.append(_axis(b, index, extent))
+    axes += [_axis(b, Slice(), extent) for extent in tensor.shape[len(indices) :]]
+
+    extents = tuple(as_index(b, extent) for extent in tensor.shape)
+    strides = tuple(b.convert(stride, I64) for stride in tensor.strides)
+    if any(axis.start.shape for axis in axes):
+        return _gathered_tile(b, tensor.pointer, extents, strides, axes)
+    check_shape(tuple(axis.size for axis in axes if axis.size))
+    starts, sizes = tuple(axis.start for axis in axes), tuple(axis.size for axis in axes)
+    pointers = b.emit(ops.Tile(tensor.pointer, extents, strides, starts, sizes))
+    return Tile(pointers, b.emit(ops.InBounds(pointers)))
+
+
+def _axis(b: Context, index: Value | Slice, extent: Op | int) -> _Axis:
+    if not isinstance(index, Slice):
+        return _Axis(as_index(b, index), 0)
+    start = scalar_integer(0 if index.start is None else index.start)
+    stop = scalar_integer(extent if index.stop is None else index.stop)
+    size = b.polynomials.difference(stop, start)
+    if size is None:
+        raise Problem(
+            "a slice's length must be a constant",
+            label="the tensor's extent is known only at run time" if index.stop is None else "",
+            help="write `start : start + BLOCK`; what lies past the tensor's end is left alone",
+        )
+    if size < 1:
+        raise Problem(f"a slice's length must be positive, but this one's is {size}")
+    return _Axis(as_index(b, start), size)
+
+
+def scalar_integer(value: Value) -> Op | int:
+    if isinstance(value, int) or (
+        isinstance(value, Op) and value.element.is_integer and not value.shape
+    ):
+        return value
+    raise mismatch("an integer scalar", value)
+
+
+def as_index(b: Context, value: Value) -> Op:
+    """Integers as `i32` if that holds them all, and otherwise as `i64`."""
+    if isinstance(value, int):
+        return b.convert(value, I32 if natural_type(int(value)) == I32 else I64)
+    if not isinstance(value, Op) or not value.element.is_integer:
+        raise mismatch("an integer index", value)
+    return b.cast(value, I32 if value.number.highest <= I32.highest else I64)
+
+
+def _gathered_tile(
+    b: Context, base: Op, extents: Sequence[Op], strides: Sequence[Op], axes: Sequence[_Axis]
+) -> Tile:
+    """Spell out each address, for a tile that is not a box."""
+    gathered = common_shape(*(axis.start for axis in axes))
+    first = next(number for number, axis in enumerate(axes) if axis.start.shape)
+    pieces: list[Shape] = [(axis.size,) if axis.size else () for axis in axes]
+    pieces[first] = gathered
+    check_shape(sum(pieces, ()))
+
+    def place(x: Op, number: int) -> Op:
+        """Align the last axis of `x` with that of a piece of the tile's shape."""
+        trailing: Shape = (1,) * sum(map(len, pieces[number + 1 :]))
+        return b.reshape(x, x.shape + trailing) if x.shape else x
+
+    pointers, inside = base, b.const(True, BOOL)
+    for number, ((index, size), extent, stride) in enumerate(
+        zip(axes, extents, strides, strict=True)
+    ):
+        if size:
+            index = place(b.binary("add", *b.agree(I64, index, b.emit(ops.Arange(size)))), number)
+        else:
+            index = place(index, first)
+        position, end = b.agree(promote(index.number, extent.number), index, extent)
+        within = b.binary("and", b.compare("ge", position, 0), b.compare("lt", position, end))
+        inside = b.binary("and", *b.together(inside, within))
+        pointers = b.offset(*b.together(pointers, b.binary("mul", *b.agree(I64, index, stride))))
+    return Tile(pointers, inside)

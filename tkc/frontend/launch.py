@@ -1,0 +1,178 @@
+"""Turn syntax into launch expressions, which the launcher evaluates on the host.
+
+Each part is first evaluated as the kernel's body would evaluate it. That settles everything
+constant, calls of helpers included, and turns `n`, `x.ptr` or `x.shape[-1]` into the IR argument
+whose name is its launch expression. Only what is left must have a launch expression's form.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+
+from tkc import syntax
+from tkc.artifact import expressions
+from tkc.artifact.expressions import NUM_SMS, Binary, Constant, Expression, IsNone, Select, Unary
+from tkc.errors import LaunchError
+from tkc.frontend.expressions import Scope
+from tkc.frontend.problems import Problem, located
+from tkc.frontend.values import Value, describe, is_constant
+from tkc.ir import ops
+from tkc.ir.core import Argument
+from tkc.ir.types import I64
+
+_FORMS = (
+    "a launch expression has integer arithmetic, comparisons, `and`, `or`, `not`, `if`, `cdiv`, "
+    "`min`, `max` and `next_power_of_2`"
+)
+_MAX_TERMS = 150  # the manifest's reader refuses much deeper trees
+
+
+@dataclass(frozen=True)
+class Lowering:
+    scope: Scope
+    undecided: Collection[str] = ()  # optional parameters whose presence the launcher must test
+
+    def number(self, node: syntax.Expression) -> Expression:
+        _check_length(node)
+        return self._lower(node, as_truth=False)
+
+    def conditions(self, node: syntax.Expression) -> tuple[Expression, ...] | None:
+        """The parts of a condition that are left to check, or None if it can never hold."""
+        _check_length(node)
+        parts = list(_conjuncts(self._lower(node, as_truth=True)))
+        if any(isinstance(part, Constant) and not part.value for part in parts):
+            return None
+        return tuple(part for part in parts if not isinstance(part, Constant))
+
+    def _lower(self, node: syntax.Expression, *, as_truth: bool) -> Expression:
+        with located(node.span):
+            try:
+                with self.scope.b.nested():
+                    value = self.scope.evaluate(node)
+            except Problem:
+                # The body has rules that the launcher lacks, such as 32-bit dimensions.
+                if (lowered := self._operation(node, as_truth)) is None:
+                    raise
+                return lowered
+            if is_constant(value) or isinstance(value, Argument | ops.Const):
+                return _leaf(bool(value) if as_truth and is_constant(value) else value)
+            if (lowered := self._operation(node, as_truth)) is None:
+                raise Problem(f"the launcher cannot compute {describe(value)} here", help=_FORMS)
+            return lowered
+
+    def _operation(self, node: syntax.Expression, as_truth: bool) -> Expression | None:
+        number, truth = partial(self._lower, as_truth=False), partial(self._lower, as_truth=True)
+        match node:
+            case syntax.Name("NUM_SMS"):
+                return NUM_SMS
+            case syntax.Unary("+", operand):
+                return number(operand)
+            case syntax.Unary(symbol, operand):
+                return _fold(Unary(symbol, (truth if symbol == "not" else number)(operand)))
+            case syntax.Binary(_, "/", _):
+                raise Problem("a launch expression has no `/`", help="write `//` or `cdiv`")
+            case syntax.Binary(left, symbol, right) if symbol not in ("**", "@"):
+                return _fold(Binary(symbol, number(left), number(right)))
+            case syntax.Logical(left, symbol, right):
+                first = truth(left)
+                if not isinstance(first, Constant):
+                    return _logical(symbol, first, truth(right))
+                decided = bool(first.value) == (symbol == "or")
+                return first if decided else self._lower(right, as_truth=as_truth)
+            case syntax.Compare(operands, symbols):
+                links = map(self._comparison, operands, symbols, operands[1:])
+                return reduce(partial(_logical, "and"), links)
+            case syntax.Conditional(then, condition, otherwise):
+                if isinstance(holds := truth(condition), Constant):
+                    return self._lower(then if holds.value else otherwise, as_truth=as_truth)
+                return Select(holds, number(then), number(otherwise))
+            case syntax.Call(syntax.Name(name), arguments, ()) if self._is_builtin(name):
+                match name, len(arguments):
+                    case "next_power_of_2", 1:
+                        return _fold(Unary(name, number(arguments[0])))
+                    case ("cdiv", 2) | ("min" | "max", _) if len(arguments) > 1:
+                        terms = map(number, arguments)
+                        return reduce(lambda x, y: _fold(Binary(name, x, y)), terms)
+        return None
+
+    def _is_builtin(self, name: str) -> bool:
+        return name not in self.scope.variables and name not in self.scope.module.names
+
+    def _comparison(
+        self, left: syntax.Expression, symbol: str, right: syntax.Expression
+    ) -> Expression:
+        number = partial(self._lower, as_truth=False)
+        match left, symbol, right:
+            case syntax.Name(name), "is" | "is not", syntax.Literal(None) if name in self.undecided:
+                return IsNone(name) if symbol == "is" else Unary("not", IsNone(name))
+            case _, "is" | "is not", _:
+                test = syntax.Compare((left, right), (symbol,), span=left.span.through(right.span))
+                return _leaf(self.scope.constant(test))
+            case _, "in" | "not in", _:
+                item, choices = number(left), self.scope.constant(right)
+                if not isinstance(choices, tuple):
+                    raise Problem(f"expected a tuple, found {describe(choices)}", right.span)
+                found: Expression = Constant(False)
+                for choice in choices:
+                    found = _logical("or", found, _fold(Binary("==", item, _leaf(choice))))
+                return found if symbol == "in" else _fold(Unary("not", found))
+        return _fold(Binary(symbol, number(left), number(right)))
+
+
+def _check_length(node: syntax.Expression) -> None:
+    terms = sum(isinstance(each, syntax.Name | syntax.Literal) for each in syntax.walk(node))
+    if terms > _MAX_TERMS:
+        raise Problem(f"this launch expression is over the limit of {_MAX_TERMS} terms", node.span)
+
+
+def _leaf(value: Value) -> Expression:
+    if isinstance(value, ops.Const):
+        value = value.value
+    if isinstance(value, Argument) and not value.element.is_float:
+        return expressions.parse(value.name)
+    if not isinstance(value, int):
+        raise Problem(f"a launch expression works on integers, not on {describe(value)}")
+    if not I64.lowest <= value <= I64.highest:
+        raise Problem(f"`{value}` does not fit in the 64 bits of a launch expression")
+    return Constant(value)
+
+
+def _fold(expression: Unary | Binary) -> Expression:
+    if next(expressions.leaves(expression), None) is not None:
+        return expression
+    try:
+        return Constant(expressions.evaluate(expression, {}))
+    except LaunchError:
+        raise Problem("division by zero") from None
+
+
+def _logical(symbol: str, left: Expression, right: Expression) -> Expression:
+    for known, other in ((left, right), (right, left)):
+        if isinstance(known, Constant):
+            if bool(known.value) == (symbol == "or"):
+                return Constant(symbol == "or")
+            return other if _is_truth(other) else _fold(Binary("!=", other, Constant(0)))
+    return Binary(symbol, left, right)
+
+
+def _is_truth(expression: Expression) -> bool:
+    """Whether the expression can only be 0 or 1."""
+    match expression:
+        case IsNone() | Unary("not") | Constant(bool()):
+            return True
+        case Binary("==" | "!=" | "<" | "<=" | ">" | ">=" | "and" | "or"):
+            return True
+    return False
+
+
+def _conjuncts(expression: Expression) -> Iterator[Expression]:
+    match expression:
+        case Binary("and", left, right):
+            yield from _conjuncts(left)
+            yield from _conjuncts(right)
+        case Binary("&", left, right) if _is_truth(left) and _is_truth(right):
+            yield from _conjuncts(Binary("and", left, right))
+        case _:
+            yield expression

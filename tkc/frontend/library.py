@@ -1,0 +1,33 @@
+"""Find names in the standard library, without parsing the files that a kernel does not use."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from pathlib import Path
+
+from tkc import syntax
+from tkc.diagnostics import Span
+from tkc.parser import parse_file
+
+_FOLDER = Path(__file__).parent.with_name("std")
+_PUBLIC = re.compile(r"^(?:def +([A-Za-z]\w*)|([A-Za-z]\w*) *=)", re.MULTILINE)
+
+
+@cache
+def index() -> dict[str, Path]:
+    """The file that defines each public name."""
+    return {
+        helper or constant: path
+        for path in sorted(_FOLDER.glob("*.tk"))
+        for helper, constant in _PUBLIC.findall(path.read_text(encoding="utf-8"))
+    }
+
+
+@cache
+def statements(path: Path) -> syntax.Suite:
+    return parse_file(path)
+
+
+def holds(span: Span | None) -> bool:
+    return span is not None and Path(span.path).parent == _FOLDER

@@ -1,0 +1,184 @@
+"""Files and the names that they define.
+
+Definitions may come in any order, and files may import each other. So a module only indexes its
+statements when it is read, and works out a constant or an import when the name is first used.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tkc import syntax
+from tkc.diagnostics import Note
+from tkc.frontend import library
+from tkc.frontend.builtins import FUNCTIONS
+from tkc.frontend.context import Session
+from tkc.frontend.problems import Problem, listing, suggest
+from tkc.frontend.values import Helper, Unusable, Value, Variables
+from tkc.ir.types import Number
+from tkc.parser import parse_file
+
+Assignment = syntax.Assign | syntax.AnnotatedAssign
+
+HEADERS = ("grid", "require", "options")
+_PREDEFINED: Variables = {
+    **FUNCTIONS,
+    **{str(element): element for element in Number},
+    "inf": math.inf,
+    "nan": math.nan,
+    "NUM_SMS": Unusable(
+        "{} is known only to the launcher", "use it in `grid(...)`, and read `num_programs(0)` here"
+    ),
+    **dict.fromkeys(
+        HEADERS,
+        Unusable("{} is a header", "headers open a kernel's body, straight after its docstring"),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class _Imported:
+    module: Module
+    name: syntax.Name
+
+
+class Module:
+    def __init__(self, loader: Loader, path: Path, *, is_standard: bool = False) -> None:
+        self.loader, self.path, self.is_standard = loader, path, is_standard
+        self.kernels: dict[str, syntax.Kernel] = {}
+        self.variants: list[syntax.Variant] = []
+        self.names: dict[str, syntax.Name] = {}  # where each is defined
+        self._values: Variables = {}
+        self._pending: dict[str, Assignment | _Imported] = {}
+
+    def read(self, statements: syntax.Suite) -> None:
+        for statement in statements:
+            match statement:
+                case syntax.Kernel(name):
+                    self.kernels[self._declare(name)] = statement
+                case syntax.Helper(name):
+                    self._values[self._declare(name)] = Helper(statement, self)
+                case syntax.Variant():
+                    self.variants.append(statement)
+                case syntax.Import(source, names):
+                    module = self.loader.find(source, self.path.parent)
+                    for name, alias in names:
+                        self._pending[self._declare(alias)] = _Imported(module, name)
+                case syntax.Assign() | syntax.AnnotatedAssign():
+                    for name in syntax.targets(statement):
+                        self._pending[self._declare(name)] = statement
+                case syntax.Evaluate(syntax.Literal(str())):
+                    pass
+                case _:
+                    advice = "a file holds kernels, helpers, constants, variants and imports"
+                    message = "this statement belongs inside a kernel or a helper"
+                    raise Problem(message, statement.span, help=advice)
+
+    def _declare(self, name: syntax.Name) -> str:
+        if (first := self.names.setdefault(name.text, name)) is not name:
+            note = Note("the first definition is here", first.span)
+            raise Problem(f"`{name.text}` is defined twice", name.span, notes=[note])
+        return name.text
+
+    def check(self) -> None:
+        """Find the mistakes in constants and imports, whether or not a kernel uses them."""
+        for name in self.names:
+            self.lookup(name)
+
+    def lookup(self, name: str) -> Value | Unusable | Undefined:
+        if name in self._pending:
+            # While its definition is worked out, the name means the builtin that it will shadow.
+            definition = self._pending.pop(name)
+            try:
+                self._values.update(self._resolve(name, definition))
+            except Problem:
+                self._pending[name] = definition
+                raise
+        if name in self._values:
+            return self._values[name]
+        if not isinstance(builtin := self.builtin(name), Undefined):
+            return builtin
+        if name in self.kernels:
+            return Unusable("{} is a kernel, which only the host can launch", _SHARING_ADVICE)
+        return Unusable("{} is defined in terms of itself") if name in self.names else builtin
+
+    def _resolve(self, name: str, definition: Assignment | _Imported) -> Variables:
+        if not isinstance(definition, _Imported):
+            return self.loader.evaluate(self, definition)
+        module, wanted = definition.module, definition.name
+        if wanted.text not in module.names:
+            message = f"`{module.path}` does not define `{wanted.text}`"
+            raise Problem(message, wanted.span, help=suggest(wanted.text, module.names))
+        value = module.lookup(wanted.text)
+        assert not isinstance(value, Undefined)
+        if isinstance(value, Unusable):
+            problem = value.problem(f"`{wanted.text}`")
+            problem.locate(wanted.span)
+            raise problem
+        return {name: value}
+
+    def builtin(self, name: str) -> Value | Unusable | Undefined:
+        if name == "SM":
+            return self.loader.session.sm
+        if name in _PREDEFINED:
+            return _PREDEFINED[name]
+        if name in library.index():
+            return self.loader.standard(library.index()[name]).lookup(name)
+        return Undefined()
+
+    @staticmethod
+    def builtin_names() -> Iterator[str]:
+        yield from ("SM", *_PREDEFINED, *library.index())
+
+
+_SHARING_ADVICE = "move the code that is to be shared into a helper `def`"
+
+
+class Undefined:
+    """The answer for a name that nothing defines. `None` cannot be, since it is a value."""
+
+
+class Loader:
+    """Reads each file once. `evaluate` gives the names that a constant's assignment binds."""
+
+    def __init__(
+        self,
+        session: Session,
+        include: Sequence[Path],
+        evaluate: Callable[[Module, Assignment], Variables],
+    ) -> None:
+        self.session, self.include, self.evaluate = session, include, evaluate
+        self._modules: dict[Path, Module] = {}
+
+    @property
+    def sources(self) -> list[Path]:
+        return [module.path for module in self._modules.values() if not module.is_standard]
+
+    def load(self, path: Path) -> Module:
+        if (key := path.resolve()) not in self._modules:
+            self._modules[key] = Module(self, path)
+            self._modules[key].read(parse_file(path))
+        return self._modules[key]
+
+    def standard(self, path: Path) -> Module:
+        if path not in self._modules:
+            self._modules[path] = Module(self, path, is_standard=True)
+            self._modules[path].read(library.statements(path))
+        return self._modules[path]
+
+    def find(self, name: syntax.Name, beside: Path) -> Module:
+        folders = [beside, *self.include]
+        for folder in folders:
+            if os.path.isfile(path := folder / f"{name.text}.tk"):
+                return self.standard(path) if library.holds(name.span) else self.load(path)
+        nearby = [path.stem for folder in folders for path in folder.glob("*.tk")]
+        raise Problem(
+            f"cannot find `{name.text}.tk`",
+            name.span,
+            notes=[Note(f"looked in {listing(folders, 'and')}")],
+            help=suggest(name.text, nearby) or "add its folder with `-I DIR`",
+        )

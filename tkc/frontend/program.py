@@ -1,0 +1,56 @@
+"""What the front end hands on: kernels, each with the block IR of its variants."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tkc.artifact.expressions import Expression
+from tkc.artifact.manifest import Entry, KernelSpec, Value
+from tkc.diagnostics import Diagnostic, Span
+from tkc.ir.core import Kernel
+from tkc.options import Options
+
+Grid = tuple[Expression, Expression, Expression]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variant:
+    """A kernel with every generic, optional, tunable and option settled."""
+
+    kernel: Kernel
+    options: Options
+    constants: Mapping[str, Value]  # the tunables
+    generics: Mapping[str, Value]
+    absent: tuple[str, ...]  # the optional parameters that are None
+    when: tuple[Expression, ...]  # the variant's `if`, then the `require`s; all must hold
+    grid: Grid | None  # None: the caller passes it
+    description: str  # such as "T=f16, BLOCK=256"; empty if the kernel has nothing to settle
+
+    def entry(self, *, guard: tuple[Expression, ...] = (), **fields: Any) -> Entry:
+        """The manifest's entry for this variant. `guard` is the compiler's own conditions."""
+        return Entry(
+            generics=self.generics,
+            absent=self.absent,
+            constants=self.constants,
+            when=self.when + guard,
+            guard=guard,
+            grid=self.grid,
+            **fields,
+        )
+
+
+@dataclass(frozen=True)
+class KernelDefinition:
+    spec: KernelSpec  # without entries
+    variants: tuple[Variant, ...]  # in dispatch order
+    span: Span  # of the kernel's name
+
+
+@dataclass(frozen=True)
+class Program:
+    kernels: tuple[KernelDefinition, ...]
+    warnings: tuple[Diagnostic, ...]
+    sources: tuple[Path, ...]  # the user's files that were read, the main one first

@@ -1,0 +1,103 @@
+"""Which element type and shape operands agree on."""
+
+from __future__ import annotations
+
+from functools import reduce
+from itertools import zip_longest
+
+from tkc.frontend.problems import Problem
+from tkc.frontend.values import Operand, mismatch
+from tkc.ir.core import Op
+from tkc.ir.numbers import Scalar
+from tkc.ir.types import BOOL, F32, I32, I64, U64, Number, Shape
+
+
+def kind(element: Number) -> int:
+    """`bool` < integers < floats."""
+    return 2 if element.is_float else int(element.is_integer)
+
+
+def is_f8(element: Number) -> bool:
+    return element.is_float and element.bits == 8
+
+
+def promote(a: Number, b: Number) -> Number:
+    if a == b:
+        return a
+    if kind(a) != kind(b):
+        return max(a, b, key=kind)
+    if a.is_float and (a.bits == b.bits or is_f8(a) or is_f8(b)):
+        return max(F32, a, b, key=lambda element: element.bits)
+    return max(a, b, key=lambda element: (element.bits, not element.is_signed))
+
+
+def natural_type(constant: Scalar) -> Number:
+    """The type of a constant that has no other operand to follow."""
+    if isinstance(constant, bool):
+        return BOOL
+    if isinstance(constant, float):
+        return F32
+    for element in (I32, I64, U64):
+        if element.lowest <= constant <= element.highest:
+            return element
+    raise Problem(f"`{constant}` does not fit in 64 bits")
+
+
+def number_type(operand: Operand) -> Number:
+    if not isinstance(operand, Op):
+        return natural_type(operand)
+    if not isinstance(operand.element, Number):
+        problem = mismatch("a number", operand)
+        problem.help = "this is an address: read what it points to with `load(...)`"
+        raise problem
+    return operand.element
+
+
+def common_type(*operands: Operand) -> Number:
+    """Promote the run-time operands. A constant counts only if it is of a higher kind."""
+    typed = [number_type(operand) for operand in operands if isinstance(operand, Op)]
+    highest = max(map(kind, typed), default=-1)
+    for operand in operands:
+        if not isinstance(operand, Op) and _constant_kind(operand) > highest:
+            typed.append(natural_type(operand))
+    return reduce(promote, typed)
+
+
+def _constant_kind(constant: Scalar) -> int:
+    return 2 if isinstance(constant, float) else int(not isinstance(constant, bool))
+
+
+def arithmetic_type(*operands: Operand) -> Number:
+    """Like `common_type`, but nothing computes in `bool` or in an 8-bit float."""
+    element = common_type(*operands)
+    return I32 if element.is_bool else F32 if is_f8(element) else element
+
+
+def math_type(element: Number) -> Number:
+    """What division and the math functions compute in."""
+    return element if element.is_float and element.bits >= 32 else F32
+
+
+def shape_of(operand: Operand) -> Shape:
+    return operand.shape if isinstance(operand, Op) else ()
+
+
+def common_shape(*operands: Operand) -> Shape:
+    shape: Shape = ()
+    for operand in operands:
+        joint = broadcast_shapes(shape, shape_of(operand))
+        if joint is None:
+            advice = None
+            if len(shape) == len(shape_of(operand)) == 1:
+                advice = "to pair each element with each, write `a[:, None]` and `b[None, :]`"
+            message = f"shapes {list(shape)} and {list(shape_of(operand))} do not broadcast"
+            raise Problem(message, help=advice)
+        shape = joint
+    return shape
+
+
+def broadcast_shapes(a: Shape, b: Shape) -> Shape | None:
+    pairs = list(zip_longest(reversed(a), reversed(b), fillvalue=1))
+    if any(x != y and 1 not in (x, y) for x, y in pairs):
+        return None
+    return tuple(max(pair) for pair in reversed(pairs))

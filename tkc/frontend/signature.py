@@ -1,0 +1,279 @@
+"""A kernel's signature: what its caller passes, and what is settled at compile time.
+
+It is read once, into the form that the manifest has. Generics and tunables stay names there, so
+that one signature serves every variant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tkc import syntax
+from tkc.artifact import manifest
+from tkc.artifact.expressions import Binary, Constant, Expression, Name
+from tkc.diagnostics import Span
+from tkc.frontend.assignments import is_const
+from tkc.frontend.context import check_fits
+from tkc.frontend.expressions import Scope
+from tkc.frontend.launch import Lowering
+from tkc.frontend.problems import Problem, located
+from tkc.frontend.promotion import kind, natural_type
+from tkc.frontend.values import (
+    Builtin,
+    Helper,
+    Tensor,
+    Unusable,
+    Value,
+    Variables,
+    describe,
+    identical,
+    mismatch,
+    show,
+)
+from tkc.ir.core import Argument
+from tkc.ir.numbers import Scalar
+from tkc.ir.types import I8, I32, I64, Number, Pointer
+
+MAX_TENSOR_RANK = 8  # what the C launcher's `tkc_tensor` holds
+_RESERVED = {
+    "stream": "the launcher takes it as a keyword",
+    "grid": "the launcher takes it as a keyword",
+    "NUM_SMS": "the launcher defines it",
+    "num_warps": "it is an option: write `options(num_warps=...)`",
+    "num_stages": "it is an option: write `options(num_stages=...)`",
+}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """Something that the caller passes."""
+
+    name: syntax.Name
+    public: manifest.Parameter
+    element: syntax.Expression
+    extents: tuple[syntax.Expression, ...]
+
+
+@dataclass(frozen=True)
+class Signature:
+    generics: dict[str, tuple[Value, ...]]
+    tunables: dict[str, syntax.Parameter]
+    parameters: tuple[Parameter, ...]
+    dimensions: dict[str, Number]
+
+    @property
+    def optionals(self) -> list[str]:
+        return [each.name.text for each in self.parameters if each.public.optional]
+
+
+def read_signature(scope: Scope, kernel: syntax.Kernel) -> Signature:
+    for declared in (*(g.name for g in kernel.generics), *(p.name for p in kernel.parameters)):
+        _check_unreserved(declared, "a parameter")
+    generics = {each.name.text: _generic_values(scope, each) for each in kernel.generics}
+    tunables = {each.name.text: each for each in kernel.parameters if is_const(each.annotation)}
+    passed = [each for each in kernel.parameters if each.name.text not in tunables]
+    settled_later = [*generics, *tunables]
+    parameters = [_parameter(scope, each, settled_later) for each in passed]
+
+    taken = {*settled_later, *(each.name.text for each in passed)}
+    dimensions = _find_dimensions(scope, passed, taken)
+    lowering = _symbolic(scope, parameters, [*settled_later, *dimensions])
+    for position, each in enumerate(parameters):
+        public = replace(each.public, extents=tuple(_extent(lowering, e) for e in each.extents))
+        parameters[position] = replace(each, public=public)
+
+    bound = {binding(extent) for each in parameters for extent in each.public.extents}
+    for name, (span, _) in dimensions.items():
+        if name not in bound:
+            raise Problem(
+                f"the launcher cannot tell what `{name}` is",
+                span,
+                help=f"a dimension must stand alone in some extent, or as `{name} + 1`; "
+                f"or pass it, as `{name}: i32`",
+            )
+    types = {name: element for name, (_, element) in dimensions.items()}
+    return Signature(generics, tunables, tuple(parameters), types)
+
+
+def _check_unreserved(name: syntax.Name, role: str) -> None:
+    if reason := _RESERVED.get(name.text):
+        raise Problem(f"`{name.text}` cannot name {role}", name.span, help=reason)
+
+
+def binding(extent: Expression) -> str | None:
+    """The name that the launcher can read from an extent of this form."""
+    match extent:
+        case Name(name) | Binary("+" | "-", Name(name), Constant()):
+            return name
+    return None
+
+
+def public_value(value: Value) -> manifest.Value:
+    """A generic's or a tunable's value, as the manifest and the caller write it."""
+    if isinstance(value, tuple):
+        return tuple(map(public_value, value))
+    return value if value is None or isinstance(value, Scalar | str) else show(value)
+
+
+def _generic_values(scope: Scope, generic: syntax.Keyword) -> tuple[Value, ...]:
+    values = scope.constant(generic.value)
+    if not isinstance(values, tuple) or not values:
+        raise Problem(
+            f"expected a tuple of the values that `{generic.name.text}` may take",
+            generic.value.span,
+            help=f"for a single value, write `({show(values)},)`" if values != () else None,
+        )
+    for position, value in enumerate(values):
+        if any(identical(value, earlier) for earlier in values[:position]):
+            raise Problem(f"`{show(value)}` is listed twice", generic.value.span)
+    return values
+
+
+def _parameter(scope: Scope, written: syntax.Parameter, settled_later: list[str]) -> Parameter:
+    name, annotation = written.name.text, written.annotation
+    if annotation is None:
+        advice = f"write `{name}: i32`, `{name}: *f32`, `{name}: f32[n]` or `{name}: const`"
+        raise Problem(f"`{name}` needs a type", written.name.span, help=advice)
+    element, extents = annotation.type, tuple(_extents(annotation))
+    if isinstance(element, syntax.Subscript):
+        element = element.base
+    category: Literal["scalar", "pointer", "tensor"]
+    category = "tensor" if extents else "pointer" if annotation.pointer else "scalar"
+    _check_form(annotation, category, len(extents))
+
+    number = None
+    if not (isinstance(element, syntax.Name) and element.text in settled_later):
+        number = element_type(scope, element)
+    public = manifest.Parameter(
+        name,
+        category,
+        str(number or element.span.text.strip("() ")),
+        strided=annotation.strided,
+        optional=annotation.optional,
+        default=_default(scope, written, category, number),
+    )
+    return Parameter(written.name, public, element, tuple(extent for extent, _ in extents))
+
+
+def element_type(scope: Scope, node: syntax.Expression) -> Number:
+    value = scope.constant(node)
+    if isinstance(value, Number):
+        return value
+    problem = mismatch("an element type", value)
+    if isinstance(value, Builtin) and value.name in ("int", "float"):
+        problem.help = f"name its width, as in `{value.name[0]}32`"
+    problem.locate(node.span)
+    raise problem
+
+
+def _check_form(annotation: syntax.Annotation, category: str, rank: int) -> None:
+    with located(annotation.span):
+        if annotation.pointer and rank:
+            raise Problem("a pointer has no extents", help="for a tensor, leave out the `*`")
+        if annotation.strided and not rank:
+            raise Problem("only a tensor can be `strided`")
+        if annotation.optional and category == "scalar":
+            advice = "give the scalar a default, or add a generic flag"
+            raise Problem("only a tensor or a pointer can be optional", help=advice)
+        if rank > MAX_TENSOR_RANK:
+            raise Problem(f"this tensor is over the limit of {MAX_TENSOR_RANK} axes")
+
+
+def _default(
+    scope: Scope, written: syntax.Parameter, category: str, number: Number | None
+) -> Scalar | None:
+    if written.default is None:
+        return None
+    value = scope.constant(written.default)
+    with located(written.default.span):
+        if category != "scalar":
+            if value is None and written.annotation and written.annotation.optional:
+                return None
+            advice = "to make it optional, add `| None` to its type"
+            raise Problem(f"a {category} cannot have this default", help=advice)
+        if not isinstance(value, Scalar) or (number and kind(natural_type(value)) > kind(number)):
+            raise Problem(f"{describe(value)} is no default for this type")
+        if number and number.is_integer:
+            check_fits(int(value), number)
+        return float(value) if number and number.is_float else value
+
+
+def _extents(
+    annotation: syntax.Annotation | None,
+) -> Iterator[tuple[syntax.Expression, syntax.Expression | None]]:
+    """Each extent of a tensor, with the type that follows it in `n: i64`."""
+    if annotation is None or not isinstance(annotation.type, syntax.Subscript):
+        return
+    for index in annotation.type.indices:
+        match index:
+            case syntax.Slice(syntax.Name() as name, syntax.Name() as element):
+                yield name, element
+            case syntax.Slice():
+                advice = "name it, as in `f32[n]` or `f32[n: i64]`"
+                raise Problem("expected an extent", index.span, help=advice)
+            case _:
+                yield index, None
+
+
+def _find_dimensions(
+    scope: Scope, parameters: list[syntax.Parameter], taken: set[str]
+) -> dict[str, tuple[Span, Number]]:
+    """The new names among the extents: where each first appears, and its type."""
+    found: dict[str, tuple[Span, Number]] = {}
+    for parameter in parameters:
+        for extent, declared in _extents(parameter.annotation):
+            nodes = list(syntax.walk(extent))
+            called = [node.callee for node in nodes if isinstance(node, syntax.Call)]
+            for name in syntax.variables(extent):
+                if name not in called and name.text not in taken and _is_new(scope, name.text):
+                    _check_unreserved(name, "a dimension")
+                    found.setdefault(name.text, (name.span, I32))
+            if declared is not None:
+                assert isinstance(extent, syntax.Name)
+                element = element_type(scope, declared)
+                if extent.text not in found:
+                    raise Problem(f"`{extent.text}` is not a dimension", extent.span)
+                if element not in (I32, I64):
+                    raise Problem("a dimension is `i32` or `i64`", declared.span)
+                if element == I64:
+                    found[extent.text] = (extent.span, I64)
+    return found
+
+
+def _is_new(scope: Scope, name: str) -> bool:
+    """A dimension may shadow a function, which could not have been meant as an extent."""
+    if name in scope.module.names:
+        return isinstance(scope.module.lookup(name), Helper | Builtin | Unusable)
+    return name not in ("SM", "NUM_SMS")
+
+
+def _symbolic(scope: Scope, parameters: list[Parameter], names: list[str]) -> Lowering:
+    """A scope in which whatever varies between launches or variants stands for itself."""
+    variables: Variables = {name: Argument(name, I64) for name in names}
+    for each in parameters:
+        name, axes = each.name.text, range(len(each.extents))
+        if each.public.optional:
+            variables[name] = Unusable("an extent cannot depend on {}, which may be `None`")
+        elif each.extents:
+            variables[name] = Tensor(
+                Argument(f"{name}.ptr", Pointer(I8)),
+                tuple(Argument(f"{name}.shape[{axis}]", I64) for axis in axes),
+                tuple(Argument(f"{name}.strides[{axis}]", I64) for axis in axes),
+            )
+        else:
+            known = {str(number): number for number in Number if each.public.kind == "scalar"}
+            variables[name] = Argument(name, known.get(each.public.type, I64))
+    optionals = [each.name.text for each in parameters if each.public.optional]
+    return Lowering(replace(scope, variables=variables), optionals)
+
+
+def _extent(lowering: Lowering, node: syntax.Expression) -> Expression:
+    match lowering.number(node):
+        case Constant(value) if value < 0:
+            raise Problem(f"an extent cannot be negative, but this one is {value}", node.span)
+        case Binary("+", Constant() as amount, Name() as name):
+            return Binary("+", name, amount)
+        case extent:
+            return extent

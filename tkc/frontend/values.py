@@ -1,0 +1,214 @@
+"""What an expression can stand for while a kernel is compiled.
+
+Constants are plain Python objects, and so are types. A run-time scalar or block is the IR `Op`
+that computes it. Tuples, tensors and tiles exist only here: they are bundles of constants and
+ops, and the IR sees just the ops, which this module calls their *leaves*.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tkc import syntax
+from tkc.diagnostics import Note
+from tkc.frontend.problems import Problem
+from tkc.ir.core import Op
+from tkc.ir.numbers import Scalar
+from tkc.ir.types import Element, Number, Pointer
+
+if TYPE_CHECKING:
+    from tkc.frontend.modules import Module
+
+Operand = Op | Scalar
+
+
+@dataclass(frozen=True)
+class Tensor:
+    pointer: Op
+    shape: tuple[Op | int, ...]
+    strides: tuple[Op | int, ...]
+
+    @property
+    def element(self) -> Number:
+        return pointee(self.pointer)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Some elements of a tensor: their addresses, and which of them lie inside it."""
+
+    pointers: Op
+    inside: Op
+
+
+@dataclass(frozen=True, eq=False)
+class Helper:
+    definition: syntax.Helper
+    module: Module
+
+    @property
+    def name(self) -> str:
+        return self.definition.name.text
+
+
+@dataclass(frozen=True, eq=False)
+class Builtin:
+    name: str
+    function: Callable[..., Value]
+
+
+@dataclass(frozen=True)
+class Method:
+    function: Helper | Builtin
+    receiver: Value
+
+
+@dataclass(frozen=True)
+class Range:
+    start: Op
+    stop: Op
+    step: Op
+
+
+Value: TypeAlias = (
+    "Operand | str | Element | Helper | Builtin | Method | Range | Tensor | Tile"
+    " | tuple[Value, ...] | None"
+)
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """What a name is bound to when using it would be a mistake, though having it is not."""
+
+    message: str  # `{}` stands for the name
+    help: str | None = None
+    notes: tuple[Note, ...] = ()
+
+    def problem(self, subject: str) -> Problem:
+        return Problem(self.message.replace("{}", subject), help=self.help, notes=self.notes)
+
+
+Variables = dict[str, "Value | Unusable"]
+
+
+def pointee(pointers: Op) -> Number:
+    assert isinstance(pointers.element, Pointer)
+    return pointers.element.pointee
+
+
+def is_constant(value: Value) -> bool:
+    if isinstance(value, tuple):
+        return all(map(is_constant, value))
+    return not isinstance(value, Op | Tensor | Tile | Method | Range)
+
+
+def identical(a: Value, b: Value) -> bool:
+    """Stricter than `==`, for which 1 is 1.0, 0.0 is -0.0, and NaN is not itself."""
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return len(a) == len(b) and all(map(identical, a, b))
+    return type(a) is type(b) and (repr(a) == repr(b) if isinstance(a, float) else a == b)
+
+
+def parts(value: Value | Unusable) -> tuple[Value, ...] | None:
+    """What a bundle holds, or None if `value` is not a bundle."""
+    match value:
+        case tuple():
+            return value
+        case Tensor() | Tile() | Range():
+            return tuple(vars(value).values())
+    return None
+
+
+def rebuild(bundle: Value, contents: tuple[Any, ...]) -> Value:
+    return type(bundle)(*contents) if isinstance(bundle, Tensor | Tile | Range) else contents
+
+
+def leaves(value: Value | Unusable) -> Iterator[Op]:
+    if isinstance(value, Op):
+        yield value
+    for part in parts(value) or ():
+        yield from leaves(part)
+
+
+def map_leaves(function: Callable[[Op], Op], value: Value) -> Value:
+    """A copy of `value` with its leaves replaced, in the order that `leaves` gives them."""
+    if isinstance(value, Op):
+        return function(value)
+    if (contents := parts(value)) is None:
+        return value
+    return rebuild(value, tuple(map_leaves(function, part) for part in contents))
+
+
+def show(value: Value) -> str:
+    """A constant as it would be written, and anything else as its type."""
+    match value:
+        case str():
+            return json.dumps(value, ensure_ascii=False)
+        case tuple():
+            return f"({', '.join(map(show, value))}{',' if len(value) == 1 else ''})"
+        case Op():
+            return str(value.type)
+        case Tensor(_, shape):
+            extents = (str(extent) if isinstance(extent, int) else "?" for extent in shape)
+            return f"{value.element}[{', '.join(extents)}]"
+        case Tile(pointers):
+            return f"{pointee(pointers)}{list(pointers.shape) or ''}"
+        case Helper() | Builtin():
+            return value.name
+        case Method(function):
+            return function.name
+        case Range():
+            return "range(...)"
+    return str(value)
+
+
+def describe(value: Value) -> str:
+    """A noun phrase for messages, such as "a block `f32[64]`"."""
+    match value:
+        case None | Range():
+            return f"`{show(value)}`"
+        case Op():
+            noun = "a block" if value.shape else "a run-time"
+        case Tensor():
+            noun = "a tensor"
+        case Tile():
+            noun = "a tile"
+        case tuple():
+            noun = "the tuple"
+        case str():
+            noun = "the string"
+        case Number() | Pointer():
+            noun = "the type"
+        case Helper() | Builtin() | Method():
+            noun = "the function"
+        case _:
+            noun = "the constant"
+    return f"{noun} `{show(value)}`"
+
+
+def mismatch(wanted: str, found: Value) -> Problem:
+    """The problem of finding one sort of value where another belongs."""
+    advice = None
+    match found:
+        case Tile():
+            advice = "a tile is a place in memory: read it with `load(...)`"
+        case Tensor():
+            advice = "index the tensor to get a tile, as in `load(x[i : i + BLOCK])`"
+        case Op() if "constant" in wanted:
+            advice = "use a tunable such as `BLOCK: const = 1024`, and mask what lies past the end"
+    return Problem(f"expected {wanted}, found {describe(found)}", help=advice)
+
+
+def as_operand(value: Value) -> Operand:
+    if not isinstance(value, Operand):
+        raise mismatch("a number or a block", value)
+    return value
+
+
+def as_integer(value: Value) -> int:
+    if not isinstance(value, int):
+        raise mismatch("a constant integer", value)
+    return int(value)

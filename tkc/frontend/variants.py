@@ -1,0 +1,254 @@
+"""List the variants of a kernel, in the order that the launcher tries them.
+
+There is a list for each *case*: a value for each generic, and each optional parameter present or
+not. A case's candidates come from the `variant` lines. Those whose conditions are false at compile
+time are dropped, and those that have become equal are merged. Only headers are read here: a
+candidate's body is compiled once it is known to be needed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import product
+from math import prod
+
+from tkc import syntax
+from tkc.artifact.expressions import Binary, Constant, Expression
+from tkc.diagnostics import Note, Span
+from tkc.frontend import limits
+from tkc.frontend.arguments import Arguments
+from tkc.frontend.defines import OPTIONS, Overrides, check_option
+from tkc.frontend.expressions import Scope
+from tkc.frontend.headers import Headers, Unsatisfied, read_headers
+from tkc.frontend.launch import Lowering
+from tkc.frontend.modules import Module
+from tkc.frontend.problems import Problem, located, suggest
+from tkc.frontend.signature import Signature
+from tkc.frontend.statements import Tracer
+from tkc.frontend.values import Value, identical, show
+
+Constants = dict[str, Value]
+
+
+@dataclass(frozen=True)
+class Case:
+    generics: Constants
+    absent: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    case: Case
+    line: syntax.Variant | None  # None for the kernel's defaults
+    tunables: Constants
+    options: Constants
+    condition: tuple[Expression, ...]  # what is left of the line's `if`
+    headers: Headers
+    arguments: Arguments
+    tracer: Tracer
+
+    @property
+    def when(self) -> tuple[Expression, ...]:
+        return tuple(dict.fromkeys(self.condition + self.headers.requirements))
+
+    def same_code(self, other: Candidate) -> bool:
+        values = tuple(self.tunables.values()), tuple(other.tunables.values())
+        return identical(*values) and self.options == other.options
+
+
+def describe_variant(case: Case, settings: Constants) -> str:
+    values = case.generics | dict.fromkeys(case.absent) | settings
+    return ", ".join(f"{name}={show(value)}" for name, value in values.items())
+
+
+@contextmanager
+def in_variant(kernel: syntax.Kernel, description: str) -> Iterator[None]:
+    try:
+        yield
+    except Problem as problem:
+        if description:
+            problem.notes.append(Note(f"in `{kernel.name.text}` with {description}"))
+        raise
+
+
+class Planner:
+    def __init__(
+        self, module: Module, kernel: syntax.Kernel, signature: Signature, overrides: Overrides
+    ) -> None:
+        self.module, self.kernel = module, kernel
+        self.signature, self.overrides = signature, overrides
+        self._tried = 0
+        self._unsatisfied: list[Note] = []
+        # For each setting of each line: a candidate that hides it, or None once it is reachable.
+        self._hidden: dict[tuple[Span, str], Candidate | None] = {}
+
+    def plan(self, preferred: Sequence[syntax.Variant]) -> list[Candidate]:
+        """`preferred` are the lines from other files, which come before the kernel's own."""
+        name = self.kernel.name.text
+        own = [line for line in self.module.variants if line.kernel.text == name]
+        lines: list[syntax.Variant | None] = [*preferred, *own]
+        for line in (*preferred, *own):
+            self._check_names(line)
+        if all(line.condition is not None for line in own):
+            lines.append(None)
+        candidates = [each for case in self._cases() for each in self._plan_case(case, lines)]
+        if not candidates:
+            raise Problem(
+                f"no variant of `{name}` is left: each has a condition that is always false",
+                self.kernel.name.span,
+                notes=self._unsatisfied[:1],
+            )
+        self._warn_of_hidden()
+        return candidates
+
+    def _check_names(self, line: syntax.Variant) -> None:
+        known = [*self.signature.tunables, *OPTIONS]
+        for setting in line.settings:
+            if (name := setting.name.text) not in known:
+                advice = suggest(name, known)
+                if name in self.signature.generics:
+                    advice = (
+                        f"the caller chooses a generic: write `if {name} == ...` after the line"
+                    )
+                message = f"`{self.kernel.name.text}` has no tunable or option `{name}`"
+                raise Problem(message, setting.name.span, help=advice)
+
+    def _check_count(self, more: int) -> None:
+        if self._tried + more > limits.MAX_VARIANTS:
+            raise Problem(
+                f"`{self.kernel.name.text}` is over the limit of {limits.MAX_VARIANTS} variants",
+                self.kernel.name.span,
+                help="each generic, optional parameter and tuple of settings multiplies them",
+            )
+
+    def _cases(self) -> Iterator[Case]:
+        generics = self.signature.generics | self.overrides.generics
+        optionals = dict.fromkeys(self.signature.optionals, (False, True)) | self.overrides.absent
+        self._check_count(prod(map(len, [*generics.values(), *optionals.values()])))
+        for values, missing in product(product(*generics.values()), product(*optionals.values())):
+            absent = tuple(name for name, gone in zip(optionals, missing, strict=True) if gone)
+            yield Case(dict(zip(generics, values, strict=True)), absent)
+
+    def _plan_case(self, case: Case, lines: Sequence[syntax.Variant | None]) -> list[Candidate]:
+        kept: list[Candidate] = []
+        for line in lines:
+            for settings in self._settings(case, line):
+                self._tried += 1
+                if (candidate := self._candidate(case, line, settings)) is not None:
+                    self._add(kept, candidate, describe_variant(Case({}, ()), settings))
+        return kept
+
+    def _settings(self, case: Case, line: syntax.Variant | None) -> Iterator[Constants]:
+        scope = self._scope(case.generics | dict.fromkeys(case.absent))
+        choices: dict[str, tuple[Value, ...]] = {}
+        for setting in line.settings if line else ():
+            value = scope.constant(setting.value)
+            choices[name := setting.name.text] = value if isinstance(value, tuple) else (value,)
+            with located(setting.value.span):
+                if value == ():
+                    raise Problem(f"`{name}` is given no value")
+                for each in choices[name] if name in OPTIONS else ():
+                    check_option(name, each)
+        choices |= self.overrides.settings
+        self._check_count(prod(map(len, choices.values())))
+        for values in product(*choices.values()):
+            yield dict(zip(choices, values, strict=True))
+
+    def _scope(self, constants: Constants) -> Scope:
+        return Scope(Tracer(self.module.loader.session), self.module, dict(constants))
+
+    def _candidate(
+        self, case: Case, line: syntax.Variant | None, settings: Constants
+    ) -> Candidate | None:
+        tracer = Tracer(self.module.loader.session)
+        tracer.span = self.kernel.name.span
+        scope = Scope(tracer, self.module, dict(case.generics))
+        with in_variant(self.kernel, describe_variant(case, settings)):
+            tunables = self._tunables(scope, settings)
+        description = describe_variant(case, tunables)
+        with in_variant(self.kernel, description):
+            arguments = Arguments(scope, self.signature, case.absent)
+            condition = (
+                Lowering(scope).conditions(line.condition) if line and line.condition else ()
+            )
+            if condition is None:
+                return None
+            headers = read_headers(scope, self.kernel)
+        if isinstance(headers, Unsatisfied):
+            said = f"this is false{description and ' with '}{description}"
+            self._unsatisfied.append(Note(said, headers.span))
+            return None
+        options = headers.options | {name: settings[name] for name in OPTIONS if name in settings}
+        return Candidate(case, line, tunables, options, condition, headers, arguments, tracer)
+
+    def _tunables(self, scope: Scope, settings: Constants) -> Constants:
+        """A default may depend on the generics, and on the tunables before it."""
+        tunables = {}
+        for name, declared in self.signature.tunables.items():
+            if name in settings:
+                tunables[name] = settings[name]
+            elif declared.default is not None:
+                tunables[name] = scope.constant(declared.default)
+            else:
+                advice = f"give it a default, a `variant` line, or `-D {name}=...`"
+                raise Problem(f"`{name}` has no value", declared.name.span, help=advice)
+            scope.variables[name] = tunables[name]
+        return tunables
+
+    def _add(self, kept: list[Candidate], candidate: Candidate, settings: str) -> None:
+        earlier = [each for each in kept if _covers(each.when, candidate.when)]
+        if any(each.same_code(candidate) for each in earlier) or (earlier and not candidate.line):
+            return
+        if candidate.line is not None:
+            # A line that hides another only on this target or in this case is doing its job.
+            hiders = [each for each in earlier if each.condition or not _has_if(each.line)]
+            key = (candidate.line.kernel.span, settings)
+            if not hiders or self.overrides.settings:
+                self._hidden[key] = None
+            else:
+                self._hidden.setdefault(key, hiders[0])
+        if kept and kept[-1].same_code(candidate):
+            kept[-1] = replace(kept[-1], condition=_either(kept[-1].condition, candidate.condition))
+        else:
+            # One that is hidden stays: a device may lack the shared memory for those before it.
+            kept.append(candidate)
+
+    def _warn_of_hidden(self) -> None:
+        for (span, settings), hider in self._hidden.items():
+            if hider is not None:
+                first = describe_variant(Case({}, ()), hider.tunables | hider.options)
+                self.module.loader.session.warn(
+                    f"the variant `{settings or 'with the defaults'}` can never be reached",
+                    span,
+                    f"`{first or 'the defaults'}` comes first, and takes all its launches",
+                    "order variants from the most particular, and set them apart with `if`",
+                )
+
+
+def _has_if(line: syntax.Variant | None) -> bool:
+    return line is not None and line.condition is not None
+
+
+def _either(a: tuple[Expression, ...], b: tuple[Expression, ...]) -> tuple[Expression, ...]:
+    if _covers(b, a):
+        return b
+    both = partial(Binary, "and")
+    return (Binary("or", reduce(both, a), reduce(both, b)),)
+
+
+def _covers(wider: tuple[Expression, ...], narrower: tuple[Expression, ...]) -> bool:
+    """Whether `wider` is sure to hold when `narrower` does."""
+    return all(any(_implies(known, wanted) for known in narrower) for wanted in wider)
+
+
+def _implies(known: Expression, wanted: Expression) -> bool:
+    match known, wanted:
+        case Binary(first, x, Constant(a)), Binary(second, y, Constant(b)) if x == y:
+            if first in ("<", "<=", "==") and second in ("<", "<="):
+                return a - (first == "<") <= b - (second == "<")
+            if first in (">", ">=", "==") and second in (">", ">="):
+                return a + (first == ">") >= b + (second == ">")
+    return known == wanted
