@@ -37,12 +37,12 @@ def test_every_op_has_an_arm():
 
 def test_a_copy_fills_its_slot_alone_and_masks_with_zero():
     body = """
-      %ring = alloc([8], i32, slots=2)
+      %ring = alloc(i32, SharedLayout([8], 4, [4, 8, 16]), slots=2)
       %first = view(%ring, %zero, [0])
       %second = view(%ring, %one, [0])
       %ones = splat(%one, [8])
       %mask = compare(gt, %i, %ones)
-      copy_async(%second, %p, %mask)
+      copy_async(%second, %p, %mask, 1)
       commit_copies()
       wait_copies(0, [%second])
       %read = read_shared(%{})
@@ -55,7 +55,7 @@ def test_a_copy_fills_its_slot_alone_and_masks_with_zero():
 
 def test_a_view_permutes_its_buffer():
     body = """
-      %buffer = alloc([2, 4], i32)
+      %buffer = alloc(i32, SharedLayout([2, 4], 4, [4, 8, 16]))
       %plain = view(%buffer, %zero, [0, 1])
       %turned = view(%buffer, %zero, [1, 0])
       %rows = reshape(%i, [2, 4])
@@ -69,7 +69,7 @@ def test_a_view_permutes_its_buffer():
 
 def test_a_slot_outside_its_buffer_is_a_compiler_bug():
     with pytest.raises(InternalError, match="slot 1 of 1"):
-        run("%buffer = alloc([8], i32) %view = view(%buffer, %one, [0])")
+        run("%buffer = alloc(i32, SharedLayout([1], 4, [])) view(%buffer, %one, [0])")
 
 
 def test_a_region_with_a_branch_runs_element_by_element():

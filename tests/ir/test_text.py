@@ -20,7 +20,7 @@ kernel rich(
   %0: i32 = const(0, i32)
   %1: *f16[16] = tile(%x.ptr, [%0], [%x.strides.0], [%0], [16])
   %2: bool[16] = in_bounds(%1) @ Layout([16], [1, 2, 4, 8, 0], [])
-  %3: shared f16[16] = alloc([16], f16, slots=2, offset=0)
+  %3: shared f16[16] = alloc(f16, SharedLayout([16], 2, [2, 4, 8, 16]), slots=2, offset=0)
   %4: shared f16[16] = view(%3, %0, [0])
   %5: f16[16] = read_shared(%4)
   %6: (f16[16]) = loop([%5], (%7: f16[16] @ Layout([16], [0, 0, 0, 0, 0], [0])) {

@@ -12,7 +12,7 @@ another program changes what it polls. The `Pause` says so, and `grid` can then 
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -28,7 +28,7 @@ from tkc.interpreter.faults import Fault, coordinates
 from tkc.interpreter.inline_asm import run_inline_asm
 from tkc.interpreter.numerics import Array, dtype_of
 from tkc.ir import ops, staging
-from tkc.ir.core import Kernel, Observable, Op, Region, Value
+from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.types import Block, Pointer
 
 Grid = tuple[int, int, int]
@@ -83,7 +83,7 @@ class Program:
 
     def _evaluate(self, op: Op) -> Array | Arrays:
         """The result of an op that has no region."""
-        value = self._values
+        value: Mapping[Value, Array] = self._values
         match op:
             case ops.Const(constant, held):
                 return np.array(constant, dtype_of(held))
@@ -94,7 +94,7 @@ class Program:
             case ops.NumPrograms(axis):
                 return np.array(self._grid[axis], np.int32)
             case ops.Result(source, part):
-                return np.asarray(value[source][part])
+                return np.asarray(self._values[source][part])
 
             case ops.Unary(unary, x):
                 return elementwise.unary(unary, value[x])
@@ -118,13 +118,13 @@ class Program:
             case ops.Splat(x, extents) | ops.Broadcast(x, extents):
                 return np.broadcast_to(value[x], extents)
             case ops.Reshape(x, extents):
-                return np.asarray(value[x]).reshape(extents)
+                return value[x].reshape(extents)
             case ops.Permute(x, order):
                 return np.transpose(value[x], order)
             case ops.Join(a, b):
                 return np.stack([value[a], value[b]], axis=-1)
             case ops.Split(x, half):
-                return np.asarray(value[x][..., half])
+                return value[x][..., half]
             case ops.Take(x, index) | staging.TakeShared(x, index):
                 return collectives.take(value[x], value[index])
             case ops.Dot(a, b, acc, precision):
@@ -136,7 +136,7 @@ class Program:
             case ops.InBounds(ops.Tile(_, bounds, _, starts, sizes)):
                 return memory.tile_bounds(self._integers(bounds), self._integers(starts), sizes)
             case ops.Load(pointer, mask, other):
-                self._polls += Observable() in op.effects()
+                self._polls += op.races
                 return self._memory.load(value[pointer], value[mask], value[other])
             case ops.Store(pointer, mask, x):
                 self._memory.store(value[pointer], value[mask], value[x])
@@ -147,7 +147,7 @@ class Program:
 
             case ops.Promise(x):
                 debugging.check_promise(op, value[x])
-                return np.asarray(value[x])
+                return value[x]
             case ops.Assume(condition):
                 debugging.check(value[condition], "the condition of `assume` is false")
             case ops.Assert(condition, message):
@@ -157,10 +157,10 @@ class Program:
 
             case staging.Convert(x) | staging.ReadShared(x):
                 return np.array(value[x])
-            case staging.Alloc(extents, element, slots):
+            case staging.Alloc(element, slots=slots):
                 # All ones is a NaN in every float type, so a read before a write shows.
-                poison = np.full(slots * prod(extents) * element.size, 0xFF, np.uint8)
-                return numerics.from_bits(poison, element).reshape(slots, *extents)
+                poison = np.full(slots * prod(op.shape) * element.size, 0xFF, np.uint8)
+                return numerics.from_bits(poison, element).reshape(slots, *op.shape)
             case staging.View(buffer, slot, order):
                 if not 0 <= value[slot] < len(value[buffer]):
                     raise op.error(f"names slot {value[slot]} of {len(value[buffer])}")
@@ -170,8 +170,10 @@ class Program:
             case staging.CopyAsync(view, pointer, mask):
                 zeros = np.zeros_like(value[view])
                 value[view][...] = self._memory.load(value[pointer], value[mask], zeros)
-            case ops.Prefetch() | ops.Barrier() | staging.CommitCopies() | staging.WaitCopies():
+            case ops.Prefetch() | ops.Barrier() | staging.ProxyFence():
                 pass  # every access has already happened, in order
+            case staging.CommitCopies() | staging.WaitCopies():
+                pass  # and so has every copy
             case _:
                 raise op.error("has no interpretation")
         return ()
