@@ -57,6 +57,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU, and is skipped without one")
+    config.addinivalue_line("markers", "full: outside the seeded part; runs only with --full")
 
 
 def pytest_generate_tests(metafunc):
@@ -65,6 +66,12 @@ def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames and not any("device" in mark.args[0] for mark in marks):
         chosen = metafunc.config.getoption("device")
         metafunc.parametrize("device", chosen or ["interpret", "sim", *["cuda"] * has_gpu()])
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("full"):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("full")])
+        items[:] = [x for x in items if not x.get_closest_marker("full")]
 
 
 def pytest_runtest_setup(item):
