@@ -140,5 +140,5 @@ class HostMemory:
         if view is None:
             count = span.end // size - first
             buffer = (ctypes.c_char * (count * size)).from_address(first * size)
-            view = self._views[span, size] = np.frombuffer(buffer, f"V{size}")
+            view = self._views[span, size] = np.frombuffer(memoryview(buffer), f"V{size}")
         return view, (addresses.view(np.int64) >> (size.bit_length() - 1)) - first

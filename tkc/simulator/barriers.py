@@ -67,7 +67,7 @@ class NamedBarriers:
         arrivals, ordering = self._open[key], self._ordering
         if arrivals.expected is None:
             in_cta = live & (self._geometry.ranks == key[0])
-            expected = np.count_nonzero(in_cta.reshape(-1, WARP).any(axis=1))
+            expected = int(in_cta.reshape(-1, WARP).any(axis=1).sum())
         else:
             expected = arrivals.expected // WARP
         if len(arrivals.warps) < expected:
@@ -86,7 +86,7 @@ class NamedBarriers:
 
 
 def _threads_of(warps: list[int]) -> Indices:
-    return (np.array(warps)[:, None] * WARP + np.arange(WARP)).ravel()
+    return np.ravel(np.array(warps)[:, None] * WARP + np.arange(WARP))
 
 
 class ClusterBarrier:
@@ -149,9 +149,9 @@ class Mbarrier:
             raise Fault(f"an mbarrier cannot count {self.bytes_left} bytes")
         self._advance()
 
-    def publish_copies(self) -> None:
-        """Order the writes stamped with this barrier's agent before the end of the phase."""
-        self._ordering.release_agent(self.agent, self._gathered)
+    def publish_copies(self, agents: set[int]) -> None:
+        """Order the writes that `agents` have made before the end of the phase."""
+        self._ordering.release_agents(list(agents), self._gathered)
 
     def has_completed(self, parity: int) -> bool:
         while self.phase % 2 == parity and self.deliveries:

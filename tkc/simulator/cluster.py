@@ -6,6 +6,7 @@ A register is an array with a lane per thread. It is replaced and never changed 
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ from tkc.simulator.spaces import (
     Space,
 )
 from tkc.simulator.syntax import Statement
+
+_POLLS_PER_YIELD = 64
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,8 @@ class Cluster:
 
         self.spinning = False  # a poll saw nothing new since the last back edge
         self.progressed = False  # something happened that could end another thread's wait
-        self._polls: dict[int, Array] = {}
+        self._polls: dict[int, Array] = {}  # by PTX line, a hash of what each thread last saw
+        self._poll_count = itertools.count(1)
 
     @cached_property
     def shared(self) -> SharedSpace:
@@ -99,7 +103,8 @@ class Cluster:
         last = self._polls.setdefault(self.statement.line, np.zeros(self.width, np.uint64))
         repeated = last[threads] == seen
         last[threads] = seen
-        self.spinning |= bool(repeated.any())
+        # One that goes round several flags never repeats itself, so it yields now and then.
+        self.spinning |= bool(repeated.any()) or next(self._poll_count) % _POLLS_PER_YIELD == 0
         self.progressed |= not repeated.all()
 
     def order_memory(self, lanes: Lanes, *, acquire: bool, release: bool) -> None:

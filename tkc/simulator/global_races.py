@@ -22,6 +22,7 @@ from tkc.simulator.fault import Fault
 from tkc.simulator.syntax import Statement
 
 _LONGEST_LOG = 2048  # instructions
+_WIDEST_ACCESS = 32  # bytes
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class _Pieces:
 
     def __init__(self, accesses: list[tuple[int, Access]], size: int) -> None:
         cut = [(order, each, each.size // size) for order, each in accesses]
-        steps = np.arange(0, 16, size, dtype=np.uint64)
+        steps = np.arange(0, _WIDEST_ACCESS, size, dtype=np.uint64)
         addresses = np.concatenate([(a.addresses[:, None] + steps[:n]).ravel() for _, a, n in cut])
         self.sorting = addresses.argsort(kind="stable")
         self.addresses = addresses[self.sorting]
@@ -73,7 +74,7 @@ class GlobalLog:
         if not stores or len(log) == 1:
             return
         written = np.concatenate([access.addresses for _, access in stores])
-        low, high = int(written.min()) - 16, int(written.max()) + 16
+        low, high = int(written.min()) - _WIDEST_ACCESS, int(written.max()) + _WIDEST_ACCESS
         loads = [
             (i, access)
             for i, access in enumerate(log)

@@ -61,8 +61,8 @@ class Ordering:
     def new_clock(self) -> Clock:
         return np.zeros(self._clocks.shape[1:], np.int32)
 
-    def stamp(self, agents: Array) -> Stamps:
-        return agents + np.int64(self.now << _TIME_SHIFT | self.line << _LINE_SHIFT)
+    def stamp(self, agents: Array, line: int | None = None) -> Stamps:
+        return agents + np.int64(self.now << _TIME_SHIFT | (line or self.line) << _LINE_SHIFT)
 
     def is_settled(self, stamp: int) -> bool:
         """Whether every thread knows of the access."""
@@ -90,7 +90,8 @@ class Ordering:
     @staticmethod
     def outside(clock: Clock, stamps: Stamps, *, fenced: bool) -> Mask:
         """Which of `stamps`, all of writes, `clock` does not cover."""
-        return stamps >> _TIME_SHIFT > clock[_FENCED if fenced else _KNOWN][stamps & _AGENT_MASK]
+        times: Array = clock[_FENCED if fenced else _KNOWN]
+        return np.asarray(stamps >> _TIME_SHIFT > times[stamps & _AGENT_MASK])
 
     def release(self, threads: Indices) -> Clock:
         """Return what `threads` know between them, their own accesses included."""
@@ -98,9 +99,9 @@ class Ordering:
         self.now += 1
         return clock
 
-    def release_agent(self, agent: int, clock: Clock) -> None:
-        """Add to `clock` the accesses of an agent that is not a thread."""
-        clock[_KNOWN, agent] = self.now
+    def release_agents(self, agents: list[int], clock: Clock) -> None:
+        """Add to `clock` the accesses of agents that are not threads."""
+        clock[_KNOWN, agents] = self.now
         self.now += 1
 
     def acquire(self, threads: Indices, clock: Clock) -> None:

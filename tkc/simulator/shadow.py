@@ -94,8 +94,9 @@ class Shadow:
 
     def end_write(self, offsets: Indices, size: int, agents: Array, *, generic: bool) -> None:
         cells = self._cells(offsets, size)
+        issued_at = int(self._pending_write[cells[0, 0]])
         self._pending_write[cells] = 0
-        self._writes[cells] = self._ordering.stamp(agents)[:, None]
+        self._writes[cells] = self._ordering.stamp(agents, issued_at)[:, None]
         self._needs_fence[cells] = generic
 
     def begin_read(self, offsets: Indices, size: int, issuers: Indices) -> None:

@@ -107,16 +107,15 @@ class SharedSpace(_Buffer):
 
     def offsets(self, addresses: Array, size: int, threads: Indices) -> Indices:
         """Check the addresses that `threads` gave, and translate them."""
-        addresses = addresses.astype(np.uint64, copy=False)
         if self._geometry.ctas == 1:
             _check("shared", addresses, size, threads, SHARED_BASE, self._limit)
             return addresses.view(np.intp)
         named = (addresses >> RANK_SHIFT).view(np.intp)
         forbid(named > self._geometry.ctas, threads, "shared address outside the cluster")
-        addresses = addresses & (1 << RANK_SHIFT) - 1
-        _check("shared", addresses, size, threads, SHARED_BASE, self._limit)
+        within: Array = addresses & (1 << RANK_SHIFT) - 1
+        _check("shared", within, size, threads, SHARED_BASE, self._limit)
         ranks = np.where(named > 0, named - 1, self._geometry.ranks[threads])
-        return addresses.view(np.intp) + ranks * self.stride
+        return np.asarray(within.view(np.intp) + ranks * self.stride)
 
     def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:
         offsets = self.offsets(addresses, size, threads)

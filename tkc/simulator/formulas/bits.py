@@ -12,6 +12,15 @@ from tkc.simulator.formulas.formula import Builder, Formula, uniform
 from tkc.simulator.modifiers import Modifiers
 
 _REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
+# A mode of `prmt` is four ordinary selectors, of which the third operand picks one.
+_PERMUTATIONS = {
+    "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
+    "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
+    "rc8": (0x0000, 0x1111, 0x2222, 0x3333),
+    "ecl": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
+    "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
+}
 
 
 def _as_bits(x: Array) -> Array:
@@ -20,7 +29,7 @@ def _as_bits(x: Array) -> Array:
 
 def _ones(count: Array, like: Array) -> Array:
     """The lowest `count` bits, in the type of `like`."""
-    return np.invert(~like.dtype.type(0) << count.astype(like.dtype))
+    return np.asarray(~(~like.dtype.type(0) << count.astype(like.dtype)))
 
 
 def _shift(modifiers: Modifiers) -> Formula:
@@ -36,7 +45,7 @@ def _funnel_shift(modifiers: Modifiers) -> Formula:
     clamp = modifiers.require("clamp", "wrap") == "clamp"
 
     def compute(low: Array, high: Array, amount: Array) -> Array:
-        n = np.minimum(amount, 32) if clamp else amount & 31
+        n = _width(amount, clamp)
         return np.asarray(high << n | low >> (32 - n) if left else high << (32 - n) | low >> n)
 
     return uniform(compute, 3)(modifiers)
@@ -50,12 +59,39 @@ def _look_up(a: Array, b: Array, c: Array, table: Array) -> Array:
     return result
 
 
-def _permute(a: Array, b: Array, selector: Array) -> Array:
+def _pick_bytes(a: Array, b: Array, selector: Array) -> Array:
     """Each nibble of `selector` picks one of the eight bytes; its top bit spreads the sign."""
     pool = b.astype(np.uint64) << 32 | a
     nibbles = selector[:, None] >> np.arange(0, 16, 4, dtype=np.uint32)
     picked = (pool[:, None] >> 8 * (nibbles & 7)).astype(np.int8)
-    return np.where(nibbles & 8, picked >> 7, picked).reshape(-1).view(np.uint32)
+    return np.ravel(np.where(nibbles & 8, picked >> 7, picked))
+
+
+def _permute(modifiers: Modifiers) -> Formula:
+    mode = modifiers.take(*_PERMUTATIONS)
+    if mode is None:
+        return uniform(_pick_bytes, 3)(modifiers)
+    selectors = np.array(_PERMUTATIONS[mode], np.uint32)
+    return uniform(lambda a, b, c: _pick_bytes(a, b, selectors[c & 3]), 3)(modifiers)
+
+
+def _width(amount: Array, clamp: bool) -> Array:
+    return np.asarray(np.minimum(amount, 32) if clamp else amount & 31)
+
+
+def _bit_mask(modifiers: Modifiers) -> Formula:
+    clamp = modifiers.require("clamp", "wrap") == "clamp"
+    return uniform(lambda a, b: _ones(_width(b, clamp), a) << _width(a, clamp), 2)(modifiers)
+
+
+def _extend(modifiers: Modifiers) -> Formula:
+    clamp, operand = modifiers.require("clamp", "wrap") == "clamp", modifiers.type()
+
+    def compute(a: Array, width: Array) -> Array:
+        excess = (32 - _width(width, clamp)).astype(a.dtype)
+        return np.asarray(a << excess >> excess)
+
+    return Formula(operand, (operand, U32), compute)
 
 
 def _extract(modifiers: Modifiers) -> Formula:
@@ -123,7 +159,9 @@ BUILDERS: dict[str, Builder] = {
     "shl": _shift,
     "shr": _shift,
     "shf": _funnel_shift,
-    "prmt": uniform(_permute, 3),
+    "prmt": _permute,
+    "bmsk": _bit_mask,
+    "szext": _extend,
     "bfe": _extract,
     "bfi": _insert,
     "popc": lambda modifiers: Formula(U32, (modifiers.type(),), _population),

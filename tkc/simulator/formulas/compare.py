@@ -58,25 +58,29 @@ def _set(modifiers: Modifiers) -> Formula:
     halves = 2 if test.operand.is_packed else 1
 
     def compute(a: Array, b: Array, *predicate: Array) -> Array:
-        truth = test.relation(a, b)
+        truth: Array = test.relation(a, b)
         if test.connective:
             truth = test.connective(truth, predicate[0].repeat(halves))
         if result.is_float:
             return truth.astype(result.element)
-        return np.negative(truth.astype(f"i{result.size // halves}")).view(result.storage)
+        return -truth.astype(f"i{result.size // halves}")
 
     sources = (test.operand, test.operand, PRED)
     return Formula(result, sources if test.connective else sources[:2], compute)
 
 
+def choose(if_true: Array, if_false: Array, condition: Array) -> Array:
+    return np.where(condition, if_true, if_false)
+
+
 def _select(modifiers: Modifiers) -> Formula:
     operand = modifiers.type()
-    return Formula(operand, (operand, operand, PRED), lambda a, b, c: np.where(c, a, b))
+    return Formula(operand, (operand, operand, PRED), choose)
 
 
 def _select_by_sign(modifiers: Modifiers) -> Formula:
     operand, tested = modifiers.type(), modifiers.type()
-    return Formula(operand, (operand, operand, tested), lambda a, b, c: np.where(c >= 0, a, b))
+    return Formula(operand, (operand, operand, tested), lambda a, b, c: choose(a, b, c >= 0))
 
 
 BUILDERS: dict[str, Builder] = {"set": _set, "selp": _select, "slct": _select_by_sign}

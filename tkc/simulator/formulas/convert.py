@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
 from tkc.simulator.datatypes import F32, Array, DType, Type
@@ -105,8 +104,9 @@ def _float_to_tf32(modifiers: Modifiers, target: Type, source: Type) -> Compute:
 
     def round_off(x: Array) -> Array:
         bits = x.view(np.uint32)
-        bias = {"rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1), "rz": 0}[mode]
-        return (np.where(np.isnan(x), 0x7FFFFFFF, bits + bias) & TF32_BITS).view(np.float32)
+        if mode != "rz":
+            bits = bits + 0xFFF + (bits >> 13 & 1 | (mode == "rna"))
+        return np.asarray(np.where(np.isnan(x), 0x7FFFFFFF, bits) & TF32_BITS)
 
     stages: list[Compute] = [relu] if modifiers.flag("relu") else []
     if modifiers.flag("satfinite"):
@@ -115,7 +115,7 @@ def _float_to_tf32(modifiers: Modifiers, target: Type, source: Type) -> Compute:
 
 
 def _clamps(modifiers: Modifiers, target: DType) -> list[Compute]:
-    largest = float(ml_dtypes.finfo(target).max)
+    largest = float(rounding.limits(target).max)
     clamps: dict[str, Compute] = {
         "sat": rounding.saturate,
         "relu": relu,

@@ -12,10 +12,9 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import partial
 
-import ml_dtypes
 import numpy as np
 
-from tkc.simulator.datatypes import PRED, Array, Type, unsigned
+from tkc.simulator.datatypes import PRED, Array
 from tkc.simulator.formulas import rounding
 from tkc.simulator.formulas.formula import Builder, Compute, Formula, uniform
 from tkc.simulator.modifiers import Modifiers
@@ -157,8 +156,7 @@ def _copy_sign(sign: Array, magnitude: Array) -> Array:
 
 def _test(modifiers: Modifiers) -> Formula:
     def subnormal(x: Array) -> Array:
-        exponent = _magnitude_bits(x) >> ml_dtypes.finfo(x.dtype).nmant
-        return np.asarray((exponent == 0) & (x != 0))
+        return np.asarray((rounding.flush(x) == 0) & (x != 0))
 
     tests: dict[str, Compute] = {
         "finite": np.isfinite,
@@ -168,12 +166,8 @@ def _test(modifiers: Modifiers) -> Formula:
         "normal": lambda x: np.isfinite(x) & ~subnormal(x),  # the ISA counts zeros as normal
         "subnormal": subnormal,
     }
-    operand: Type = modifiers.type()
+    operand = modifiers.type()
     return Formula(PRED, (operand,), tests[modifiers.require(*tests)])
-
-
-def _magnitude_bits(x: Array) -> Array:
-    return np.abs(x).view(unsigned(x.itemsize))
 
 
 BUILDERS: dict[str, Builder] = {

@@ -13,7 +13,7 @@ def multiply_high(a: Array, b: Array) -> Array:
     """The upper half of the full product."""
     if a.itemsize < 8:
         wide = np.dtype(f"{a.dtype.kind}8")
-        return (a.astype(wide) * b.astype(wide) >> 8 * a.itemsize).astype(a.dtype)
+        return np.asarray(a.astype(wide) * b.astype(wide) >> 8 * a.itemsize, a.dtype)
     x, y = a.view(np.uint64), b.view(np.uint64)
     x_high, x_low, y_high, y_low = x >> 32, x & 0xFFFFFFFF, y >> 32, y & 0xFFFFFFFF
     middle = x_high * y_low + (x_low * y_low >> 32)

@@ -14,6 +14,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from functools import cache
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -24,9 +26,15 @@ MODES = ("rn", "rz", "rm", "rp")
 _F32, _F64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
+@cache
+def limits(dtype: DType) -> np.finfo[Any]:
+    """`np.finfo`, for the types of `ml_dtypes` too."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
 def flush(x: Array) -> Array:
     """Replace subnormals by zeros of the same sign."""
-    return np.where(np.abs(x) < ml_dtypes.finfo(x.dtype).smallest_normal, x * x.dtype.type(0), x)
+    return np.where(np.abs(x) < limits(x.dtype).smallest_normal, x * x.dtype.type(0), x)
 
 
 def saturate(x: Array) -> Array:
@@ -36,7 +44,8 @@ def saturate(x: Array) -> Array:
 
 def canonical_nan(dtype: DType) -> Array:
     """The NaN that the hardware makes: every bit but the sign."""
-    return np.array(2 ** (8 * dtype.itemsize - 1) - 1, unsigned(dtype.itemsize)).view(dtype)
+    bits = np.array(2 ** (8 * dtype.itemsize - 1) - 1, unsigned(dtype.itemsize))
+    return np.asarray(bits.view(dtype))
 
 
 def narrow(x: Array, dtype: DType, mode: str) -> Array:

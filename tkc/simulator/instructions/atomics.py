@@ -9,6 +9,7 @@ import numpy as np
 from tkc.simulator.cluster import Cluster
 from tkc.simulator.datatypes import F32, Array, Indices, Type, unsigned
 from tkc.simulator.formulas import floating
+from tkc.simulator.formulas.compare import choose
 from tkc.simulator.formulas.formula import Compute
 from tkc.simulator.formulas.rounding import flush
 from tkc.simulator.instruction import Decoder, Instruction
@@ -25,7 +26,7 @@ _UPDATES: dict[str, Compute] = {
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
     "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+    "cas": lambda old, expected, new: choose(new, old, old == expected),
 }
 
 

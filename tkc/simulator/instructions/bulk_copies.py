@@ -184,7 +184,7 @@ def _start_load(
         shared.shadow.end_write(offsets, _CHUNK, np.array([barrier.agent]), generic=False)
         cluster.bulk_loads.remove(statement)
         cluster.progressed = True
-        barrier.publish_copies()
+        barrier.publish_copies({barrier.agent})
         barrier.expect_bytes(-_CHUNK * len(offsets))
 
     cluster.bulk_loads.append(statement)

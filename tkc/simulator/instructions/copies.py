@@ -108,8 +108,11 @@ def _arrive_when_done(instruction: Instruction) -> None:
 
     def track(cluster: Cluster, barrier: Mbarrier, lanes: Lanes) -> None:
         tracked = cluster.copies.outstanding(lanes)
+        agents: set[int] = set()
         for ticket, rows in tracked:
-            ticket.work.agents[rows] = barrier.agent
+            # A copy that an earlier mbarrier tracks keeps that one as its agent.
+            ticket.work.agents[rows & (ticket.work.agents < cluster.width)] = barrier.agent
+            agents.update(ticket.work.agents[rows].tolist())
         if not counts:
             barrier.arrivals_left += lanes.count
 
@@ -117,7 +120,7 @@ def _arrive_when_done(instruction: Instruction) -> None:
             for ticket, rows in tracked:
                 if (left := rows & ticket.pending).any():
                     _complete(cluster, ticket, left)
-            barrier.publish_copies()
+            barrier.publish_copies(agents)
             barrier.arrive(lanes.count, None)
 
         barrier.deliveries.append(deliver)

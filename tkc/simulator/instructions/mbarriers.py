@@ -12,7 +12,7 @@ import numpy as np
 
 from tkc.simulator.barriers import Mbarrier
 from tkc.simulator.cluster import Cluster
-from tkc.simulator.datatypes import PRED, U32, U64, Indices
+from tkc.simulator.datatypes import PRED, U32, U64, Addresses, Indices
 from tkc.simulator.fault import Fault, forbid
 from tkc.simulator.instruction import Decoder, Instruction
 from tkc.simulator.instructions.memory import SCOPES, take_space
@@ -41,7 +41,7 @@ class Barriers:
         self._window = WINDOWS["shared"] << WINDOW_SHIFT if is_generic else 0
         self._address = instruction.address(text)
 
-    def addresses(self, cluster: Cluster, lanes: Lanes) -> Indices:
+    def addresses(self, cluster: Cluster, lanes: Lanes) -> Addresses:
         return lanes.pick(self._address(cluster)) - self._window
 
     def offsets(self, cluster: Cluster, lanes: Lanes) -> Indices:

@@ -56,7 +56,9 @@ class _Caller:
             if kind in "eEfFgGaA":
                 number = float(np.uint64(value).view(np.float64))
                 return number.hex() if kind in "aA" else f"%{flags}{kind}" % number
-            return f"%{flags}{kind}" % (value - (value >> bits - 1 << bits) * (kind in "di"))
+            if kind in "di" and value >> bits - 1:
+                value -= 1 << bits
+            return str(f"%{flags}{kind}" % value)
 
         return _CONVERSION.sub(convert, template)
 
