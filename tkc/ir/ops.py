@@ -412,8 +412,8 @@ Precision = Literal["ieee", "tf32", "tf32x3"]
 class Dot(Op):
     """`acc + a @ b`, of rank 2 or batched rank 3. Later passes may put `a` or `b` in shared memory.
 
-    `precision` applies to `f32` operands: `tf32` first rounds them to 10 mantissa bits, ties away
-    from zero. `unit` is the hardware that `select` chose.
+    `precision` applies to `f32` operands: `tf32` first rounds or truncates them to 10 mantissa
+    bits. `unit` is the hardware that `select_units` chose.
     """
 
     a: Value
@@ -483,6 +483,11 @@ class Access(Op):
     mask: Value
 
     @property
+    def races(self) -> bool:
+        """Whether other programs may rightly be changing what it reads."""
+        return False
+
+    @property
     def accessed(self) -> Block:
         element = self.pointer.element
         if not isinstance(element, Pointer):
@@ -509,9 +514,12 @@ class Load(Access):
         self.expect(self.other, self.accessed)
         return self.other.type
 
+    @property
+    def races(self) -> bool:
+        return self.volatile or self.cache == ".cv"
+
     def effects(self) -> tuple[Effect, ...]:
-        polls = self.volatile or self.cache == ".cv"
-        return (Read(self.pointer), Observable()) if polls else (Read(self.pointer),)
+        return (Read(self.pointer), Observable()) if self.races else (Read(self.pointer),)
 
 
 @define
@@ -572,6 +580,10 @@ class Atomic(Access):
         element = self.value.element
         self.check(_admits(function, element) and not element.is_bool, "it suits the type")
         return self.value.type
+
+    @property
+    def races(self) -> bool:
+        return True
 
     def effects(self) -> tuple[Effect, ...]:
         release = [Fence(acquires=False)] * (self.sem in ("release", "acq_rel"))

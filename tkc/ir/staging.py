@@ -2,37 +2,48 @@
 
 from __future__ import annotations
 
-from tkc.ir.core import Effect, Op, Read, Value, Write, define
+from tkc.ir.core import Effect, Op, Read, Sync, Value, Write, define
 from tkc.ir.ops import Access, Statement
-from tkc.ir.types import I32, NOTHING, Block, Element, Shape, Shared, Type
+from tkc.ir.types import I32, NOTHING, Block, Element, Shared, Type
+from tkc.layout.exchange import stays_within_warps
 from tkc.layout.shared import SharedLayout
 
 
 @define
 class Convert(Op):
-    """`x`, in this op's layout."""
+    """`x`, in this op's layout. It goes by shuffles unless it is given `scratch`."""
 
     x: Value
+    scratch: Value | None = None
 
     def infer(self) -> Type:
         return self.x.block
 
+    def effects(self) -> tuple[Effect, ...]:
+        if self.scratch is None:
+            return ()
+        assert self.x.layout and self.layout
+        if stays_within_warps(self.x.layout, self.layout):
+            return Write(self.scratch), Read(self.scratch)
+        return Write(self.scratch), Sync(), Read(self.scratch)
+
 
 @define
 class Alloc(Op):
-    """Room in shared memory for `slots` blocks, whose contents are at first unspecified.
+    """Room in shared memory for `slots` blocks, whose contents are at first unspecified."""
 
-    `arrangement` and `offset` (in bytes) are chosen once layouts are known.
-    """
-
-    extents: Shape
     held: Element
+    arrangement: SharedLayout
     slots: int = 1
-    arrangement: SharedLayout | None = None
-    offset: int | None = None
+    offset: int | None = None  # in bytes; set by `pack_shared_memory`
 
     def infer(self) -> Type:
-        return Shared(self.extents, self.held)
+        self.check(self.arrangement.size == self.held.size, "the arrangement fits the elements")
+        return Shared(self.arrangement.shape, self.held)
+
+    @property
+    def bytes(self) -> int:
+        return self.arrangement.bytes * self.slots
 
 
 @define
@@ -47,6 +58,16 @@ class View(Op):
         self.check(isinstance(self.buffer, Alloc), "it views an allocation")
         self.expect(self.slot, Block((), I32))
         return Shared(tuple(self.buffer.shape[axis] for axis in self.order), self.buffer.element)
+
+
+def allocation(view: Value) -> Alloc:
+    assert isinstance(view, View) and isinstance(view.buffer, Alloc)
+    return view.buffer
+
+
+def arrangement(view: Value) -> SharedLayout:
+    assert isinstance(view, View)
+    return allocation(view).arrangement.permuted(view.order)
 
 
 def _contents(op: Op, view: Value) -> Block:
@@ -98,12 +119,14 @@ class CopyAsync(Access):
     """Start to fill `view` from global memory, with zero bits where `mask` is false.
 
     The copy joins the group that the next `CommitCopies` closes, and has happened only once a
-    `WaitCopies` has retired that group.
+    `WaitCopies` has retired that group. Each `run` of elements along the view's major axis is
+    contiguous, aligned and masked alike.
     """
 
     view: Value
     pointer: Value
     mask: Value
+    run: int
 
     def infer(self) -> Type:
         self.check(self.accessed == _contents(self, self.view), "the view fits the pointers")
@@ -134,3 +157,11 @@ class WaitCopies(Op):
 
     def effects(self) -> tuple[Effect, ...]:
         return tuple(Write(view) for view in self.views)
+
+
+@define
+class ProxyFence(Statement):
+    """Make this thread's writes to shared memory visible to `wgmma`, which has its own path."""
+
+    def infer(self) -> Type:
+        return NOTHING

@@ -65,6 +65,17 @@ def position_of(shape: Shape, coordinates: Iterable[int]) -> int:
     )
 
 
+def minor_to_major(shape: Shape, first: int | None = None) -> list[int]:
+    """The bits of a position: those of axis `first`, then the others' in row-major order."""
+    axes = sorted(range(len(shape)), key=lambda axis: (axis != first, -axis))
+    return [bit for axis in axes for bit in bits_of(field(shape, axis))]
+
+
+def remove(position: int, bit: int) -> int:
+    """Delete `bit`, and close the gap."""
+    return position & bit - 1 | position >> 1 & -bit
+
+
 def apply(bases: Sequence[int], index: int) -> int:
     """The XOR of the `bases` that the bits of `index` pick."""
     image = 0

@@ -81,6 +81,18 @@ class Layout:
         before, after = self.shape[:axis], self.shape[axis + 1 :]
         return self.projected((*before, 1, *after)).reshaped(before + after)
 
+    def halved(self, axis: int, bit: int) -> Layout:
+        """The layout left when elements that differ in `bit`, of `axis`, are merged in pairs."""
+        step = bit // bits.strides(self.shape)[axis]
+        pairs, rest = divmod(self.shape[axis], 2 * step)
+        shape = (*self.shape[:axis], pairs * step + min(rest, step), *self.shape[axis + 1 :])
+        every = bits.bits_of(bits.volume(self.shape) - 1)
+        return self.mapped(shape, [bits.remove(b, bit) for b in every])
+
+    def with_thread_base(self, index: int, base: int) -> Layout:
+        thread = (*self.thread[:index], base, *self.thread[index + 1 :])
+        return Layout(self.shape, thread[:LANE_BITS], thread[LANE_BITS:])
+
     def paired(self) -> Layout:
         """With a new last axis of extent 2, held in registers."""
         lane, warp = (tuple(2 * base for base in part) for part in (self.lane, self.warp))
@@ -105,6 +117,16 @@ def blocked(shape: Shape, num_warps: int, axis: int | None = None, run: int = 1)
     This is the layout that coalesces global accesses. What the threads do not cover repeats in
     registers, so the high bits of an axis are register bits and most padding costs nothing.
     """
-    axes = sorted(range(len(shape)), key=lambda a: (a != axis, -a))
-    order = [bit for a in axes for bit in bits.bits_of(bits.field(shape, a))]
-    return from_thread_bases(shape, order[bits.log2(run) :], num_warps)
+    return from_thread_bases(shape, bits.minor_to_major(shape, axis)[bits.log2(run) :], num_warps)
+
+
+def blocked_within_warps(like: Layout, axis: int, run: int) -> Layout:
+    """As `blocked`, but each warp keeps the elements that it holds in `like`.
+
+    The lanes cover one cache line of a row at most, so that the rest can go in rounds.
+    """
+    along = bits.bits_of(bits.field(like.shape, axis))[bits.log2(run) :]
+    across = bits.minor_to_major(like.shape, axis)[bits.log2(like.shape[axis]) :]
+    row = 3 if run > 1 else LANE_BITS
+    free = [bit for bit in (*along[:row], *across, *along[row:]) if bit not in like.warp]
+    return Layout(like.shape, (*free, *[0] * LANE_BITS)[:LANE_BITS], like.warp)

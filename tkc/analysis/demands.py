@@ -1,0 +1,69 @@
+"""In which layout an op needs its operands, given the layout in which it works."""
+
+from __future__ import annotations
+
+from tkc.ir import ops
+from tkc.ir.core import Op, Value
+from tkc.ir.types import Block
+from tkc.layout import fragments
+from tkc.layout.distributed import Layout
+
+# Pure functions of their operands' elements. If those need no layout, neither do these.
+POINTWISE = (
+    ops.Elementwise,
+    ops.Arange,
+    ops.Splat,
+    ops.Broadcast,
+    ops.Reshape,
+    ops.Permute,
+    ops.Join,
+    ops.Split,
+    ops.Tile,
+    ops.InBounds,
+)
+
+
+def is_block(value: Value) -> bool:
+    """Whether `value` is spread over threads: neither a scalar nor in shared memory."""
+    return isinstance(value.type, Block) and bool(value.shape)
+
+
+def inverse(order: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(order.index, range(len(order))))
+
+
+def demand(op: Op, index: int, layout: Layout) -> Layout:
+    """The layout of operand `index`, a block."""
+    match op:
+        case ops.Broadcast(x):
+            return layout.projected(x.shape)
+        case ops.Reshape(x):
+            return layout.reshaped(x.shape)
+        case ops.Permute(_, order):
+            return layout.permuted(inverse(order))
+        case ops.Join():
+            return layout.without(len(layout.shape) - 1)
+        case ops.Split():
+            return layout.paired()
+        case ops.Dot() if index < 2:
+            operand = op.operands[index]
+            return fragments.mma_operand(
+                layout, operand.shape, operand.element.size, left=not index
+            )
+    return layout
+
+
+def follow(op: Op, operand: Layout) -> Layout | None:
+    """The one layout in which `op` would take an operand as it lies, if there is just one."""
+    match op:
+        case ops.Broadcast() | ops.Dot():
+            return None
+        case ops.Reshape(_, shape):
+            return operand.reshaped(shape)
+        case ops.Permute(_, order):
+            return operand.permuted(order)
+        case ops.Join():
+            return operand.paired()
+        case ops.Split():
+            return operand.without(len(operand.shape) - 1) if operand.register_mask & 1 else None
+    return operand

@@ -1,0 +1,32 @@
+"""How wide a global access may be."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tkc.analysis.facts import KnownFacts
+from tkc.ir import ops
+from tkc.layout import bits
+from tkc.target import VECTOR_BYTES
+
+
+@dataclass(frozen=True)
+class Width:
+    axis: int  # along which addresses are, or probably are, contiguous
+    run: int  # this many neighbours are contiguous, and aligned to their joint size
+    masked_alike: int  # this many of those are also read or skipped together
+    coalesces: bool  # whether `axis` is more than a default
+
+
+def width(access: ops.Access, known: KnownFacts) -> Width:
+    shape, size = access.pointer.shape, access.accessed.element.size
+    if not shape:
+        return Width(0, 1, 1, coalesces=False)
+    pointer, mask = known.of(access.pointer), known.of(access.mask)
+
+    def along(axis: int) -> Width:
+        run = min(pointer.axes[axis].contiguous, VECTOR_BYTES // size, bits.lowest_bit(shape[axis]))
+        run = max(min(run, pointer.lead(axis, run) // size), 1)
+        return Width(axis, run, min(run, mask.axes[axis].constant), pointer.axes[axis].likely)
+
+    return max(map(along, range(len(shape))), key=lambda w: (w.run, w.coalesces, w.axis))

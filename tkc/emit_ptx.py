@@ -1,0 +1,46 @@
+"""LLVM IR to PTX, through llvmlite."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from tkc import toolkit
+from tkc.errors import InternalError
+
+_TRIPLE = "nvptx64-nvidia-cuda"
+
+
+@cache
+def _machine(arch: str, ptx_version: int) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.set_option("tkc", "--nvptx-short-ptr")  # 32-bit addresses in shared memory
+    target = llvm.Target.from_triple(_TRIPLE)
+    return target.create_target_machine(cpu=arch, features=f"+ptx{ptx_version}", opt=3)
+
+
+def emit_ptx(text: str, arch: str, ptx_version: int) -> str:
+    machine = _machine(arch, ptx_version)
+    context = llvm.create_context()  # its own, so that no name depends on an earlier module
+    try:
+        module = llvm.parse_assembly(text, context)
+        module.triple, module.data_layout = _TRIPLE, str(machine.target_data)
+        module.verify()  # LLVM may use all memory on a module that would fail this
+    except RuntimeError as error:
+        raise InternalError(f"LLVM refused the lowered kernel: {error}") from None
+    if "@__nv_" in text:
+        _link_libdevice(module, context)
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
+    builder.getModulePassManager().run(module, builder)
+    return str(machine.emit_assembly(module))
+
+
+def _link_libdevice(module: llvm.ModuleRef, context: llvm.ContextRef) -> None:
+    library = llvm.parse_bitcode(toolkit.libdevice().read_bytes(), context)
+    library.triple, library.data_layout = module.triple, module.data_layout
+    for function in library.functions:
+        if not function.is_declaration:
+            function.linkage = "linkonce_odr"  # so that only what is called is linked
+    module.link_in(library)

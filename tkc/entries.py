@@ -1,0 +1,85 @@
+"""From one variant of a kernel to its entries: block IR that is ready to lower."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tkc.artifact.expressions import Expression
+from tkc.diagnostics import Diagnostic, Note, Span
+from tkc.errors import CompileError
+from tkc.frontend import Variant
+from tkc.ir.core import Kernel
+from tkc.layout.distributed import WARP_SIZE
+from tkc.passes import defaults, guards, pipeline
+from tkc.passes.pack_shared import allocations, shared_bytes
+from tkc.target import KIB, Target
+
+# The shared memory that one conversion may take. Less means more rounds, and so more barriers.
+_ROOMS = (32 * KIB, 16 * KIB, 2 * KIB)
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    kernel: Kernel
+    guard: tuple[Expression, ...]
+    num_warps: int
+
+    @property
+    def num_stages(self) -> int:
+        return max((buffer.slots for buffer in allocations(self.kernel)), default=1)
+
+    @property
+    def shared_bytes(self) -> int:
+        return shared_bytes(self.kernel)
+
+
+def schedule(variant: Variant, target: Target, span: Span, *, fast_only: bool) -> list[Scheduled]:
+    """The entries of `variant`, fastest first."""
+    kernel = guards.assuming(variant.kernel, guards.required(variant.kernel, variant.when))
+    kernel = pipeline.run(kernel, pipeline.tidying())
+    num_warps = variant.options.num_warps or defaults.default_warps(kernel)
+    kernel = pipeline.run(kernel, pipeline.selecting(target, num_warps))
+    pinned = variant.options.num_stages
+    depths = [pinned] if pinned else list(defaults.stage_choices(kernel, target))
+    entries = []
+    for guard in guards.find_guards(kernel, num_warps * WARP_SIZE)[: 1 if fast_only else None]:
+        fitted = _fit(guards.assuming(kernel, guard), target, num_warps, depths)
+        entries.append(Scheduled(fitted, guards.conditions(guard), num_warps))
+        if entries[-1].shared_bytes > target.shared_limit:
+            raise CompileError(_too_much_shared_memory(entries[-1], variant, target, span))
+    return entries
+
+
+def _fit(kernel: Kernel, target: Target, num_warps: int, depths: list[int]) -> Kernel:
+    """The best form of `kernel` that fits in shared memory, or else the smallest."""
+    for depth in depths:
+        laid_out = pipeline.run(kernel, pipeline.scheduling(num_warps, depth))
+        for room in _ROOMS:
+            placed = pipeline.run(laid_out, pipeline.placing(room))
+            if shared_bytes(placed) <= target.shared_limit:
+                return placed
+    return placed
+
+
+def _too_much_shared_memory(
+    entry: Scheduled, variant: Variant, target: Target, span: Span
+) -> Diagnostic:
+    largest = sorted(allocations(entry.kernel), key=lambda buffer: -buffer.bytes)[:3]
+    notes = [
+        Note(
+            f"this takes {buffer.bytes} bytes" + f", in {buffer.slots} stages" * (buffer.slots > 1),
+            buffer.span,
+        )
+        for buffer in largest
+        if buffer.bytes >= 4 * KIB
+    ]
+    if variant.description:
+        notes.append(Note(f"compiled with {variant.description}"))
+    stages = f"`num_stages` (now {entry.num_stages}) or " * (entry.num_stages > 1)
+    return Diagnostic(
+        f"`{entry.kernel.name}` needs {entry.shared_bytes} bytes of shared memory,"
+        f" but the limit on sm_{target.sm} is {target.shared_limit}",
+        span,
+        help=f"reduce {stages}the size of the blocks",
+        notes=tuple(notes),
+    )

@@ -1,0 +1,113 @@
+"""The walk that passes share: build a new kernel from an old one, op by op.
+
+A pass overrides `visit`. It looks at the old op, reaches the new form of any operand as
+`self[operand]`, emits what it likes, and returns the replacement. Ops that nothing changed are
+shared between the two kernels.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from tkc.ir.builder import Builder, OpenRegion
+from tkc.ir.core import Kernel, Op, Param, Region, Value
+from tkc.ir.ops import Result
+
+Replacement = Value | tuple[Value, ...]  # a tuple stands for the results of an op with several
+
+
+class Rewriter(Builder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.mapping: dict[Value, Value] = {}
+        self._parts: dict[Op, tuple[Value, ...]] = {}
+
+    def __getitem__(self, old: Value) -> Value:
+        return self.mapping.get(old, old)
+
+    def all(self, old: Iterable[Value]) -> tuple[Value, ...]:
+        return tuple(self[value] for value in old)
+
+    def run(self, kernel: Kernel) -> Kernel:
+        return replace(kernel, body=self.rebuild(kernel.body))
+
+    def visit(self, op: Op) -> Replacement:
+        return self.copy(op)
+
+    def copy(self, op: Op) -> Value:
+        return self.emit(self.remake(op))
+
+    def remake(self, op: Op) -> Op:
+        """`op` with new operands and regions, not yet emitted."""
+        regions = {name: self.rebuild(getattr(op, name)) for name in op.region_fields}
+        if regions or any(self[operand] is not operand for operand in op.operands):
+            return op.clone(self.__getitem__, **regions)
+        return op
+
+    def rebuild(self, region: Region) -> Region:
+        params = tuple(map(self.param, region.params))
+        with self.inside(OpenRegion(params)) as new:
+            new.results = self.inline(region, params)
+        return new.finish()
+
+    def param(self, old: Param) -> Param:
+        return old
+
+    def inline(self, region: Region, arguments: Sequence[Value] = ()) -> tuple[Value, ...]:
+        """Rewrite the ops of `region` into the current one, and give its results."""
+        self.mapping.update(zip(region.params, arguments, strict=True))
+        self.visit_params(region.params)
+        self.visit_all(region.ops)
+        return self.all(region.results)
+
+    def visit_params(self, params: tuple[Param, ...]) -> None:
+        """A chance to emit ops at the top of a region."""
+
+    def visit_all(self, ops: Iterable[Op]) -> None:
+        outer = self.span
+        for op in ops:
+            self.span = op.span
+            if isinstance(op, Result) and op.source in self._parts:
+                self.mapping[op] = self._parts[op.source][op.index]
+            elif isinstance(new := self.visit(op), tuple):
+                self._parts[op] = new
+            else:
+                self.mapping[op] = new
+        self.span = outer
+
+
+class Duplicator(Rewriter):
+    """Makes fresh copies of ops, at the point where `into` is emitting."""
+
+    def __init__(self, into: Rewriter) -> None:
+        super().__init__()
+        self.current, self.span = into.current, into.span
+        self.mapping = dict(into.mapping)
+
+    def remake(self, op: Op) -> Op:
+        new = super().remake(op)
+        return op.clone() if new is op else new
+
+    def param(self, old: Param) -> Param:
+        return old.clone()
+
+
+def inputs(op: Op) -> list[Value]:
+    """The operands of `op`, and every outer value that its regions use."""
+    found = list(op.operands)
+    for region in op.regions:
+        inside = {*region.params, *region.ops}
+        used = (*(value for inner in region.ops for value in inputs(inner)), *region.results)
+        found += (value for value in used if value not in inside)
+    return found
+
+
+def users(region: Region) -> defaultdict[Value, list[Op]]:
+    """The ops that use each value. An op uses what its regions give."""
+    table: defaultdict[Value, list[Op]] = defaultdict(list)
+    for op in region.walk():
+        for value in (*op.operands, *(result for inner in op.regions for result in inner.results)):
+            table[value].append(op)
+    return table

@@ -1,0 +1,58 @@
+"""Check the invariants that no single op can check for itself.
+
+- Every operand was defined earlier, in the same region or an enclosing one.
+- No op or parameter appears twice.
+- A region that combines elements has no effects.
+- A layout is for the shape of its op, and uses each bit of a position at most once.
+
+Type rules need no check here: they run when an op is made. That operands arrive in the layouts
+their users need is checked by the lowering, which cannot go on otherwise.
+"""
+
+from __future__ import annotations
+
+from tkc.errors import InternalError
+from tkc.ir import ops
+from tkc.ir.core import Kernel, Op, Region, Value, all_effects
+from tkc.ir.types import Block
+from tkc.layout import bits
+
+
+def verify(kernel: Kernel) -> None:
+    _Verifier(kernel).region(kernel.body)
+
+
+class _Verifier:
+    def __init__(self, kernel: Kernel) -> None:
+        self.visible: set[Value] = set(kernel.arguments)
+        self.seen: set[Value] = set(kernel.arguments)
+
+    def region(self, region: Region) -> None:
+        for param in region.params:
+            self.define(param)
+        for op in region.ops:
+            for operand in op.operands:
+                if operand not in self.visible:
+                    raise op.error(f"uses {operand!r}, which is not defined there")
+            for inner in op.regions:
+                self.region(inner)
+            if isinstance(op, ops.Reduce | ops.Scan) and any(map(all_effects, op.combine.ops)):
+                raise op.error("has effects in its combining region")
+            self.define(op)
+        for result in region.results:
+            if result not in self.visible:
+                raise InternalError(f"a region gives {result!r}, which is not defined there")
+        self.visible.difference_update(region.params, region.ops)
+
+    def define(self, op: Op) -> None:
+        if op in self.seen:
+            raise op.error("appears twice")
+        self.seen.add(op)
+        self.visible.add(op)
+        if (layout := op.layout) is None:
+            return
+        if isinstance(op.type, Block) and layout.shape != op.shape:
+            raise op.error(f"has a layout for the shape {layout.shape}")
+        used = sorted(base for base in layout.thread if base)
+        if tuple(used) != bits.bits_of(sum(used) & bits.volume(layout.shape) - 1):
+            raise op.error(f"has a layout whose bases {layout.thread} are not distinct bits")

@@ -1,0 +1,114 @@
+"""Conversions between numbers. Each rounds once.
+
+The hardware narrows only from `f32`. A wider source first goes to `f32` by *rounding to odd*:
+truncate, and set the last bit if anything was lost. That keeps what the second rounding needs to
+know, so the two together round correctly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tkc.ir import numbers
+from tkc.ir.types import F8E4M3, F8E5M2, F16, F32, F64, Number
+from tkc.lower import ptx, words
+from tkc.lower.llvm import Function, Scalar, constant, integer, type_of, zero
+from tkc.lower.thread import Thread
+
+_F32_MANTISSA_BITS, _F32_BIAS = 23, 127
+_F8_NAN = 0x7F
+
+
+def cast(t: Thread, values: Sequence[Scalar], source: Number, to: Number) -> list[Scalar]:
+    b, type = t.b, type_of(to)
+    if source == to:
+        return list(values)
+    if source in (F8E4M3, F8E5M2):
+        return cast(t, _in_pairs(b, values, "half", lambda x: _widen_f8(t, x, source)), F16, to)
+    if to.is_float and to.bits < 32:
+        singles = [_to_odd_f32(t, value, source) for value in values]
+        return _in_pairs(b, singles, type, lambda pair: _narrow(t, pair, to))
+    return [_plain(b, value, source, to) for value in values]
+
+
+def _in_pairs(
+    b: Function, values: Sequence[Scalar], type: str, convert: Callable[[Sequence[Scalar]], Scalar]
+) -> list[Scalar]:
+    """`convert` takes two values and gives a vector of two, as the instructions do."""
+    even = [*values, zero(values[0].type)]
+    pairs = (convert(even[first : first + 2]) for first in range(0, len(values), 2))
+    return [value for pair in pairs for value in words.elements(b, pair, type, 2)][: len(values)]
+
+
+def _plain(b: Function, x: Scalar, source: Number, to: Number) -> Scalar:
+    type = type_of(to)
+    if not source.is_float:
+        if to.is_bool:
+            return b.compare("ne", x, 0)
+        if to.is_float:
+            return b.convert("sitofp" if source.is_signed else "uitofp", x, type)
+        return b.resize(x, type, signed=source.is_signed)
+    if source.bits < 32:
+        x, source = b.convert("fpext", x, "float"), F32
+    if to.is_bool:
+        return b.pure("i1", f"fcmp une {x}, 0.0")
+    if to.is_float:
+        return b.convert("fpext" if to == F64 else "fptrunc", x, type)
+    return b.call(type, f"llvm.fpto{'s' if to.is_signed else 'u'}i.sat.{type}.{source}", x)
+
+
+def _to_odd_f32(t: Thread, x: Scalar, source: Number) -> Scalar:
+    b = t.b
+    if source == F32 or source.bits <= 16:
+        return _plain(b, x, source, F32)
+    name = str(source).replace("i", "s")
+    truncated = ptx.compute(b, f"cvt.rz.f32.{name}", "float", x)
+    back = ptx.compute(b, f"cvt{'' if source == F64 else '.rzi'}.{name}.f32", x.type, truncated)
+    lost = b.pure("i1", f"fcmp one {back}, {x.text}") if source == F64 else b.compare("ne", back, x)
+    return b.bitcast(b.binary("or", b.bitcast(truncated, "i32"), b.resize(lost, "i32")), "float")
+
+
+def _narrow(t: Thread, pair: Sequence[Scalar], to: Number) -> Scalar:
+    b, type = t.b, f"<2 x {type_of(to)}>"
+    if to.bits == 8 and not t.target.converts_f8:
+        return words.vector(b, [_round_to_f8(b, value, to) for value in pair])
+    name = f"satfinite.{str(to)[2:]}" if to.bits == 8 else str(to)
+    packed = ptx.compute(b, f"cvt.rn.{name}x2.f32", f"i{2 * to.bits}", pair[1], pair[0])
+    return b.bitcast(packed, type)
+
+
+def _round_to_f8(b: Function, x: Scalar, to: Number) -> Scalar:
+    form = numbers.FORMATS[to]
+    dropped = _F32_MANTISSA_BITS - form.mantissa_bits
+    size = b.call("float", "llvm.fabs.f32", x)
+    size = b.call("float", "llvm.minnum.f32", size, constant(form.largest, F32))
+    word = b.bitcast(size, "i32")
+
+    odd = b.binary("and", b.binary("lshr", word, dropped), 1)
+    rounded = b.binary("add", b.binary("add", word, odd), (1 << dropped - 1) - 1)
+    rebias = _F32_BIAS - form.bias << form.mantissa_bits
+    normal = b.binary("sub", b.binary("lshr", rounded, dropped), rebias)
+    # Adding a number whose last place is the subnormals' step rounds to a count of such steps.
+    shifted = b.binary("fadd", size, constant(2.0 ** (dropped + 1 - form.bias), F32))
+    subnormal = b.binary("and", b.bitcast(shifted, "i32"), 0xFF)
+
+    is_small = b.pure("i1", f"fcmp olt {size}, {constant(2.0 ** (1 - form.bias), F32).text}")
+    sign = b.binary("and", b.binary("lshr", b.bitcast(x, "i32"), 24), 0x80)
+    code = b.binary("or", b.select(is_small, subnormal, normal), sign)
+    return b.resize(b.select(b.pure("i1", f"fcmp uno {x}, 0.0"), integer(_F8_NAN), code), "i8")
+
+
+def _widen_f8(t: Thread, pair: Sequence[Scalar], source: Number) -> Scalar:
+    b, halves = t.b, "<2 x half>"
+    (packed,) = words.pack(b, pair)
+    if t.target.converts_f8:
+        return b.bitcast(ptx.compute(b, f"cvt.rn.f16x2.{str(source)[2:]}x2", "i32", packed), halves)
+    high_bytes = ptx.compute(b, "prmt.b32", "i32", b.resize(packed, "i32"), 0, "0x1404")
+    if source == F8E5M2:  # an `f16` with the low byte cut off
+        return b.bitcast(high_bytes, halves)
+    size = b.binary("lshr", b.binary("and", high_bytes, 0x7F007F00), 1)
+    # Only the NaN, all ones, carries into the top exponent bit, and then the exponent is full.
+    nan = b.binary("and", b.binary("add", size, 0x00800080), 0x40004000)
+    word = b.binary("or", b.binary("or", size, nan), b.binary("and", high_bytes, 0x80008000))
+    rebias = constant(2.0 ** (numbers.FORMATS[F16].bias - numbers.FORMATS[source].bias), F16)
+    return b.binary("fmul", b.bitcast(word, halves), words.vector(b, [rebias, rebias]))

@@ -1,0 +1,129 @@
+"""Loads, stores and prefetches.
+
+Registers are grouped into the widest vectors that the addresses allow. Where a mask may change
+inside a vector, the whole ones still take one instruction each, and a branch that is rarely taken
+deals with the ragged ones element by element. So an edge costs the interior nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tkc.analysis.widths import width
+from tkc.ir import ops
+from tkc.layout import bits
+from tkc.layout.distributed import Layout
+from tkc.lower import ptx, words
+from tkc.lower.llvm import FALSE, TRUE, Scalar, type_of
+from tkc.lower.thread import Registers, Thread
+
+
+@dataclass(frozen=True)
+class Vector:
+    registers: tuple[int, ...]
+    address: Scalar
+    whole: Scalar  # this thread is to access each of these elements
+    ragged: Scalar  # ... or only some of them
+
+
+def vectors(t: Thread, op: ops.Access, *, owners_only: bool) -> list[Vector]:
+    b, layout = t.b, t.layout(op)
+    if not layout.shape:
+        allowed = t.is_owner(layout) if owners_only else TRUE
+        whole = b.all(allowed, t.scalar(op.mask))
+        return [Vector((0,), t.scalar(op.pointer), whole, FALSE)]
+    wide = width(op, t.known)
+    axis, length = wide.axis, min(wide.run, layout.run(wide.axis))
+    alike, falling = wide.masked_alike, t.known.of(op.mask).axes[axis].falling
+    groups = groups_along(layout, axis, length)
+    addresses = t.fetch(op.pointer, layout, [group[0] for group in groups])
+    # The fewest elements of the mask that tell whether all of it holds, and whether any does.
+    probes = [0] if alike >= length else [0, length - 1] if falling >= length else range(length)
+    masks = zip(*(t.fetch(op.mask, layout, [g[i] for g in groups]) for i in probes), strict=True)
+    result = []
+    for group, address, mask in zip(groups, addresses, masks, strict=True):
+        allowed = b.all(t.is_owner(layout) if owners_only else TRUE, t.is_element(layout, group[0]))
+        every, some = (mask[-1], mask[0]) if falling >= length else (b.all(*mask), b.any(*mask))
+        ragged = FALSE if every == some else b.all(allowed, some, b.negate(every))
+        result.append(Vector(group, address, b.all(allowed, every), ragged))
+    return result
+
+
+def groups_along(layout: Layout, axis: int, length: int) -> list[tuple[int, ...]]:
+    step = bits.strides(layout.shape)[axis]
+    firsts = (register for register in layout.registers if not register & (length - 1) * step)
+    return [tuple(range(first, first + length * step, step)) for first in firsts]
+
+
+def _edge(t: Thread, op: ops.Access, vector: Vector) -> list[tuple[Scalar, Scalar]]:
+    """The address of each element of `vector`, and whether it is a live part of a ragged one."""
+    layout = t.layout(op)
+    addresses, masks = (t.fetch(x, layout, vector.registers) for x in (op.pointer, op.mask))
+    return [(at, t.b.all(vector.ragged, mask)) for at, mask in zip(addresses, masks, strict=True)]
+
+
+def _qualifiers(t: Thread, op: ops.Load | ops.Store) -> tuple[str, list[Scalar]]:
+    """What follows `ld` or `st`, and the operands that it adds."""
+    if isinstance(op, ops.Load) and op.volatile:
+        return ".volatile.global", []
+    if op.eviction in ("", "evict_normal"):
+        return f".global{op.cache}", []
+    policy = ptx.compute(t.b, f"createpolicy.fractional.L2::{op.eviction}.b64", "i64", "1.0")
+    # PTX takes a cache operator or an L1 priority, but not both.
+    return f".global{op.cache or f'.L1::{op.eviction}'}.L2::cache_hint", [policy]
+
+
+def load(t: Thread, op: ops.Load) -> Registers:
+    b, layout, type = t.b, t.layout(op), type_of(op.element)
+    qualifiers, hints = _qualifiers(t, op)
+    parts = vectors(t, op, owners_only=op.races)
+    length = len(parts[0].registers)
+
+    def read(address: Scalar, when: Scalar, others: Sequence[Scalar]) -> list[Scalar]:
+        count = len(others)
+        into = words.outputs(type, count) if when == TRUE else map(ptx.Tied, words.pack(b, others))
+        opcode = f"ld{qualifiers}{words.suffix(type, count)}"
+        return ptx.emit(b, opcode, list(into), ptx.Address(address), *hints, when=when)
+
+    others = t.registers(op.other, layout)
+    loaded = [read(v.address, v.whole, [others[r] for r in v.registers]) for v in parts]
+
+    def mend() -> list[Scalar]:
+        mended = []
+        for vector, held in zip(parts, loaded, strict=True):
+            pairs = zip(_edge(t, op, vector), words.unpack(b, held, type, length), strict=True)
+            singles = (words.unpack(b, read(*edge, [old]), type, 1) for edge, old in pairs)
+            mended += words.pack(b, [value for (value,) in singles])
+        return mended
+
+    unmended = [word for held in loaded for word in held]
+    final = b.branch(b.any(*(v.ragged for v in parts)), mend, lambda: unmended, rare=True)
+    values = words.unpack(b, final, type, length)
+    return dict(zip((r for vector in parts for r in vector.registers), values, strict=True))
+
+
+def store(t: Thread, op: ops.Store) -> None:
+    b, type = t.b, type_of(op.value.element)
+    qualifiers, hints = _qualifiers(t, op)
+    parts = vectors(t, op, owners_only=True)
+    values = t.registers(op.value, t.layout(op))
+
+    def write(address: Scalar, when: Scalar, registers: Sequence[int]) -> None:
+        packed = words.pack(b, [values[register] for register in registers])
+        opcode = f"st{qualifiers}{words.suffix(type, len(registers))}"
+        ptx.emit(b, opcode, ptx.Address(address), packed, *hints, when=when)
+
+    def write_edges() -> None:
+        for vector in parts:
+            for edge, register in zip(_edge(t, op, vector), vector.registers, strict=True):
+                write(*edge, [register])
+
+    for vector in parts:
+        write(vector.address, vector.whole, vector.registers)
+    b.branch(b.any(*(vector.ragged for vector in parts)), write_edges, rare=True)
+
+
+def prefetch(t: Thread, op: ops.Prefetch) -> None:
+    for vector in vectors(t, op, owners_only=True):
+        ptx.emit(t.b, "prefetch.global.L2", ptx.Address(vector.address), when=vector.whole)

@@ -1,0 +1,138 @@
+"""Walk a kernel's ops in order, handing each to the file for its family."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tkc.analysis.demands import POINTWISE
+from tkc.analysis.facts import KnownFacts
+from tkc.diagnostics import Span
+from tkc.ir import ops, staging
+from tkc.ir.core import Argument, Kernel, Op, Region
+from tkc.ir.rewrite import users
+from tkc.ir.types import Pointer
+from tkc.lower import (
+    atomics,
+    control,
+    debugging,
+    dots,
+    exchange,
+    global_memory,
+    inline_asm,
+    pointwise,
+    ptx,
+    reductions,
+    shared_memory,
+)
+from tkc.lower.llvm import Scalar, constant, type_of
+from tkc.lower.thread import Registers, Thread
+from tkc.target import Target
+
+
+class KernelLowering:
+    def __init__(
+        self, kernel: Kernel, target: Target, num_warps: int, locate: Callable[[Span | None], str]
+    ) -> None:
+        self.kernel, self.locate = kernel, locate
+        self.users = users(kernel.body)
+        self.t = t = Thread(target, KnownFacts(kernel), num_warps, set(self.users))
+        t.run, t.fetch = self._region, partial(pointwise.fetch, t)
+        self.arguments = [argument for argument in kernel.arguments if argument in t.used]
+        self.parameters = [self._parameter(*pair) for pair in enumerate(self.arguments)]
+        self._region(kernel.body, ())
+
+    def _parameter(self, index: int, argument: Argument) -> str:
+        """Numbers are passed as integers of their size in memory, so a `bool` is a byte."""
+        b, type = self.t.b, type_of(argument.held)
+        passed = type if isinstance(argument.held, Pointer) else f"i{8 * argument.held.size}"
+        raw = Scalar(passed, f"%argument{index}")
+        value = b.compare("ne", raw, 0) if argument.held.is_bool else b.bitcast(raw, type)
+        self.t.values[argument] = {0: value}
+        return str(raw)
+
+    def _region(self, region: Region, arguments: Sequence[Registers]) -> None:
+        t, outer = self.t, self.t.b.location
+        t.values.update(zip(region.params, arguments, strict=True))
+        for op in region.ops:
+            t.b.location = self.locate(op.span)
+            made = self._op(op)
+            if isinstance(made, list):
+                t.results[op] = made
+            elif made is not None:
+                t.values[op] = made
+        t.b.location = outer
+
+    def _op(self, op: Op) -> Registers | list[Registers] | None:
+        t, b = self.t, self.t.b
+        match op:
+            case _ if isinstance(op, POINTWISE):
+                if op.layout or not op.shape:  # any other is evaluated by its users
+                    layout = t.layout(op)
+                    values = pointwise.evaluate(t, op, layout, layout.registers)
+                    return dict(zip(layout.registers, values, strict=True))
+            case ops.Const(value, element):
+                return {0: constant(value, element)}
+            case ops.ProgramId(axis):
+                return {0: t.special(f"ctaid.{'xyz'[axis]}")}
+            case ops.NumPrograms(axis):
+                return {0: t.special(f"nctaid.{'xyz'[axis]}")}
+            case ops.Result(source, index):
+                return t.results[source][index]
+            case ops.InlineAsm():
+                return inline_asm.inline_asm(t, op)
+
+            case ops.Load():
+                return global_memory.load(t, op)
+            case ops.Store():
+                global_memory.store(t, op)
+            case ops.Prefetch():
+                global_memory.prefetch(t, op)
+            case ops.Atomic():
+                return atomics.atomic(t, op)
+            case ops.Barrier():
+                t.barrier()
+
+            case ops.Reduce():
+                return reductions.reduce(t, op)
+            case ops.Scan():
+                return reductions.scan(t, op)
+            case ops.Dot(unit="mma"):
+                return dots.mma(t, op)
+            case ops.Dot(unit="fma"):
+                return dots.fma(t, op)
+
+            case ops.If():
+                results = [user for user in self.users[op] if isinstance(user, ops.Result)]
+                return control.branch(t, op, sorted(results, key=lambda result: result.index))
+            case ops.For():
+                return control.counted_loop(t, op)
+            case ops.Loop():
+                return control.loop(t, op)
+
+            case ops.Print():
+                debugging.print_lines(t, op)
+            case ops.Assert():
+                debugging.check(t, op, self.kernel.name)
+            case ops.Assume() | staging.Alloc() | staging.View():
+                pass
+
+            case staging.Convert():
+                return exchange.convert(t, op)
+            case staging.ReadShared(view):
+                return shared_memory.Reader.of(t, view, t.layout(op)).some(t.layout(op).registers)
+            case staging.WriteShared():
+                shared_memory.write_shared(t, op)
+            case staging.TakeShared():
+                return shared_memory.take_shared(t, op)
+            case staging.CopyAsync():
+                shared_memory.copy_async(t, op)
+            case staging.CommitCopies():
+                ptx.emit(b, "cp.async.commit_group")
+            case staging.WaitCopies(pending):
+                ptx.emit(b, "cp.async.wait_group", pending)
+            case staging.ProxyFence():
+                ptx.emit(b, "fence.proxy.async.shared::cta")
+            case _:
+                raise op.error("has no lowering")
+        return None

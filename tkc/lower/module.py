@@ -1,0 +1,83 @@
+"""Gather lowered kernels into one LLVM module, with source lines if they are wanted."""
+
+from __future__ import annotations
+
+from pathlib import PurePath
+
+from tkc.diagnostics import Span
+from tkc.ir.core import Argument, Kernel
+from tkc.layout.distributed import WARP_SIZE
+from tkc.layout.shared import SWIZZLE_PERIOD
+from tkc.lower.kernel import KernelLowering
+from tkc.lower.llvm import quoted
+from tkc.lower.shared_memory import SYMBOL
+from tkc.target import Target
+
+
+class Module:
+    def __init__(self, target: Target, source_name: str, *, lineinfo: bool) -> None:
+        self.target, self.source_name, self.lineinfo = target, source_name, lineinfo
+        self._functions: list[str] = []
+        self._declarations: dict[str, None] = {}
+        self._metadata: dict[str, str] = {}
+
+    def add(self, kernel: Kernel, symbol: str, num_warps: int) -> list[Argument]:
+        """Lower `kernel`, and give the arguments that its entry takes."""
+        scope = self._subprogram(symbol) if self.lineinfo else None
+        lowered = KernelLowering(kernel, self.target, num_warps, lambda s: self._location(s, scope))
+        body = lowered.t.b
+        attributes = f'"nvvm.reqntid"="{num_warps * WARP_SIZE}"' + (
+            f" !dbg {scope}" if scope else ""
+        )
+        header = (
+            f"define ptx_kernel void @{symbol}({', '.join(lowered.parameters)}) {attributes} {{"
+        )
+        lines = [header, "entry:", *body.stack_slots, *body.lines, "  ret void", "}"]
+        self._functions.append("\n".join(lines))
+        self._declarations |= body.declarations
+        return lowered.arguments
+
+    @property
+    def arch(self) -> str:
+        return f"sm_{self.target.sm}"
+
+    def text(self) -> str:
+        shared = f"{SYMBOL} = external addrspace(3) global [0 x i8], align {SWIZZLE_PERIOD}"
+        parts = [shared, *self._functions, *self._declarations]
+        if self.lineinfo:
+            version = self._node('!{i32 2, !"Debug Info Version", i32 3}')
+            parts += [f"!llvm.dbg.cu = !{{{self._unit()}}}", f"!llvm.module.flags = !{{{version}}}"]
+            parts += (f"{name} = {text}" for text, name in self._metadata.items())
+        return "\n".join(parts) + "\n"
+
+    def _node(self, text: str) -> str:
+        return self._metadata.setdefault(text, f"!{len(self._metadata)}")
+
+    def _file(self, path: str) -> str:
+        """The name alone, so that the bytes do not depend on the folder."""
+        return self._node(f'!DIFile(filename: {quoted(PurePath(path).name)}, directory: "")')
+
+    def _unit(self) -> str:
+        # Any fuller kind of debug information makes `ptxas` generate worse code.
+        return self._node(
+            f"distinct !DICompileUnit(language: DW_LANG_C, file: {self._file(self.source_name)},"
+            " isOptimized: true, emissionKind: DebugDirectivesOnly)"
+        )
+
+    def _subprogram(self, symbol: str) -> str:
+        return self._node(
+            f'distinct !DISubprogram(name: "{symbol}", file: {self._file(self.source_name)},'
+            f" type: !DISubroutineType(types: !{{}}), spFlags: DISPFlagDefinition,"
+            f" unit: {self._unit()})"
+        )
+
+    def _location(self, span: Span | None, scope: str | None) -> str:
+        if scope is None:
+            return ""
+        path, line, column = (
+            (span.path, span.line, span.column) if span else (self.source_name, 0, 0)
+        )
+        file = self._node(
+            f"!DILexicalBlockFile(scope: {scope}, file: {self._file(path)}, discriminator: 0)"
+        )
+        return f", !dbg {self._node(f'!DILocation(line: {line}, column: {column}, scope: {file})')}"

@@ -1,0 +1,102 @@
+"""Evaluate pointwise ops, in any layout and for any of its registers.
+
+A block that was given no layout is a function of its coordinates. It is computed where it is used,
+for just the registers that are asked for, and remembered for as long as that point dominates.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tkc.analysis.demands import demand, inverse
+from tkc.ir import ops
+from tkc.ir.core import Op, Value
+from tkc.layout import bits
+from tkc.layout.distributed import Layout
+from tkc.lower import arithmetic, tiles
+from tkc.lower.llvm import FALSE, TRUE, Scalar
+from tkc.lower.thread import Thread
+
+
+class _Request(NamedTuple):
+    value: Value
+    layout: Layout
+    registers: tuple[int, ...]
+
+
+def fetch(t: Thread, value: Value, layout: Layout, registers: Sequence[int]) -> list[Scalar]:
+    """These registers of `value`, which must have `layout` or none."""
+    goal = _Request(value, layout, tuple(registers))
+    pending = [goal]
+    while pending:  # not recursive, since a chain may be thousands of ops long
+        request = pending[-1]
+        if _lookup(t, request) is not None:
+            pending.pop()
+        elif missing := [need for need in _needs(request) if _lookup(t, need) is None]:
+            pending += missing
+        else:
+            t.b.remember(request, evaluate(t, *request))
+    return _lookup(t, goal) or []
+
+
+def _lookup(t: Thread, request: _Request) -> list[Scalar] | None:
+    value, layout, registers = request
+    if not value.shape:
+        return [t.scalar(value)] * len(registers)
+    if value.layout is None:
+        found: list[Scalar] | None = t.b.recall(request)
+        return found
+    if value.layout != layout:
+        raise value.error(f"has the layout {value.layout}, but is needed in {layout}")
+    held = t.values[value]
+    return [held[register] for register in registers]
+
+
+def _source_registers(op: Op, registers: Sequence[int]) -> Sequence[int]:
+    """For each register of the result, the one of the operands that it comes from."""
+    match op:
+        case ops.Broadcast(x):
+            bases = bits.projection(op.shape, x.shape)
+        case ops.Permute(_, order):
+            bases = bits.permutation(op.shape, inverse(order))
+        case ops.Join():
+            return [register >> 1 for register in registers]
+        case ops.Split(_, half):
+            return [2 * register + half for register in registers]
+        case _:
+            return registers
+    return [bits.apply(bases, register) for register in registers]
+
+
+def _needs(request: _Request) -> list[_Request]:
+    op, layout, registers = request
+    if isinstance(op, ops.Tile | ops.InBounds):
+        return []
+    distinct = tuple(dict.fromkeys(_source_registers(op, registers)))
+    return [_Request(x, demand(op, i, layout), distinct) for i, x in enumerate(op.operands)]
+
+
+def evaluate(t: Thread, op: Op, layout: Layout, registers: tuple[int, ...]) -> list[Scalar]:
+    match op:
+        case ops.Arange():
+            return [t.coordinate(layout, 0, register) for register in registers]
+        case ops.Tile():
+            return tiles.addresses(t, op, layout, registers)
+        case ops.InBounds(ops.Tile() as tile):
+            return tiles.in_bounds(t, tile, layout, registers)
+    sources = _source_registers(op, registers)
+    operands = []
+    for need in _needs(_Request(op, layout, registers)):
+        found = dict(zip(need.registers, fetch(t, *need), strict=True))
+        operands.append([found[source] for source in sources])
+    match op:
+        case ops.Elementwise():
+            return arithmetic.elementwise(t, op, operands)
+        case ops.Join():
+            by_thread = t.has_bit(layout.thread.index(1)) if 1 in layout.thread else FALSE
+            pairs = zip(registers, *operands, strict=True)
+            return [
+                t.b.select(TRUE if register & 1 else by_thread, b, a) for register, a, b in pairs
+            ]
+    return operands[0]

@@ -1,0 +1,148 @@
+"""Read and write blocks in shared memory, with the instruction that `layout.shared` picks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tkc.ir import staging
+from tkc.ir.core import Value
+from tkc.layout import bits, shared
+from tkc.layout.distributed import Layout
+from tkc.layout.shared import SharedAccess, SharedLayout
+from tkc.lower import ptx, words
+from tkc.lower.global_memory import groups_along
+from tkc.lower.llvm import Scalar, integer, type_of, zero
+from tkc.lower.thread import Registers, Thread
+
+SYMBOL = "@shared"
+
+
+def address_of(t: Thread, view: Value) -> Scalar:
+    assert isinstance(view, staging.View)
+    b, buffer = t.b, staging.allocation(view)
+    assert buffer.offset is not None
+    start = b.pure("i32", f"ptrtoint ptr addrspace(3) {SYMBOL} to i32")
+    slot = b.binary("mul", t.scalar(view.slot), buffer.arrangement.bytes)
+    return b.binary("add", b.binary("add", start, slot), buffer.offset)
+
+
+def _address(
+    t: Thread, base: Scalar, arrangement: SharedLayout, thread: Sequence[int], register: int
+) -> Scalar:
+    """XOR is addition for bits that no thread sets, and those can be an immediate offset."""
+    b, offsets = t.b, [arrangement.offset(position) for position in thread]
+    varying = 0
+    for offset in offsets:
+        varying |= offset
+    own = arrangement.offset(register)
+    within = b.binary("xor", t.linear(offsets), own & varying)
+    return b.binary("add", b.binary("add", base, within), own & ~varying)
+
+
+def _matrix_opcode(name: str, access: SharedAccess, count: int) -> str:
+    transposed = ".trans" * (access.instruction == "matrix.trans")
+    return f"{name}.sync.aligned.m8n8.x{count}{transposed}.shared.b16"
+
+
+class Reader:
+    """A block in shared memory, read an instruction at a time as its registers are asked for."""
+
+    def __init__(
+        self,
+        t: Thread,
+        base: Scalar,
+        arrangement: SharedLayout,
+        layout: Layout,
+        type: str,
+        prefer: Sequence[int] = (),
+    ) -> None:
+        self.t, self.base, self.arrangement, self.layout = t, base, arrangement, layout
+        self.type = type
+        self.access = shared.plan_access(layout, arrangement, matrices=True, prefer=prefer)
+        self.held: Registers = {}
+
+    @classmethod
+    def of(cls, t: Thread, view: Value, layout: Layout, prefer: Sequence[int] = ()) -> Reader:
+        arrangement, type = staging.arrangement(view), type_of(view.element)
+        return cls(t, address_of(t, view), arrangement, layout, type, prefer)
+
+    def __getitem__(self, register: int) -> Scalar:
+        if register not in self.held:
+            self._read(register & ~sum(self.access.moved))
+        return self.held[register]
+
+    def some(self, registers: Iterable[int]) -> Registers:
+        return {register: self[register] for register in registers}
+
+    def _read(self, first: int) -> None:
+        t, access = self.t, self.access
+        moved = bits.span(access.moved)
+        into = words.outputs(self.type, len(moved))
+        opcode = f"ld.shared{words.suffix(self.type, len(moved))}"
+        if access.instruction != "vector":
+            opcode = _matrix_opcode("ldmatrix", access, len(into))
+        address = _address(
+            t, self.base, self.arrangement, access.addressed + self.layout.warp, first
+        )
+        values = words.unpack(
+            t.b, ptx.emit(t.b, opcode, into, ptx.Address(address)), self.type, len(moved)
+        )
+        self.held.update(zip((first | register for register in moved), values, strict=True))
+
+
+def write(
+    t: Thread, base: Scalar, arrangement: SharedLayout, layout: Layout, block: Registers
+) -> None:
+    """Write the registers in `block`. Of the threads that hold an element, only its owner does."""
+    matrices = t.target.has_stmatrix and all(layout.lane)
+    access = shared.plan_access(layout, arrangement, matrices=matrices)
+    moved, type = bits.span(access.moved), next(iter(block.values())).type
+    for first in block:
+        if first & sum(access.moved):
+            continue
+        packed = words.pack(t.b, [block.get(first | register, zero(type)) for register in moved])
+        opcode = f"st.shared{words.suffix(type, len(moved))}"
+        if access.instruction != "vector":
+            opcode = _matrix_opcode("stmatrix", access, len(packed))
+        address = _address(t, base, arrangement, access.addressed + layout.warp, first)
+        ptx.emit(t.b, opcode, ptx.Address(address), packed, when=t.is_owner(layout))
+
+
+def write_shared(t: Thread, op: staging.WriteShared) -> None:
+    layout = t.layout(op)
+    block = t.registers(op.value, layout)
+    write(t, address_of(t, op.view), staging.arrangement(op.view), layout, block)
+
+
+def take_shared(t: Thread, op: staging.TakeShared) -> Registers:
+    """The block lies in row-major order, but with each extent padded."""
+    b, shape, type = t.b, op.view.shape, type_of(op.element)
+    result = {}
+    for register, index in t.registers(op.index, t.layout(op)).items():
+        rest, position = index, integer(0)
+        for extent, stride in reversed(list(zip(shape, bits.strides(shape), strict=True))):
+            above = b.binary("udiv", rest, extent)
+            coordinate = b.binary("sub", rest, b.binary("mul", above, extent))
+            rest, position = above, b.binary("add", position, b.binary("mul", coordinate, stride))
+        address = b.binary(
+            "add", address_of(t, op.view), b.binary("mul", position, op.element.size)
+        )
+        into = [ptx.Tied(word) for word in words.pack(b, [zero(type)])]
+        opcode, inside = f"ld.shared{words.suffix(type, 1)}", b.compare("eq", rest, 0)
+        loaded = ptx.emit(b, opcode, into, ptx.Address(address), when=inside)
+        (result[register],) = words.unpack(b, loaded, type, 1)
+    return result
+
+
+def copy_async(t: Thread, op: staging.CopyAsync) -> None:
+    b, layout, arrangement = t.b, t.layout(op), staging.arrangement(op.view)
+    size = op.run * arrangement.size
+    firsts = [group[0] for group in groups_along(layout, arrangement.major_axis, op.run)]
+    pointers, masks = (t.fetch(x, layout, firsts) for x in (op.pointer, op.mask))
+    # Only 16-byte copies may bypass L1.
+    opcode = f"cp.async.{'cg' if size == shared.CHUNK else 'ca'}.shared.global"
+    for first, pointer, mask in zip(firsts, pointers, masks, strict=True):
+        address = _address(t, address_of(t, op.view), arrangement, layout.thread, first)
+        read = b.select(mask, integer(size), integer(0))  # the rest is filled with zeros
+        when = b.all(t.is_owner(layout), t.is_element(layout, first))
+        ptx.emit(b, opcode, ptx.Address(address), ptx.Address(pointer), size, read, when=when)

@@ -1,0 +1,149 @@
+"""Place the barriers that order a program's accesses, to shared and to global memory.
+
+Runs after packing: two unrelated buffers that were given the same bytes conflict too.
+
+We walk the kernel holding the accesses made since the last barrier. A new access needs a barrier
+when it may overlap one of those, either of the two is a write, and different threads may be
+involved:
+
+    write %a      pending: write [0, 4096)
+    barrier       <- the read takes what other threads wrote
+    read  %a      pending: read [0, 4096)
+    barrier       <- %b reuses the bytes of %a
+    write %b      pending: write [0, 2048)
+
+A loop body is walked until its pending set stops growing, since the end of one iteration meets the
+start of the next. A loop may also run zero times, so what leaves it includes what entered.
+
+Not handled here: the slots of one ring, which its own protocol orders.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tkc.analysis.facts import KnownFacts
+from tkc.analysis.ownership import same_threads
+from tkc.ir import ops, staging
+from tkc.ir.core import Fence, Kernel, Op, Read, Region, Sync, Value, Write
+from tkc.ir.origins import Origins, overlap
+from tkc.ir.rewrite import Replacement, Rewriter
+from tkc.ir.types import Shared
+
+
+def place_barriers(kernel: Kernel) -> Kernel:
+    walk = _Walk(kernel)
+    walk.region(kernel.body, frozenset())
+    return _Inserter(kernel, walk.needs_barrier).run(kernel)
+
+
+@dataclass(frozen=True)
+class _SharedAccess:
+    buffer: staging.Alloc
+    writes: bool
+
+
+@dataclass(frozen=True)
+class _GlobalAccess:
+    op: ops.Access
+    writes: bool
+    # From an earlier iteration, where the same values may have been different addresses.
+    stale: bool = False
+
+
+_Event = _SharedAccess | _GlobalAccess | Fence
+_Pending = frozenset[_Event]
+
+
+class _Walk:
+    def __init__(self, kernel: Kernel) -> None:
+        self.known, self.origins = KnownFacts(kernel), Origins(kernel)
+        self.needs_barrier: set[Op] = set()
+
+    def region(self, region: Region, pending: _Pending) -> _Pending:
+        for op in region.ops:
+            match op:
+                case ops.If(_, then, otherwise):
+                    pending = self.region(then, pending) | self.region(otherwise, pending)
+                case ops.For() | ops.Loop():
+                    while not (leaving := _aged(self.region(op.body, pending))) <= pending:
+                        pending |= leaving
+                case _:
+                    pending = self._op(op, pending)
+        return pending
+
+    def _op(self, op: Op, earlier: _Pending) -> _Pending:
+        own: set[_Event] = set()  # an op orders its own accesses
+        if op in self.needs_barrier:
+            earlier = frozenset()
+        for effect in op.effects():
+            if isinstance(effect, Sync):
+                earlier, own = frozenset(), set()
+            if not isinstance(effect, Read | Write | Fence):
+                continue
+            event = effect if isinstance(effect, Fence) else _access(op, effect)
+            if any(self._conflict(old, event) for old in earlier):
+                self.needs_barrier.add(op)
+                earlier = frozenset()
+            own.add(event)
+        return earlier | own if own else earlier
+
+    def _conflict(self, old: _Event, new: _Event) -> bool:
+        match old, new:
+            case _SharedAccess(a), _SharedAccess(b):
+                ring = a is b and a.slots > 1
+                return (old.writes or new.writes) and not ring and _share_bytes(a, b)
+            case _GlobalAccess(), _GlobalAccess():
+                return self._global_conflict(old, new)
+            case (Fence(acquires=True), _GlobalAccess()) | (_GlobalAccess(), Fence(releases=True)):
+                return True
+        return False
+
+    def _global_conflict(self, old: _GlobalAccess, new: _GlobalAccess) -> bool:
+        a, b = old.op, new.op
+        if overlap(self.origins[a.pointer], self.origins[b.pointer]):
+            ordered = old.writes or new.writes
+        else:  # the caller may pass one array as an input and as an output
+            ordered = not old.writes and new.writes and a.pointer.element == b.pointer.element
+        return ordered and not same_threads(a, b, self.known, stale=old.stale)
+
+
+def _access(op: Op, effect: Read | Write) -> _Event:
+    if isinstance(effect.target.type, Shared):
+        return _SharedAccess(staging.allocation(effect.target), isinstance(effect, Write))
+    assert isinstance(op, ops.Access)
+    return _GlobalAccess(op, isinstance(effect, Write))
+
+
+def _aged(pending: _Pending) -> _Pending:
+    return frozenset(replace(e, stale=True) if isinstance(e, _GlobalAccess) else e for e in pending)
+
+
+def _share_bytes(a: staging.Alloc, b: staging.Alloc) -> bool:
+    assert a.offset is not None and b.offset is not None
+    return a.offset < b.offset + b.bytes and b.offset < a.offset + a.bytes
+
+
+class _Inserter(Rewriter):
+    """Adds the barriers, and a proxy fence after each write that `wgmma` will read."""
+
+    def __init__(self, kernel: Kernel, needs_barrier: set[Op]) -> None:
+        super().__init__()
+        self.needs_barrier = needs_barrier
+        products = [op for op in kernel.body.walk() if isinstance(op, ops.Dot)]
+        self.read_by_wgmma = {
+            buffer for dot in products if dot.unit == "wgmma" for buffer in _buffers(dot)
+        }
+
+    def visit(self, op: Op) -> Replacement:
+        if op in self.needs_barrier:
+            self.emit(ops.Barrier())
+        new = self.copy(op)
+        written = isinstance(op, staging.WriteShared | staging.WaitCopies)
+        if written and not self.read_by_wgmma.isdisjoint(_buffers(op)):
+            self.emit(staging.ProxyFence())
+        return new
+
+
+def _buffers(op: Op) -> list[Value]:
+    return [x.buffer for x in op.operands if isinstance(x, staging.View)]

@@ -1,0 +1,38 @@
+"""Choose the options that the author left unset."""
+
+from __future__ import annotations
+
+from tkc.analysis.streams import operand_loads
+from tkc.ir import ops
+from tkc.ir.core import Kernel
+from tkc.layout import bits
+from tkc.layout.distributed import WARP_SIZE
+from tkc.target import Target
+
+_ELEMENTS_PER_THREAD = 32
+_ACCUMULATORS_PER_THREAD = 128
+_MOST_STAGES = 4  # enough to cover the latency of global memory
+
+
+def default_warps(kernel: Kernel) -> int:
+    """Four, or as many more as it takes to keep each thread's share in its registers."""
+    everything = list(kernel.body.walk())
+    if products := [op.block.numel for op in everything if isinstance(op, ops.Dot)]:
+        # A product and the one that it feeds are alive together.
+        threads, most = sum(sorted(products)[-2:]) // _ACCUMULATORS_PER_THREAD, 16
+    else:
+        sizes = (op.pointer.block.numel for op in everything if isinstance(op, ops.Access))
+        threads, most = max(sizes, default=0) // _ELEMENTS_PER_THREAD, 32
+    return min(max(bits.padded(max(threads // WARP_SIZE, 1)), 4), most)
+
+
+def stage_choices(kernel: Kernel, target: Target) -> range:
+    """Depths of the ring, best first. The first that fits in shared memory is taken."""
+    streamed = operand_loads(kernel)
+    loops = (op for op in kernel.body.walk() if isinstance(op, ops.For))
+    per_loop = (
+        sum(bits.volume(op.shape) * op.element.size for op in streamed.intersection(loop.body.ops))
+        for loop in loops
+    )
+    slot = max(per_loop, default=0)
+    return range(min(max(target.shared_limit // slot, 1), _MOST_STAGES) if slot else 1, 0, -1)

@@ -1,0 +1,176 @@
+"""Find what a fast entry must ask of its arguments.
+
+Suppose the best of every argument: addresses and integers that 16 divides. That gives each access
+the widest form it can ever have. Then weaken one supposition at a time, for as long as no access
+gets narrower. What is left is the guard, and the entry is compiled from the guard alone, so it
+cannot rest on anything that the launcher does not check.
+
+Only addresses count for an ordinary access, because its ragged edge is handled at run time. A copy
+that feeds a product needs its mask to hold for whole vectors too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from tkc.analysis.facts import KnownFacts
+from tkc.analysis.lattice import divisor_of
+from tkc.analysis.streams import operand_loads
+from tkc.analysis.widths import width
+from tkc.artifact.expressions import Binary, Constant, Expression, parse
+from tkc.ir import ops
+from tkc.ir.core import Argument, Kernel, Op
+from tkc.ir.rewrite import Rewriter
+from tkc.ir.types import U64, Pointer
+from tkc.layout import bits
+from tkc.passes.dead_code import keep_only
+from tkc.target import VECTOR_BYTES
+
+Guard = dict[Argument, Argument]  # each argument that it concerns, and what is then known of that
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
+
+
+def assuming(kernel: Kernel, guard: Guard) -> Kernel:
+    rewriter = Rewriter()
+    rewriter.mapping.update(guard.items())
+    arguments = tuple(guard.get(argument, argument) for argument in kernel.arguments)
+    return replace(rewriter.run(kernel), arguments=arguments)
+
+
+def required(kernel: Kernel, conditions: Sequence[Expression]) -> Guard:
+    """What the launcher's own checks tell the compiler."""
+    named = {argument.name: argument for argument in kernel.arguments}
+    guard: Guard = {}
+    for subject, relation, bound in (claim for each in conditions for claim in _claims(each)):
+        if (argument := named.get(str(subject))) is None:
+            continue
+        known = guard.get(argument, argument)
+        if relation == "%":
+            known = known.clone(divisor=max(known.divisor, divisor_of(bound)))
+        elif argument.held.is_integer and argument.held != U64:  # the launcher compares signed
+            if relation in (">", ">=", "=="):
+                low = bound + (relation == ">")
+                known = known.clone(low=low if known.low is None else max(low, known.low))
+            if relation in ("<", "<=", "=="):
+                high = bound - (relation == "<")
+                known = known.clone(high=high if known.high is None else min(high, known.high))
+        guard[argument] = known
+    return guard
+
+
+def _claims(condition: Expression) -> Iterator[tuple[Expression, str, int]]:
+    match condition:
+        case Binary("==", Binary("%", subject, Constant(modulus)), Constant(0)) if modulus:
+            yield subject, "%", modulus
+        case Binary(relation, subject, Constant(bound)) if relation in _MIRRORED:
+            yield subject, relation, bound
+        case Binary(relation, Constant(bound), subject) if relation in _MIRRORED:
+            yield subject, _MIRRORED[relation], bound
+
+
+def conditions(guard: Guard) -> tuple[Expression, ...]:
+    texts = []
+    for old, new in guard.items():
+        if new.low is not None and new.low == new.high:
+            texts.append(f"{old.name} == {new.low}")
+            continue
+        texts += [f"{old.name} % {new.divisor} == 0"] * (new.divisor != old.divisor)
+        texts += [f"{old.name} >= {new.low}"] * (new.low != old.low)
+        texts += [f"{old.name} <= {new.high}"] * (new.high != old.high)
+    return tuple(map(parse, texts))
+
+
+def find_guards(kernel: Kernel, num_threads: int) -> list[Guard]:
+    """A guard for each entry, strongest first. The last is empty.
+
+    A kernel with products gets an entry between the two, if it differs: one that asks only what the
+    operands need, so that a misaligned output does not cost the main loop its pipeline.
+    """
+    accesses = [
+        op for op in kernel.body.walk() if isinstance(op, ops.Load | ops.Store) and op.pointer.shape
+    ]
+    streamed = operand_loads(kernel)
+    search = _Search(kernel, accesses, streamed, num_threads)
+    guards = [search.weakest(search.strongest(), accesses)]
+    if streamed:
+        guards.append(search.weakest(guards[0], [op for op in accesses if op in streamed]))
+    distinct = {conditions(guard): guard for guard in (*guards, {})}
+    return list(distinct.values())
+
+
+class _Search:
+    def __init__(
+        self,
+        kernel: Kernel,
+        accesses: Sequence[ops.Access],
+        streamed: set[ops.Load],
+        num_threads: int,
+    ) -> None:
+        self.kernel, self.accesses = kernel, accesses
+        self.streamed, self.num_threads = streamed, num_threads
+        self.open = _addressing_arguments(kernel, accesses)
+
+    def strongest(self) -> Guard:
+        guard = {x: x.clone(divisor=max(x.divisor, VECTOR_BYTES)) for x in self.open}
+        known = KnownFacts(self.kernel)
+        # Where no axis is contiguous, guess that a stride is 1: that of the last axis that has one.
+        for access in self.accesses:
+            if width(access, known).coalesces:
+                continue
+            trials = {x: x.clone(low=1, high=1, divisor=1) for x in self.open if _may_be_one(x)}
+            found = [
+                (wide.axis, x)
+                for x in trials
+                if (wide := width(access, KnownFacts(self.kernel, {x: trials[x]}))).coalesces
+            ]
+            if found:
+                _, stride = max(found, key=lambda pair: pair[0])
+                guard[stride] = trials[stride]
+        return guard
+
+    def weakest(self, guard: Guard, accesses: Sequence[ops.Access]) -> Guard:
+        def speeds(guard: Guard) -> list[tuple[int, ...]]:
+            known = KnownFacts(self.kernel, guard)
+            return [self._speed(access, known) for access in accesses]
+
+        best = speeds(guard)
+
+        def suffices(trial: Guard) -> bool:
+            return all(got >= wanted for got, wanted in zip(speeds(trial), best, strict=True))
+
+        for argument in list(guard):
+            guard = _weaken(guard, argument, suffices)
+        return guard
+
+    def _speed(self, access: ops.Access, known: KnownFacts) -> tuple[int, ...]:
+        wide = width(access, known)
+        if access in self.streamed:
+            return wide.masked_alike, wide.run
+        share = max(bits.volume(access.pointer.shape) // self.num_threads, 1)
+        return (min(wide.run, share),)
+
+
+def _weaken(guard: Guard, argument: Argument, suffices: Callable[[Guard], bool]) -> Guard:
+    without = {old: new for old, new in guard.items() if old is not argument}
+    if suffices(without):
+        return without
+    while (known := guard[argument]).divisor > argument.divisor:
+        if not suffices(trial := guard | {argument: known.clone(divisor=known.divisor // 2)}):
+            break
+        guard = trial
+    return guard
+
+
+def _may_be_one(argument: Argument) -> bool:
+    low, high = argument.low, argument.high
+    within = (low is None or low <= 1) and (high is None or high >= 1)
+    return argument.held.is_integer and argument.divisor == 1 and within
+
+
+def _addressing_arguments(kernel: Kernel, accesses: Sequence[ops.Access]) -> list[Argument]:
+    """The integers and pointers on which some address or mask depends."""
+    roots: set[Op] = {value for access in accesses for value in (access.pointer, access.mask)}
+    used = {x for op in keep_only(kernel.body, roots.__contains__).walk() for x in op.operands}
+    counts = (x for x in kernel.arguments if x.held.is_integer or isinstance(x.held, Pointer))
+    return [argument for argument in counts if argument in used]

@@ -1,0 +1,82 @@
+"""Write the chosen layouts into the kernel, with a `Convert` wherever two disagree."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tkc.analysis.facts import KnownFacts
+from tkc.ir import ops, staging
+from tkc.ir.core import Kernel, Op, Param, Region, Value
+from tkc.ir.rewrite import Replacement, Rewriter
+from tkc.layout.distributed import Layout
+from tkc.passes.layouts.graph import Edge, Graph, Node, result_layout
+from tkc.passes.layouts.search import Search
+
+
+def assign_layouts(kernel: Kernel, num_warps: int) -> Kernel:
+    return replace(kernel, body=_Assigner(kernel.body, KnownFacts(kernel), num_warps).assign())
+
+
+class _Assigner(Rewriter):
+    def __init__(self, body: Region, known: KnownFacts, num_warps: int) -> None:
+        super().__init__()
+        self.body, self.graph = body, Graph(body)
+        self.chosen = Search(self.graph, known, num_warps).run()
+        self.edges: dict[tuple[Node, int, Value], Edge] = {
+            (edge.target, edge.index, edge.value): edge for edge in self.graph.edges
+        }
+        self.converted: dict[tuple[Value, Layout], Value] = {}
+
+    def assign(self) -> Region:
+        return self.rebuild(self.body)
+
+    def param(self, old: Param) -> Param:
+        node = self.graph.node_of.get(old)
+        return old.clone(layout=self.chosen[node]) if node else old
+
+    def visit_params(self, params: tuple[Param, ...]) -> None:
+        for param in params:
+            self._convert(param, self[param])
+
+    def visit(self, op: Op) -> Replacement:
+        node = self.graph.node_of.get(op)
+        new: Op
+        match op:
+            case ops.For() | ops.Loop():
+                body = self._handing_on(op, op.body)
+                new = op.clone(self.__getitem__, init=self._handed(op, op.init), body=body)
+            case ops.If(condition, then, otherwise):
+                then, otherwise = self._handing_on(op, then), self._handing_on(op, otherwise)
+                new = op.clone(condition=self[condition], then=then, otherwise=otherwise)
+            case _ if node is None:
+                return self.copy(op)
+            case ops.Result():
+                new = op.clone(self.__getitem__, layout=result_layout(node, self.chosen[node]))
+            case _:
+                operands = (self._operand(node, i, value) for i, value in enumerate(op.operands))
+                regions = {name: self.rebuild(getattr(op, name)) for name in op.region_fields}
+                new = op.clone(lambda _: next(operands), layout=self.chosen[node], **regions)
+        self._convert(op, self.emit(new))
+        return new
+
+    def _convert(self, old: Value, new: Value) -> None:
+        """Make `new` available in each layout that a user needs."""
+        node = self.graph.node_of.get(old)
+        for edge in node.edges if node else ():
+            if edge.value is old:
+                layout = edge.needed(self.chosen[edge.target])
+                if layout != new.layout and (old, layout) not in self.converted:
+                    self.converted[old, layout] = self.emit(staging.Convert(new, layout=layout))
+
+    def _operand(self, user: Node | None, index: int, value: Value) -> Value:
+        if user and (edge := self.edges.get((user, index, value))):
+            return self.converted.get((value, edge.needed(self.chosen[user])), self[value])
+        return self[value]
+
+    def _handed(self, op: Op, values: tuple[Value, ...]) -> tuple[Value, ...]:
+        slots = self.graph.slots
+        return tuple(self._operand(slots.get((op, i)), 0, value) for i, value in enumerate(values))
+
+    def _handing_on(self, op: Op, region: Region) -> Region:
+        new, again = self.rebuild(region), isinstance(op, ops.Loop)
+        return replace(new, results=new.results[:again] + self._handed(op, region.results[again:]))

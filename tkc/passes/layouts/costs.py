@@ -1,0 +1,56 @@
+"""What a layout costs an op, and what changing it costs, in rough issue slots per warp."""
+
+from __future__ import annotations
+
+from tkc.analysis.widths import Width
+from tkc.ir import ops, staging
+from tkc.ir.core import Op
+from tkc.layout import bits, exchange, shared
+from tkc.layout.distributed import Layout
+
+SECTOR = 32  # bytes that global memory moves at a time
+_BARRIER = 20
+_SHUFFLE = 4
+
+
+def conversion_cost(source: Layout, goal: Layout, size: int) -> float:
+    if source == goal:
+        return 0
+    shuffles = exchange.shuffle_count(source, goal, size)
+    if shuffles is not None:
+        return len(goal.registers) + _SHUFFLE * shuffles
+    words = (len(source.registers) + len(goal.registers)) * size / shared.WORD
+    return 10 + 2 * words + (0 if exchange.stays_within_warps(source, goal) else _BARRIER)
+
+
+def access_cost(wide: Width, size: int, layout: Layout) -> float:
+    """Instructions, and the cache lines and sectors that each touches."""
+    run = min(wide.run, layout.run(wide.axis))
+
+    def pieces(length: int) -> int:
+        steps = (bits.coordinate(layout.shape, wide.axis, base) for base in layout.lane if base)
+        return 1 << sum(not 0 < step * size < length for step in steps)
+
+    spread = 2 * pieces(shared.LINE) + pieces(SECTOR) / 2
+    # With no known contiguous axis, neighbours along the last one are only a guess.
+    return len(layout.registers) / run * (4 + spread * (1 if wide.coalesces else 0.25))
+
+
+def work_cost(op: Op, layout: Layout) -> float:
+    registers = len(layout.registers)
+    match op:
+        case ops.Reduce(_, axis) | ops.Scan(_, axis):
+            along = bits.field(layout.shape, axis)
+            lanes, warps = (
+                sum(bool(b & along) for b in part) for part in (layout.lane, layout.warp)
+            )
+            rows = registers if isinstance(op, ops.Scan) else len(layout.without(axis).registers)
+            return registers + rows * _SHUFFLE * (lanes + 2 * warps) + _BARRIER * bool(warps)
+        case staging.ReadShared(view) | staging.WriteShared(view):
+            arrangement = staging.arrangement(view)
+            matrices = isinstance(op, staging.ReadShared)
+            plan = shared.plan_access(layout, arrangement, matrices=matrices)
+            return shared.access_cost(plan, layout, arrangement)
+        case ops.Broadcast() | ops.Reshape() | ops.Permute() | ops.Split() | ops.Join():
+            return 0
+    return registers

@@ -1,0 +1,115 @@
+"""The choices of layout that a kernel has, and how they constrain each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tkc.analysis.demands import POINTWISE, demand, follow, is_block
+from tkc.ir import ops
+from tkc.ir.core import Op, Region, Value
+from tkc.ir.types import Shape
+from tkc.layout.distributed import Layout
+
+LOOP_WEIGHT = 16  # how many times a loop is taken to run
+
+
+@dataclass(eq=False)
+class Node:
+    """One choice: the layout in which `op` works, or in which a loop or branch hands on a value."""
+
+    op: Op
+    shape: Shape
+    weight: float
+    edges: list[Edge] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Edge:
+    """`value`, which `source` makes, is operand `index` of `target`."""
+
+    value: Value
+    source: Node
+    target: Node
+    index: int
+    weight: float
+
+    def given(self, source: Layout) -> Layout:
+        return result_layout(self.source, source)
+
+    def needed(self, target: Layout) -> Layout:
+        return demand(self.target.op, self.index, target)
+
+    def across(self, node: Node, layout: Layout) -> tuple[Node, Layout | None]:
+        """The other end, and the layout that it must have to agree with `node`, if just one."""
+        if node is self.source:
+            return self.target, follow(self.target.op, self.given(layout))
+        return self.source, None if isinstance(self.source.op, ops.Reduce) else self.needed(layout)
+
+
+def result_layout(node: Node, layout: Layout) -> Layout:
+    return layout.without(node.op.axis) if isinstance(node.op, ops.Reduce) else layout
+
+
+class Graph:
+    def __init__(self, body: Region) -> None:
+        self.nodes: list[Node] = []
+        self.edges: list[Edge] = []
+        self.node_of: dict[Op, Node] = {}
+        self.slots: dict[tuple[Op, int], Node] = {}  # for the results of loops and branches
+        self._weight_of: dict[Value, float] = {}
+        self._region(body, 1)
+
+    def _region(self, region: Region, weight: float) -> None:
+        for op in region.ops:
+            self._weight_of[op] = weight
+            match op:
+                case ops.For() | ops.Loop():
+                    self._loop(op, weight * LOOP_WEIGHT)
+                case ops.If():
+                    self._branch(op, weight)
+                case ops.Result(source, index):
+                    if is_block(op):
+                        self.node_of[op] = self.slots.get((source, index)) or self.node_of[source]
+                case _:
+                    self._op(op, weight)
+
+    def _op(self, op: Op, weight: float) -> None:
+        placed = any(operand in self.node_of for operand in op.operands)
+        blocks = [value for value in (op, *op.operands) if is_block(value)]
+        if not blocks or (isinstance(op, POINTWISE) and not placed):
+            return
+        node = self._node(op, op.shape if isinstance(op, POINTWISE) else blocks[0].shape, weight)
+        self.node_of[op] = node
+        for index, operand in enumerate(op.operands):
+            self._edge(operand, node, index)
+
+    def _loop(self, loop: ops.For | ops.Loop, weight: float) -> None:
+        carried = [(index, value) for index, value in enumerate(loop.carried) if value.shape]
+        for index, value in carried:
+            self.node_of[value] = self.slots[loop, index] = self._node(value, value.shape, weight)
+            self._weight_of[value] = weight
+        self._region(loop.body, weight)
+        for index, value in carried:
+            self._edge(loop.init[index], self.node_of[value])
+            self._edge(loop.following[index], self.node_of[value])
+
+    def _branch(self, branch: ops.If, weight: float) -> None:
+        for region in branch.regions:
+            self._region(region, weight)
+        for index, value in enumerate(branch.then.results):
+            if value.shape:
+                node = self._node(ops.Result(branch, index), value.shape, weight)
+                self.slots[branch, index] = node
+                for region in branch.regions:
+                    self._edge(region.results[index], node)
+
+    def _node(self, op: Op, shape: Shape, weight: float) -> Node:
+        self.nodes.append(Node(op, shape, weight))
+        return self.nodes[-1]
+
+    def _edge(self, value: Value, target: Node, index: int = 0) -> None:
+        if source := self.node_of.get(value):
+            # A conversion is placed where the value is made.
+            self.edges.append(Edge(value, source, target, index, self._weight_of[value]))
+            source.edges.append(self.edges[-1])
+            target.edges.append(self.edges[-1])

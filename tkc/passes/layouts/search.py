@@ -1,0 +1,134 @@
+"""Find a cheap layout for every node of the graph."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from tkc.analysis.facts import KnownFacts
+from tkc.analysis.streams import sources
+from tkc.analysis.widths import width
+from tkc.ir import ops, staging
+from tkc.ir.core import Op
+from tkc.layout import bits, distributed, fragments
+from tkc.layout.distributed import WARP_SIZE, Layout
+from tkc.passes.layouts import costs
+from tkc.passes.layouts.graph import Edge, Graph, Node
+from tkc.passes.layouts.min_cut import Choices
+
+Assignment = dict[Node, Layout]
+
+
+class Search:
+    def __init__(self, graph: Graph, known: KnownFacts, num_warps: int) -> None:
+        self.graph, self.num_warps = graph, num_warps
+        self.widths = {
+            node: width(node.op, known) for node in graph.nodes if isinstance(node.op, ops.Access)
+        }
+        self.chained = self._chained_products()
+        self.fixed = {node: found for node in graph.nodes if (found := self._demanded(node))}
+        self.chosen = {node: self.fixed.get(node) or self._preferred(node) for node in graph.nodes}
+
+    def run(self) -> Assignment:
+        nodes = self.graph.nodes
+        anchors = [*self.fixed, *sorted(self.widths, key=lambda node: -node.weight)]
+        proposals: list[Assignment] = []
+        reached: set[Node] = set()
+        for node, layout in [(node, self.chosen[node]) for node in (*anchors, *nodes)]:
+            is_anchor = node in self.fixed or node in self.widths
+            if (is_anchor or node not in reached) and all(p.get(node) != layout for p in proposals):
+                proposals.append(self._spread(node, layout))
+                reached.update(proposals[-1])
+        # A proposal that lost may win once others have settled its neighbours.
+        while sum(map(self._consider, proposals)):
+            pass
+        for edge in self.graph.edges:
+            given = edge.given(self.chosen[edge.source])
+            if isinstance(edge.target.op, ops.Store) and given != self.chosen[edge.target]:
+                wide = self.widths[edge.target]
+                local = distributed.blocked_within_warps(given, wide.axis, wide.run)
+                self._consider(self._spread(edge.target, local))
+        return self.chosen
+
+    def _chained_products(self) -> set[Op]:
+        """Products whose rows are reduced or multiplied again, and those that multiply them."""
+        chained: set[Op] = set()
+        for node in self.graph.nodes:
+            match node.op:
+                case ops.Dot(left) | ops.Reduce((left, *_)):
+                    if earlier := [op for op in sources([left]) if isinstance(op, ops.Dot)]:
+                        chained.update(earlier, [node.op])
+        return chained
+
+    def _demanded(self, node: Node) -> Layout | None:
+        shape, op = node.shape, node.op
+        match op:
+            case ops.Dot(unit="wgmma"):
+                return fragments.wgmma_accumulator(shape, self.num_warps)
+            case ops.Dot(unit="mma"):
+                whole_rows = op in self.chained
+                return fragments.mma_accumulator(shape, self.num_warps, whole_rows=whole_rows)
+            case ops.Dot():
+                return fragments.fma_accumulator(shape, self.num_warps)
+            case staging.CopyAsync(view, run=run):
+                axis = staging.arrangement(view).major_axis
+                return distributed.blocked(shape, self.num_warps, axis, run)
+        return None if shape else distributed.replicated(shape, self.num_warps)
+
+    def _preferred(self, node: Node) -> Layout:
+        if (wide := self.widths.get(node)) is None:
+            return distributed.blocked(node.shape, self.num_warps)
+        share = max(bits.volume(node.shape) // (WARP_SIZE * self.num_warps), 1)
+        run = 1 if isinstance(node.op, ops.Atomic) else min(wide.run, share)
+        return distributed.blocked(node.shape, self.num_warps, wide.axis, run)
+
+    def _spread(self, start: Node, layout: Layout) -> Assignment:
+        """The layouts that would let nodes near `start` agree with it."""
+        proposal, queue = {start: layout}, deque([start])
+        while queue:
+            node = queue.popleft()
+            for edge in node.edges:
+                other, implied = edge.across(node, proposal[node])
+                if implied and other not in proposal and self.fixed.get(other, implied) == implied:
+                    proposal[other] = implied
+                    queue.append(other)
+        return proposal
+
+    def _consider(self, proposal: Assignment) -> bool:
+        """Take the best part of `proposal`, and say whether there was any."""
+        old = self.chosen
+        open_nodes = [node for node, layout in proposal.items() if layout != old[node]]
+        number = {node: index for index, node in enumerate(open_nodes)}
+        choices = Choices()
+        for node, index in number.items():
+            choices.add_single(index, *(self._node_cost(node, x[node]) for x in (old, proposal)))
+        for edge in dict.fromkeys(edge for node in open_nodes for edge in node.edges):
+            a, b, c, d = (
+                self._edge_cost(edge, source, target)
+                for source in (old[edge.source], proposal.get(edge.source, old[edge.source]))
+                for target in (old[edge.target], proposal.get(edge.target, old[edge.target]))
+            )
+            if edge.source in number and edge.target in number and edge.source is not edge.target:
+                choices.add_pair(number[edge.source], number[edge.target], (a, b, c, d))
+            else:
+                choices.add_single(number.get(edge.source, number.get(edge.target, 0)), a, d)
+        taken = [open_nodes[index] for index in sorted(choices.solve())]
+        new = old | {node: proposal[node] for node in taken}
+        if self._cost_around(taken, new) >= self._cost_around(taken, old):
+            return False
+        self.chosen = new
+        return True
+
+    def _cost_around(self, nodes: list[Node], chosen: Assignment) -> float:
+        edges = dict.fromkeys(edge for node in nodes for edge in node.edges)
+        own = sum(self._node_cost(node, chosen[node]) for node in nodes)
+        return own + sum(self._edge_cost(e, chosen[e.source], chosen[e.target]) for e in edges)
+
+    def _node_cost(self, node: Node, layout: Layout) -> float:
+        if isinstance(node.op, ops.Access) and node.shape:
+            size = node.op.accessed.element.size
+            return node.weight * costs.access_cost(self.widths[node], size, layout)
+        return node.weight * costs.work_cost(node.op, layout)
+
+    def _edge_cost(self, edge: Edge, source: Layout, target: Layout) -> float:
+        size = edge.value.element.size
+        return edge.weight * costs.conversion_cost(edge.given(source), edge.needed(target), size)

@@ -1,0 +1,70 @@
+"""The order of the passes, and the reasons for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from tkc.ir.core import Kernel
+from tkc.ir.verifier import verify
+from tkc.passes.barriers import place_barriers
+from tkc.passes.dead_code import remove_dead_code
+from tkc.passes.hoist import hoist_invariants
+from tkc.passes.inductions import carry_scalars
+from tkc.passes.layouts import assign_layouts
+from tkc.passes.legalize import legalize
+from tkc.passes.pack_shared import pack_shared_memory
+from tkc.passes.run_ahead import run_ahead
+from tkc.passes.scratch import add_scratch
+from tkc.passes.select_units import select_units
+from tkc.passes.simplify import simplify
+from tkc.passes.stage_operands import stage_operands
+from tkc.target import Target
+
+Pass = Callable[[Kernel], Kernel]
+
+
+def run(kernel: Kernel, passes: Iterable[Pass]) -> Kernel:
+    """Verifying costs little beside a pass, so it is never switched off."""
+    for step in passes:
+        kernel = step(kernel)
+        verify(kernel)
+    return kernel
+
+
+def tidying() -> list[Pass]:
+    """What is done once for a variant, whatever its target."""
+    return [
+        simplify,  # steps by a scalar are splats only after this
+        carry_scalars,
+        hoist_invariants,
+        simplify,  # merges what was hoisted
+    ]
+
+
+def selecting(target: Target, num_warps: int) -> list[Pass]:
+    """What the guards depend on: they ask what the chosen instructions need."""
+    return [partial(select_units, target=target, num_warps=num_warps), simplify]
+
+
+def scheduling(num_warps: int, num_stages: int) -> list[Pass]:
+    """What is done for each entry, once its guard is known."""
+    return [
+        simplify,  # a guard may have made an argument constant
+        partial(run_ahead, stages=num_stages),
+        legalize,  # after the ring, which will not run ahead of shared accesses
+        simplify,
+        hoist_invariants,
+        stage_operands,  # finds the ring's slots, and must see what was hoisted
+        remove_dead_code,
+        partial(assign_layouts, num_warps=num_warps),  # no pass below may merge or move blocks
+    ]
+
+
+def placing(room: int) -> list[Pass]:
+    """What depends on the shared memory that a conversion may take."""
+    return [
+        partial(add_scratch, room=room),
+        pack_shared_memory,
+        place_barriers,  # buffers that share bytes conflict
+    ]

@@ -1,0 +1,185 @@
+"""Fetch a loop's matrix operands several iterations early, into a ring of shared slots.
+
+The ops that compute the addresses are copied, and run `stages - 1` iterations ahead of the loop:
+
+    copy iteration 0 -> slot 0; commit
+    copy iteration 1 -> slot 1; commit
+    for i in range(n):
+        wait until 1 group is pending     the copy into slot i % 3 has landed ...
+        barrier                           ... for every thread, and all have left slot (i - 1) % 3
+        compute on slot i % 3
+        copy iteration i + 2 -> slot (i - 1) % 3; commit
+    wait for all; barrier
+
+Iterations past the end are masked off but still commit, so the count of groups is always right and
+a loop of any length, or none, needs no special case.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tkc.analysis.facts import KnownFacts
+from tkc.analysis.streams import MIN_COPY_BYTES, may_run_ahead, operand_loads, ordering_effects
+from tkc.analysis.widths import Width, width
+from tkc.ir import ops, staging
+from tkc.ir.core import Kernel, Op, Value, all_effects
+from tkc.ir.origins import Origins
+from tkc.ir.rewrite import Duplicator, Replacement, Rewriter, inputs
+from tkc.ir.types import I32, integer
+from tkc.layout import shared
+from tkc.passes.legalize import view_of
+
+
+def run_ahead(kernel: Kernel, stages: int) -> Kernel:
+    return _Pipeliner(kernel, stages).run(kernel) if stages > 1 else kernel
+
+
+@dataclass(frozen=True)
+class _Plan:
+    loop: ops.For
+    loads: dict[ops.Load, Width]
+    addressing: list[Op]  # the ops of the body that the addresses and masks need, in order
+    carried: list[int]  # the loop's carried values that those need
+
+
+class _Pipeliner(Rewriter):
+    def __init__(self, kernel: Kernel, stages: int) -> None:
+        super().__init__()
+        self.stages = stages
+        self.known, self.origins = KnownFacts(kernel), Origins(kernel)
+        self.candidates = operand_loads(kernel)
+        self.filled: dict[Op, Value] = {}  # the view that stands in for each load
+
+    def visit(self, op: Op) -> Replacement:
+        if op in self.filled:
+            return self.emit(staging.ReadShared(self.filled[op]))
+        if isinstance(op, ops.For) and (plan := self._plan(op)).loads:
+            return self._pipeline(plan)
+        return self.copy(op)
+
+    def _plan(self, loop: ops.For) -> _Plan:
+        loads: dict[ops.Load, Width] = {}
+        needed: set[Value] = set()
+        for load in loop.body.ops:
+            if not isinstance(load, ops.Load) or load not in self.candidates:
+                continue
+            wide = width(load, self.known)
+            if wide.masked_alike * load.element.size < MIN_COPY_BYTES:
+                continue
+            if (addressing := self._addressing(loop, load)) is not None:
+                loads[load] = wide
+                needed |= addressing
+        carried = [index for index, value in enumerate(loop.carried) if value in needed]
+        return _Plan(loop, loads, [op for op in loop.body.ops if op in needed], carried)
+
+    def _addressing(self, loop: ops.For, load: ops.Load) -> set[Value] | None:
+        """What the loop computes for `load`, or `None` if some of that cannot be done early."""
+        effects = ordering_effects(loop.body.walk())
+        if not may_run_ahead(load, effects, self.origins):
+            return None
+        following = dict(zip(loop.carried, loop.following, strict=True))
+        inside = {*loop.body.ops, *following}
+        needed: set[Value] = set()
+        pending = [load.pointer, load.mask]
+        while pending:
+            if (value := pending.pop()) in needed or value not in inside:
+                continue
+            if isinstance(value, ops.Load):
+                if not may_run_ahead(value, effects, self.origins):
+                    return None
+            elif all_effects(value) or _is_heavy(value):
+                return None
+            needed.add(value)
+            pending += [following[value]] if value in following else inputs(value)
+        return needed
+
+    def _pipeline(self, plan: _Plan) -> tuple[Value, ...]:
+        loop = plan.loop
+        rings = {load: self._ring(load, wide) for load, wide in plan.loads.items()}
+        start, stop, step = self.all((loop.start, loop.stop, loop.step))
+        cursor = [self._precedes(start, stop, step), start]
+        cursor += (self[loop.init[index]] for index in plan.carried)
+        for slot in range(self.stages - 1):
+            cursor = self._fill(plan, rings, self.const(slot, I32), cursor)
+
+        own = len(loop.init)
+        init = (*self.all(loop.init), self.const(0, I32), self.const(self.stages - 1, I32), *cursor)
+        with self.region(start.block, *(value.block for value in init)) as body:
+            slot_in, slot_out, *ahead = body.params[1 + own :]
+            views = {load: view_of(self, ring, slot_in) for load, ring in rings.items()}
+            self.filled.update(views.items())
+            self._wait(self.stages - 2, tuple(views.values()))
+            # Issued last, the copies fill gaps between products; but two slots leave no slack.
+            if self.stages == 2:
+                cursor = self._fill(plan, rings, slot_out, list(ahead))
+            results = self.inline(loop.body, body.params[: 1 + own])
+            if self.stages > 2:
+                cursor = self._fill(plan, rings, slot_out, list(ahead))
+            after = self.binary("add", slot_in, 1)
+            after = self.select(self.compare("eq", after, self.stages), self.like(after, 0), after)
+            body.results = (*results, after, slot_in, *cursor)
+        results = self.results(ops.For(start, stop, step, init, body.finish()))
+        self._wait(0, tuple(view_of(self, ring) for ring in rings.values()))
+        return results[:own]
+
+    def _ring(self, load: ops.Load, wide: Width) -> Value:
+        arrangement = shared.slabs(load.shape, load.element.size, wide.axis)
+        return self.emit(staging.Alloc(load.element, arrangement, self.stages, span=load.span))
+
+    def _wait(self, pending: int, views: tuple[Value, ...]) -> None:
+        self.emit(staging.WaitCopies(pending, views))
+        self.emit(ops.Barrier())
+
+    def _fill(
+        self, plan: _Plan, rings: dict[ops.Load, Value], slot: Value, cursor: list[Value]
+    ) -> list[Value]:
+        """Copy the iteration at `cursor`, which is `(live, i, *carried)`, and give the next."""
+        loop, (live, counter, *carried) = plan.loop, cursor
+        ahead = _Speculator(self, live)
+        ahead.mapping[loop.body.params[0]] = counter
+        ahead.mapping.update(zip((loop.carried[i] for i in plan.carried), carried, strict=True))
+        ahead.visit_all(plan.addressing)
+        for load, wide in plan.loads.items():
+            view, mask = view_of(self, rings[load], slot), ahead.while_live(load.mask)
+            run = wide.masked_alike
+            self.emit(staging.CopyAsync(view, ahead[load.pointer], mask, run, span=load.span))
+        self.emit(staging.CommitCopies())
+        stop, step = self[loop.stop], self[loop.step]
+        live = self.binary("and", live, self._has_next(counter, stop, step))
+        following = (ahead[loop.following[index]] for index in plan.carried)
+        return [live, self.binary("add", counter, step), *following]
+
+    def _precedes(self, start: Value, stop: Value, step: Value) -> Value:
+        up = self.binary("and", self.compare("gt", step, 0), self.compare("lt", start, stop))
+        down = self.binary("and", self.compare("lt", step, 0), self.compare("gt", start, stop))
+        return self.binary("or", up, down)
+
+    def _has_next(self, counter: Value, stop: Value, step: Value) -> Value:
+        """Compare the distance left with the step, since `counter + step` may wrap."""
+        unsigned = integer(counter.element.bits, signed=False)
+        up, left = self.compare("gt", step, 0), self.binary("sub", stop, counter)
+        left, step = (self.select(up, x, self.emit(ops.Unary("neg", x))) for x in (left, step))
+        return self.compare("gt", self.cast(left, unsigned), self.cast(step, unsigned))
+
+
+def _is_heavy(op: Op) -> bool:
+    """Whether `op` is, or holds, something too costly or too risky to do twice."""
+    nested = (inner for region in op.regions for inner in region.walk())
+    return any(isinstance(x, ops.Dot | ops.For | ops.Loop) for x in (op, *nested))
+
+
+class _Speculator(Duplicator):
+    """Copies ops for an iteration that may not exist, and so must not touch memory."""
+
+    def __init__(self, into: Rewriter, live: Value) -> None:
+        super().__init__(into)
+        self.live = live
+
+    def while_live(self, mask: Value) -> Value:
+        return self.binary("and", self[mask], self.broadcast(self.live, mask.shape))
+
+    def visit(self, op: Op) -> Replacement:
+        if isinstance(op, ops.Load):
+            return self.emit(op.clone(self.__getitem__, mask=self.while_live(op.mask)))
+        return self.copy(op)

@@ -1,0 +1,51 @@
+"""Give shared memory to the ops whose layouts make warps exchange data."""
+
+from __future__ import annotations
+
+from tkc.ir import ops, staging
+from tkc.ir.core import Kernel, Op, Value
+from tkc.ir.rewrite import Replacement, Rewriter, users
+from tkc.ir.types import U8
+from tkc.layout import bits, exchange, shared
+from tkc.passes.legalize import view_of
+
+
+def add_scratch(kernel: Kernel, room: int) -> Kernel:
+    """A conversion takes at most `room` bytes, if it can be done in rounds."""
+    return _Scratch(kernel, room).run(kernel)
+
+
+class _Scratch(Rewriter):
+    def __init__(self, kernel: Kernel, room: int) -> None:
+        super().__init__()
+        self.users, self.room = users(kernel.body), room
+
+    def visit(self, op: Op) -> Replacement:
+        new = self.remake(op)
+        match new:
+            case staging.Convert(x):
+                assert x.layout and new.layout
+                size = x.element.size
+                if exchange.shuffle_count(x.layout, new.layout, size) is None:
+                    rounds = exchange.rounds(x.layout, new.layout, size, self.room)
+                    new = new.clone(scratch=self._bytes(bits.volume(x.shape) * size >> len(rounds)))
+            case ops.Reduce(inputs, axis) | ops.Scan(inputs, axis):
+                assert new.layout
+                if meeting := exchange.meeting(new.layout, axis, ordered=isinstance(new, ops.Scan)):
+                    sizes = [x.element.size for x in inputs]
+                    new = new.clone(scratch=self._bytes(exchange.parts(meeting[0], sizes)[-1]))
+            case ops.Access() if self.users[op] and new.races:
+                return self._agreed(self.emit(new))
+        return self.emit(new)
+
+    def _bytes(self, count: int) -> Value:
+        return view_of(self, self.emit(staging.Alloc(U8, shared.row_major((count,), 1))))
+
+    def _agreed(self, value: Value) -> Value:
+        """The owner's `value`, in all its copies: each might read memory at a different time."""
+        if value.layout and not value.layout.copies_mask:
+            return value
+        arrangement = shared.row_major(value.shape, value.element.size)
+        view = view_of(self, self.emit(staging.Alloc(value.element, arrangement)))
+        self.emit(staging.WriteShared(view, value, layout=value.layout))
+        return self.emit(staging.ReadShared(view, layout=value.layout))

@@ -1,0 +1,103 @@
+"""Let matrix products read their operands straight from shared memory.
+
+An operand that a ring brought in is there already, and a transposition of it is just another view.
+Any other is written there once, where it is defined, if its unit cannot take it in registers or if
+it would pass through shared memory anyway. What stays in registers is the left operand that an
+earlier product or some arithmetic left there.
+"""
+
+from __future__ import annotations
+
+from tkc.analysis.facts import KnownFacts
+from tkc.analysis.widths import width
+from tkc.ir import ops, staging
+from tkc.ir.core import Kernel, Op, Param, Region, Value
+from tkc.ir.rewrite import Replacement, Rewriter
+from tkc.layout import shared
+from tkc.layout.shared import SharedLayout
+from tkc.passes.legalize import view_of
+
+
+def stage_operands(kernel: Kernel) -> Kernel:
+    return _Stager(kernel).run(kernel)
+
+
+def unpermuted(value: Value) -> tuple[Value, tuple[int, ...]]:
+    if isinstance(value, ops.Permute):
+        return value.x, value.order
+    return value, tuple(range(len(value.shape)))
+
+
+def _suits(dot: ops.Dot, left: bool, arrangement: SharedLayout) -> bool:
+    """Whether the unit can read an operand so arranged. `wgmma` transposes 16-bit ones only."""
+    if dot.unit != "wgmma":
+        return True
+    axis = arrangement.major_axis
+    wide = arrangement.shape[axis] * arrangement.size >= 32
+    return axis == left or (arrangement.size == 2 and wide)
+
+
+class _Stager(Rewriter):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__()
+        self.known = KnownFacts(kernel)
+        self.wanted: dict[Value, list[SharedLayout]] = {}
+        self.choice: dict[tuple[Op, int], SharedLayout | None] = {}  # `None`: where it already is
+        self.buffers: dict[tuple[Value, SharedLayout], Value] = {}
+        for region in (kernel.body, *(r for op in kernel.body.walk() for r in op.regions)):
+            for op in region.ops:
+                if isinstance(op, ops.Dot):
+                    self._choose(op, 0, region)
+                    self._choose(op, 1, region)
+
+    def _choose(self, dot: ops.Dot, index: int, region: Region) -> None:
+        source, order = unpermuted(dot.operands[index])
+        left, rank = index == 0, len(order)
+        if isinstance(source, staging.ReadShared):
+            if _suits(dot, left, staging.arrangement(source.view).permuted(order)):
+                self.choice[dot, index] = None
+                return
+            if left:
+                return
+        loaded = isinstance(source, ops.Load)
+        # Outside the loop, an operand of `mma.sync` is better converted once and kept.
+        fresh = loaded and (dot.unit == "wgmma" or source in region.ops)
+        if not (fresh or dot.unit == "fma" or (dot.unit == "wgmma" and not left)):
+            return
+        axis = width(source, self.known).axis if isinstance(source, ops.Load) else rank - 1
+        arrangement = shared.slabs(source.shape, source.element.size, axis)
+        if not _suits(dot, left, arrangement.permuted(order)):
+            arrangement = shared.slabs(source.shape, source.element.size, order[left])
+        self.choice[dot, index] = arrangement
+        self.wanted.setdefault(source, []).append(arrangement)
+
+    def visit_params(self, params: tuple[Param, ...]) -> None:
+        for param in params:
+            self._stage(param, self[param])
+
+    def visit(self, op: Op) -> Replacement:
+        if isinstance(op, ops.Dot):
+            a, b = (self._operand(op, index) for index in (0, 1))
+            new: Value = self.emit(op.clone(self.__getitem__, a=a, b=b))
+        else:
+            new = self.copy(op)
+        self._stage(op, new)
+        return new
+
+    def _stage(self, old: Value, new: Value) -> None:
+        for arrangement in dict.fromkeys(self.wanted.get(old, ())):
+            buffer = self.emit(staging.Alloc(new.element, arrangement))
+            self.emit(staging.WriteShared(view_of(self, buffer), new))
+            self.buffers[old, arrangement] = buffer
+
+    def _operand(self, dot: ops.Dot, index: int) -> Value:
+        operand = dot.operands[index]
+        if (dot, index) not in self.choice:
+            return self[operand]
+        source, order = unpermuted(operand)
+        if arrangement := self.choice[dot, index]:
+            view = view_of(self, self.buffers[source, arrangement])
+        else:
+            assert isinstance(source, staging.ReadShared)
+            view = self[source.view]
+        return self.emit(view.clone(order=order))
