@@ -102,9 +102,9 @@ def interpret(
     sm: int | str = 80,
 ) -> Kernels:
     """The kernels of a `.tk` file, run on the block IR in NumPy. Nothing is written."""
-    from tkc.interpreter import device
+    from tkc.interpreter.device import interpret as interpret_file
 
-    return device.interpret(
+    return interpret_file(
         Path(path), defines=dict(defines or {}), include=_paths(include), sm=_target(sm)
     )
 
