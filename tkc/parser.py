@@ -19,6 +19,7 @@ from tkc.diagnostics import Diagnostic, Span
 from tkc.errors import CompileError
 from tkc.lexer import Token, read_source, tokenize
 from tkc.parse_tables import Rule, Tables, load_tables
+from tkc.syntax_errors import explain
 
 MAX_DEPTH = 400
 MAX_NUMBER_LENGTH = 300
@@ -44,7 +45,7 @@ def parse(text: str, path: str) -> syntax.Suite:
             states[base + 1 :] = [tables.states[states[base]][rule.symbol]]
             action = tables.states[states[-1]].get(token.kind)
         if action is None:
-            raise CompileError(_explain(line, lambda kind: _accepts(tables, states, kind)))
+            raise CompileError(explain(line, lambda kind: _accepts(tables, states, kind)))
         stack.append(_Item([token], token.span, token.span, 0))
         states.append(action)
         if token.kind in ("_NEWLINE", "_INDENT", "_DEDENT"):
@@ -75,6 +76,15 @@ def _reduce(rule: Rule, items: list[_Item], ahead: Span) -> _Item:
     if depth == MAX_DEPTH:
         raise _error(f"the code nests deeper than the limit of {MAX_DEPTH} levels", span)
     return _Item([_ACTIONS[rule.action](span, *children)], first, last, depth + 1)
+
+
+def _accepts(tables: Tables, states: list[int], kind: str) -> bool:
+    """Whether a token of this kind could come next. LALR lookaheads alone claim too many."""
+    while (action := tables.states[states[-1]].get(kind)) is not None and action < 0:
+        rule = tables.rules[~action]
+        states = states[: len(states) - rule.length]
+        states.append(tables.states[states[-1]][rule.symbol])
+    return action is not None
 
 
 def _error(message: str, span: Span, help: str | None = None) -> CompileError:
@@ -286,108 +296,3 @@ _ACTIONS: dict[str, Callable[..., object]] = {
     "string": _string,
     "singleton": _singleton,
 }
-
-
-# Syntax errors
-
-_LAYOUT = {
-    "_NEWLINE": "the end of the line",
-    "_INDENT": "an indented line",
-    "_DEDENT": "the end of the block",
-    "$END": "the end of the file",
-}
-
-# Python that `.tk` lacks, by the token that gives it away: what to say, and what to do instead.
-_HABITS = {
-    "import": (
-        "there is no `import` of whole modules",
-        "builtins need no import; for another `.tk` file, write `from layers import silu`",
-    ),
-    "lambda": ("there is no `lambda`", "define a helper with `def`, and pass its name"),
-    "raise": ("there is no `raise`", 'write `assert condition, "message"`'),
-    "{": ("there are no dictionaries or sets", "use a tuple"),
-    **{
-        word: (f"there is no `{word}`", None)
-        for word in ("class", "try", "with", "del", "global", "nonlocal", "yield", "async")
-    },
-}
-
-
-def _accepts(tables: Tables, states: list[int], kind: str) -> bool:
-    """Whether a token of this kind could come next. LALR lookaheads alone claim too many."""
-    while (action := tables.states[states[-1]].get(kind)) is not None and action < 0:
-        rule = tables.rules[~action]
-        states = states[: len(states) - rule.length]
-        states.append(tables.states[states[-1]][rule.symbol])
-    return action is not None
-
-
-def _explain(line: list[Token], accepts: Callable[[str], bool]) -> Diagnostic:
-    token, kinds = line[-1], [each.kind for each in line]
-    found = _LAYOUT.get(token.kind, f"`{token.text}`")
-
-    def say(message: str, help: str | None = None) -> Diagnostic:
-        return Diagnostic(message, token.span, help=help)
-
-    if accepts("_INDENT"):
-        return say("expected an indented block")
-    if token.kind in _HABITS and kinds[0] != "from":
-        return say(*_HABITS[token.kind])
-    match kinds:
-        case ["_INDENT"]:
-            return say("unexpected indentation")
-        case ["@"]:
-            return say("there are no decorators", _DECORATOR_HELP)
-        case ["else"]:
-            return say("this `else` follows no `if`", "loops take no `else`")
-        case ["from", *_, "*" | "."]:
-            return say(f"unexpected {found} in an import", "write `from layers import silu, rms`")
-        case ["if" | "elif" | "while", *_, "="]:
-            return say("a condition cannot assign", "to compare, write `==`")
-        case [*_, "&", "&"] | [*_, "|", "|"]:
-            word = "and" if token.kind == "&" else "or"
-            return say(f"there is no `{token.text * 2}`", f"write `{word}`")
-
-    opener = _innermost_bracket(line[:-1])
-    if opener is not None and token.kind == "for":
-        return say("there are no comprehensions", "build a tuple in a `static_range` loop")
-    if opener is not None and opener.kind == "[" and token.kind == ":" and accepts("]"):
-        return say("a slice takes no step", "index with a block, such as `2 * arange(0, 8)`")
-    if opener is not None and line[-2].span.line < token.span.line and accepts(","):
-        label = f"still open at {found} on line {token.span.line}"
-        advice = "close it, or add a missing comma"
-        return Diagnostic(f"this `{opener.text}` is not closed", opener.span, label, advice)
-    return say(f"expected {_expected(accepts)}, found {found}")
-
-
-_DECORATOR_HELP = (
-    "write `kernel name(...)` in place of `@triton.jit` and `def`, or run `tkc import` on the file"
-)
-
-
-def _innermost_bracket(tokens: list[Token]) -> Token | None:
-    brackets = []
-    for token in tokens:
-        if token.kind in ("(", "["):
-            brackets.append(token)
-        elif token.kind in (")", "]"):
-            brackets.pop()
-    return brackets[-1] if brackets else None
-
-
-def _expected(accepts: Callable[[str], bool]) -> str:
-    """Name the likeliest of the tokens that could come next."""
-    if accepts("pass"):
-        return "a statement"
-    if accepts("NUMBER"):
-        return "an expression"
-    if accepts("NAME"):
-        return "a name"
-    for closer in ")]":
-        if accepts(closer):
-            return f"`,` or `{closer}`"
-    if accepts("_NEWLINE"):
-        return _LAYOUT["_NEWLINE"]
-    return next(
-        (f"`{kind}`" for kind in (":", "else", "in", "import", "(") if accepts(kind)), "more"
-    )

@@ -18,8 +18,8 @@ from tkc.frontend.values import Builtin, Helper, Value
 
 class Argument(NamedTuple):
     value: Value
-    span: Span | None  # None for one that the compiler passes
-    keyword: Span | None = None
+    span: Span
+    keyword: Span | None = None  # of the name in `name=value`
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,6 @@ def call_builtin(
     surplus = arguments[len(form.positional) :]
 
     def checked(name: str, argument: Argument) -> object:
-        assert argument.span is not None
         with located(argument.span):
             return check_argument(b, builtin, name, annotations[name], argument.value)
 

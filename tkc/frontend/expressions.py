@@ -28,7 +28,6 @@ from tkc.frontend.values import (
     Variables,
     describe,
     is_constant,
-    mismatch,
 )
 from tkc.ir.builder import OpenRegion
 from tkc.ir.core import Op
@@ -145,8 +144,10 @@ class Scope:
             elif isinstance(value := self.evaluate(node.value), tuple):
                 items += [Argument(part, node.span) for part in value]
             else:
-                with located(node.span):
-                    raise mismatch("a tuple after `*`", value)
+                advice = (
+                    f"the type is `pointer_type({value})`" if isinstance(value, Number) else None
+                )
+                raise Problem(f"cannot unpack {describe(value)}", node.span, help=advice)
         return items
 
     def _index(self, node: syntax.Expression | syntax.Slice) -> Index:

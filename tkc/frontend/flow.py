@@ -49,6 +49,11 @@ class Flow:
     def onward(variables: Variables) -> Flow:
         return Flow({Place.NEXT_STATEMENT: variables})
 
+    @staticmethod
+    def after_loop(scopes: dict[Place, Variables], returned: Flag) -> Flow:
+        """A loop absorbs its own jumps. Only a `return` is still under way after it."""
+        return Flow(scopes, returned, returned, returned)
+
     def given(self, flag: Op) -> Flow:
         """What is left of this flow where `flag` is known to be set."""
         scopes = dict(self.scopes)

@@ -41,6 +41,9 @@ def subscript(b: Context, base: Value, indices: Sequence[Index]) -> Value:
             raise Problem("extents can follow a type only in an annotation", help=advice)
         case Tile():
             raise mismatch("a block, a tensor or a tuple", base)
+        case None:
+            advice = "use an optional parameter only under `if ... is not None:`"
+            raise Problem("cannot index `None`", help=advice)
     raise Problem(f"cannot index {describe(base)} like this")
 
 

@@ -13,7 +13,6 @@ from tkc.frontend.defines import read_overrides
 from tkc.frontend.expressions import Scope
 from tkc.frontend.headers import docstring
 from tkc.frontend.modules import Module
-from tkc.frontend.problems import Problem
 from tkc.frontend.program import KernelDefinition, Variant
 from tkc.frontend.signature import Signature, public_value, read_signature
 from tkc.frontend.statements import Tracer
@@ -31,7 +30,6 @@ def define_kernel(
     defines: Mapping[str, object],
     preferred: Sequence[syntax.Variant],
 ) -> KernelDefinition:
-    _check_returns(kernel)
     scope = Scope(Tracer(module.loader.session), module, {})
     signature = read_signature(scope, kernel)
     overrides = read_overrides(scope, kernel.name.text, signature, options, defines)
@@ -40,16 +38,6 @@ def define_kernel(
         variants.append(variant := _compile(kernel, signature, candidate))
         written.update(candidate.arguments.owners[x] for x in written_arguments(variant.kernel))
     return KernelDefinition(_spec(kernel, signature, written), tuple(variants), kernel.name.span)
-
-
-def _check_returns(kernel: syntax.Kernel) -> None:
-    for node in syntax.walk(kernel):
-        match node:
-            case syntax.Return(None | syntax.Literal(None)):
-                pass
-            case syntax.Return(syntax.Node(span=span)):
-                advice = "`store` the result through a parameter"
-                raise Problem("a kernel cannot return a value", span, help=advice)
 
 
 def _compile(kernel: syntax.Kernel, signature: Signature, candidate: Candidate) -> Variant:

@@ -53,8 +53,8 @@ class LoopBuilder:
     span: Span
 
     def build_while(self) -> Flow:
-        """A loop that only its body ends."""
-        return self._repeat(self._trace(), [], [], True)
+        """A loop that only a jump in its body ends."""
+        return self._repeat(self._trace(), [], [], more=True)
 
     def build_for(self, name: str, bounds: Range) -> Flow:
         b = self.b
@@ -78,6 +78,7 @@ class LoopBuilder:
         return branch(b, _has_first(b, bounds), iterate, skip, self.span)
 
     def _trace(self, *counters: tuple[str, Op]) -> _Trace:
+        """Compile the body. A `for` loop has one counter, given by its name and first value."""
         b, printed = self.b, len(self.b.printed)
         entry: Variables = {
             name: value if isinstance(value, Unusable) else loosen(b, value)
@@ -104,7 +105,7 @@ class LoopBuilder:
             del b.printed[printed:]
 
     def _repeat(self, trace: _Trace, first: list[Op], following: list[Op], more: Flag) -> Flow:
-        """Emit a `Loop`. Its counter, if it has one, goes from `first` by way of `following`."""
+        """Emit a `Loop`. Any counter starts at `first`, and goes to `following` if `more`."""
         b, region, flow = self.b, trace.region, trace.flow
         exits: dict[Place, Variables] = {
             place: flow.scopes[place]
@@ -131,15 +132,13 @@ class LoopBuilder:
             for place, scope in exits.items()
         }
         broken = scopes.pop(Place.AFTER_LOOP, None)
-        if broken is None and more is True:
-            return Flow(scopes, True, True, True)
         returned = flow.returned
         if isinstance(returned, Op):
             returned = outside.get(returned, returned)
-        elif returned:
-            return Flow(scopes, True, True, True)
+        if returned is True or (broken is None and more is True):  # nothing comes after it
+            return Flow.after_loop(scopes, returned=True)
         variables = self._after(self._unpack(trace, results[:carried])) | (broken or {})
-        return Flow({Place.NEXT_STATEMENT: variables, **scopes}, returned, returned, returned)
+        return Flow.after_loop({Place.NEXT_STATEMENT: variables, **scopes}, returned)
 
     def _unpack(self, trace: _Trace, results: Sequence[Op]) -> Variables:
         for result, *sources in zip(

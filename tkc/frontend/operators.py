@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tkc.frontend import constants
 from tkc.frontend.builtins.matrices import dot
-from tkc.frontend.context import Context
+from tkc.frontend.context import Context, check_fits
 from tkc.frontend.problems import Problem, blaming
 from tkc.frontend.promotion import (
     arithmetic_type,
@@ -80,6 +80,8 @@ def binary(b: Context, symbol: str, left: Value, right: Value) -> Value:
     if symbol in ("+", "-") and (_is_pointer(x) or _is_pointer(y)):
         return _pointer_arithmetic(b, symbol, x, y)
     _check_numbers(x, y)
+    if symbol not in ("/", "**"):
+        _check_constant_fits(x, y)
     if symbol in _ARITHMETIC:
         return b.binary(_ARITHMETIC[symbol], *b.agree(arithmetic_type(x, y), x, y))
     if symbol in _BITWISE:
@@ -107,6 +109,7 @@ def compare(b: Context, symbol: str, left: Value, right: Value) -> Value:
         element = x.element
     else:
         _check_numbers(x, y)
+        _check_constant_fits(x, y)
         only_tells_apart = symbol in ("==", "!=") and common_type(x, y) == BOOL
         element = BOOL if only_tells_apart else arithmetic_type(x, y)
     return b.compare(_PREDICATES[symbol], *b.agree(element, x, y))
@@ -124,6 +127,14 @@ def _check_numbers(x: Operand, y: Operand) -> None:
         if _is_pointer(operand):
             with blaming(side):
                 number_type(operand)
+
+
+def _check_constant_fits(x: Operand, y: Operand) -> None:
+    """Conversion would find this too, but could not say which operand is at fault."""
+    for side, operand in (("left", x), ("right", y)):
+        if type(operand) is int and (element := common_type(x, y)).is_integer:
+            with blaming(side):
+                check_fits(operand, element)
 
 
 def _is_pointer(operand: Operand) -> bool:

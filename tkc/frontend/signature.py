@@ -41,9 +41,11 @@ _RESERVED = {
     "stream": "the launcher takes it as a keyword",
     "grid": "the launcher takes it as a keyword",
     "NUM_SMS": "the launcher defines it",
-    "num_warps": "it is an option: write `options(num_warps=...)`",
-    "num_stages": "it is an option: write `options(num_stages=...)`",
 }
+_NOT_YET_SETTLED = Unusable(
+    "{} differs between variants, but a kernel has one signature",
+    "a generic or a tunable can be a whole element type, or part of an extent",
+)
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ def read_signature(scope: Scope, kernel: syntax.Kernel) -> Signature:
     tunables = {each.name.text: each for each in kernel.parameters if is_const(each.annotation)}
     passed = [each for each in kernel.parameters if each.name.text not in tunables]
     settled_later = [*generics, *tunables]
-    parameters = [_parameter(scope, each, settled_later) for each in passed]
+    before_variants = replace(scope, variables=dict.fromkeys(settled_later, _NOT_YET_SETTLED))
+    parameters = [_parameter(before_variants, each, settled_later) for each in passed]
 
     taken = {*settled_later, *(each.name.text for each in passed)}
     dimensions = _find_dimensions(scope, passed, taken)
@@ -194,7 +197,7 @@ def _default(
             advice = "to make it optional, add `| None` to its type"
             raise Problem(f"a {category} cannot have this default", help=advice)
         if not isinstance(value, Scalar) or (number and kind(natural_type(value)) > kind(number)):
-            raise Problem(f"{describe(value)} is no default for this type")
+            raise Problem(f"{describe(value)} cannot be the default of `{number or 'a scalar'}`")
         if number and number.is_integer:
             check_fits(int(value), number)
         return float(value) if number and number.is_float else value

@@ -46,7 +46,9 @@ class Tracer(Context):
 
     def run(self, module: Module, body: syntax.Suite, variables: Variables, end: Span) -> Value:
         """Compile the body of a kernel or a helper, and give what it returns."""
-        flow = _Body(self, module).execute((*body, syntax.Return(None, span=end)), variables)
+        flow = _Body(self, module, is_kernel=not self._inlining).execute(
+            (*body, syntax.Return(None, span=end)), variables
+        )
         result = flow.scopes.get(Place.CALLER, {}).get(RESULT)
         if isinstance(result, Unusable):
             problem = result.problem("the result")
@@ -110,6 +112,7 @@ class _Body:
 
     b: Context
     module: Module
+    is_kernel: bool
     loop: _Loop | None = None
 
     def execute(self, statements: syntax.Suite, variables: Variables) -> Flow:
@@ -156,8 +159,7 @@ class _Body:
             case syntax.Break() | syntax.Continue():
                 return self._jump(scope.variables, statement)
             case syntax.Return(result):
-                returned = scope.evaluate(result) if result else None
-                return Flow({Place.CALLER: {RESULT: returned}}, True, True, True)
+                return self._return(scope, result)
             case syntax.Helper() | syntax.Kernel() | syntax.Variant() | syntax.Import():
                 raise Problem("this belongs at the top level of the file", help="unindent it")
             case _:
@@ -192,6 +194,13 @@ class _Body:
         sides = (partial(self.execute, side, scope.variables) for side in (then, otherwise))
         return branch(self.b, holds, next(sides), next(sides), statement.condition.span)
 
+    def _return(self, scope: Scope, node: syntax.Expression | None) -> Flow:
+        result = scope.evaluate(node) if node else None
+        if node and result is not None and self.is_kernel:
+            advice = "`store` the result through a parameter"
+            raise Problem("a kernel cannot return a value", node.span, help=advice)
+        return Flow({Place.CALLER: {RESULT: result}}, jumped=True, left=True, returned=True)
+
     def _jump(self, variables: Variables, statement: syntax.Break | syntax.Continue) -> Flow:
         breaks = isinstance(statement, syntax.Break)
         if self.loop is None:
@@ -199,7 +208,7 @@ class _Body:
         scopes = {Place.END_OF_ITERATION: _only(variables, self.loop.carried)}
         if breaks and self.loop.exported is not None:
             scopes[Place.AFTER_LOOP] = _only(variables, self.loop.exported)
-        return Flow(scopes, True, breaks)
+        return Flow(scopes, jumped=True, left=breaks)
 
     def _iteration(self, loop: _Loop, body: syntax.Suite, span: Span) -> partial[Flow]:
         return partial(replace(self, loop=loop).execute, (*body, syntax.Continue(span=span)))
@@ -228,7 +237,7 @@ class _Body:
         """Compile the body once for each item, each time unless the loop has been left."""
         span = statement.iterable.span
         body = self._iteration(_Loop(None), statement.body, span)
-        flow = Flow({Place.END_OF_ITERATION: before}, True)
+        flow = Flow({Place.END_OF_ITERATION: before}, jumped=True)
         for item in items:
             if flow.left is True:
                 break
@@ -241,7 +250,7 @@ class _Body:
         scopes = dict(flow.scopes)
         if Place.END_OF_ITERATION in scopes:
             scopes[Place.NEXT_STATEMENT] = scopes.pop(Place.END_OF_ITERATION)
-        return Flow(scopes, flow.returned, flow.returned, flow.returned)
+        return Flow.after_loop(scopes, flow.returned)
 
 
 def _always_jumps(statements: syntax.Suite) -> bool:

@@ -181,7 +181,9 @@ class Planner:
             said = f"this is false{description and ' with '}{description}"
             self._unsatisfied.append(Note(said, headers.span))
             return None
-        options = headers.options | {name: settings[name] for name in OPTIONS if name in settings}
+        # As in Triton, a tunable that has an option's name is that option too.
+        options = {name: tunables[name] for name in OPTIONS if name in tunables} | headers.options
+        options |= {name: settings[name] for name in OPTIONS if name in settings}
         return Candidate(case, line, tunables, options, condition, headers, arguments, tracer)
 
     def _tunables(self, scope: Scope, settings: Constants) -> Constants:
@@ -195,6 +197,9 @@ class Planner:
             else:
                 advice = f"give it a default, a `variant` line, or `-D {name}=...`"
                 raise Problem(f"`{name}` has no value", declared.name.span, help=advice)
+            if name in OPTIONS:
+                with located(declared.span):
+                    check_option(name, tunables[name])
             scope.variables[name] = tunables[name]
         return tunables
 
@@ -246,6 +251,8 @@ def _covers(wider: tuple[Expression, ...], narrower: tuple[Expression, ...]) -> 
 
 def _implies(known: Expression, wanted: Expression) -> bool:
     match known, wanted:
+        case _, Binary("or", x, y) if _implies(known, x) or _implies(known, y):
+            return True
         case Binary(first, x, Constant(a)), Binary(second, y, Constant(b)) if x == y:
             if first in ("<", "<=", "==") and second in ("<", "<="):
                 return a - (first == "<") <= b - (second == "<")

@@ -1,0 +1,177 @@
+"""Text to syntax trees, and the mistakes found on the way."""
+
+import ast
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tkc import parse_tables, syntax
+from tkc.errors import CompileError
+from tkc.parser import parse, parse_file
+
+KERNEL = '''\
+kernel scale[T: (f16, f32)](x: strided T[n: i64] | None, p: *T,
+                            BLOCK: const = 1024):
+    """One line,
+    and another."""
+    if n > 0:  # a comment
+        x = 1 + \\
+            2
+'''
+
+
+def expression(text):
+    (statement,) = parse(text, "test.tk")
+    return statement.value
+
+
+def mistake(text):
+    with pytest.raises(CompileError) as caught:
+        parse(text, "test.tk")
+    return caught.value.diagnostics[0]
+
+
+def test_the_shipped_tables_match_the_grammar():
+    built = json.loads(json.dumps(parse_tables.build_tables()))
+    shipped = json.loads(parse_tables.SHIPPED.read_text())
+    assert built == shipped, "run `python -m tkc.parse_tables`"
+
+
+def test_parsing_does_not_import_lark():
+    probe = "import sys, tkc.parser; tkc.parser.parse('1', ''); sys.exit('lark' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", probe]).returncode == 0
+
+
+def bracketed(node):
+    match node:
+        case syntax.Name(text):
+            return text
+        case syntax.Unary(operator, operand):
+            return f"({operator} {bracketed(operand)})"
+        case syntax.Binary(left, operator, right) | syntax.Logical(left, operator, right):
+            return f"({bracketed(left)} {operator} {bracketed(right)})"
+        case syntax.Conditional(then, condition, otherwise):
+            return f"({bracketed(then)} if {bracketed(condition)} else {bracketed(otherwise)})"
+        case syntax.Compare((first, *rest), operators):
+            links = (f" {op} {bracketed(x)}" for op, x in zip(operators, rest, strict=True))
+            return f"({bracketed(first)}{''.join(links)})"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a - b - c * d // e % f @ g",
+        "-a ** -b ** c",
+        "a | b ^ c & d << e + f >> g",
+        "a < b <= c | d is not e not in f",
+        "not a == b and c or not d",
+        "a if b else c if d else e or f",
+        "~a * +b",
+    ],
+)
+def test_precedence_is_pythons(text):
+    assert ast.dump(ast.parse(bracketed(expression(text)))) == ast.dump(ast.parse(text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *["0", "1_000", "0xFe", "0b101", "0o17", "1.", ".5", "1e3", "1.5E-3", "1_0.0_1e+2"],
+        *["'a'", '"a\\n\\x41"', "r'\\d'", "'a' \"b\"", "'''a\n'b'''", "''", "True", "None"],
+    ],
+)
+def test_literals_are_pythons(text):
+    assert repr(expression(text).value) == repr(ast.literal_eval(text))
+
+
+def test_a_signature():
+    (kernel,) = parse(KERNEL, "test.tk")
+    x, p, block = (parameter.annotation for parameter in kernel.parameters)
+    assert (x.strided, x.optional, x.pointer, p.pointer) == (True, True, False, True)
+    assert isinstance(x.type.indices[0], syntax.Slice) and block.type.text == "const"
+    assert kernel.generics[0].name.text == "T"
+
+
+def test_soft_keywords_are_names_elsewhere():
+    text = "kernel = variant + strided if kernel else const\nvariant(kernel)\n"
+    assert [type(each) for each in parse(text, "test.tk")] == [syntax.Assign, syntax.Evaluate]
+
+
+def test_spans_cover_their_text_on_its_first_line():
+    call = expression("f(a + b * 2, x[1:], k=(1,\n 2))")
+    assert [each.span.text for each in call.arguments] == ["a + b * 2", "x[1:]"]
+    assert call.keywords[0].span.text == "k=(1,"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        KERNEL.replace("\n", "\r\n").encode("utf-8-sig"),
+        KERNEL.replace("\n", "\r").encode(),
+        KERNEL.encode("utf-16"),
+        b"\xfe\xff" + KERNEL.encode("utf-16-be"),
+        KERNEL.replace("    if", "\tif")
+        .replace('    """', '\t"""')
+        .replace(8 * " ", "\t\t")
+        .encode(),
+        KERNEL.rstrip().encode(),
+        f"# größe, 向量\n \n\f\n{KERNEL}  \n   # the end".encode(),
+    ],
+    ids=["bom-crlf", "cr", "utf-16", "utf-16-be", "tabs", "no-final-newline", "blank-lines"],
+)
+def test_saved_forms_give_the_same_tree(saved, tmp_path):
+    (path := tmp_path / "saved.tk").write_bytes(saved)
+    assert parse_file(path) == parse(KERNEL, "test.tk")
+
+
+def test_other_encodings_are_located(tmp_path):
+    (path := tmp_path / "saved.tk").write_bytes("a = 1\n# größe\n".encode("latin-1"))
+    with pytest.raises(CompileError, match=r"saved.tk:2:5: .* UTF-8"):
+        parse_file(path)
+
+
+@pytest.mark.parametrize(
+    "text, place, words",
+    [
+        ("a = 1 +\n", "1:8", "expected an expression, found the end of the line"),
+        ("f(a b)", "1:5", "expected `,` or `)`"),
+        ("if a\n    pass", "1:5", "expected `:`"),
+        ("if a:\npass", "2:1", "expected an indented block"),
+        ("if a:", "1:6", "expected an indented block"),
+        ("a\n  b", "2:3", "unexpected indentation"),
+        ("if a:\n    b\n  c", "3:3", "matches no enclosing block"),
+        ("if a:\n    b\n\tc", "3:2", "tabs and spaces"),
+        ("if a = 1: pass", "1:6", "`==`"),
+        ("a && b", "1:4", "`and`"),
+        ("!a", "1:1", "`not`"),
+        ("f(a", "1:2", "never closed"),
+        ("f(a]", "1:2", "closed by `]`"),
+        ("a)", "1:2", "closes nothing"),
+        ("'abc", "1:1", "never closed"),
+        ("'''abc\n", "1:1", "never closed"),
+        ("a =\N{NO-BREAK SPACE}1", "1:4", "no-break space"),
+        ("\N{LEFT DOUBLE QUOTATION MARK}a", "1:1", "left double quotation mark"),
+        ("1.0f", "1:1", "not a number"),
+        ("f'{a}'", "1:1", "f-strings"),
+        ("import triton", "1:1", "builtins need no import"),
+        ("from a import *", "1:15", "in an import"),
+        ("f(lambda a: a)", "1:3", "define a helper"),
+        ("[a for a in b]", "1:4", "comprehensions"),
+        ("x[::2]", "1:4", "no step"),
+        ("x[0] += 1", "1:1", "`store"),
+        ("f() = 1", "1:1", "can be assigned"),
+        ("f(a=1, 2)", "1:8", "cannot follow"),
+        ("def f(a, a): pass", "1:10", "twice"),
+        ("kernal k(): pass", "1:1", "`kernel`"),
+        ("(" * 101 + ")" * 101, "1:101", "limit"),
+        ("1" + " + 1" * 5000, "1:1", "limit"),
+        ("9" * 5000, "1:1", "limit"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_mistakes_are_located_and_explained(text, place, words):
+    said = mistake(text).render()
+    assert said.startswith(f"test.tk:{place}: error: ") and words in said, said
+    assert len(said) < 800
