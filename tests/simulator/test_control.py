@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
-
 from simulator.harness import aligned, memory_of, pointer, run, zeros
+
 from tkc.errors import KernelFault, LaunchError
 from tkc.simulator import Module
 
 LANES = np.arange(64)
+FEW = "setp.lt.u32 %p0, %t, 35;"
+HALVES = "and.b32 %r1, %t, 16; shl.b32 %r2, 0xffff, %r1;"  # a member mask for each half of a warp
 
 
 def result_of(body, threads=64, **options):
@@ -62,16 +64,16 @@ def test_branch_tables_calls_and_scopes():
         ("shfl.sync.down.b32 %r0, %t, 2, 0x181f, -1;", np.where(LANES % 8 > 5, LANES, LANES + 2)),
         ("shfl.sync.idx.b32 %r0, %t, 1, 0x1c1f, -1;", LANES // 4 * 4 + 1),
         ("shfl.sync.up.b32 %r1|%p0, %t, 3, 0, -1; selp.u32 %r0, 1, 0, %p0;", LANES % 32 >= 3),
-        ("setp.lt.u32 %p0, %t, 35; vote.sync.ballot.b32 %r0, !%p0, -1;", (LANES > 31) * (2**32 - 8)),
-        ("setp.lt.u32 %p0, %t, 35; vote.sync.uni.pred %p1, %p0, -1; selp.u32 %r0, 1, 0, %p1;", LANES < 32),
+        (FEW + "vote.sync.ballot.b32 %r0, !%p0, -1;", (LANES > 31) * (2**32 - 8)),
+        (FEW + "vote.sync.uni.pred %p1, %p0, -1; selp.u32 %r0, 1, 0, %p1;", LANES < 32),
         ("redux.sync.add.s32 %r0, %t, -1;", np.where(LANES < 32, 496, 1520)),
-        ("and.b32 %r1, %t, 16; shl.b32 %r2, 0xffff, %r1; redux.sync.min.u32 %r0, %t, %r2;", LANES & 48),
+        (HALVES + "redux.sync.min.u32 %r0, %t, %r2;", LANES & 48),
         ("and.b32 %r1, %t, 1; match.any.sync.b32 %r0, %r1, -1;", 0x55555555 << LANES % 2),
         ("elect.sync _|%p0, -1; selp.u32 %r0, 1, 0, %p0;", LANES % 32 == 0),
-        ("setp.lt.u32 %p0, %t, 35; bar.red.popc.u32 %r0, 0, %p0;", np.full(64, 35)),
+        (FEW + "bar.red.popc.u32 %r0, 0, %p0;", np.full(64, 35)),
         ("mov.u32 %r0, %lanemask_lt;", 2 ** (LANES % 32) - 1),
     ],
-)  # fmt: skip
+)
 def test_exchanges(body, expected):
     assert np.array_equal(result_of(body), expected)
 
@@ -147,7 +149,8 @@ def test_a_barrier_that_a_warp_never_reaches_is_a_deadlock():
 
 
 def test_a_barrier_does_not_wait_for_a_warp_that_exited():
-    body = "setp.ge.u32 %p0, %t, 32; @%p0 bra leave; bar.sync 0; mov.u32 %r0, 7; bra end; leave: exit; end:"
+    body = """setp.ge.u32 %p0, %t, 32; @%p0 bra leave; bar.sync 0; mov.u32 %r0, 7; bra end;
+        leave: exit; end:"""
     assert result_of(body).tolist() == [7] * 32 + [0] * 32
 
 

@@ -6,7 +6,6 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
-
 from simulator.harness import evaluate
 
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}

@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 import pytest
-
 from simulator.harness import aligned, evaluate, run, zeros
 
 

@@ -4,8 +4,8 @@ import llvmlite.binding as llvm
 import ml_dtypes
 import numpy as np
 import pytest
-
 from simulator.harness import aligned, memory_of, pointer, zeros
+
 from tkc.simulator import Module
 
 TRIPLE = "nvptx64-nvidia-cuda"

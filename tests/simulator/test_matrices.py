@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 import pytest
-
 from simulator.harness import aligned, load_row, registers, run, store_row, without, zeros
+
 from tkc.errors import KernelFault
 
 DTYPES = {
@@ -142,7 +142,8 @@ def wgmma(name="f16", span=128, n=64, transposes=(0, 0), from_registers=False, e
     body += load_row("held", 0, 16) + "fence.proxy.async; bar.sync 0; wgmma.fence.sync.aligned;"
     for k in range(4):
         body += f"""add.u64 %d2, %d1, {lefts[k]}; add.u64 %d3, %d1, {rights[k]};
-            wgmma.mma_async.sync.aligned.m64n{n}k{depth}.{total}.{name}.{name} {registers(16, n // 2)},
+            wgmma.mma_async.sync.aligned.m64n{n}k{depth}.{total}.{name}.{name}
+            {registers(16, n // 2)},
             {registers(4 * k, 4) if from_registers else "%d2"}, %d3, {int(k > 0)}{flags};"""
     body += "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
     out = zeros((128, n // 2), DTYPES[total])
@@ -176,10 +177,13 @@ WAIT = "wgmma.wait_group.sync.aligned 0;"
         (lambda text: without("wgmma.fence.sync.aligned;", text), "`wgmma.fence` must come"),
         (lambda text: without("wgmma.commit_group.sync.aligned;", text), "accumulator"),
         (lambda text: text.replace(WAIT, WAIT.replace("0", "1")), "accumulator"),
-        (lambda text: text.replace(WAIT, "mov.b32 %r99, %r16; neg.f32 %r99, %r99;" + WAIT), "accumulator"),
+        (
+            lambda text: text.replace(WAIT, "mov.b32 %r99, %r16; neg.f32 %r99, %r99;" + WAIT),
+            "accumulator",
+        ),
         (lambda text: text.replace(WAIT, "st.shared.u32 [%s+384], 0;" + WAIT), "that reads it"),
     ],
-)  # fmt: skip
+)
 def test_wgmma_faults(edit, message):
     with pytest.raises(KernelFault, match=message):
         wgmma(edit=edit)

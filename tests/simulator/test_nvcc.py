@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from simulator.harness import aligned, memory_of, pointer, without, zeros
+
 from tkc.errors import KernelFault
 from tkc.simulator import Module, encode_tensor_map
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-
 from simulator.harness import aligned, run, without, zeros
+
 from tkc.errors import KernelFault
 
 STORE, LOAD = "st.shared.u32 [%mine], %t;", "ld.shared.u32 %r0, [%mine];"
@@ -37,11 +37,15 @@ HAZARDS = {
     ("distance", "enough", "too_little"),
     [
         (1, "bar.warp.sync -1;", "shfl.sync.bfly.b32 %r7, %t, 1, 31, -1;"),
-        (16, "bar.warp.sync -1;", "and.b32 %r7, %t, 16; shl.b32 %r7, 0xffff, %r7; bar.warp.sync %r7;"),
+        (
+            16,
+            "bar.warp.sync -1;",
+            "and.b32 %r7, %t, 16; shl.b32 %r7, 0xffff, %r7; bar.warp.sync %r7;",
+        ),
         (32, "bar.sync 0;", "bar.warp.sync -1;"),
         (32, "bar.sync 3, 64;", "membar.cta;"),
     ],
-)  # fmt: skip
+)
 def test_shared_hazards(hazard, distance, enough, too_little):
     first, second, message = HAZARDS[hazard]
     start = "setp.ge.u32 %p8, %t, 64; @%p8 exit;" + partner(distance)
@@ -119,7 +123,8 @@ def test_a_copy_needs_its_wait_and_then_a_barrier():
 
 def test_a_copy_reads_only_its_source_size():
     body = """mad.lo.s32 %r1, %t, -16, 165; max.s32 %r1, %r1, 0; min.s32 %r1, %r1, 16;
-        cp.async.cg.shared.global.L2::128B [%mine], [%x_t], 16, %r1; cp.async.wait_all; bar.sync 0;"""
+        cp.async.cg.shared.global.L2::128B [%mine], [%x_t], 16, %r1;
+        cp.async.wait_all; bar.sync 0;"""
     x, out = copy(body, rows=11)
     assert out.tobytes() == x.tobytes()[:165].ljust(1024, b"\0")
     with pytest.raises(KernelFault, match=r"out-of-bounds(.|\n)*cp.async.cg"):

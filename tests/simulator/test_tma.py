@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 import pytest
-
 from simulator.harness import aligned, run, without, zeros
+
 from tkc.errors import KernelFault, LaunchError
 from tkc.simulator import encode_tensor_map
 

@@ -47,8 +47,6 @@ class Launch:
 
 
 class Cluster:
-    statement: Statement  # the one that is running
-
     def __init__(self, launch: Launch, cluster_id: Dim3, registers: list[Array]) -> None:
         self.launch = launch
         self.geometry = launch.geometry
@@ -58,8 +56,9 @@ class Cluster:
         self.live = Lanes(launch.geometry.present)
         self.ticks = 0  # what `%clock` reads
 
-        self.ordering = Ordering(self.width)
-        self.global_space = GlobalSpace(launch.memory, lambda: self.statement)
+        self.ordering = ordering = Ordering(self.width)
+        # Not a closure over `self`: a cycle would keep a finished cluster's arrays alive.
+        self.global_space = GlobalSpace(launch.memory, lambda: ordering.statement)
         self.barriers = NamedBarriers(self.geometry, self.ordering)
         self.cluster_barrier = ClusterBarrier(self.ordering)
         self.mbarriers: dict[int, Mbarrier] = {}
@@ -74,6 +73,11 @@ class Cluster:
         self.progressed = False  # something happened that could end another thread's wait
         self._polls: dict[int, Array] = {}  # by PTX line, a hash of what each thread last saw
         self._poll_count = itertools.count(1)
+
+    @property
+    def statement(self) -> Statement:
+        """The one that is running."""
+        return self.ordering.statement
 
     @cached_property
     def shared(self) -> SharedSpace:

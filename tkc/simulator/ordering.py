@@ -28,6 +28,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tkc.simulator.datatypes import WARP, WARPGROUP, Array, Indices, Mask
+from tkc.simulator.syntax import Statement
 
 Clock = NDArray[np.int32]  # [_KNOWN or _FENCED, agent]
 Stamps = NDArray[np.int64]  # the time, the PTX line and the agent; 0 is "never"
@@ -40,6 +41,8 @@ _MBARRIER_AGENTS = 64  # more mbarriers than this share agents, which can only h
 
 
 class Ordering:
+    statement: Statement  # the one that is running
+
     def __init__(self, width: int) -> None:
         warps = width // WARP
         self.width = width
@@ -49,7 +52,6 @@ class Ordering:
         self._first_mbarrier = width + 3 * warps
         self.now = 1
         self.floor = 0  # every thread knows of every access up to this time
-        self.line = 0  # of the instruction that is running
         self._mbarriers = 0
         self._fences_to_share = False
         self._published: Clock | None = None
@@ -62,7 +64,8 @@ class Ordering:
         return np.zeros(self._clocks.shape[1:], np.int32)
 
     def stamp(self, agents: Array, line: int | None = None) -> Stamps:
-        return agents + np.int64(self.now << _TIME_SHIFT | (line or self.line) << _LINE_SHIFT)
+        line = line or self.statement.line
+        return agents + np.int64(self.now << _TIME_SHIFT | line << _LINE_SHIFT)
 
     def is_settled(self, stamp: int) -> bool:
         """Whether every thread knows of the access."""

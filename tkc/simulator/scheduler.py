@@ -93,8 +93,7 @@ class _Runner:
         while index < stop:
             op = ops[index]
             index += 1
-            cluster.statement = op.statement
-            ordering.line = op.statement.line
+            ordering.statement = op.statement
             if isinstance(op, Step):
                 self._lanes = active = lanes.where(op.guard(cluster)) if op.guard else lanes
                 if active.count:
@@ -141,7 +140,7 @@ class _Runner:
         for index in sorted(self._parked):
             gate = self._ops[index]
             assert isinstance(gate, Gate)
-            self.cluster.statement = gate.statement
+            self.cluster.ordering.statement = gate.statement
             _join(self._ready, index + 1, self._pass_gate(gate, index, self._parked.pop(index)))
         return bool(self._ready)
 

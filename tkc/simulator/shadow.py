@@ -90,7 +90,7 @@ class Shadow:
         cells = self._cells(offsets, size)
         self._check_writes("asynchronous write", cells, threads)
         self._check_readers("asynchronous write", cells, threads)
-        self._pending_write[cells] = self._ordering.line
+        self._pending_write[cells] = self._ordering.statement.line
 
     def end_write(self, offsets: Indices, size: int, agents: Array, *, generic: bool) -> None:
         cells = self._cells(offsets, size)
