@@ -44,8 +44,8 @@ def saturate(x: Array) -> Array:
 
 def canonical_nan(dtype: DType) -> Array:
     """The NaN that the hardware makes: every bit but the sign."""
-    bits = np.array(2 ** (8 * dtype.itemsize - 1) - 1, unsigned(dtype.itemsize))
-    return np.asarray(bits.view(dtype))
+    bits = np.iinfo(np.dtype(f"i{dtype.itemsize}")).max
+    return np.frombuffer(bits.to_bytes(dtype.itemsize, "little"), dtype)
 
 
 def narrow(x: Array, dtype: DType, mode: str) -> Array:
