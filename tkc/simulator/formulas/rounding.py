@@ -39,7 +39,7 @@ def flush(x: Array) -> Array:
 
 def saturate(x: Array) -> Array:
     """Clamp to [0, 1]. NaN becomes 0."""
-    return np.where(x > 0, np.minimum(x, x.dtype.type(1)), x.dtype.type(0))
+    return np.asarray(np.where(x > 0, np.minimum(x, x.dtype.type(1)), x.dtype.type(0)))
 
 
 def canonical_nan(dtype: DType) -> Array:
