@@ -8,51 +8,73 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar, dataclass_transform
 
 from tkc.diagnostics import Span
 
+_Class = TypeVar("_Class", bound=type)
 
-@dataclass(frozen=True)
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+def _node(cls: _Class) -> _Class:
+    """A dataclass that inherits `==` and `repr`: generating them would double the import time."""
+    dataclass(frozen=True, eq=False, repr=False)(cls)
+    return cls
+
+
+@_node
 class Node:
-    span: Span = field(kw_only=True, repr=False, compare=False)
+    """Two nodes are equal if they say the same, wherever they are."""
+
+    span: Span = field(kw_only=True)
+
+    @property
+    def children(self) -> tuple[object, ...]:
+        return tuple(value for name, value in vars(self).items() if name != "span")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other.children == self.children
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.children))})"
 
 
-@dataclass(frozen=True)
+@_node
 class Name(Node):
     text: str
 
 
-@dataclass(frozen=True)
+@_node
 class Literal(Node):
     value: bool | int | float | str | None
 
 
-@dataclass(frozen=True)
+@_node
 class Tuple(Node):
     """`(a, b)`, `[a, b]` or a bare `a, b`."""
 
     elements: tuple[Expression, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class Starred(Node):
     value: Expression
 
 
-@dataclass(frozen=True)
+@_node
 class Unary(Node):
     operator: str
     operand: Expression
 
 
-@dataclass(frozen=True)
+@_node
 class Binary(Node):
     left: Expression
     operator: str
     right: Expression
 
 
-@dataclass(frozen=True)
+@_node
 class Logical(Node):
     """`and` or `or`, which may leave the right operand unevaluated."""
 
@@ -61,7 +83,7 @@ class Logical(Node):
     right: Expression
 
 
-@dataclass(frozen=True)
+@_node
 class Compare(Node):
     """A chain such as `0 <= i < n`, with one more operand than it has operators."""
 
@@ -69,39 +91,39 @@ class Compare(Node):
     operators: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class Conditional(Node):
     then: Expression
     condition: Expression
     otherwise: Expression
 
 
-@dataclass(frozen=True)
+@_node
 class Keyword(Node):
     name: Name
     value: Expression
 
 
-@dataclass(frozen=True)
+@_node
 class Call(Node):
     callee: Expression
     arguments: tuple[Expression, ...]
     keywords: tuple[Keyword, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class Slice(Node):
     start: Expression | None
     stop: Expression | None
 
 
-@dataclass(frozen=True)
+@_node
 class Subscript(Node):
     base: Expression
     indices: tuple[Expression | Slice, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class Attribute(Node):
     base: Expression
     name: Name
@@ -123,7 +145,7 @@ Expression = (
 )
 
 
-@dataclass(frozen=True)
+@_node
 class Annotation(Node):
     """A type as it is written: `f32`, `*f32`, `strided f32[n]` or `f32[n] | None`."""
 
@@ -133,12 +155,12 @@ class Annotation(Node):
     optional: bool = False
 
 
-@dataclass(frozen=True)
+@_node
 class Evaluate(Node):
     value: Expression
 
 
-@dataclass(frozen=True)
+@_node
 class Assign(Node):
     """`a = b = value`. Each target is a name or a tuple of targets."""
 
@@ -146,39 +168,39 @@ class Assign(Node):
     value: Expression
 
 
-@dataclass(frozen=True)
+@_node
 class AnnotatedAssign(Node):
     target: Name
     annotation: Annotation
     value: Expression
 
 
-@dataclass(frozen=True)
+@_node
 class If(Node):
     condition: Expression
     then: Suite
     otherwise: Suite
 
 
-@dataclass(frozen=True)
+@_node
 class While(Node):
     condition: Expression
     body: Suite
 
 
-@dataclass(frozen=True)
+@_node
 class For(Node):
     variable: Name
     iterable: Expression
     body: Suite
 
 
-@dataclass(frozen=True)
+@_node
 class Return(Node):
     value: Expression | None
 
 
-@dataclass(frozen=True)
+@_node
 class Assert(Node):
     condition: Expression
     message: Expression | None
@@ -196,21 +218,21 @@ class Continue(Node):
     pass
 
 
-@dataclass(frozen=True)
+@_node
 class Parameter(Node):
     name: Name
     annotation: Annotation | None
     default: Expression | None
 
 
-@dataclass(frozen=True)
+@_node
 class Helper(Node):
     name: Name
     parameters: tuple[Parameter, ...]
     body: Suite
 
 
-@dataclass(frozen=True)
+@_node
 class Kernel(Node):
     name: Name
     generics: tuple[Keyword, ...]
@@ -218,14 +240,14 @@ class Kernel(Node):
     body: Suite
 
 
-@dataclass(frozen=True)
+@_node
 class Variant(Node):
     kernel: Name
     settings: tuple[Keyword, ...]
     condition: Expression | None
 
 
-@dataclass(frozen=True)
+@_node
 class Import(Node):
     module: Name
     names: tuple[tuple[Name, Name], ...]  # each name there, with what it is called here
@@ -256,7 +278,7 @@ def walk(node: Node) -> Iterator[Node]:
         item = pending.pop()
         if isinstance(item, Node):
             yield item
-            pending += reversed(vars(item).values())
+            pending += reversed(item.children)
         elif type(item) is tuple:
             pending += reversed(item)
 

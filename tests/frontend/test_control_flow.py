@@ -207,6 +207,17 @@ def test_a_range_that_nothing_leaves_is_a_for(write):
     assert structure(write, body) == [ops.For, ops.If]
 
 
+def test_a_constant_may_be_indexed_before_the_loop_makes_it_a_block(write):
+    body = """
+    top, acc = -inf, 0.0
+    for i in range(n):
+        acc += zeros((4, 8), f32) - top[:, None]
+        top = max(acc, axis=1)
+    static_assert(acc.shape == (4, 8) and top.shape == (4,))
+    """
+    assert structure(write, body) == [ops.For, ops.Reduce]
+
+
 def test_a_name_that_is_not_used_again_may_change_type(write):
     body = """
     v = load(p)

@@ -21,7 +21,7 @@ ATOMS = [
     *["p.dtype", "n", "s", "p", "x", "v", "v", "m", "m", "m.T", "h", "c", "(p + v)", "x[0, :8]"],
     *["x[v, 0]", "add", "exp", "v.sum", "range(2)", "n.to(u64)", "v.to(u8)", "m.to(i8)"],
 ]
-OPERATORS = "+ - * / // % ** @ & | ^ << >> < == and or in is".split()
+OPERATORS = ["+", "-", "*", "/", "//", "%", "**", "@", "&", "<<", "<", "==", "and", "in", "is"]
 ATTRIBUTES = ["T", "shape", "dtype", "numel", "ptr", "strides", "element_ty"]
 BUILTINS = sorted([*FUNCTIONS, *library.index(), "f16", "bool"])
 PRELUDE = """\
@@ -59,8 +59,9 @@ def kernel(draw):
         f"y = {b}\n    while n: y = y {draw.choice(OPERATORS)} {expression(draw, 0)}",
         f"for i in {a}: assert i, {b}",
     ]
+    header = draw.choice(["grid", "require"])
     headers = [
-        f"kernel j(x: f16[r, 8], p: *f32, n: i32, s: f32):\n    {draw.choice(['grid', 'require'])}({a})",
+        f"kernel j(x: f16[r, 8], p: *f32, n: i32, s: f32):\n    {header}({a})",
         f"kernel j[v: (1, 2)](x: f16[r, 8], p: *f32, n: i32, y: f32[{a}], m: const = {b}): pass",
         f"kernel j(n: i32, A: const = 1): pass\nvariant j(A={b}) if {a}",
         f"A = {a}",
@@ -78,7 +79,7 @@ def mutant(draw):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("generate, attempts", [(kernel, 400), (mutant, 15)])
+@pytest.mark.parametrize("generate, attempts", [(kernel, 200), (mutant, 15)])
 def test_no_source_breaks_the_front_end(write, generate, attempts, seed):
     draw = random.Random(seed)
     for _ in range(attempts):

@@ -138,7 +138,8 @@ def test_a_wrong_define_is_explained(variants, defines, words):
 def test_the_signature_keeps_names_and_knows_what_is_written(variants):
     source = '''
 WIDTH = 4
-kernel k[T: (f16, f32)](x: T[n, WIDTH], room: T[cdiv(n, A)] | None, p: *u8, s: f32 = 1, A: const = 2):
+kernel k[T: (f16, f32)](x: T[n, WIDTH], room: T[cdiv(n, A)] | None, p: *u8,
+                        s: f32 = 1, A: const = 2):
     """A summary."""
     if room is not None:
         store(room.ptr + 1, load(p))
