@@ -19,6 +19,7 @@ from tkc.diagnostics import Diagnostic, Span
 from tkc.errors import CompileError
 
 MAX_FILE_BYTES = 1 << 20
+MAX_TOKENS = 150_000
 MAX_BRACKETS = 100
 
 _TOKEN = re.compile(
@@ -89,8 +90,11 @@ def tokenize(text: str, path: str) -> Iterator[Token]:
     """Yield tokens as they are wanted, so that the first mistake in the file is the one found."""
     layout = _Layout()
     span = Span(path, 1, 1, 0, "")
-    for token in _scan(text, path):
+    for number, token in enumerate(_scan(text, path)):
         span = token.span
+        if number == MAX_TOKENS:
+            message = f"the file is over the limit of {MAX_TOKENS:,} tokens"
+            raise CompileError(Diagnostic(message, span))
         yield from layout.place(token)
     yield from layout.finish(span)
 

@@ -39,9 +39,11 @@ def parse(text: str, path: str) -> syntax.Suite:
         while action is not None and action < 0:
             rule = tables.rules[~action]
             base = len(stack) - rule.length
-            stack[base:] = [_reduce(rule, stack[base:], token.span)]
-            if rule.symbol == "module":
-                break
+            # Most reductions only lift an operand to the next level of precedence.
+            if rule.action or rule.length != 1 or not rule.children:
+                stack[base:] = [_reduce(rule, stack[base:], token.span)]
+                if rule.symbol == "module":
+                    break
             states[base + 1 :] = [tables.states[states[base]][rule.symbol]]
             action = tables.states[states[-1]].get(token.kind)
         if action is None:
@@ -63,12 +65,15 @@ class _Item(NamedTuple):
 
 
 def _reduce(rule: Rule, items: list[_Item], ahead: Span) -> _Item:
-    if rule.action is None and rule.children == [0] and rule.length == 1:
-        return items[0]
     first, last = (items[0].first, items[-1].last) if items else (ahead, ahead)
     children: list[Any] = []
     for position in rule.children:
-        children += [None] if position is None else items[position].children
+        more = [None] if position is None else items[position].children
+        # A repetition grows from the left. Taking over its list, uncopied, keeps that linear.
+        if children:
+            children += more
+        else:
+            children = more
     depth = max((item.depth for item in items), default=0)
     if rule.action is None:
         return _Item(children, first, last, depth)

@@ -25,7 +25,7 @@ from pathlib import Path
 from tkc import syntax
 from tkc.diagnostics import Diagnostic
 from tkc.errors import CompileError
-from tkc.frontend.context import Session
+from tkc.frontend.context import Translation
 from tkc.frontend.defines import check_names
 from tkc.frontend.kernels import define_kernel
 from tkc.frontend.modules import Loader, Module
@@ -58,8 +58,8 @@ def translate(
     The keys of `defines` are `NAME` or `KERNEL.NAME`. Its values are Python's, or the text after
     `-D NAME=`. Raises `CompileError` with the first mistake in each kernel that has one.
     """
-    session = Session(sm, debug)
-    loader = Loader(session, [Path(folder) for folder in include], evaluate_constants)
+    translation = Translation(sm, debug)
+    loader = Loader(translation, [Path(folder) for folder in include], evaluate_constants)
     errors: dict[object, Diagnostic] = {}
     selected, preferred, definitions = [], [], []
     with _collecting(errors):
@@ -76,7 +76,7 @@ def translate(
     if errors:
         raise CompileError(*errors.values())
     sources = (*loader.sources, *map(Path, variants))
-    return Program(tuple(definitions), tuple(session.warnings.values()), sources)
+    return Program(tuple(definitions), tuple(translation.warnings.values()), sources)
 
 
 @contextmanager
@@ -125,5 +125,5 @@ def _read_variants(module: Module, paths: Sequence[Path]) -> list[syntax.Variant
             if line in module.variants:
                 raise Problem(message, line.kernel.span, help=advice)
             # One file of variants may serve several source files.
-            module.loader.session.warn(message, line.kernel.span, help=advice or "")
+            module.loader.translation.warn(message, line.kernel.span, help=advice or "")
     return lines

@@ -71,7 +71,7 @@ def _divide_truncating(b: Context, symbol: str, left: Scalar, right: Scalar) -> 
         if isinstance(remainder, int):
             remainder -= right
         ours, pythons = (quotient, floored[0]) if symbol == "//" else (remainder, floored[1])
-        b.session.warn(
+        b.translation.warn(
             f"`{symbol}` truncates toward zero here, where Python's rounds down",
             b.span,
             f"`{left} {symbol} {right}` is {ours}, not {pythons}",

@@ -33,7 +33,7 @@ from tkc.ir.types import BOOL, F32, I32, I64, Block, Element, Number, Pointer, S
 
 
 @dataclass(frozen=True)
-class Session:
+class Translation:
     """What every kernel and constant of one translation shares."""
 
     sm: int
@@ -54,9 +54,9 @@ class Give(Enum):
 
 
 class Context(Builder, ABC):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, translation: Translation) -> None:
         super().__init__()
-        self.session = session
+        self.translation = translation
         self.index_type = I32  # of `program_id`
         self.give: dict[Op, Give] = {}
         self.polynomials = Polynomials()

@@ -30,7 +30,7 @@ def define_kernel(
     defines: Mapping[str, object],
     preferred: Sequence[syntax.Variant],
 ) -> KernelDefinition:
-    scope = Scope(Tracer(module.loader.session), module, {})
+    scope = Scope(Tracer(module.loader.translation), module, {})
     signature = read_signature(scope, kernel)
     overrides = read_overrides(scope, kernel.name.text, signature, options, defines)
     variants, written = [], set[str]()

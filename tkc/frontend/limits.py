@@ -7,5 +7,5 @@ MAX_SEQUENCE_LENGTH = 4096  # of a string, or of a tuple with the tuples inside 
 MAX_UNROLL = 4096  # iterations of one `static_range`
 MAX_INLINE_DEPTH = 64
 MAX_NESTING = 100  # of run-time branches and loops
-MAX_STEPS = 200_000  # expressions and statements in one variant, after unrolling and inlining
+MAX_STEPS = 100_000  # expressions and statements in one variant, after unrolling and inlining
 MAX_VARIANTS = 1024  # of one kernel, counting generics and optionals

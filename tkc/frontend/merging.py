@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from tkc.diagnostics import Note, Span
 from tkc.frontend.context import Context, Give
@@ -144,6 +145,7 @@ class Fork(Meeting):
         lone: list[tuple[Variables, str, int, Value]] = []
         for key, scope in merged.items():
             if all(key in side for side in sides):
+                scope.update(sides[0][key])
                 for name, outcome in self._meet(*(side[key] for side in sides)).items():
                     if isinstance(outcome, Unusable):
                         scope[name] = outcome
@@ -169,12 +171,17 @@ class Fork(Meeting):
         return merged
 
     def _meet(self, x: Variables, y: Variables) -> dict[str, tuple[Value, Value] | Unusable]:
+        """Reconcile the names that either side has assigned."""
         unbound = Unusable(
             "{} is not assigned on every path that leads here",
             "give it a value before the branch",
             (Note("the paths part here", self.span),),
         )
-        return {name: self.reconcile(x.get(name, unbound), y.get(name, unbound)) for name in x | y}
+        changed = [name for name, value in x.items() if y.get(name, unbound) is not value]
+        changed += filterfalse(x.__contains__, y)
+        return {
+            name: self.reconcile(x.get(name, unbound), y.get(name, unbound)) for name in changed
+        }
 
 
 def can_speculate(op: Op) -> bool:

@@ -16,7 +16,7 @@ from tkc import syntax
 from tkc.diagnostics import Note
 from tkc.frontend import library
 from tkc.frontend.builtins import FUNCTIONS
-from tkc.frontend.context import Session
+from tkc.frontend.context import Translation
 from tkc.frontend.problems import Problem, listing, suggest
 from tkc.frontend.values import Helper, Unusable, Value, Variables
 from tkc.ir.types import Number
@@ -123,7 +123,7 @@ class Module:
 
     def builtin(self, name: str) -> Value | Unusable | Undefined:
         if name == "SM":
-            return self.loader.session.sm
+            return self.loader.translation.sm
         if name in _PREDEFINED:
             return _PREDEFINED[name]
         if name in library.index():
@@ -147,11 +147,11 @@ class Loader:
 
     def __init__(
         self,
-        session: Session,
+        translation: Translation,
         include: Sequence[Path],
         evaluate: Callable[[Module, Assignment], Variables],
     ) -> None:
-        self.session, self.include, self.evaluate = session, include, evaluate
+        self.translation, self.include, self.evaluate = translation, include, evaluate
         self._modules: dict[Path, Module] = {}
 
     @property

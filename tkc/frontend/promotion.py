@@ -97,6 +97,8 @@ def common_shape(*operands: Operand) -> Shape:
 
 
 def broadcast_shapes(a: Shape, b: Shape) -> Shape | None:
+    if not a or not b or a == b:
+        return a or b
     pairs = list(zip_longest(reversed(a), reversed(b), fillvalue=1))
     if any(x != y and 1 not in (x, y) for x, y in pairs):
         return None

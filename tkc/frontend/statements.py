@@ -16,7 +16,7 @@ from tkc import syntax
 from tkc.diagnostics import Note, Span
 from tkc.frontend import library, limits, operators
 from tkc.frontend.assignments import assign, assigned_in
-from tkc.frontend.context import Context, Session
+from tkc.frontend.context import Context, Translation
 from tkc.frontend.expressions import Scope
 from tkc.frontend.flow import RESULT, Flow, Place, branch, resume
 from tkc.frontend.loops import LoopBuilder
@@ -40,8 +40,8 @@ from tkc.ir.core import Op
 class Tracer(Context):
     """The context, completed with the ability to compile statements."""
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
+    def __init__(self, translation: Translation) -> None:
+        super().__init__(translation)
         self._inlining = 0
 
     def run(self, module: Module, body: syntax.Suite, variables: Variables, end: Span) -> Value:
@@ -88,7 +88,7 @@ def _add_call(problem: Problem, helper: Helper, call: Span | None) -> None:
 
 def evaluate_constants(module: Module, statement: Assignment) -> Variables:
     """The names that an assignment at the top of a file binds."""
-    scope = Scope(Tracer(module.loader.session), module, {})
+    scope = Scope(Tracer(module.loader.translation), module, {})
     assign(scope, statement)
     for value in scope.variables.values():
         assert not isinstance(value, Unusable)
@@ -174,7 +174,7 @@ class _Body:
         message = said if isinstance(said, str) else show(said)
         if holds is False:
             raise Problem(f"assertion failed: {message}", span)
-        if isinstance(holds, Op) and b.session.debug:
+        if isinstance(holds, Op) and b.translation.debug:
             b.current.ops += check.ops
             b.emit(ops.Assert(holds, message))
 

@@ -158,12 +158,12 @@ class Planner:
             yield dict(zip(choices, values, strict=True))
 
     def _scope(self, constants: Constants) -> Scope:
-        return Scope(Tracer(self.module.loader.session), self.module, dict(constants))
+        return Scope(Tracer(self.module.loader.translation), self.module, dict(constants))
 
     def _candidate(
         self, case: Case, line: syntax.Variant | None, settings: Constants
     ) -> Candidate | None:
-        tracer = Tracer(self.module.loader.session)
+        tracer = Tracer(self.module.loader.translation)
         tracer.span = self.kernel.name.span
         scope = Scope(tracer, self.module, dict(case.generics))
         with in_variant(self.kernel, describe_variant(case, settings)):
@@ -225,7 +225,7 @@ class Planner:
         for (span, settings), hider in self._hidden.items():
             if hider is not None:
                 first = describe_variant(Case({}, ()), hider.tunables | hider.options)
-                self.module.loader.session.warn(
+                self.module.loader.translation.warn(
                     f"the variant `{settings or 'with the defaults'}` can never be reached",
                     span,
                     f"`{first or 'the defaults'}` comes first, and takes all its launches",
