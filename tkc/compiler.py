@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tkc import assemble
-from tkc.artifact.expressions import parse
-from tkc.artifact.manifest import Argument, Binary, Entry, KernelSpec, Manifest, sha256
+from tkc.analysis import tensor_maps
+from tkc.artifact.expressions import Expression, parse
+from tkc.artifact.manifest import Argument, Binary, Entry, KernelSpec, Manifest, TensorMap, sha256
 from tkc.diagnostics import Diagnostic, Note
 from tkc.emit_ptx import emit_ptx
 from tkc.entries import Scheduled, schedule
@@ -18,7 +19,6 @@ from tkc.errors import CompileError, InternalError
 from tkc.frontend import KernelDefinition, Program, Variant, translate
 from tkc.ir import core, ops
 from tkc.ir.types import Pointer
-from tkc.layout.distributed import WARP_SIZE
 from tkc.lower.module import Module
 from tkc.options import Options
 from tkc.target import Target
@@ -77,13 +77,35 @@ def _merged(a: KernelSpec, b: KernelSpec) -> KernelSpec:
     return replace(a, params=params, entries=a.entries + b.entries)
 
 
+def _passed(argument: core.Argument | tensor_maps.TensorMap) -> Argument | TensorMap:
+    """How the manifest tells a launcher to make this argument."""
+    if isinstance(argument, core.Argument):
+        type = "ptr" if isinstance(argument.held, Pointer) else str(argument.held)
+        return Argument(type, _expression(argument))
+    return TensorMap(
+        element=str(argument.element),
+        base=_expression(argument.base),
+        dims=tuple(map(_expression, argument.extents[::-1])),
+        strides=tuple(_expression(x, argument.element.size) for x in argument.strides[-2::-1]),
+        box=argument.box[::-1],
+        swizzle=argument.swizzle,
+    )
+
+
+def _expression(value: core.Value, times: int = 1) -> Expression:
+    assert isinstance(value, core.Argument | ops.Const)
+    if isinstance(value, ops.Const):
+        return parse(str(value.value * times))
+    return parse(value.name if times == 1 else f"({value.name}) * {times}")
+
+
 @dataclass(frozen=True)
 class _Lowered:
     definition: KernelDefinition
     variant: Variant
     scheduled: Scheduled
     symbol: str
-    arguments: list[core.Argument]
+    arguments: list[core.Argument | tensor_maps.TensorMap]
 
 
 class _TargetBuild:
@@ -145,7 +167,7 @@ class _TargetBuild:
                 for entry in schedule(variant, self.target, kernel.span, fast_only=fast_only):
                     symbol = f"{stem}_{counts[stem]}"
                     counts[stem] += 1
-                    arguments = module.add(entry.kernel, symbol, entry.num_warps)
+                    arguments = module.add(entry.kernel, symbol, entry.num_warps, entry.num_threads)
                     lowered.append(_Lowered(kernel, variant, entry, symbol, arguments))
         return lowered
 
@@ -179,16 +201,13 @@ class _TargetBuild:
             symbol=lowered.symbol,
             sm=self.target.sm,
             guard=scheduled.guard,
-            block=(scheduled.num_warps * WARP_SIZE, 1, 1),
+            block=(scheduled.num_threads, 1, 1),
             num_warps=scheduled.num_warps,
             num_stages=scheduled.num_stages,
             shared_bytes=scheduled.shared_bytes,
             registers=usage.registers,
             spill_bytes=usage.spill_bytes,
-            args=tuple(
-                Argument("ptr" if isinstance(x.held, Pointer) else str(x.held), parse(x.name))
-                for x in lowered.arguments
-            ),
+            args=tuple(map(_passed, lowered.arguments)),
         )
 
     def _slowness(self, lowered: _Lowered, usage: assemble.Usage) -> list[Diagnostic]:

@@ -9,6 +9,7 @@ from tkc.diagnostics import Diagnostic, Note, Span
 from tkc.errors import CompileError
 from tkc.frontend import Variant
 from tkc.ir.core import Kernel
+from tkc.ir.hopper import Roles
 from tkc.layout.distributed import WARP_SIZE
 from tkc.passes import defaults, guards, pipeline
 from tkc.passes.pack_shared import allocations, shared_bytes
@@ -29,6 +30,11 @@ class Scheduled:
         return max((buffer.slots for buffer in allocations(self.kernel)), default=1)
 
     @property
+    def num_threads(self) -> int:
+        added = sum(op.producer_warps for op in self.kernel.body.ops if isinstance(op, Roles))
+        return (self.num_warps + added) * WARP_SIZE
+
+    @property
     def shared_bytes(self) -> int:
         return shared_bytes(self.kernel)
 
@@ -42,7 +48,7 @@ def schedule(variant: Variant, target: Target, span: Span, *, fast_only: bool) -
     pinned = variant.options.num_stages
     depths = [pinned] if pinned else list(defaults.stage_choices(kernel, target))
     entries = []
-    for guard in guards.find_guards(kernel, num_warps * WARP_SIZE)[: 1 if fast_only else None]:
+    for guard in guards.find_guards(kernel, target, num_warps)[: 1 if fast_only else None]:
         fitted = _fit(guards.assuming(kernel, guard), target, num_warps, depths)
         entries.append(Scheduled(fitted, guards.conditions(guard), num_warps))
         if entries[-1].shared_bytes > target.shared_limit:
@@ -53,9 +59,9 @@ def schedule(variant: Variant, target: Target, span: Span, *, fast_only: bool) -
 def _fit(kernel: Kernel, target: Target, num_warps: int, depths: list[int]) -> Kernel:
     """The best form of `kernel` that fits in shared memory, or else the smallest."""
     for depth in depths:
-        laid_out = pipeline.run(kernel, pipeline.scheduling(num_warps, depth))
+        laid_out = pipeline.run(kernel, pipeline.scheduling(target, num_warps, depth))
         for room in _ROOMS:
-            placed = pipeline.run(laid_out, pipeline.placing(room))
+            placed = pipeline.run(laid_out, pipeline.placing(num_warps, room))
             if shared_bytes(placed) <= target.shared_limit:
                 return placed
     return placed

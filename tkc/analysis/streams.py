@@ -8,6 +8,7 @@ from math import copysign
 from tkc.analysis.demands import POINTWISE, is_block
 from tkc.ir import ops
 from tkc.ir.core import Effect, Fence, Kernel, Op, Sync, Value, Write
+from tkc.ir.hopper import StoreTile
 from tkc.ir.origins import Origins, overlap
 
 MIN_COPY_BYTES = 4  # the narrowest `cp.async`
@@ -62,6 +63,6 @@ def ordering_effects(everything: Iterable[Op]) -> list[Effect]:
             isinstance(op, ops.InlineAsm) and not op.pure
         ):
             effects.append(Fence())
-        elif isinstance(op, ops.Store | ops.Atomic | ops.Barrier):
+        elif isinstance(op, ops.Store | StoreTile | ops.Atomic | ops.Barrier):
             effects += op.effects()
     return effects

@@ -12,7 +12,7 @@ another program changes what it polls. The `Pause` says so, and `grid` can then 
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -27,7 +27,7 @@ from tkc.interpreter.collectives import Arrays
 from tkc.interpreter.faults import Fault, coordinates
 from tkc.interpreter.inline_asm import run_inline_asm
 from tkc.interpreter.numerics import Array, dtype_of
-from tkc.ir import ops, staging
+from tkc.ir import hopper, ops, staging
 from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.types import Block, Pointer
 
@@ -38,8 +38,18 @@ Grid = tuple[int, int, int]
 class Pause:
     """A program is going round `loop` again. If `stuck`, the last time round changed nothing."""
 
-    loop: ops.Loop
+    loop: Op
     stuck: bool
+
+
+@dataclass
+class _Queue:
+    """How many slots of a ring have reached each step."""
+
+    slots: int
+    acquired: int = 0
+    awaited: int = 0
+    released: int = 0
 
 
 class Program:
@@ -52,6 +62,8 @@ class Program:
         self._memory = global_memory
         self._sm = sm
         self._polls = 0
+        self._rings: dict[Value, _Queue] = {}
+        self._producer: Iterator[Pause] = iter(())
         self._values: dict[Value, Any] = {}  # an array, or a tuple of them for `Results`
 
     def run(self, arguments: Sequence[Array]) -> Generator[Pause, None, None]:
@@ -68,7 +80,8 @@ class Program:
         self._values.update(zip(region.params, params, strict=True))
         for op in region.ops:
             try:
-                result = (yield from self._enter(op)) if op.region_fields else self._evaluate(op)
+                waits = op.region_fields or isinstance(op, hopper.Acquire | hopper.Await)
+                result = (yield from self._enter(op)) if waits else self._evaluate(op)
             except Fault as fault:
                 self.fail(op, fault)
             # NumPy turns an array of rank 0 into a scalar at any chance.
@@ -138,7 +151,7 @@ class Program:
             case ops.Load(pointer, mask, other):
                 self._polls += op.races
                 return self._memory.load(value[pointer], value[mask], value[other])
-            case ops.Store(pointer, mask, x):
+            case ops.Store(pointer, mask, x) | hopper.StoreTile(pointer, mask, x):
                 self._memory.store(value[pointer], value[mask], value[x])
             case ops.Atomic(atomic, pointer, mask, x, expected):
                 self._polls += 1
@@ -167,20 +180,47 @@ class Program:
                 return np.transpose(value[buffer][value[slot].item(), ...], order)
             case staging.WriteShared(view, x):
                 value[view][...] = value[x]
-            case staging.CopyAsync(view, pointer, mask):
+            case staging.CopyAsync(view, pointer, mask) | hopper.LoadTile(_, view, pointer, mask):
                 zeros = np.zeros_like(value[view])
                 value[view][...] = self._memory.load(value[pointer], value[mask], zeros)
             case ops.Prefetch() | ops.Barrier() | staging.ProxyFence():
                 pass  # every access has already happened, in order
             case staging.CommitCopies() | staging.WaitCopies():
                 pass  # and so has every copy
+
+            case hopper.Ring():
+                self._rings[op] = _Queue(op.slots)
+            case hopper.Release(ring, slot):
+                self._rings[ring].released += int(value[slot] >= 0)
+            case hopper.WaitDots(products):
+                return self._arrays(products)
+            case (
+                hopper.PublishCopies() | hopper.WaitStores() | hopper.TakeTurn() | hopper.PassTurn()
+            ):
+                pass
             case _:
                 raise op.error("has no interpretation")
         return ()
 
-    def _enter(self, op: Op) -> Generator[Pause, None, Arrays]:
-        """The results of an op that has regions."""
+    def _enter(self, op: Op) -> Generator[Pause, None, Array | Arrays]:
+        """The results of an op that has regions, or that may have to wait."""
         match op:
+            case hopper.Roles(producer, consumer):
+                self._producer = self._run(producer, ())
+                return (yield from self._run(consumer, ()))
+            case hopper.Acquire(ring):
+                queue = self._rings[ring]
+                while queue.acquired - queue.released == queue.slots:
+                    yield Pause(op, stuck=True)
+                queue.acquired += 1
+                return np.array((queue.acquired - 1) % queue.slots, np.int32)
+            case hopper.Await(ring):
+                next(self._producer, None)  # it fills all that it can, so an early release shows
+                queue = self._rings[ring]
+                if queue.awaited == queue.acquired:
+                    raise Fault("deadlock: the producer will never fill this slot")
+                queue.awaited += 1
+                return np.array((queue.awaited - 1) % queue.slots, np.int32)
             case ops.If(condition, then, otherwise):
                 return (yield from self._run(then if self._values[condition] else otherwise, ()))
             case ops.For(start, stop, step, init, body):

@@ -7,7 +7,9 @@ so a pass builds a new kernel from the old one (`rewrite`).
     core        what every op has, regions and kernels
     ops         the ops that the front end emits
     staging     the ops that later passes add: shared memory and asynchronous copies
+    hopper      those for Hopper: rings, roles, TMA and waits for `wgmma`
     builder     makes ops in order
+    counting    the tests that a `For` makes, as ops
     numbers     constants as their element type holds them
     origins     which argument a pointer comes from
     rewrite     the walk that passes share

@@ -35,6 +35,7 @@ class Alloc(Op):
     held: Element
     arrangement: SharedLayout
     slots: int = 1
+    ring: bool = False  # its own protocol orders the accesses to it, so they need no barriers
     offset: int | None = None  # in bytes; set by `pack_shared_memory`
 
     def infer(self) -> Type:

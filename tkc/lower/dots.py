@@ -26,7 +26,7 @@ def ptx_type(element: Number) -> str:
     return {F32: "tf32", I8: "s8"}.get(element) or str(element).removeprefix("f8")
 
 
-def _operand_position(op: ops.Dot, index: int, register: int, k: int) -> int:
+def operand_position(op: ops.Dot, index: int, register: int, k: int) -> int:
     """In operand `index`, the element at depth `k` that an accumulator register needs."""
     rank = len(op.shape)
     where = [bits.coordinate(op.shape, axis, register) for axis in range(rank)]
@@ -58,7 +58,7 @@ def fragment_source(t: Thread, op: ops.Dot, index: int) -> Fragment:
         return value
 
     def fragment(register: int, k: int) -> list[Scalar]:
-        first = _operand_position(op, index, register, k)
+        first = operand_position(op, index, register, k)
         if (found := made.get(first)) is None:
             positions = (first | part | i * step for part in bits.span(parts) for i in range(run))
             found = made[first] = words.pack(t.b, [element(position) for position in positions])
@@ -93,7 +93,7 @@ def fma(t: Thread, op: ops.Dot) -> Registers:
         Reader.of(t, operand, fragments.sharing(layout, operand.shape, left=not index))
         for index, operand in enumerate((op.a, op.b))
     )
-    starts = {r: [_operand_position(op, index, r, 0) for index in (0, 1)] for r in acc}
+    starts = {r: [operand_position(op, index, r, 0) for index in (0, 1)] for r in acc}
     for k in range(op.a.shape[-1]):
         across, down = at(op.a.shape, 0, k), at(op.b.shape, k, 0)
         for register, (a, b) in starts.items():

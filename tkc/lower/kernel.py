@@ -8,7 +8,7 @@ from functools import partial
 from tkc.analysis.demands import POINTWISE
 from tkc.analysis.facts import KnownFacts
 from tkc.diagnostics import Span
-from tkc.ir import ops, staging
+from tkc.ir import hopper, ops, staging
 from tkc.ir.core import Argument, Kernel, Op, Region
 from tkc.ir.rewrite import users
 from tkc.ir.types import Pointer
@@ -23,7 +23,10 @@ from tkc.lower import (
     pointwise,
     ptx,
     reductions,
+    roles,
     shared_memory,
+    tma,
+    wgmma,
 )
 from tkc.lower.llvm import Scalar, constant, type_of
 from tkc.lower.thread import Registers, Thread
@@ -133,6 +136,31 @@ class KernelLowering:
                 ptx.emit(b, "cp.async.wait_group", pending)
             case staging.ProxyFence():
                 ptx.emit(b, "fence.proxy.async.shared::cta")
+
+            case ops.Dot(unit="wgmma"):
+                return wgmma.wgmma(t, op)
+            case hopper.WaitDots():
+                return wgmma.wait(t, op)
+            case hopper.Roles():
+                roles.run_roles(t, op)
+            case hopper.Ring():
+                roles.set_up(t, op)
+            case hopper.Acquire() | hopper.Await():
+                return {0: roles.take_slot(t, op)}
+            case hopper.PublishCopies():
+                roles.publish_copies(t, op)
+            case hopper.Release():
+                roles.release(t, op)
+            case hopper.TakeTurn():
+                roles.take_turn(t)
+            case hopper.PassTurn():
+                roles.pass_turn(t)
+            case hopper.LoadTile():
+                tma.load_tile(t, op)
+            case hopper.StoreTile():
+                tma.store_tile(t, op)
+            case hopper.WaitStores():
+                tma.wait_stores(t, op)
             case _:
                 raise op.error("has no lowering")
         return None

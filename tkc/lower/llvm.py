@@ -129,6 +129,12 @@ class Function:
         self.stack_slots.append(f"  {name} = alloca {type}, align 8")
         return Scalar("ptr", name)
 
+    def variable(self, initial: Scalar) -> Scalar:
+        """A place for a value that changes. LLVM makes it a register."""
+        slot = self.stack_slot(initial.type)
+        self.statement(f"store {initial}, {slot}")
+        return slot
+
     def binary(self, name: str, a: Scalar, b: Scalar | int) -> Scalar:
         if isinstance(b, int):
             b = integer(b, a.type)

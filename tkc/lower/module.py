@@ -4,42 +4,49 @@ from __future__ import annotations
 
 from pathlib import PurePath
 
+from tkc.analysis.tensor_maps import TensorMap
 from tkc.diagnostics import Span
 from tkc.ir.core import Argument, Kernel
-from tkc.layout.distributed import WARP_SIZE
+from tkc.ir.hopper import Roles
 from tkc.layout.shared import SWIZZLE_PERIOD
 from tkc.lower.kernel import KernelLowering
 from tkc.lower.llvm import quoted
 from tkc.lower.shared_memory import SYMBOL
 from tkc.target import Target
 
+_TENSOR_MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
+
 
 class Module:
     def __init__(self, target: Target, source_name: str, *, lineinfo: bool) -> None:
         self.target, self.source_name, self.lineinfo = target, source_name, lineinfo
+        self._needs_sm90a = False
         self._functions: list[str] = []
         self._declarations: dict[str, None] = {}
         self._metadata: dict[str, str] = {}
 
-    def add(self, kernel: Kernel, symbol: str, num_warps: int) -> list[Argument]:
+    def add(
+        self, kernel: Kernel, symbol: str, num_warps: int, num_threads: int
+    ) -> list[Argument | TensorMap]:
         """Lower `kernel`, and give the arguments that its entry takes."""
         scope = self._subprogram(symbol) if self.lineinfo else None
         lowered = KernelLowering(kernel, self.target, num_warps, lambda s: self._location(s, scope))
-        body = lowered.t.b
-        attributes = f'"nvvm.reqntid"="{num_warps * WARP_SIZE}"' + (
-            f" !dbg {scope}" if scope else ""
-        )
-        header = (
-            f"define ptx_kernel void @{symbol}({', '.join(lowered.parameters)}) {attributes} {{"
-        )
+        body, maps = lowered.t.b, lowered.t.tensor_maps
+        self._needs_sm90a |= lowered.t.needs_sm90a
+        parameters = [f"{_TENSOR_MAP} {name.text}" for name in maps.values()] + lowered.parameters
+        attributes = f'"nvvm.reqntid"="{num_threads}"'
+        if any(isinstance(op, Roles) and op.registers for op in kernel.body.ops):
+            attributes += ' "nvvm.minctasm"="1"'  # without it, `ptxas` ignores `setmaxnreg`
+        attributes += f" !dbg {scope}" if scope else ""
+        header = f"define ptx_kernel void @{symbol}({', '.join(parameters)}) {attributes} {{"
         lines = [header, "entry:", *body.stack_slots, *body.lines, "  ret void", "}"]
         self._functions.append("\n".join(lines))
         self._declarations |= body.declarations
-        return lowered.arguments
+        return [*maps, *lowered.arguments]
 
     @property
     def arch(self) -> str:
-        return f"sm_{self.target.sm}"
+        return f"sm_{self.target.sm}{'a' * self._needs_sm90a}"
 
     def text(self) -> str:
         shared = f"{SYMBOL} = external addrspace(3) global [0 x i8], align {SWIZZLE_PERIOD}"

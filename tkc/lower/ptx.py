@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from tkc.lower.llvm import TRUE, Function, Scalar, quoted, width
 
@@ -56,30 +57,48 @@ def emit(
     The instruction does not name the `pinned` registers, but LLVM takes it to update them, and so
     cannot move their other uses across it.
     """
-    written: list[Out | Tied] = []
-    _collect(operands, written)
-    written += map(Tied, pinned)
-    inputs = [(str(i), x.value) for i, x in enumerate(written) if isinstance(x, Tied)]
-    outputs = iter(range(len(written)))
+    guard: list[Operand] = [] if when == TRUE else [when]
+    statement = _Statement([*operands, *guard], pinned)
+    texts = list(map(statement.render, operands))
+    prefix = "".join(f"@{statement.render(condition)} " for condition in guard)
+    return statement.finish(b, f"{prefix}{opcode} {', '.join(texts)}".rstrip() + ";", pure=pure)
 
-    def render(operand: Operand) -> str:
+
+def repeat_until(b: Function, opcode: str, *operands: Operand) -> None:
+    """Spin on an instruction whose result, a predicate, comes before `operands`."""
+    statement = _Statement(operands, ())
+    test = f"{opcode} done, {', '.join(map(statement.render, operands))};"
+    statement.finish(b, f"{{ .reg .pred done; again: {test} @!done bra again; }}", pure=False)
+
+
+class _Statement:
+    """Numbers the operands as LLVM wants them: all that are written, then all that are read."""
+
+    def __init__(self, operands: Sequence[Operand], pinned: Sequence[Scalar]) -> None:
+        self.written: list[Out | Tied] = []
+        _collect(operands, self.written)
+        self.written += map(Tied, pinned)
+        self.read = [(str(i), x.value) for i, x in enumerate(self.written) if isinstance(x, Tied)]
+        self.numbers = count()
+
+    def render(self, operand: Operand) -> str:
         match operand:
             case Scalar(type):
-                inputs.append((constraint(type), operand))
-                return f"${len(written) + len(inputs) - 1}"
+                self.read.append((constraint(type), operand))
+                return f"${len(self.written) + len(self.read) - 1}"
             case Out() | Tied():
-                return f"${next(outputs)}"
+                return f"${next(self.numbers)}"
             case Address(base, coordinates):
-                return f"[{render(base)}{', ' + render(coordinates) if coordinates else ''}]"
+                inside = self.render(base)
+                return f"[{inside}, {self.render(coordinates)}]" if coordinates else f"[{inside}]"
             case int() | str():
                 return str(operand)
-        return "{" + ", ".join(map(render, operand)) + "}"
+        return "{" + ", ".join(map(self.render, operand)) + "}"
 
-    guard = "" if when == TRUE else f"@{render(when)} "
-    text = f"{guard}{opcode} {', '.join(map(render, operands))}".rstrip() + ";" * bool(opcode)
-    types = [x.type if isinstance(x, Out) else x.value.type for x in written]
-    codes = [f"={constraint(type)}" for type in types] + [code for code, _ in inputs]
-    return assembly(b, text, codes, types, [value for _, value in inputs], pure=pure)
+    def finish(self, b: Function, text: str, *, pure: bool) -> list[Scalar]:
+        types = [x.type if isinstance(x, Out) else x.value.type for x in self.written]
+        codes = [f"={constraint(type)}" for type in types] + [code for code, _ in self.read]
+        return assembly(b, text, codes, types, [value for _, value in self.read], pure=pure)
 
 
 def _collect(operands: Sequence[Operand], written: list[Out | Tied]) -> None:

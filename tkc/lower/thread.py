@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from tkc.analysis.facts import KnownFacts
+from tkc.analysis.tensor_maps import TensorMap
 from tkc.ir.core import Op, Region, Value
 from tkc.layout import bits, distributed
-from tkc.layout.distributed import WARP_SIZE, Layout
-from tkc.lower import ptx
+from tkc.layout.distributed import LANE_BITS, WARP_SIZE, Layout
+from tkc.lower import ptx, words
 from tkc.lower.llvm import FALSE, TRUE, Function, Scalar, integer
 from tkc.target import Target
 
@@ -29,9 +30,33 @@ class Thread:
         self.values: dict[Value, Registers] = {}
         self.results: dict[Op, list[Registers]] = {}  # of the ops that have several
         self.fuses = True  # whether a multiply and an add may become one instruction
+        self.alone = False  # whether this is the only thread that runs the current code
+        self.needs_sm90a = False
+        self.cursors: dict[Value, tuple[Scalar, Scalar]] = {}  # each ring's next slot, and lap
+        self.tensor_maps: dict[TensorMap, Scalar] = {}
 
     def special(self, name: str) -> Scalar:
         return self.b.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}")
+
+    def warp(self) -> Scalar:
+        """The warp's number. The shuffle tells `ptxas` that it is the same in every lane."""
+        if (found := self.b.recall("warp")) is None:
+            number = self.b.binary("lshr", self.special("tid.x"), LANE_BITS)
+            found = self.b.remember("warp", words.shuffle(self.b, "idx", number, 0))
+        assert isinstance(found, Scalar)
+        return found
+
+    def is_first_lane(self) -> Scalar:
+        return self.b.compare("eq", self.b.binary("and", self.index, WARP_SIZE - 1), 0)
+
+    def elect(self) -> Scalar:
+        """True in one lane, in a way that lets `ptxas` see that it is only one."""
+        elected = self.b.call("{i32, i1}", "llvm.nvvm.elect.sync", integer(-1), pure=False)
+        return self.b.pure("i1", f"extractvalue {elected}, 1")
+
+    def tensor_map(self, described: TensorMap) -> Scalar:
+        """The parameter that holds this map."""
+        return self.tensor_maps.setdefault(described, Scalar("ptr", f"%map{len(self.tensor_maps)}"))
 
     def layout(self, op: Op) -> Layout:
         """The layout in which `op` works. Only ops on scalars have none of their own."""

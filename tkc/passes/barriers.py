@@ -24,8 +24,8 @@ from dataclasses import dataclass, replace
 
 from tkc.analysis.facts import KnownFacts
 from tkc.analysis.ownership import same_threads
-from tkc.ir import ops, staging
-from tkc.ir.core import Fence, Kernel, Op, Read, Region, Sync, Value, Write
+from tkc.ir import hopper, ops, staging
+from tkc.ir.core import Fence, Kernel, Op, Read, Region, Sync, Write
 from tkc.ir.origins import Origins, overlap
 from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.ir.types import Shared
@@ -65,6 +65,9 @@ class _Walk:
             match op:
                 case ops.If(_, then, otherwise):
                     pending = self.region(then, pending) | self.region(otherwise, pending)
+                case hopper.Roles(producer, consumer):
+                    self.region(producer, frozenset())
+                    pending = self.region(consumer, frozenset())
                 case ops.For() | ops.Loop():
                     while not (leaving := _aged(self.region(op.body, pending))) <= pending:
                         pending |= leaving
@@ -91,7 +94,7 @@ class _Walk:
     def _conflict(self, old: _Event, new: _Event) -> bool:
         match old, new:
             case _SharedAccess(a), _SharedAccess(b):
-                ring = a is b and a.slots > 1
+                ring = a is b and a.ring
                 return (old.writes or new.writes) and not ring and _share_bytes(a, b)
             case _GlobalAccess(), _GlobalAccess():
                 return self._global_conflict(old, new)
@@ -132,7 +135,7 @@ class _Inserter(Rewriter):
         self.needs_barrier = needs_barrier
         products = [op for op in kernel.body.walk() if isinstance(op, ops.Dot)]
         self.read_by_wgmma = {
-            buffer for dot in products if dot.unit == "wgmma" for buffer in _buffers(dot)
+            buffer for dot in products if dot.unit == "wgmma" for buffer in hopper.buffers(dot)
         }
 
     def visit(self, op: Op) -> Replacement:
@@ -140,10 +143,6 @@ class _Inserter(Rewriter):
             self.emit(ops.Barrier())
         new = self.copy(op)
         written = isinstance(op, staging.WriteShared | staging.WaitCopies)
-        if written and not self.read_by_wgmma.isdisjoint(_buffers(op)):
+        if written and not self.read_by_wgmma.isdisjoint(hopper.buffers(op)):
             self.emit(staging.ProxyFence())
         return new
-
-
-def _buffers(op: Op) -> list[Value]:
-    return [x.buffer for x in op.operands if isinstance(x, staging.View)]

@@ -27,6 +27,11 @@ def keep_only(region: Region, is_root: Callable[[Op], bool]) -> Region:
     return _Pruner(_Liveness(region, is_root)).rebuild(region)
 
 
+def live_ops(region: Region, is_root: Callable[[Op], bool]) -> set[Op]:
+    """The ops that `keep_only` would keep, and the values from outside that they use."""
+    return _Liveness(region, is_root).ops
+
+
 class _Liveness:
     def __init__(self, region: Region, is_root: Callable[[Op], bool]) -> None:
         self.ops: set[Op] = set()

@@ -6,7 +6,7 @@ gets narrower. What is left is the guard, and the entry is compiled from the gua
 cannot rest on anything that the launcher does not check.
 
 Only addresses count for an ordinary access, because its ragged edge is handled at run time. A copy
-that feeds a product needs its mask to hold for whole vectors too.
+that feeds a product needs its mask to hold for whole vectors too, and TMA has rules of its own.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from tkc.analysis import tensor_maps
 from tkc.analysis.facts import KnownFacts
 from tkc.analysis.lattice import divisor_of
 from tkc.analysis.streams import operand_loads
@@ -24,10 +25,14 @@ from tkc.ir.core import Argument, Kernel, Op
 from tkc.ir.rewrite import Rewriter
 from tkc.ir.types import U64, Pointer
 from tkc.layout import bits
-from tkc.passes.dead_code import keep_only
-from tkc.target import VECTOR_BYTES
+from tkc.layout.distributed import WARP_SIZE
+from tkc.passes.dead_code import live_ops
+from tkc.passes.producer import produced_loads
+from tkc.passes.store_tiles import storable
+from tkc.target import VECTOR_BYTES, Target
 
 Guard = dict[Argument, Argument]  # each argument that it concerns, and what is then known of that
+_MAX_STRIDE = tensor_maps.STRIDE_LIMIT // 8 - 1  # in elements, of any type
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 
 
@@ -81,7 +86,7 @@ def conditions(guard: Guard) -> tuple[Expression, ...]:
     return tuple(map(parse, texts))
 
 
-def find_guards(kernel: Kernel, num_threads: int) -> list[Guard]:
+def find_guards(kernel: Kernel, target: Target, num_warps: int) -> list[Guard]:
     """A guard for each entry, strongest first. The last is empty.
 
     A kernel with products gets an entry between the two, if it differs: one that asks only what the
@@ -90,8 +95,8 @@ def find_guards(kernel: Kernel, num_threads: int) -> list[Guard]:
     accesses = [
         op for op in kernel.body.walk() if isinstance(op, ops.Load | ops.Store) and op.pointer.shape
     ]
-    streamed = operand_loads(kernel)
-    search = _Search(kernel, accesses, streamed, num_threads)
+    search = _Search(kernel, accesses, target, num_warps)
+    streamed = search.streamed
     guards = [search.weakest(search.strongest(), accesses)]
     if streamed:
         guards.append(search.weakest(guards[0], [op for op in accesses if op in streamed]))
@@ -101,18 +106,23 @@ def find_guards(kernel: Kernel, num_threads: int) -> list[Guard]:
 
 class _Search:
     def __init__(
-        self,
-        kernel: Kernel,
-        accesses: Sequence[ops.Access],
-        streamed: set[ops.Load],
-        num_threads: int,
+        self, kernel: Kernel, accesses: Sequence[ops.Access], target: Target, num_warps: int
     ) -> None:
-        self.kernel, self.accesses = kernel, accesses
-        self.streamed, self.num_threads = streamed, num_threads
+        self.kernel, self.accesses, self.num_threads = kernel, accesses, num_warps * WARP_SIZE
         self.open = _addressing_arguments(kernel, accesses)
+        self.streamed = operand_loads(kernel)
+        self.by_tma: set[ops.Access] = {
+            *produced_loads(kernel, target, num_warps),
+            *storable(kernel),
+        }
 
     def strongest(self) -> Guard:
         guard = {x: x.clone(divisor=max(x.divisor, VECTOR_BYTES)) for x in self.open}
+        for tile in filter(None, map(tensor_maps.whole_tile, self.by_tma)):
+            for x in {*tile.extents, *tile.strides[:-1]}.intersection(guard):
+                assert isinstance(x, Argument)
+                high = _MAX_STRIDE if x in tile.strides and x.high is None else x.high
+                guard[x] = guard[x].clone(low=max(x.low or 0, 1), high=high)
         known = KnownFacts(self.kernel)
         # Where no axis is contiguous, guess that a stride is 1: that of the last axis that has one.
         for access in self.accesses:
@@ -144,6 +154,9 @@ class _Search:
         return guard
 
     def _speed(self, access: ops.Access, known: KnownFacts) -> tuple[int, ...]:
+        fits_tma = tensor_maps.can_load if isinstance(access, ops.Load) else tensor_maps.can_store
+        if access in self.by_tma and fits_tma(access, known):
+            return (VECTOR_BYTES + 1,)  # better than any width
         wide = width(access, known)
         if access in self.streamed:
             return wide.masked_alike, wide.run
@@ -155,6 +168,8 @@ def _weaken(guard: Guard, argument: Argument, suffices: Callable[[Guard], bool])
     without = {old: new for old, new in guard.items() if old is not argument}
     if suffices(without):
         return without
+    if suffices(trial := guard | {argument: argument.clone(divisor=guard[argument].divisor)}):
+        guard = trial
     while (known := guard[argument]).divisor > argument.divisor:
         if not suffices(trial := guard | {argument: known.clone(divisor=known.divisor // 2)}):
             break
@@ -171,6 +186,6 @@ def _may_be_one(argument: Argument) -> bool:
 def _addressing_arguments(kernel: Kernel, accesses: Sequence[ops.Access]) -> list[Argument]:
     """The integers and pointers on which some address or mask depends."""
     roots: set[Op] = {value for access in accesses for value in (access.pointer, access.mask)}
-    used = {x for op in keep_only(kernel.body, roots.__contains__).walk() for x in op.operands}
+    used = live_ops(kernel.body, roots.__contains__)
     counts = (x for x in kernel.arguments if x.held.is_integer or isinstance(x.held, Pointer))
     return [argument for argument in counts if argument in used]

@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import count
 
-from tkc.ir import staging
+from tkc.ir import hopper, staging
 from tkc.ir.core import Kernel, Op, Region
 from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.layout.shared import CHUNK, SWIZZLE_PERIOD
@@ -68,7 +68,7 @@ def _live_ranges(body: Region) -> dict[Op, Buffer]:
         """Give the buffers that `region` uses but did not allocate."""
         outer: set[Op] = set()
         for op in region.ops:
-            used: set[Op] = {x.buffer for x in op.operands if isinstance(x, staging.View)}
+            used: set[Op] = set(hopper.buffers(op))
             for inner in op.regions:
                 used |= walk(inner)
             now = next(clock)
@@ -81,6 +81,13 @@ def _live_ranges(body: Region) -> dict[Op, Buffer]:
         return outer.difference(region.ops)
 
     walk(body)
+    end = next(clock)
+    for op in body.walk():  # what goes on beside the walk's order lives to the end
+        if isinstance(op, hopper.StoreTile):
+            lives[hopper.buffers(op)[0]].first, lives[hopper.buffers(op)[0]].last = 0, end
+        elif isinstance(op, hopper.Roles):
+            for buffer in lives.keys() & {*body.ops, *op.producer.walk()}:
+                lives[buffer].last = end
     return lives
 
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from tkc.ir.core import Kernel
 from tkc.ir.verifier import verify
+from tkc.passes.await_products import await_products
 from tkc.passes.barriers import place_barriers
 from tkc.passes.dead_code import remove_dead_code
 from tkc.passes.hoist import hoist_invariants
@@ -14,11 +15,14 @@ from tkc.passes.inductions import carry_scalars
 from tkc.passes.layouts import assign_layouts
 from tkc.passes.legalize import legalize
 from tkc.passes.pack_shared import pack_shared_memory
+from tkc.passes.producer import add_producer
 from tkc.passes.run_ahead import run_ahead
 from tkc.passes.scratch import add_scratch
 from tkc.passes.select_units import select_units
 from tkc.passes.simplify import simplify
 from tkc.passes.stage_operands import stage_operands
+from tkc.passes.store_tiles import store_tiles
+from tkc.passes.take_turns import take_turns
 from tkc.target import Target
 
 Pass = Callable[[Kernel], Kernel]
@@ -47,24 +51,28 @@ def selecting(target: Target, num_warps: int) -> list[Pass]:
     return [partial(select_units, target=target, num_warps=num_warps), simplify]
 
 
-def scheduling(num_warps: int, num_stages: int) -> list[Pass]:
+def scheduling(target: Target, num_warps: int, num_stages: int) -> list[Pass]:
     """What is done for each entry, once its guard is known."""
     return [
         simplify,  # a guard may have made an argument constant
-        partial(run_ahead, stages=num_stages),
+        store_tiles,
+        partial(add_producer, target=target, num_warps=num_warps, stages=num_stages),
+        partial(run_ahead, stages=num_stages),  # for the loads that no producer took
         legalize,  # after the ring, which will not run ahead of shared accesses
         simplify,
         hoist_invariants,
         stage_operands,  # finds the ring's slots, and must see what was hoisted
         remove_dead_code,
         partial(assign_layouts, num_warps=num_warps),  # no pass below may merge or move blocks
+        await_products,
     ]
 
 
-def placing(room: int) -> list[Pass]:
+def placing(num_warps: int, room: int) -> list[Pass]:
     """What depends on the shared memory that a conversion may take."""
     return [
         partial(add_scratch, room=room),
         pack_shared_memory,
         place_barriers,  # buffers that share bytes conflict
+        partial(take_turns, num_warps=num_warps),  # only in loops that have no barrier
     ]

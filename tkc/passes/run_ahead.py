@@ -24,9 +24,10 @@ from tkc.analysis.streams import MIN_COPY_BYTES, may_run_ahead, operand_loads, o
 from tkc.analysis.widths import Width, width
 from tkc.ir import ops, staging
 from tkc.ir.core import Kernel, Op, Value, all_effects
+from tkc.ir.counting import has_first, has_next
 from tkc.ir.origins import Origins
 from tkc.ir.rewrite import Duplicator, Replacement, Rewriter, inputs
-from tkc.ir.types import I32, integer
+from tkc.ir.types import I32
 from tkc.layout import shared
 from tkc.passes.legalize import view_of
 
@@ -98,7 +99,7 @@ class _Pipeliner(Rewriter):
         loop = plan.loop
         rings = {load: self._ring(load, wide) for load, wide in plan.loads.items()}
         start, stop, step = self.all((loop.start, loop.stop, loop.step))
-        cursor = [self._precedes(start, stop, step), start]
+        cursor = [has_first(self, start, stop, step), start]
         cursor += (self[loop.init[index]] for index in plan.carried)
         for slot in range(self.stages - 1):
             cursor = self._fill(plan, rings, self.const(slot, I32), cursor)
@@ -125,7 +126,9 @@ class _Pipeliner(Rewriter):
 
     def _ring(self, load: ops.Load, wide: Width) -> Value:
         arrangement = shared.slabs(load.shape, load.element.size, wide.axis)
-        return self.emit(staging.Alloc(load.element, arrangement, self.stages, span=load.span))
+        return self.emit(
+            staging.Alloc(load.element, arrangement, self.stages, True, span=load.span)
+        )
 
     def _wait(self, pending: int, views: tuple[Value, ...]) -> None:
         self.emit(staging.WaitCopies(pending, views))
@@ -146,21 +149,9 @@ class _Pipeliner(Rewriter):
             self.emit(staging.CopyAsync(view, ahead[load.pointer], mask, run, span=load.span))
         self.emit(staging.CommitCopies())
         stop, step = self[loop.stop], self[loop.step]
-        live = self.binary("and", live, self._has_next(counter, stop, step))
+        live = self.binary("and", live, has_next(self, counter, stop, step))
         following = (ahead[loop.following[index]] for index in plan.carried)
         return [live, self.binary("add", counter, step), *following]
-
-    def _precedes(self, start: Value, stop: Value, step: Value) -> Value:
-        up = self.binary("and", self.compare("gt", step, 0), self.compare("lt", start, stop))
-        down = self.binary("and", self.compare("lt", step, 0), self.compare("gt", start, stop))
-        return self.binary("or", up, down)
-
-    def _has_next(self, counter: Value, stop: Value, step: Value) -> Value:
-        """Compare the distance left with the step, since `counter + step` may wrap."""
-        unsigned = integer(counter.element.bits, signed=False)
-        up, left = self.compare("gt", step, 0), self.binary("sub", stop, counter)
-        left, step = (self.select(up, x, self.emit(ops.Unary("neg", x))) for x in (left, step))
-        return self.compare("gt", self.cast(left, unsigned), self.cast(step, unsigned))
 
 
 def _is_heavy(op: Op) -> bool:

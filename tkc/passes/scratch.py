@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from tkc.ir import ops, staging
+from math import prod
+
+from tkc.analysis import tensor_maps
+from tkc.ir import hopper, ops, staging
 from tkc.ir.core import Kernel, Op, Value
 from tkc.ir.rewrite import Replacement, Rewriter, users
 from tkc.ir.types import U8
@@ -34,6 +37,12 @@ class _Scratch(Rewriter):
                 if meeting := exchange.meeting(new.layout, axis, ordered=isinstance(new, ops.Scan)):
                     sizes = [x.element.size for x in inputs]
                     new = new.clone(scratch=self._bytes(exchange.parts(meeting[0], sizes)[-1]))
+            case hopper.StoreTile(ops.Tile() as tile, _, value):
+                assert new.layout
+                size = value.element.size
+                boxes = prod(tensor_maps.store_box(tile, size)) * size << len(new.layout.warp)
+                whole = bits.volume(tile.shape) * size
+                new = new.clone(scratch=self._bytes(max(boxes, min(self.room, whole))))
             case ops.Access() if self.users[op] and new.races:
                 return self._agreed(self.emit(new))
         return self.emit(new)

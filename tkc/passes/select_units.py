@@ -19,6 +19,7 @@ from tkc.passes.simplify import constant
 from tkc.target import Target
 
 _TF32_DROPPED_BITS = 13
+_F8_DEPTH = 128  # how many 8-bit products `wgmma` may sum, at its reduced precision
 _MIN_COLUMNS_PER_WARPGROUP = 64  # so that each starts on a slab of the right operand
 
 
@@ -61,7 +62,12 @@ class _Selector(Rewriter):
 
     def _on_tensor_cores(self, dot: ops.Dot, a: Value, b: Value, acc: Value) -> Value:
         wgmma = self._fits_wgmma(acc.block, a)
-        if a.element.is_float and a.element.bits == 8 and not wgmma:
+        is_f8 = a.element.is_float and a.element.bits == 8
+        if is_f8 and not dot.fast_accum and wgmma:
+            wgmma = a.shape[-1] <= _F8_DEPTH
+            if wgmma and constant(acc) != 0:
+                return self.binary("add", acc, self._on_tensor_cores(dot, a, b, self.like(acc, 0)))
+        if is_f8 and not wgmma:
             a, b = self.cast(a, F16), self.cast(b, F16)  # exact, and sums keep full precision
         depth = fragments.FRAGMENT_DEPTH_BYTES // a.element.size
         rank = len(a.shape)

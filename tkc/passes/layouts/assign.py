@@ -20,8 +20,8 @@ def assign_layouts(kernel: Kernel, num_warps: int) -> Kernel:
 class _Assigner(Rewriter):
     def __init__(self, body: Region, known: KnownFacts, num_warps: int) -> None:
         super().__init__()
-        self.body, self.graph = body, Graph(body)
-        self.chosen = Search(self.graph, known, num_warps).run()
+        self.body, self.graph = body, Graph(body, num_warps)
+        self.chosen = Search(self.graph, known).run()
         self.edges: dict[tuple[Node, int, Value], Edge] = {
             (edge.target, edge.index, edge.value): edge for edge in self.graph.edges
         }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tkc.analysis.demands import POINTWISE, demand, follow, is_block
-from tkc.ir import ops
+from tkc.ir import hopper, ops
 from tkc.ir.core import Op, Region, Value
 from tkc.ir.types import Shape
 from tkc.layout.distributed import Layout
@@ -20,6 +20,7 @@ class Node:
     op: Op
     shape: Shape
     weight: float
+    num_warps: int
     edges: list[Edge] = field(default_factory=list)
 
 
@@ -51,7 +52,8 @@ def result_layout(node: Node, layout: Layout) -> Layout:
 
 
 class Graph:
-    def __init__(self, body: Region) -> None:
+    def __init__(self, body: Region, num_warps: int) -> None:
+        self._num_warps = num_warps
         self.nodes: list[Node] = []
         self.edges: list[Edge] = []
         self.node_of: dict[Op, Node] = {}
@@ -67,6 +69,10 @@ class Graph:
                     self._loop(op, weight * LOOP_WEIGHT)
                 case ops.If():
                     self._branch(op, weight)
+                case hopper.Roles(producer, consumer, producer_warps):
+                    self._region(consumer, weight)
+                    self._num_warps = producer_warps
+                    self._region(producer, weight)
                 case ops.Result(source, index):
                     if is_block(op):
                         self.node_of[op] = self.slots.get((source, index)) or self.node_of[source]
@@ -104,7 +110,7 @@ class Graph:
                     self._edge(region.results[index], node)
 
     def _node(self, op: Op, shape: Shape, weight: float) -> Node:
-        self.nodes.append(Node(op, shape, weight))
+        self.nodes.append(Node(op, shape, weight, self._num_warps))
         return self.nodes[-1]
 
     def _edge(self, value: Value, target: Node, index: int = 0) -> None:

@@ -7,7 +7,7 @@ from collections import deque
 from tkc.analysis.facts import KnownFacts
 from tkc.analysis.streams import sources
 from tkc.analysis.widths import width
-from tkc.ir import ops, staging
+from tkc.ir import hopper, ops, staging
 from tkc.ir.core import Op
 from tkc.layout import bits, distributed, fragments
 from tkc.layout.distributed import WARP_SIZE, Layout
@@ -19,8 +19,8 @@ Assignment = dict[Node, Layout]
 
 
 class Search:
-    def __init__(self, graph: Graph, known: KnownFacts, num_warps: int) -> None:
-        self.graph, self.num_warps = graph, num_warps
+    def __init__(self, graph: Graph, known: KnownFacts) -> None:
+        self.graph = graph
         self.widths = {
             node: width(node.op, known) for node in graph.nodes if isinstance(node.op, ops.Access)
         }
@@ -62,24 +62,24 @@ class Search:
     def _demanded(self, node: Node) -> Layout | None:
         shape, op = node.shape, node.op
         match op:
-            case ops.Dot(unit="wgmma"):
-                return fragments.wgmma_accumulator(shape, self.num_warps)
+            case ops.Dot(unit="wgmma") | hopper.StoreTile():
+                return fragments.wgmma_accumulator(shape, node.num_warps)
             case ops.Dot(unit="mma"):
                 whole_rows = op in self.chained
-                return fragments.mma_accumulator(shape, self.num_warps, whole_rows=whole_rows)
+                return fragments.mma_accumulator(shape, node.num_warps, whole_rows=whole_rows)
             case ops.Dot():
-                return fragments.fma_accumulator(shape, self.num_warps)
+                return fragments.fma_accumulator(shape, node.num_warps)
             case staging.CopyAsync(view, run=run):
                 axis = staging.arrangement(view).major_axis
-                return distributed.blocked(shape, self.num_warps, axis, run)
-        return None if shape else distributed.replicated(shape, self.num_warps)
+                return distributed.blocked(shape, node.num_warps, axis, run)
+        return None if shape else distributed.replicated(shape, node.num_warps)
 
     def _preferred(self, node: Node) -> Layout:
         if (wide := self.widths.get(node)) is None:
-            return distributed.blocked(node.shape, self.num_warps)
-        share = max(bits.volume(node.shape) // (WARP_SIZE * self.num_warps), 1)
+            return distributed.blocked(node.shape, node.num_warps)
+        share = max(bits.volume(node.shape) // (WARP_SIZE * node.num_warps), 1)
         run = 1 if isinstance(node.op, ops.Atomic) else min(wide.run, share)
-        return distributed.blocked(node.shape, self.num_warps, wide.axis, run)
+        return distributed.blocked(node.shape, node.num_warps, wide.axis, run)
 
     def _spread(self, start: Node, layout: Layout) -> Assignment:
         """The layouts that would let nodes near `start` agree with it."""

@@ -1,0 +1,119 @@
+"""The producer and its consumers, the rings between them, and the turns that consumers take.
+
+Each slot has a `full` and an `empty` mbarrier. A thread counts the slots that it has taken, and the
+parity of its laps is the phase that it waits for. The producer starts a lap behind, so that its
+first waits pass at once.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from tkc.ir import hopper
+from tkc.ir.core import Value
+from tkc.layout.distributed import WARP_SIZE
+from tkc.layout.fragments import WARPGROUP
+from tkc.lower import ptx
+from tkc.lower.llvm import Scalar, integer
+from tkc.lower.shared_memory import address_of
+from tkc.lower.thread import Thread
+
+_BARRIER_BYTES = 8
+_CONSUMER_BARRIER, _PRODUCER_BARRIER, _FIRST_TURN_BARRIER = 1, 2, 3
+_GROUP_THREADS = WARPGROUP * WARP_SIZE
+
+
+def run_roles(t: Thread, op: hopper.Roles) -> None:
+    b, computing, index = t.b, t.num_warps, t.index
+    t.needs_sm90a = True
+    ptx.emit(b, "fence.proxy.async.shared::cta")  # TMA must see the barriers that were set up
+    ptx.emit(b, "bar.sync", 0)
+
+    def producer() -> None:
+        if op.registers:
+            ptx.emit(b, "setmaxnreg.dec.sync.aligned.u32", op.registers[0])
+        t.num_warps, t.barrier_id = op.producer_warps, _PRODUCER_BARRIER
+        t.index = b.binary("sub", index, computing * WARP_SIZE)
+        run = partial(t.run, op.producer, ())
+        if op.single:
+            t.alone = True
+            b.branch(b.compare("eq", warp, computing), lambda: b.branch(t.elect(), run))
+        else:
+            run()
+
+    def consumer() -> None:
+        if op.registers:
+            ptx.emit(b, "setmaxnreg.inc.sync.aligned.u32", op.registers[1])
+        t.num_warps, t.barrier_id, t.index, t.alone = computing, _CONSUMER_BARRIER, index, False
+        turns = any(isinstance(inner, hopper.TakeTurn) for inner in op.consumer.walk())
+        if turns:
+            b.branch(b.compare("uge", warp, WARPGROUP), partial(pass_turn, t))
+        t.run(op.consumer, ())
+        if turns:  # so that no arrival is left over
+            b.branch(b.compare("ult", warp, WARPGROUP), partial(take_turn, t))
+
+    warp = t.warp()
+    b.branch(b.compare("uge", warp, computing), producer, consumer)
+
+
+def _turn_barrier(t: Thread, *, other: bool) -> Scalar:
+    group = t.b.binary("xor", t.b.binary("udiv", t.warp(), WARPGROUP), int(other))
+    return t.b.binary("add", group, _FIRST_TURN_BARRIER)
+
+
+def take_turn(t: Thread) -> None:
+    ptx.emit(t.b, "bar.sync", _turn_barrier(t, other=False), 2 * _GROUP_THREADS)
+
+
+def pass_turn(t: Thread) -> None:
+    ptx.emit(t.b, "bar.arrive", _turn_barrier(t, other=True), 2 * _GROUP_THREADS)
+
+
+def barrier(t: Thread, ring: Value, slot: Scalar, *, full: bool) -> ptx.Address:
+    assert isinstance(ring, hopper.Ring)
+    number = t.b.binary("add", slot, 0 if full else ring.slots)
+    offset = t.b.binary("mul", number, _BARRIER_BYTES)
+    return ptx.Address(t.b.binary("add", address_of(t, ring.barriers), offset))
+
+
+def set_up(t: Thread, ring: hopper.Ring) -> None:
+    b = t.b
+
+    def initialise() -> None:
+        for slot in map(integer, range(ring.slots)):
+            for full, arrivals in ((True, ring.fills), (False, t.num_warps)):
+                ptx.emit(
+                    b, "mbarrier.init.shared::cta.b64", barrier(t, ring, slot, full=full), arrivals
+                )
+
+    b.branch(b.compare("eq", t.index, 0), initialise)
+    t.cursors[ring] = b.variable(integer(0)), b.variable(integer(0))
+
+
+def take_slot(t: Thread, op: hopper.Acquire | hopper.Await) -> Scalar:
+    assert isinstance(op.ring, hopper.Ring)
+    b, full = t.b, isinstance(op, hopper.Await)
+    slot, lap = (b.effect("i32", f"load i32, {cursor}") for cursor in t.cursors[op.ring])
+    address, parity = barrier(t, op.ring, slot, full=full), b.binary("xor", lap, int(not full))
+    ptx.repeat_until(b, "mbarrier.try_wait.parity.shared::cta.b64", address, parity)
+    wraps = b.compare("eq", slot, op.ring.slots - 1)
+    after = b.select(wraps, integer(0), b.binary("add", slot, 1))
+    moved = after, b.binary("xor", lap, b.resize(wraps, "i32"))
+    for value, cursor in zip(moved, t.cursors[op.ring], strict=True):
+        b.statement(f"store {value}, {cursor}")
+    return slot
+
+
+def publish_copies(t: Thread, op: hopper.PublishCopies) -> None:
+    full = barrier(t, op.ring, t.scalar(op.slot), full=True)
+    ptx.emit(t.b, "cp.async.mbarrier.arrive.noinc.shared::cta.b64", full)
+
+
+def release(t: Thread, op: hopper.Release) -> None:
+    """One lane speaks for each warp, once all its lanes have read."""
+    b, slot = t.b, t.scalar(op.slot)
+    t.warp_barrier()
+    when = b.all(t.is_first_lane(), b.compare("sge", slot, 0))
+    ptx.emit(
+        b, "mbarrier.arrive.shared::cta.b64", "_", barrier(t, op.ring, slot, full=False), when=when
+    )

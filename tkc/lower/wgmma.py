@@ -1,0 +1,107 @@
+"""Matrix products by `wgmma`, which four warps issue together and which runs on while they work.
+
+An operand in shared memory is named by a descriptor: its address, the distances between its groups
+of eight rows and between its slabs, and its swizzle (PTX ISA, "Matrix Descriptor Format").
+"""
+
+from __future__ import annotations
+
+from tkc.analysis.demands import is_block
+from tkc.ir import hopper, ops, staging
+from tkc.ir.types import F32
+from tkc.layout import bits, fragments, shared
+from tkc.layout.fragments import at
+from tkc.lower import ptx
+from tkc.lower.dots import fragment_source, operand_position, ptx_type
+from tkc.lower.llvm import Scalar
+from tkc.lower.shared_memory import address_of
+from tkc.lower.thread import Registers, Thread
+
+_SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
+_UNIT = 16  # descriptors count in these many bytes
+
+
+class _Descriptors:
+    def __init__(self, t: Thread, op: ops.Dot, index: int) -> None:
+        self.t, self.op, self.index = t, op, index
+        b, view = t.b, op.operands[index]
+        self.arrangement = arrangement = staging.arrangement(view)
+        major, size = arrangement.major_axis, arrangement.size
+        self.transposed = major == index  # K is the last axis of A and the first of B
+        width = shared.slab_width(view.shape[major], size)
+        to_next_slab = bits.padded(view.shape[1 - major]) * width if self.transposed else _UNIT
+        self.high = 8 * width // _UNIT | _SWIZZLE_MODES[width] << 30
+
+        address = address_of(t, view)
+        groups = fragments.sharing(t.layout(op), view.shape, left=not index).warp[2:]
+        for bit, position in enumerate(groups):
+            chosen = b.binary("and", b.binary("lshr", t.warp(), 2 + bit), 1)
+            address = b.binary(
+                "add", address, b.binary("mul", chosen, arrangement.offset(position))
+            )
+        self.low = b.binary("or", b.binary("lshr", address, 4), to_next_slab // _UNIT << 16)
+
+    def at(self, register: int, k: int) -> Scalar:
+        """Fragments start on a multiple of eight rows, where the swizzle changes nothing."""
+        b = self.t.b
+        offset = self.arrangement.offset(operand_position(self.op, self.index, register, k))
+        low = b.resize(b.binary("add", self.low, offset // _UNIT), "i64")
+        return b.binary("or", low, self.high << 32)
+
+
+def wgmma(t: Thread, op: ops.Dot) -> Registers:
+    b, layout = t.b, t.layout(op)
+    t.needs_sm90a = True
+    acc = t.registers(op.acc, layout)
+    depth = fragments.FRAGMENT_DEPTH_BYTES // op.a.element.size
+    steps = range(0, op.a.shape[1], depth)
+    tiles = _instruction_tiles(op, list(acc))
+    right = _Descriptors(t, op, 1)
+    left = None if is_block(op.a) else _Descriptors(t, op, 0)
+    held: dict[tuple[int, int], list[Scalar]] = {}
+    if left is None:
+        source = fragment_source(t, op, 0)
+        held = {(first, k): source(first, k) for first in tiles for k in steps}
+
+    # The first instruction can ignore its accumulator, so zeros need never be written.
+    fresh = isinstance(op.acc, ops.Splat) and isinstance(op.acc.scalar, ops.Const)
+    fresh = fresh and all(value.known == 0 or value.text == f"0x{0:016x}" for value in acc.values())
+    inputs = [word for words in held.values() for word in words] + list(acc.values()) * (not fresh)
+    pinned = iter(ptx.emit(b, "wgmma.fence.sync.aligned", pinned=inputs))
+    held = {key: [next(pinned) for _ in words] for key, words in held.items()}
+    acc = acc if fresh else dict(zip(acc, pinned, strict=True))
+
+    flags: list[int] = [1, 1] * op.element.is_float  # neither operand is negated
+    if op.a.element.size == 2:
+        flags += (int(side.transposed) for side in (left, right) if side)
+    types = (
+        f"{'f32' if op.element == F32 else 's32'}.{ptx_type(op.a.number)}.{ptx_type(op.b.number)}"
+    )
+    for k in steps:
+        for first, registers in tiles.items():
+            keeps = not (fresh and k == 0)
+            sums = [ptx.Tied(acc[r]) if keeps else ptx.Out(acc[r].type) for r in registers]
+            a = left.at(first, k) if left else held[first, k]
+            opcode = f"wgmma.mma_async.sync.aligned.m64n{2 * len(registers)}k{depth}.{types}"
+            made = ptx.emit(b, opcode, sums, a, right.at(first, k), int(keeps), *flags)
+            acc.update(zip(registers, made, strict=True))
+    ptx.emit(b, "wgmma.commit_group.sync.aligned")
+    return acc
+
+
+def _instruction_tiles(op: ops.Dot, registers: list[int]) -> dict[int, list[int]]:
+    """The registers of each instruction, in its order: two columns, two rows, eight further."""
+    corners = bits.span((at(op.shape, 0, 1), at(op.shape, 8, 0)))
+    within = at(op.shape, 8, fragments.WGMMA_MAX_COLUMNS - 1)
+    tiles: dict[int, list[int]] = {}
+    for register in registers:
+        if not register & corners[-1]:
+            tiles.setdefault(register & ~within, []).extend(register | c for c in corners)
+    return tiles
+
+
+def wait(t: Thread, op: hopper.WaitDots) -> list[Registers]:
+    blocks = [t.registers(value, t.layout(value)) for value in op.values]
+    pinned = [value for block in blocks for value in block.values()]
+    ready = iter(ptx.emit(t.b, "wgmma.wait_group.sync.aligned", op.pending, pinned=pinned))
+    return [{register: next(ready) for register in block} for block in blocks]

@@ -1,0 +1,54 @@
+"""Store the results of `wgmma` by TMA, so that the warps can go on while the bytes leave.
+
+Such a store finishes at some later time and by its own path. It is used only where nothing else in
+the kernel touches that parameter or has to be ordered after it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tkc.analysis import tensor_maps
+from tkc.analysis.facts import KnownFacts
+from tkc.ir import hopper, ops
+from tkc.ir.core import Fence, Kernel, Op, Region, Sync
+from tkc.ir.origins import Origins, overlap
+from tkc.ir.rewrite import Replacement, Rewriter
+
+
+def storable(kernel: Kernel) -> set[ops.Store]:
+    """The stores that TMA would make, if they are aligned."""
+    everything, origins = list(kernel.body.walk()), Origins(kernel)
+    accesses = [op for op in everything if isinstance(op, ops.Access)]
+    ordered = (op for op in everything if isinstance(op, ops.Atomic | ops.Barrier))
+    if any(isinstance(effect, Fence | Sync) for op in ordered for effect in op.effects()):
+        return set()
+    shapes = {op.shape for op in everything if isinstance(op, ops.Dot) and op.unit == "wgmma"}
+    return {
+        op
+        for op in accesses
+        if isinstance(op, ops.Store) and op.pointer.shape in shapes and tensor_maps.whole_tile(op)
+        if [op] == [x for x in accesses if overlap(origins[x.pointer], origins[op.pointer])]
+    }
+
+
+def store_tiles(kernel: Kernel) -> Kernel:
+    known = KnownFacts(kernel)
+    stores = {op for op in storable(kernel) if tensor_maps.can_store(op, known)}
+    if not stores:
+        return kernel
+    body = _Storer(stores).rebuild(kernel.body)
+    # Shared memory must outlive the stores that read it.
+    return replace(kernel, body=Region((), (*body.ops, hopper.WaitStores(written=False))))
+
+
+class _Storer(Rewriter):
+    def __init__(self, stores: set[ops.Store]) -> None:
+        super().__init__()
+        self.stores = stores
+
+    def visit(self, op: Op) -> Replacement:
+        if op not in self.stores:
+            return self.copy(op)
+        self.emit(hopper.WaitStores(written=True))  # in a loop, the last tile may overlap this one
+        return self.emit(hopper.StoreTile(*self.all(op.operands)))
