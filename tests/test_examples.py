@@ -103,7 +103,7 @@ def test_softmax(example, normal, close, element):
 
 def test_layer_norm(example, normal, close):
     kernel = example("layer_norm", T="bf16")
-    for rows, cols in [(3, 1024), (3, 333), (2, 4096), (2, 5120)]:
+    for rows, cols in [(3, 1024), (3, 333), (2, 4096), (2, 5120), (1, 4099), (1, 6000)]:
         x = normal("bf16", rows, cols) + DTYPES["bf16"](3)  # padding must not count as variance
         weight, bias = normal("bf16", 2, cols)
         out = blank("bf16", rows, cols)
