@@ -143,6 +143,6 @@ def copy_async(t: Thread, op: staging.CopyAsync) -> None:
     opcode = f"cp.async.{'cg' if size == shared.CHUNK else 'ca'}.shared.global"
     for first, pointer, mask in zip(firsts, pointers, masks, strict=True):
         address = _address(t, address_of(t, op.view), arrangement, layout.thread, first)
-        read = b.select(mask, integer(size), integer(0))  # the rest is filled with zeros
+        zeros = b.negate(mask)
         when = b.all(t.is_owner(layout), t.is_element(layout, first))
-        ptx.emit(b, opcode, ptx.Address(address), ptx.Address(pointer), size, read, when=when)
+        ptx.emit(b, opcode, ptx.Address(address), ptx.Address(pointer), size, zeros, when=when)
