@@ -1,0 +1,106 @@
+"""A generated kernel, and the arguments to try it on."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from support import DTYPES, any_bits, small
+
+ANY = math.inf  # the bound of integers that may have any bits
+MOST_TRIPS = 5
+
+_MARGIN = 256  # bytes around each array, which show a stray write
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    element: str
+    extents: tuple[int, ...]  # those that are not `fixed` vary around these
+    fixed: tuple[bool, ...]
+    strided: bool
+    bound: float  # on the magnitude of its elements, which are whole numbers
+    private: bool  # its first axis is the program's, so that programs do not race
+    same_as: str | None = None  # the input whose array the caller passes again
+
+    @property
+    def declaration(self):
+        pairs = enumerate(zip(self.extents, self.fixed, strict=True))
+        extents = [str(n) if fixed else f"{self.name}_{axis}" for axis, (n, fixed) in pairs]
+        return f"{self.name}: {'strided ' * self.strided}{self.element}[{', '.join(extents)}]"
+
+
+@dataclass(frozen=True)
+class Line:
+    depth: int
+    text: str
+    simpler: str | None = None  # what shrinking may put in its place
+    needed: bool = False  # without it a loop would not end
+
+
+@dataclass(frozen=True)
+class Case:
+    seed: int
+    helpers: dict[str, str]
+    tensors: tuple[Tensor, ...]
+    scalars: tuple[str, ...]
+    lines: tuple[Line, ...]
+
+    @property
+    def source(self):
+        body = "".join(f"{'    ' * (line.depth + 1)}{line.text}\n" for line in self.lines)
+        helpers = "".join(f"{text}\n\n" for name, text in self.helpers.items() if name in body)
+        params = [tensor.declaration for tensor in self.tensors]
+        params += [f"{name}: i32" for name in self.scalars]
+        return f"{helpers}kernel fuzzed({', '.join(params)}):\n{body}"
+
+    def arguments(self, *, aligned):
+        """The arguments by name, and the bytes around each array. Each call gives the same.
+
+        If `aligned`, the arrays are such that a fast entry is likely to be chosen.
+        """
+
+        def generator(name):  # one each, so that removing a tensor leaves the others as they are
+            return np.random.default_rng([self.seed, aligned, *name.encode()])
+
+        arguments, storage = {}, {}
+        for tensor in self.tensors:
+            if tensor.same_as in arguments:
+                arguments[tensor.name] = arguments[tensor.same_as]
+            else:
+                made = _array(generator(tensor.name), tensor, aligned)
+                arguments[tensor.name], storage[tensor.name] = made
+        for name in self.scalars:
+            arguments[name] = int(generator(name).choice([0, 1, 2, 2, 3, 3, 4, MOST_TRIPS]))
+        return arguments, storage
+
+
+def _array(rng, tensor, aligned):
+    dtype = DTYPES[tensor.element]
+    shape = [
+        n if fixed else max(n + int(rng.integers(-3, 4)), 1)
+        for n, fixed in zip(tensor.extents, tensor.fixed, strict=True)
+    ]
+    if aligned and not tensor.fixed[-1]:
+        shape[-1] += -shape[-1] % 16
+    if tensor.private:
+        shape[0] = tensor.extents[0]
+    gap = -shape[-1] % 16 + 16 * rng.integers(2) if aligned else rng.choice([0, 0, 1, 2, 4])
+    order = list(range(len(shape)))
+    if tensor.strided and not aligned:
+        rng.shuffle(order)
+    whole = [shape[axis] for axis in order]
+    whole[-1] += int(gap)
+
+    size = math.prod(whole) * dtype.itemsize
+    raw = np.zeros(size + 3 * _MARGIN, np.uint8)
+    storage = raw[-raw.ctypes.data % _MARGIN :][: size + 2 * _MARGIN].view(dtype)
+    if tensor.bound == ANY:
+        storage[:] = any_bits(rng, tensor.element, storage.shape)
+    else:
+        storage[:] = small(rng, tensor.element, storage.shape, tensor.bound)
+    start = _MARGIN // dtype.itemsize + (0 if aligned else rng.choice([0, 0, 1, 2, 4]))
+    array = storage[start : start + math.prod(whole)].reshape(whole)
+    array = array[..., : shape[order[-1]]].transpose(np.argsort(order))
+    backward = not aligned and (len(shape) > 1 or tensor.strided) and rng.random() < 0.15
+    return array[::-1] if backward else array, storage

@@ -1,0 +1,73 @@
+"""Run a generated kernel on the interpreter and on a device, and say how the two differ."""
+
+import tempfile
+import traceback
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from support import is_float
+
+import tkc
+
+SAME, TOO_LARGE, INVALID = "same", "too large", "invalid"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kind: str  # a failure keeps its kind while it is shrunk
+    detail: str = ""
+
+    @property
+    def failed(self):
+        return self.kind not in (SAME, TOO_LARGE)
+
+
+def compare(case, sm, device):
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore", tkc.CompileWarning)
+        path = Path(folder) / "fuzzed.tk"
+        path.write_text(case.source)
+        try:
+            reference = tkc.interpret(path, sm=sm).fuzzed
+            expected = {aligned: _run(reference, case, aligned) for aligned in (True, False)}
+        except Exception as error:
+            return Outcome(INVALID, _describe(error))
+        try:
+            compiled = tkc.load(tkc.compile(path, sm=sm, out_dir=folder), device=device).fuzzed
+            for aligned, wanted in expected.items():
+                if difference := _difference(_run(compiled, case, aligned), wanted):
+                    return Outcome("wrong result", f"with aligned={aligned}, {difference}")
+        except Exception as error:
+            if isinstance(error, tkc.CompileError) and "bytes of shared memory" in str(error):
+                return Outcome(TOO_LARGE)
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            return Outcome(f"{type(error).__name__} in {place.name}", _describe(error))
+    return Outcome(SAME)
+
+
+def _run(kernel, case, aligned):
+    """What a launch leaves in each array, and then in the memory around it too."""
+    arguments, storage = case.arguments(aligned=aligned)
+    kernel(**arguments)
+    arrays = {f"`{name}`": arguments[name] for name in storage}
+    return arrays | {f"the memory around `{name}`": held for name, held in storage.items()}
+
+
+def _difference(results, expected):
+    for name, wanted in expected.items():
+        got = results[name]
+        if is_float(got.dtype):  # the sign of a zero may depend on the order of a sum
+            got, wanted = got.astype(np.float64), wanted.astype(np.float64)
+        if len(wrong := np.argwhere(got != wanted)):
+            first = tuple(wrong[0].tolist())
+            where = f"{len(wrong)} elements of {name}, of shape {got.shape}, are wrong"
+            return f"{where}; at {first}, {got[first]} for {wanted[first]}"
+    return None
+
+
+def _describe(error):
+    if isinstance(error, tkc.CompileError | tkc.KernelFault | tkc.LaunchError):
+        return str(error)
+    return "".join(traceback.format_exception(error, limit=-4))

@@ -1,0 +1,113 @@
+"""Compare random kernels on the interpreter with the simulator or a GPU.
+
+    python tests/fuzz/run.py --seeds 0:5000 --sm 90 --device cuda -j 16 --seconds 300
+
+Each failure is printed with its source, and the last line counts the outcomes. With `--shrink`, a
+failure is first cut down to the lines that it needs.
+"""
+
+import argparse
+import multiprocessing
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path += map(str, Path(__file__).resolve().parents[1:3])
+
+from fuzz.compare import Outcome, compare
+from fuzz.generator import generate
+from fuzz.shrink import shrink
+
+
+class Worker:
+    """A process that compares kernels. A hang, a crash or a GPU fault costs only that process."""
+
+    def __init__(self, options):
+        self.options = options
+        self.process = self.pipe = None
+
+    def compare(self, case):
+        if self.process is None:
+            context = multiprocessing.get_context("spawn")
+            self.pipe, theirs = context.Pipe()
+            self.process = context.Process(target=_serve, args=(theirs, self.options), daemon=True)
+            self.process.start()
+            theirs.close()
+        self.pipe.send(case)
+        try:
+            finished = self.pipe.poll(self.options.timeout)
+            outcome = self.pipe.recv() if finished else Outcome("timed out")
+        except EOFError:
+            finished, outcome = False, Outcome("crashed")
+        if not finished or (outcome.failed and self.options.device == "cuda"):
+            self.stop()
+        return outcome
+
+    def stop(self):
+        if self.process is not None:
+            self.process.kill()
+            self.process.join()
+        self.process = None
+
+
+def _serve(pipe, options):
+    while True:
+        pipe.send(compare(pipe.recv(), options.sm, options.device))
+
+
+def _work(seeds, deadline, options):
+    worker, counts = Worker(options), Counter()
+    for seed in seeds:
+        if time.monotonic() > deadline:
+            break
+        case = generate(seed)
+        outcome = worker.compare(case)
+        counts[outcome.kind] += 1
+        if outcome.failed:
+            if options.shrink:
+                case, outcome = _shrunk(worker, case, outcome, deadline)
+            print(f"== seed {seed}: {outcome.kind}\n{outcome.detail}\n{case.source}", flush=True)
+    worker.stop()
+    return counts
+
+
+def _shrunk(worker, case, outcome, deadline):
+    def still_fails(candidate):
+        return time.monotonic() < deadline and worker.compare(candidate).kind == outcome.kind
+
+    smallest = shrink(case, still_fails)
+    again = worker.compare(smallest)
+    return (smallest, again) if again.failed else (case, outcome)
+
+
+def _seeds(text):
+    """`A:B` or `A:B:STEP` as in `range`, or a list with commas."""
+    if ":" in text:
+        return range(*map(int, text.split(":")))
+    return [int(seed) for seed in text.split(",")]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--seeds", type=_seeds, default="0:100", help="A:B, A:B:STEP or A,B,C")
+    parser.add_argument("--sm", type=int, default=80)
+    parser.add_argument("--device", choices=["sim", "cuda"], default="sim")
+    parser.add_argument("-j", "--jobs", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="start none after this")
+    parser.add_argument("--timeout", type=float, default=60, help="seconds for one kernel")
+    parser.add_argument("--shrink", action="store_true")
+    options = parser.parse_args()
+
+    seeds, deadline = iter(options.seeds), time.monotonic() + options.seconds
+    with ThreadPoolExecutor(options.jobs) as threads:
+        jobs = [threads.submit(_work, seeds, deadline, options) for _ in range(options.jobs)]
+    counts = sum((job.result() for job in jobs), Counter())
+    listed = ", ".join(f"{count} {kind}" for kind, count in counts.most_common())
+    print(f"{counts.total()} kernels for sm_{options.sm} on {options.device}: {listed}")
+    return any(Outcome(kind).failed for kind in counts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

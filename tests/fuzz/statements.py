@@ -1,0 +1,222 @@
+"""Random statements: stores, atomics, variables and control flow.
+
+Programs never race. Each writes only its own plane of a tensor, but for atomics that commute and
+whose results go unused.
+"""
+
+import math
+from contextlib import contextmanager
+from dataclasses import replace
+
+from fuzz.case import ANY
+from fuzz.expressions import expression, load_from, mask, small_expression
+from fuzz.places import holds, place, tensor_for
+from fuzz.writer import EXACT, SMALL, Counter, Value, filled
+from support import FLOATS, INTEGERS
+
+_DEEPEST = 3
+
+
+def statements(w, count):
+    for _ in range(count):
+        w.pick(_RULES)(w)
+
+
+def show(w, value):
+    """Store `value` in a tensor of its own, so that any mistake in it is seen."""
+    tensor = tensor_for(w, value.element, value.shape, private=True)
+    _store(w, tensor, value)
+    if w.chance(0.15):
+        _store(w, tensor, value)
+
+
+def _store(w, tensor, value):
+    wanted = mask(w, value.shape) if w.chance(0.04 if w.tidy else 0.2) else None
+    w.line(place(w, tensor, value.shape, unique=True).call("store", value, mask=wanted))
+
+
+def _any_value(w):
+    return expression(w, w.element(), w.shape(), w.randint(1, 3))
+
+
+def _output(w):
+    show(w, _any_value(w))
+
+
+def _store_and_read_back(w):
+    shape = w.shape()
+    known = [tensor for tensor in w.writable if holds(tensor, shape)]
+    if known and w.chance(0.7):
+        tensor = w.choice(known)
+    else:
+        element = w.element()
+        bound = ANY if element in INTEGERS else SMALL
+        tensor = tensor_for(w, element, shape, private=True, bound=bound)
+        w.readable += [tensor] * 3
+        w.writable.append(tensor)
+    for access in w.choice(["s", "sl", "sl", "ls", "ss", "sls", "al", "sa", "la"]):
+        if access == "l":
+            show(w, load_from(w, tensor, shape))
+        elif access == "a" and tensor.element in INTEGERS:
+            show(w, _own_atomic(w, tensor, shape))
+        else:
+            _store(w, tensor, w.within(expression(w, tensor.element, shape, 1), tensor.bound))
+
+
+def _ordering(w):
+    return f'"{w.choice(["relaxed", "relaxed", "acquire", "release", "acq_rel"])}"'
+
+
+def _own_atomic(w, tensor, shape):
+    function = w.choice(["add", "max", "min", "and", "or", "xor", "xchg"])
+    value = expression(w, tensor.element, shape, 1)
+    where = place(w, tensor, shape, unique=True)
+    if not where.masks and w.chance(0.15):
+        text = where.call("atomic_cas", load_from(w, tensor, shape), value, sem=_ordering(w))
+    else:
+        text = where.call(f"atomic_{function}", value, sem=_ordering(w))
+    return w.define(text, tensor.element, shape)
+
+
+def _common_atomic(w):
+    element, shape = w.choice([*INTEGERS, *FLOATS, "i32", "f32"]), w.shape()
+    function = w.choice(["add", "add", "max", "min", *["xor", "or"] * (element in INTEGERS)])
+    value = expression(w, element, shape, 1)
+    narrow = element in ("f16", "bf16") and function == "add"
+    if element in FLOATS:
+        value = w.within(value, SMALL)
+    if narrow:  # the total must stay exact
+        value = w.define(f"clamp({value}, -1, 1)", element, shape, 1)
+    where = place(w, tensor_for(w, element, shape, private=False), shape, unique=narrow)
+    wanted = mask(w, shape) if w.chance(0.3) else None
+    w.line(where.call(f"atomic_{function}", value, mask=wanted, sem=_ordering(w)))
+
+
+def variable(w, initial, bound):
+    """A name that branches and loops may rebind, to values within `bound`."""
+    made = Value(w.fresh("x"), initial.element, initial.shape, bound)
+    w.line(f"{made} = {initial}", simpler=f"{made} = {filled(made.element, made.shape, 0)}")
+    w.values.append(made)
+    return made
+
+
+def _assign(w):
+    if not w.variables:
+        return
+    target = w.choice(w.variables)
+    twins = [x for x in w.variables if x != target and x == replace(target, name=x.name)]
+    if twins and w.chance(0.4):
+        twin = w.choice(twins)
+        w.line(f"{target}, {twin} = {twin}, {target}")
+    elif target.element in INTEGERS and w.chance(0.6):
+        step = expression(w, target.element, w.choice([(), target.shape]), 1)
+        w.line(f"{target} {w.choice('++-^')}= {step}")
+    else:
+        value = expression(w, target.element, target.shape, 2)
+        w.line(f"{target} = {w.within(value, target.bound)}")
+
+
+@contextmanager
+def _carrying(w):
+    """Make variables for the enclosed statements to change, and show them afterwards."""
+    made = []
+    for _ in range(w.choice([0, 1, 1, 2])):
+        twin = made and w.chance(0.4)
+        element, shape = (made[0].element, made[0].shape) if twin else (w.element(), w.shape())
+        bound = ANY if element in INTEGERS else min(EXACT.get(element, 1), 100)
+        made.append(variable(w, w.within(expression(w, element, shape, 1), bound), bound))
+    w.variables += made
+    yield
+    for each in made:
+        show(w, each)
+
+
+def _body(w):
+    statements(w, w.choice([0, 1, 1, 2]))
+    _assign(w)
+
+
+def _branch(w):
+    if w.depth >= _DEEPEST:
+        return
+    with _carrying(w):
+        with w.block(f"if {w.condition()}:"):
+            _body(w)
+        if w.chance(0.5):
+            with w.block("else:"):
+                _body(w)
+
+
+@contextmanager
+def loop(w, step=1):
+    """A loop of a few trips, or none, whose counter moves by `step`."""
+    name = w.fresh("k")
+    trips = w.choice([*w.scalars, *w.scalars, w.scalar(), 1, 2, 3, 4])
+    forms = [f"0, {trips} * {step}, {step}"] * (12 if w.tidy else 3) + [
+        f"{step}, {trips} * {step} + 1, {step}",
+        f"({trips} - 1) * {step}, -1, -{step}",
+        f"program_id(0) * {step}, {trips} * {step}, num_programs(0) * {step}",
+        f"0, {trips} * {step}, ({w.scalar()} + 1) * {step}",
+        f"{step}, {trips} * {step}, (1 if {w.condition()} else -1) * {step}",
+    ]
+    if w.chance(0.85):
+        with w.block(f"for {name} in range({w.choice(forms)}):", Counter(name, step)):
+            yield
+    else:
+        w.line(f"{name} = 0")
+        with w.block(f"while {name} < {trips} * {step}:", Counter(name, step)):
+            w.line(f"{name} += {step}", needed=True)
+            yield
+
+
+def _loop(w):
+    if w.depth >= _DEEPEST:
+        return
+    with _carrying(w), loop(w, w.choice([1, 1, 1, 8, 16])):
+        _body(w)
+        if w.chance(0.3):
+            leave(w)
+            _body(w)
+
+
+def leave(w):
+    ways = ["break", "continue"] * 2 * bool(w.counters) + ["return"]
+    with w.block(f"if {w.condition()} and {w.condition()}:"):
+        w.line(w.choice(ways))
+
+
+def _barrier(w):
+    w.line("barrier()")
+
+
+def overwrite_an_input(w):
+    """Store through a second parameter for one array. Nothing may load from it afterwards."""
+    inputs = [
+        tensor
+        for tensor in w.readable
+        if tensor not in w.writable and (tensor.private or w.programs == 1)
+    ]
+    if not inputs:
+        return
+    source = w.choice(inputs)
+    shape = tuple(min(n, w.room) for n in source.extents[source.private :][-2:])
+    if math.prod(shape) > w.room:
+        shape = (max(w.room // shape[1], 1), shape[1])
+    loaded = load_from(w, source, shape)
+    value = loaded if w.chance(0.5) else small_expression(w, source.element, shape, 2)
+    alias = replace(source, name=w.fresh("t"), same_as=source.name)
+    w.tensors.append(alias)
+    _store(w, alias, value)
+
+
+_RULES = {
+    _output: 8,
+    _any_value: 1,
+    _store_and_read_back: 3,
+    _common_atomic: 1.5,
+    _assign: 3,
+    _branch: 2,
+    _loop: 3,
+    leave: 0.5,
+    _barrier: 0.3,
+}
