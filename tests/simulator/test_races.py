@@ -17,9 +17,13 @@ def partner(distance):
     )
 
 
+def at(line):
+    return f"\n.loc 1 {line} 1\n"
+
+
 def launch(body):
     x = zeros(96)
-    run(body, threads=96, shared=2048, x=x)
+    run(body, threads=96, shared=2048, top='.file 1 "k.tk"', x=x)
     return x
 
 
@@ -87,7 +91,7 @@ def test_an_arrival_orders_one_way_only():
     [
         ("st.global.u32 [%x_t], %t;", "ld.global.u8 %r0, [%d9+1];", "load .* a store"),
         ("ld.global.u32 %r0, [%x_t];", "st.global.u32 [%d9], %t;", "store .* a load"),
-        ("st.global.u32 [%x_t], %t;", "st.global.u32 [%d9], %t;", "store .* a store"),
+        (f"{at(1)}st.global.u32 [%x_t], %t;", f"{at(2)}st.global.u32 [%d9], %t;", "e .* a store"),
     ],
 )
 def test_global_hazards(first, second, message):
@@ -96,6 +100,13 @@ def test_global_hazards(first, second, message):
     launch(f"{start}{partner(0)}{first}\n{second}")
     with pytest.raises(KernelFault, match=message):
         launch(f"{start}{partner(32)}{first}\n{second}")
+
+
+@pytest.mark.parametrize("position", ["", at(1)], ids=["without-loc", "with-loc"])
+def test_a_scatter_of_several_instructions_may_name_an_address_twice(position):
+    start = f"setp.ge.u32 %p8, %t, 64; @%p8 exit;{partner(32)}{position}"
+    x = launch(f"{start}st.global.u32 [%x_t], %t;\nst.global.u32 [%d9], %t;")
+    assert np.array_equal(x[:64] % 32, np.arange(64) % 32)
 
 
 COPY = "cp.async.cg.shared.global [%mine], [%x_t], 16; cp.async.commit_group;"

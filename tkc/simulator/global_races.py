@@ -6,7 +6,9 @@ barrier, an mbarrier wait, an acquire or a fence. Whatever is in one log is ther
 two of its accesses to the same bytes by different warps are a race if one is a load and the other a
 store, or if they store different values.
 
-Stores of one source position are exempt from the second rule: a scatter may name an address twice.
+A scatter may name an address twice, and is several instructions. So the second rule applies only to
+stores that `.loc` gives different source positions.
+
 Not seen: races within a warp, between clusters, or across a barrier that only other warps take.
 """
 
@@ -92,12 +94,12 @@ class GlobalLog:
 
     def _check_stores(self, log: list[Access], stores: _Pieces, size: int) -> None:
         clash = stores.addresses[1:] == stores.addresses[:-1]
-        if not clash.any():
+        sources = [each.statement.source for each in log]
+        if not (clash.any() and all(sources)):
             return
         data = np.concatenate([each.stored.ravel() for each in log if each.stored is not None])
         values = data.view(unsigned(size))[stores.sorting]
-        names = [each.statement.source or str(each.statement.line) for each in log]
-        positions = np.unique(names, return_inverse=True)[1][stores.orders]
+        positions = np.unique(sources, return_inverse=True)[1][stores.orders]
         for differing in stores.warps, values, positions:
             clash &= differing[1:] != differing[:-1]
         if clash.any():
