@@ -17,7 +17,7 @@ from tkc.emit_ptx import emit_ptx
 from tkc.entries import Scheduled, schedule
 from tkc.errors import CompileError, InternalError
 from tkc.frontend import KernelDefinition, Program, Variant, translate
-from tkc.ir import core, ops
+from tkc.ir import core, hopper, ops
 from tkc.ir.types import Pointer
 from tkc.lower.module import Module
 from tkc.options import Options
@@ -203,6 +203,7 @@ class _TargetBuild:
             guard=scheduled.guard,
             block=(scheduled.num_threads, 1, 1),
             num_warps=scheduled.num_warps,
+            cluster=hopper.cluster_size(scheduled.kernel),
             num_stages=scheduled.num_stages,
             shared_bytes=scheduled.shared_bytes,
             registers=usage.registers,

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tkc.artifact.expressions import Expression
+from tkc.artifact.expressions import Expression, parse
 from tkc.diagnostics import Diagnostic, Note, Span
 from tkc.errors import CompileError
 from tkc.frontend import Variant
 from tkc.ir.core import Kernel
-from tkc.ir.hopper import Roles
+from tkc.ir.hopper import Roles, cluster_size
 from tkc.layout.distributed import WARP_SIZE
 from tkc.passes import defaults, guards, pipeline
 from tkc.passes.pack_shared import allocations, shared_bytes
@@ -46,20 +46,29 @@ def schedule(variant: Variant, target: Target, span: Span, *, fast_only: bool) -
     num_warps = variant.options.num_warps or defaults.default_warps(kernel)
     kernel = pipeline.run(kernel, pipeline.selecting(target, num_warps))
     pinned = variant.options.num_stages
-    depths = [pinned] if pinned else list(defaults.stage_choices(kernel, target))
-    entries = []
-    for guard in guards.find_guards(kernel, target, num_warps)[: 1 if fast_only else None]:
-        fitted = _fit(guards.assuming(kernel, guard), target, num_warps, depths)
-        entries.append(Scheduled(fitted, guards.conditions(guard), num_warps))
-        if entries[-1].shared_bytes > target.shared_limit:
-            raise CompileError(_too_much_shared_memory(entries[-1], variant, target, span))
-    return entries
+    depths = [pinned] if pinned else list(defaults.stage_choices(kernel, target, num_warps))
+    # A cluster needs a grid that it divides, which only a declared grid lets the launcher check.
+    cluster = (variant.options.cluster or 1) if variant.grid else 1
+
+    def entry(guard: guards.Guard, cluster: int) -> Scheduled:
+        fitted = _fit(guards.assuming(kernel, guard), target, num_warps, depths, cluster)
+        conditions = guards.conditions(guard)
+        if variant.grid and cluster_size(fitted) > 1:
+            conditions += (parse(f"({variant.grid[0]}) % {cluster} == 0"),)
+        made = Scheduled(fitted, conditions, num_warps)
+        if made.shared_bytes > target.shared_limit:
+            raise CompileError(_too_much_shared_memory(made, variant, target, span))
+        return made
+
+    found = guards.find_guards(kernel, target, num_warps)
+    entries = [entry(guard, cluster) for guard in found[: 1 if fast_only else None]]
+    return entries if fast_only or not entries[-1].guard else [*entries, entry({}, 1)]
 
 
-def _fit(kernel: Kernel, target: Target, num_warps: int, depths: list[int]) -> Kernel:
+def _fit(kernel: Kernel, target: Target, num_warps: int, depths: list[int], cluster: int) -> Kernel:
     """The best form of `kernel` that fits in shared memory, or else the smallest."""
     for depth in depths:
-        laid_out = pipeline.run(kernel, pipeline.scheduling(target, num_warps, depth))
+        laid_out = pipeline.run(kernel, pipeline.scheduling(target, num_warps, depth, cluster))
         for room in _ROOMS:
             placed = pipeline.run(laid_out, pipeline.placing(num_warps, room))
             if shared_bytes(placed) <= target.shared_limit:

@@ -11,6 +11,7 @@ class Options:
 
     num_warps: int | None = None
     num_stages: int | None = None
+    cluster: int | None = None  # programs along the first axis that share the tiles they all load
 
 
 def option_problem(name: str, value: object) -> str | None:
@@ -18,4 +19,6 @@ def option_problem(name: str, value: object) -> str | None:
     number = value if type(value) is int else 0
     if name == "num_warps":
         return None if number in (1, 2, 4, 8, 16, 32) else "a power of two from 1 to 32"
+    if name == "cluster":
+        return None if number in (1, 2, 4, 8) else "1, 2, 4 or 8"
     return None if 1 <= number <= 16 else "an integer from 1 to 16"

@@ -12,6 +12,16 @@ from tkc.ir.core import Argument, Value
 from tkc.ir.types import Pointer
 
 
+def may_be_one_array(a: Value, b: Value) -> bool:
+    """Whether the caller could pass one array for the parameters that `a` and `b` come from."""
+    return a.element == b.element and len({_rank(a), _rank(b)} - {None}) < 2
+
+
+def _rank(pointer: Value) -> int | None:
+    own = isinstance(pointer, ops.Tile) and _strides(pointer)[:1] == [None]
+    return len(pointer.sizes) if isinstance(pointer, ops.Tile) and own else None
+
+
 def same_threads(a: ops.Access, b: ops.Access, known: KnownFacts, *, stale: bool) -> bool:
     """`stale` says that `a` ran in an earlier iteration, with other values."""
     if not (_by_owners(a) and _by_owners(b)):

@@ -1,4 +1,4 @@
-"""Which loads bring in the operands of matrix products, and so are worth fetching ahead."""
+"""Which loads are worth fetching ahead, and which may be."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from tkc.ir import ops
 from tkc.ir.core import Effect, Fence, Kernel, Op, Sync, Value, Write
 from tkc.ir.hopper import StoreTile
 from tkc.ir.origins import Origins, overlap
+from tkc.target import VECTOR_BYTES
 
 MIN_COPY_BYTES = 4  # the narrowest `cp.async`
 
@@ -30,16 +31,31 @@ def operand_loads(kernel: Kernel) -> set[ops.Load]:
     """The loads that feed a product, and that an asynchronous copy could stand in for."""
     dots = [op for op in kernel.body.walk() if isinstance(op, ops.Dot)]
     feeding = sources(operand for dot in dots for operand in (dot.a, dot.b))
-    return {op for op in feeding if isinstance(op, ops.Load) and _is_plain(op)}
+    return {op for op in feeding if isinstance(op, ops.Load) and can_copy(op) and fills_zeros(op)}
 
 
-def _is_plain(load: ops.Load) -> bool:
+def streamed_loads(kernel: Kernel, num_threads: int) -> set[ops.Load]:
+    """Those, and the other loads in loops that give each thread a whole vector or more."""
+    loops = (op for op in kernel.body.walk() if isinstance(op, ops.For))
+    return operand_loads(kernel) | {
+        op
+        for loop in loops
+        for op in loop.body.ops
+        if isinstance(op, ops.Load) and can_copy(op) and not (op.cache or op.eviction)
+        if op.block.numel * op.element.size >= num_threads * VECTOR_BYTES
+    }
+
+
+def can_copy(load: ops.Load) -> bool:
+    return not load.races and not load.element.is_bool
+
+
+def fills_zeros(load: ops.Load) -> bool:
+    """Whether `other` is zero bits, which is all that an asynchronous copy can give."""
     match load.other:
-        case ops.Splat(ops.Const(other)):  # an asynchronous copy fills with zero bits only
-            zero = other == 0 and copysign(1, other) > 0
-        case _:
-            zero = False
-    return zero and not load.races and not load.element.is_bool
+        case ops.Splat(ops.Const(other)):
+            return other == 0 and copysign(1, other) > 0
+    return False
 
 
 def may_run_ahead(load: ops.Load, past: Iterable[Effect], origins: Origins) -> bool:

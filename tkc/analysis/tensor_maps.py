@@ -60,9 +60,14 @@ def whole_tile(access: ops.Access) -> ops.Tile | None:
     return tile if fits and not hinted and not access.accessed.element.is_bool else None
 
 
-def load_box(tile: ops.Tile, size: int) -> tuple[int, int]:
-    """All the rows of one slab."""
-    return tile.shape[0], shared.slab_width(tile.shape[1], size) // size
+def load_box(tile: ops.Tile, size: int, cluster: int) -> tuple[int, int]:
+    """One program's share of the rows of one slab."""
+    return tile.shape[0] // cluster, shared.slab_width(tile.shape[1], size) // size
+
+
+def can_share(tile: ops.Tile, cluster: int) -> bool:
+    """Whether each program's share of the rows starts where the swizzle does."""
+    return tile.shape[0] % (cluster * _SWIZZLE_ROWS) == 0
 
 
 def store_box(tile: ops.Tile, size: int) -> tuple[int, int]:

@@ -93,6 +93,7 @@ class Entry:
     guard: tuple[Expression, ...] = ()  # those of `when` that the compiler added, for messages
     grid: tuple[Expression, Expression, Expression] | None = None  # None: the caller passes it
     block: tuple[int, int, int] = (128, 1, 1)
+    cluster: int = 1  # blocks along x; the binary declares it, so a plain launch is right
     num_warps: int = 4
     num_stages: int = 1
     shared_bytes: int = 0

@@ -118,6 +118,7 @@ def _entry(entry: Entry) -> _Document:
         "grid": None if entry.grid is None else _expressions(entry.grid),
         "block": entry.block,
         "num_warps": entry.num_warps,
+        "cluster": entry.cluster,
         "num_stages": entry.num_stages,
         "shared_bytes": entry.shared_bytes,
         "registers": entry.registers,

@@ -13,7 +13,7 @@ carries on across loops: the next tile's operands arrive during this tile's epil
 
 from __future__ import annotations
 
-from tkc.ir.core import Effect, Observable, Op, Read, Region, Sync, Value, Write, define
+from tkc.ir.core import Effect, Kernel, Observable, Op, Read, Region, Sync, Value, Write, define
 from tkc.ir.ops import Access, Statement, Tile
 from tkc.ir.staging import View
 from tkc.ir.types import I32, NOTHING, U64, Block, Results, Shared, Type
@@ -21,10 +21,14 @@ from tkc.ir.types import I32, NOTHING, U64, Block, Results, Shared, Type
 
 @define
 class Ring(Op):
-    """Set up a ring. `barriers` has two for each slot, and `fills` arrivals make a slot full."""
+    """Set up a ring. `barriers` has two for each slot, and `fills` arrivals make a slot full.
+
+    A slot is free once the consumers of `cluster` programs have released it.
+    """
 
     barriers: Value
     fills: int
+    cluster: int = 1
 
     def infer(self) -> Type:
         self.check(self.barriers.element == U64, "barriers are 64-bit words")
@@ -43,7 +47,7 @@ class Roles(Op):
     """Run `producer` in `producer_warps` extra warps, while the program's own run `consumer`.
 
     A producer that is `single` needs only one thread. `registers`, if given, is how many each
-    thread of the producer and of the consumers keeps.
+    thread of the producer and of the consumers keeps. `cluster` programs start together.
     """
 
     producer: Region
@@ -51,6 +55,7 @@ class Roles(Op):
     producer_warps: int
     single: bool
     registers: tuple[int, int] | None = None
+    cluster: int = 1
 
     def infer(self) -> Type:
         return NOTHING
@@ -112,15 +117,21 @@ class Release(_GiveSlot):
 
 @define
 class LoadTile(Access):
-    """Fill `view` by TMA, as one of its slot's fills. `mask` is the tile's own bounds."""
+    """Fill `view` by TMA, as one of its slot's fills. `mask` is the tile's own bounds.
+
+    `cluster` programs load this same tile here, and each fetches a part for all of them.
+    """
 
     ring: Value
     view: Value
     pointer: Value
     mask: Value
+    cluster: int = 1
 
     def infer(self) -> Type:
-        self.check(isinstance(self.pointer, Tile) and isinstance(self.view, View), "a tile fills a view")
+        self.check(
+            isinstance(self.pointer, Tile) and isinstance(self.view, View), "a tile fills a view"
+        )
         self.expect(self.view, Shared(self.accessed.shape, self.accessed.element))
         return NOTHING
 
@@ -182,6 +193,10 @@ class TakeTurn(Statement):
 class PassTurn(Statement):
     def infer(self) -> Type:
         return NOTHING
+
+
+def cluster_size(kernel: Kernel) -> int:
+    return next((op.cluster for op in kernel.body.ops if isinstance(op, Roles)), 1)
 
 
 def buffers(op: Op) -> list[Value]:

@@ -15,6 +15,7 @@ from tkc.ir.builder import Builder, OpenRegion
 from tkc.ir.core import Kernel, Op, Param, Region, Value
 from tkc.ir.ops import Result
 
+Users = defaultdict[Value, list[Op]]
 Replacement = Value | tuple[Value, ...]  # a tuple stands for the results of an op with several
 
 
@@ -104,9 +105,9 @@ def inputs(op: Op) -> list[Value]:
     return found
 
 
-def users(region: Region) -> defaultdict[Value, list[Op]]:
+def users(region: Region) -> Users:
     """The ops that use each value. An op uses what its regions give."""
-    table: defaultdict[Value, list[Op]] = defaultdict(list)
+    table: Users = defaultdict(list)
     for op in region.walk():
         for value in (*op.operands, *(result for inner in op.regions for result in inner.results)):
             table[value].append(op)

@@ -36,6 +36,7 @@ class Alloc(Op):
     arrangement: SharedLayout
     slots: int = 1
     ring: bool = False  # its own protocol orders the accesses to it, so they need no barriers
+    trimmed: int | None = None  # the bytes in a slot, if it can do without its padding
     offset: int | None = None  # in bytes; set by `pack_shared_memory`
 
     def infer(self) -> Type:
@@ -43,8 +44,12 @@ class Alloc(Op):
         return Shared(self.arrangement.shape, self.held)
 
     @property
+    def slot_bytes(self) -> int:
+        return self.trimmed or self.arrangement.bytes
+
+    @property
     def bytes(self) -> int:
-        return self.arrangement.bytes * self.slots
+        return self.slot_bytes * self.slots
 
 
 @define

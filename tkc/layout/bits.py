@@ -57,6 +57,11 @@ def is_inside(shape: Shape, position: int) -> bool:
     return all(coordinate(shape, axis, position) < n for axis, n in enumerate(shape))
 
 
+def unpadded_mask(shape: Shape) -> int:
+    """The bits that never lead from an element into padding."""
+    return position_of(shape, (lowest_bit(extent) - 1 for extent in shape))
+
+
 def position_of(shape: Shape, coordinates: Iterable[int]) -> int:
     """Bits of a coordinate that its axis lacks are dropped, so small blocks repeat."""
     return sum(

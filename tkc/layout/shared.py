@@ -139,8 +139,10 @@ def _matrix_plans(
 ) -> list[SharedAccess]:
     """An 8x8 matrix has rows of 16 bytes, and gives each lane a word (PTX ISA, `ldmatrix`)."""
 
+    whole = bits.unpadded_mask(layout.shape)  # a buffer may lack the room for padding
+
     def plan(name: Instruction, word: tuple[int, ...], rows: tuple[int, ...]) -> SharedAccess:
-        more = tuple(bit for bit in registers if bit not in word)[:2]
+        more = tuple(bit for bit in registers if bit not in word and bit & whole)[:2]
         return SharedAccess(name, word + more, (*rows, *more, 0, 0)[:5], rows)
 
     def is_chunk(order: tuple[int, ...]) -> bool:
@@ -150,9 +152,10 @@ def _matrix_plans(
     word = vector[: bits.log2(WORD // shared.size)]
     if is_chunk(word + layout.lane[:2]):
         plans.append(plan("matrix", word, layout.lane[2:]))
-    if shared.size == 2 and registers and is_chunk(layout.lane[2:]):
+    pairs = [bit for bit in registers if bit & whole]
+    if shared.size == 2 and pairs and is_chunk(layout.lane[2:]):
         # Users of 16-bit values want neighbours along an axis in one word.
-        pair = next((bit for bit in registers if bit in bits.strides(layout.shape)), registers[0])
+        pair = next((bit for bit in pairs if bit in bits.strides(layout.shape)), pairs[0])
         plans.append(plan("matrix.trans", (pair,), (pair, *layout.lane[:2])))
     return plans
 

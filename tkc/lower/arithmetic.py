@@ -46,6 +46,8 @@ def _scalar_function(t: Thread, op: ops.Elementwise) -> Callable[..., Scalar]:
             return lambda x: _float_unary(b, function, x)
         case ops.Unary(function):
             return lambda x: _integer_unary(b, function, x, op.number)
+        case ops.Binary("mul" | "mulhi" as function) if _needs_both_halves(t, op):
+            return lambda x, y: _halves_of_product(b, x, y)[function == "mulhi"]
         case ops.Binary(function):
             if op.element.is_float:
                 return lambda x, y: float_binary(b, function, x, y, fuses=t.fuses)
@@ -68,6 +70,17 @@ def _scalar_function(t: Thread, op: ops.Elementwise) -> Callable[..., Scalar]:
         case ops.Promise():
             return lambda x: x
     raise op.error("has no lowering")
+
+
+def _needs_both_halves(t: Thread, op: ops.Binary) -> bool:
+    twins = (x for x in t.users[op.a] if isinstance(x, ops.Binary) and x.operands == op.operands)
+    return op.element.bits == 32 and {x.function for x in twins} >= {"mul", "mulhi"}
+
+
+def _halves_of_product(b: Function, x: Scalar, y: Scalar) -> list[Scalar]:
+    """One instruction gives both. It is written in PTX, or LLVM would make it two again."""
+    product = ptx.compute(b, "mul.wide.u32", "i64", x, y)
+    return ptx.emit(b, "mov.b64", [ptx.Out("i32")] * 2, product, pure=True)
 
 
 def _intrinsic(b: Function, name: str, *operands: Scalar) -> Scalar:

@@ -48,7 +48,7 @@ def _update(
     if (ending := _native(t, op.function, op.number)) is None:
         return b.branch(when, lambda: [_swap_loop(b, op, pointer, operands)], lambda: [nothing])[0]
     opcode = f".{op.sem}.{op.scope}.global.{ending}"
-    if op not in t.used and op.sem in ("relaxed", "release") and op.function not in ("xchg", "cas"):
+    if not t.users[op] and op.sem in ("relaxed", "release") and op.function not in ("xchg", "cas"):
         ptx.emit(b, "red" + opcode, ptx.Address(pointer), *operands, when=when)
         return nothing
     return ptx.emit(

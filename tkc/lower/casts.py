@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tkc.ir import numbers
-from tkc.ir.types import F8E4M3, F8E5M2, F16, F32, F64, Number
+from tkc.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, F64, Number
 from tkc.lower import ptx, words
 from tkc.lower.llvm import Function, Scalar, constant, integer, type_of, zero
 from tkc.lower.thread import Thread
@@ -25,6 +25,8 @@ def cast(t: Thread, values: Sequence[Scalar], source: Number, to: Number) -> lis
         return list(values)
     if source in (F8E4M3, F8E5M2):
         return cast(t, _in_pairs(b, values, "half", lambda x: _widen_f8(t, x, source)), F16, to)
+    if source == BF16:
+        return cast(t, _widen_bf16(b, values), F32, to)
     if to.is_float and to.bits < 32:
         singles = [_to_odd_f32(t, value, source) for value in values]
         return _in_pairs(b, singles, type, lambda pair: _narrow(t, pair, to))
@@ -38,6 +40,18 @@ def _in_pairs(
     even = [*values, zero(values[0].type)]
     pairs = (convert(even[first : first + 2]) for first in range(0, len(values), 2))
     return [value for pair in pairs for value in words.elements(b, pair, type, 2)][: len(values)]
+
+
+def _widen_bf16(b: Function, values: Sequence[Scalar]) -> list[Scalar]:
+    """A `bf16` is the top of an `f32`, so either half of a word takes one instruction."""
+    wide: list[Scalar] = []
+    for pair in (values[first : first + 2] for first in range(0, len(values), 2)):
+        if words.are_packed(b, pair):
+            (word,) = words.pack(b, pair)
+            wide += (b.binary("shl", word, 16), b.binary("and", word, 0xFFFF0000))
+        else:
+            wide += (b.binary("shl", b.resize(b.bitcast(x, "i16"), "i32"), 16) for x in pair)
+    return [b.bitcast(word, "float") for word in wide]
 
 
 def _plain(b: Function, x: Scalar, source: Number, to: Number) -> Scalar:

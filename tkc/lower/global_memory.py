@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tkc.analysis.widths import width
 from tkc.ir import ops
@@ -57,10 +58,10 @@ def groups_along(layout: Layout, axis: int, length: int) -> list[tuple[int, ...]
 
 
 def _edge(t: Thread, op: ops.Access, vector: Vector) -> list[tuple[Scalar, Scalar]]:
-    """The address of each element of `vector`, and whether it is a live part of a ragged one."""
+    """The address of each element of `vector`, and its mask."""
     layout = t.layout(op)
     addresses, masks = (t.fetch(x, layout, vector.registers) for x in (op.pointer, op.mask))
-    return [(at, t.b.all(vector.ragged, mask)) for at, mask in zip(addresses, masks, strict=True)]
+    return list(zip(addresses, masks, strict=True))
 
 
 def _qualifiers(t: Thread, op: ops.Load | ops.Store) -> tuple[str, list[Scalar]]:
@@ -89,16 +90,15 @@ def load(t: Thread, op: ops.Load) -> Registers:
     others = t.registers(op.other, layout)
     loaded = [read(v.address, v.whole, [others[r] for r in v.registers]) for v in parts]
 
-    def mend() -> list[Scalar]:
-        mended = []
-        for vector, held in zip(parts, loaded, strict=True):
-            pairs = zip(_edge(t, op, vector), words.unpack(b, held, type, length), strict=True)
-            singles = (words.unpack(b, read(*edge, [old]), type, 1) for edge, old in pairs)
-            mended += words.pack(b, [value for (value,) in singles])
-        return mended
+    def mend(vector: Vector, held: list[Scalar]) -> list[Scalar]:
+        pairs = zip(_edge(t, op, vector), words.unpack(b, held, type, length), strict=True)
+        singles = (words.unpack(b, read(*edge, [old]), type, 1) for edge, old in pairs)
+        return words.pack(b, [value for (value,) in singles])
 
-    unmended = [word for held in loaded for word in held]
-    final = b.branch(b.any(*(v.ragged for v in parts)), mend, lambda: unmended, rare=True)
+    # A branch for each vector, so that the rare path needs few registers of its own.
+    final: list[Scalar] = []
+    for vector, held in zip(parts, loaded, strict=True):
+        final += b.branch(vector.ragged, partial(mend, vector, held), held.copy, rare=True)
     values = words.unpack(b, final, type, length)
     return dict(zip((r for vector in parts for r in vector.registers), values, strict=True))
 
@@ -114,14 +114,14 @@ def store(t: Thread, op: ops.Store) -> None:
         opcode = f"st{qualifiers}{words.suffix(type, len(registers))}"
         ptx.emit(b, opcode, ptx.Address(address), packed, *hints, when=when)
 
-    def write_edges() -> None:
-        for vector in parts:
-            for edge, register in zip(_edge(t, op, vector), vector.registers, strict=True):
-                write(*edge, [register])
+    def write_edge(vector: Vector) -> None:
+        for edge, register in zip(_edge(t, op, vector), vector.registers, strict=True):
+            write(*edge, [register])
 
     for vector in parts:
         write(vector.address, vector.whole, vector.registers)
-    b.branch(b.any(*(vector.ragged for vector in parts)), write_edges, rare=True)
+    for vector in parts:
+        b.branch(vector.ragged, partial(write_edge, vector), rare=True)
 
 
 def prefetch(t: Thread, op: ops.Prefetch) -> None:

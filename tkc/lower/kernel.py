@@ -38,10 +38,9 @@ class KernelLowering:
         self, kernel: Kernel, target: Target, num_warps: int, locate: Callable[[Span | None], str]
     ) -> None:
         self.kernel, self.locate = kernel, locate
-        self.users = users(kernel.body)
-        self.t = t = Thread(target, KnownFacts(kernel), num_warps, set(self.users))
+        self.t = t = Thread(target, KnownFacts(kernel), num_warps, users(kernel.body))
         t.run, t.fetch = self._region, partial(pointwise.fetch, t)
-        self.arguments = [argument for argument in kernel.arguments if argument in t.used]
+        self.arguments = [argument for argument in kernel.arguments if t.users[argument]]
         self.parameters = [self._parameter(*pair) for pair in enumerate(self.arguments)]
         self._region(kernel.body, ())
 
@@ -106,7 +105,7 @@ class KernelLowering:
                 return dots.fma(t, op)
 
             case ops.If():
-                results = [user for user in self.users[op] if isinstance(user, ops.Result)]
+                results = [user for user in t.users[op] if isinstance(user, ops.Result)]
                 return control.branch(t, op, sorted(results, key=lambda result: result.index))
             case ops.For():
                 return control.counted_loop(t, op)

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from tkc.analysis.tensor_maps import TensorMap
 from tkc.diagnostics import Span
 from tkc.ir.core import Argument, Kernel
-from tkc.ir.hopper import Roles
+from tkc.ir.hopper import Roles, cluster_size
 from tkc.layout.shared import SWIZZLE_PERIOD
 from tkc.lower.kernel import KernelLowering
 from tkc.lower.llvm import quoted
@@ -37,6 +37,8 @@ class Module:
         attributes = f'"nvvm.reqntid"="{num_threads}"'
         if any(isinstance(op, Roles) and op.registers for op in kernel.body.ops):
             attributes += ' "nvvm.minctasm"="1"'  # without it, `ptxas` ignores `setmaxnreg`
+        if (cluster := cluster_size(kernel)) > 1:
+            attributes += f' "nvvm.cluster_dim"="{cluster},1,1"'
         attributes += f" !dbg {scope}" if scope else ""
         header = f"define ptx_kernel void @{symbol}({', '.join(parameters)}) {attributes} {{"
         lines = [header, "entry:", *body.stack_slots, *body.lines, "  ret void", "}"]

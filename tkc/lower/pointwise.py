@@ -33,7 +33,7 @@ def fetch(t: Thread, value: Value, layout: Layout, registers: Sequence[int]) -> 
         request = pending[-1]
         if _lookup(t, request) is not None:
             pending.pop()
-        elif missing := [need for need in _needs(request) if _lookup(t, need) is None]:
+        elif missing := [need for need in _needs(t, request) if _lookup(t, need) is None]:
             pending += missing
         else:
             t.b.remember(request, evaluate(t, *request))
@@ -53,7 +53,7 @@ def _lookup(t: Thread, request: _Request) -> list[Scalar] | None:
     return [held[register] for register in registers]
 
 
-def _source_registers(op: Op, registers: Sequence[int]) -> Sequence[int]:
+def _source_registers(t: Thread, op: Op, registers: Sequence[int]) -> Sequence[int]:
     """For each register of the result, the one of the operands that it comes from."""
     match op:
         case ops.Broadcast(x):
@@ -64,16 +64,19 @@ def _source_registers(op: Op, registers: Sequence[int]) -> Sequence[int]:
             return [register >> 1 for register in registers]
         case ops.Split(_, half):
             return [2 * register + half for register in registers]
+        case ops.Compare():  # where it is known to be constant, one element answers for all
+            alike = bits.position_of(op.shape, (axis.constant - 1 for axis in t.known.of(op).axes))
+            return [register & ~alike for register in registers]
         case _:
             return registers
     return [bits.apply(bases, register) for register in registers]
 
 
-def _needs(request: _Request) -> list[_Request]:
+def _needs(t: Thread, request: _Request) -> list[_Request]:
     op, layout, registers = request
     if isinstance(op, ops.Tile | ops.InBounds):
         return []
-    distinct = tuple(dict.fromkeys(_source_registers(op, registers)))
+    distinct = tuple(dict.fromkeys(_source_registers(t, op, registers)))
     return [_Request(x, demand(op, i, layout), distinct) for i, x in enumerate(op.operands)]
 
 
@@ -85,9 +88,9 @@ def evaluate(t: Thread, op: Op, layout: Layout, registers: tuple[int, ...]) -> l
             return tiles.addresses(t, op, layout, registers)
         case ops.InBounds(ops.Tile() as tile):
             return tiles.in_bounds(t, tile, layout, registers)
-    sources = _source_registers(op, registers)
+    sources = _source_registers(t, op, registers)
     operands = []
-    for need in _needs(_Request(op, layout, registers)):
+    for need in _needs(t, _Request(op, layout, registers)):
         found = dict(zip(need.registers, fetch(t, *need), strict=True))
         operands.append([found[source] for source in sources])
     match op:

@@ -27,7 +27,12 @@ def run_roles(t: Thread, op: hopper.Roles) -> None:
     b, computing, index = t.b, t.num_warps, t.index
     t.needs_sm90a = True
     ptx.emit(b, "fence.proxy.async.shared::cta")  # TMA must see the barriers that were set up
-    ptx.emit(b, "bar.sync", 0)
+    if op.cluster > 1:
+        ptx.emit(b, "fence.mbarrier_init.release.cluster")
+        ptx.emit(b, "barrier.cluster.arrive.relaxed")  # a release here would be device-wide
+        ptx.emit(b, "barrier.cluster.wait")
+    else:
+        ptx.emit(b, "bar.sync", 0)
 
     def producer() -> None:
         if op.registers:
@@ -81,7 +86,7 @@ def set_up(t: Thread, ring: hopper.Ring) -> None:
 
     def initialise() -> None:
         for slot in map(integer, range(ring.slots)):
-            for full, arrivals in ((True, ring.fills), (False, t.num_warps)):
+            for full, arrivals in ((True, ring.fills), (False, t.num_warps * ring.cluster)):
                 ptx.emit(
                     b, "mbarrier.init.shared::cta.b64", barrier(t, ring, slot, full=full), arrivals
                 )
@@ -110,10 +115,14 @@ def publish_copies(t: Thread, op: hopper.PublishCopies) -> None:
 
 
 def release(t: Thread, op: hopper.Release) -> None:
-    """One lane speaks for each warp, once all its lanes have read."""
-    b, slot = t.b, t.scalar(op.slot)
+    """One lane speaks for each warp, to each program of the cluster, once all lanes have read."""
+    assert isinstance(op.ring, hopper.Ring)
+    b, slot, lane = t.b, t.scalar(op.slot), t.lane()
+    empty, space = barrier(t, op.ring, slot, full=False), "cta"
+    when = b.all(b.compare("ult", lane, op.ring.cluster), b.compare("sge", slot, 0))
+    if op.ring.cluster > 1:
+        program = b.binary("and", lane, op.ring.cluster - 1)
+        remote = ptx.compute(b, "mapa.shared::cluster.u32", "i32", empty.base, program)
+        empty, space = ptx.Address(remote), "cluster"
     t.warp_barrier()
-    when = b.all(t.is_first_lane(), b.compare("sge", slot, 0))
-    ptx.emit(
-        b, "mbarrier.arrive.shared::cta.b64", "_", barrier(t, op.ring, slot, full=False), when=when
-    )
+    ptx.emit(b, f"mbarrier.arrive.shared::{space}.b64", "_", empty, when=when)

@@ -22,7 +22,7 @@ def address_of(t: Thread, view: Value) -> Scalar:
     b, buffer = t.b, staging.allocation(view)
     assert buffer.offset is not None
     start = b.pure("i32", f"ptrtoint ptr addrspace(3) {SYMBOL} to i32")
-    slot = b.binary("mul", t.scalar(view.slot), buffer.arrangement.bytes)
+    slot = b.binary("mul", t.scalar(view.slot), buffer.slot_bytes)
     return b.binary("add", b.binary("add", start, slot), buffer.offset)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from tkc.analysis.facts import KnownFacts
 from tkc.analysis.tensor_maps import TensorMap
 from tkc.ir.core import Op, Region, Value
+from tkc.ir.rewrite import Users
 from tkc.layout import bits, distributed
 from tkc.layout.distributed import LANE_BITS, WARP_SIZE, Layout
 from tkc.lower import ptx, words
@@ -22,9 +23,9 @@ class Thread:
     run: Callable[[Region, Sequence[Registers]], None]
     fetch: Callable[[Value, Layout, Sequence[int]], list[Scalar]]
 
-    def __init__(self, target: Target, known: KnownFacts, num_warps: int, used: set[Value]) -> None:
+    def __init__(self, target: Target, known: KnownFacts, num_warps: int, users: Users) -> None:
         self.b = Function()
-        self.target, self.known, self.num_warps, self.used = target, known, num_warps, used
+        self.target, self.known, self.num_warps, self.users = target, known, num_warps, users
         self.index = self.special("tid.x")
         self.barrier_id = 0
         self.values: dict[Value, Registers] = {}
@@ -46,8 +47,8 @@ class Thread:
         assert isinstance(found, Scalar)
         return found
 
-    def is_first_lane(self) -> Scalar:
-        return self.b.compare("eq", self.b.binary("and", self.index, WARP_SIZE - 1), 0)
+    def lane(self) -> Scalar:
+        return self.b.binary("and", self.index, WARP_SIZE - 1)
 
     def elect(self) -> Scalar:
         """True in one lane, in a way that lets `ptxas` see that it is only one."""

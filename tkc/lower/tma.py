@@ -24,20 +24,24 @@ def load_tile(t: Thread, op: hopper.LoadTile) -> None:
     b, tile, view = t.b, op.pointer, op.view
     assert isinstance(tile, ops.Tile) and isinstance(view, staging.View)
     size = view.element.size
-    rows, columns = box = tensor_maps.load_box(tile, size)
+    rows, columns = box = tensor_maps.load_box(tile, size, op.cluster)
     described = t.tensor_map(tensor_maps.tensor_map(tile, box))
     full = roles.barrier(t, op.ring, t.scalar(view.slot), full=True)
     when = TRUE if t.alone else b.compare("eq", t.index, 0)
     slabs = range(0, tile.shape[1], columns)
     # A box counts whole, however much of it lies outside the tensor.
-    expected = len(slabs) * rows * columns * size
+    expected = len(slabs) * tile.shape[0] * columns * size
     ptx.emit(b, "mbarrier.arrive.expect_tx.shared::cta.b64", "_", full, expected, when=when)
+
     opcode = f"cp.async.bulk.tensor.{len(tile.sizes)}d.shared::cluster.global"
+    opcode += ".mbarrier::complete_tx::bytes" + ".multicast::cluster" * (op.cluster > 1)
+    receivers = [integer((1 << op.cluster) - 1, "i16")] * (op.cluster > 1)
+    row = b.binary("mul", t.special("cluster.ctarank"), rows) if op.cluster > 1 else integer(0)
+    share = b.binary("add", shared_memory.address_of(t, view), b.binary("mul", row, columns * size))
     for column in slabs:
-        offset = staging.arrangement(view).offset(column)
-        into = ptx.Address(b.binary("add", shared_memory.address_of(t, view), offset))
-        source = ptx.Address(described, _corner(t, tile, [integer(0), integer(column)]))
-        ptx.emit(b, f"{opcode}.mbarrier::complete_tx::bytes", into, source, full, when=when)
+        into = ptx.Address(b.binary("add", share, staging.arrangement(view).offset(column)))
+        source = ptx.Address(described, _corner(t, tile, [row, integer(column)]))
+        ptx.emit(b, opcode, into, source, full, *receivers, when=when)
 
 
 def store_tile(t: Thread, op: hopper.StoreTile) -> None:
@@ -57,7 +61,7 @@ def store_tile(t: Thread, op: hopper.StoreTile) -> None:
     first_buffer = b.binary("add", shared_memory.address_of(t, op.scratch), own)
     by_warp = (0,) * LANE_BITS + layout.warp
     origin = [t.linear([bits.coordinate(tile.shape, axis, x) for x in by_warp]) for axis in (0, 1)]
-    block, sender = t.registers(op.value, layout), t.is_first_lane()
+    block, sender = t.registers(op.value, layout), b.compare("eq", t.lane(), 0)
     for turn, first in enumerate(dict.fromkeys(register & ~inside for register in block)):
         buffer = b.binary("add", first_buffer, turn % buffers * staged.bytes)
         if turn >= buffers:

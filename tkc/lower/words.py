@@ -33,6 +33,10 @@ def outputs(type: str, count: int) -> list[ptx.Out]:
     return [ptx.Out(register_type(bits))] * (8 * stored_size(type) * count // bits)
 
 
+def are_packed(b: Function, values: Sequence[Scalar]) -> bool:
+    return b.recall(("vector", *values)) is not None
+
+
 def vector(b: Function, values: Sequence[Scalar]) -> Scalar:
     key = ("vector", *values)
     if found := b.recall(key):

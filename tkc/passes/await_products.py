@@ -50,14 +50,21 @@ def _deferred(loop: ops.For) -> _Deferred | None:
     readers = [op for op in body if carried in inputs(op)]
     releases = [op for op in after if isinstance(op, hopper.Release)]
     views = [x for x in (last.a, last.b) if isinstance(x, staging.View)]
-    # Whatever it reads must stay as it is: a slot that can be held longer, or one from outside.
+    # What it reads must stay as it is: a slot that can be held longer, or a buffer from outside.
     slots = {op.slot for op in releases if isinstance(op.ring, hopper.Ring) and op.ring.slots > 1}
-    if (
-        not slots
-        or len(slots) < len(releases)
-        or any(
-            view.slot not in slots and (view.buffer in body or view.slot in body) for view in views
+    waits = [op for op in body if isinstance(op, staging.WaitCopies)]
+    filled = [(op.pending, staging.allocation(view)) for op in waits for view in op.views]
+    lagging = {buffer for pending, buffer in filled if pending + 2 < buffer.slots}
+
+    def stays(view: staging.View) -> bool:
+        varies = view.slot in (*body, *loop.carried) and not isinstance(view.slot, ops.Const)
+        return view.buffer not in body and (
+            not varies or view.slot in slots or view.buffer in lagging
         )
+
+    if (
+        len(slots) < len(releases)
+        or not all(map(stays, views))
         or any(last in inputs(op) for op in after)
         or any(op.regions for op in after)
         or carried in loop.following

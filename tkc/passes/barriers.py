@@ -23,7 +23,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tkc.analysis.facts import KnownFacts
-from tkc.analysis.ownership import same_threads
+from tkc.analysis.ownership import may_be_one_array, same_threads
 from tkc.ir import hopper, ops, staging
 from tkc.ir.core import Fence, Kernel, Op, Read, Region, Sync, Write
 from tkc.ir.origins import Origins, overlap
@@ -107,7 +107,7 @@ class _Walk:
         if overlap(self.origins[a.pointer], self.origins[b.pointer]):
             ordered = old.writes or new.writes
         else:  # the caller may pass one array as an input and as an output
-            ordered = not old.writes and new.writes and a.pointer.element == b.pointer.element
+            ordered = not old.writes and new.writes and may_be_one_array(a.pointer, b.pointer)
         return ordered and not same_threads(a, b, self.known, stale=old.stale)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tkc.analysis.streams import operand_loads
+from tkc.analysis.streams import operand_loads, streamed_loads
 from tkc.ir import ops
 from tkc.ir.core import Kernel
 from tkc.layout import bits
@@ -12,6 +12,7 @@ from tkc.target import Target
 _ELEMENTS_PER_THREAD = 32
 _ACCUMULATORS_PER_THREAD = 128
 _MOST_STAGES = 4  # enough to cover the latency of global memory
+_STREAMING_STAGES = 3  # with no product, other programs cover the rest, and need the room
 
 
 def default_warps(kernel: Kernel) -> int:
@@ -26,13 +27,14 @@ def default_warps(kernel: Kernel) -> int:
     return min(max(bits.padded(max(threads // WARP_SIZE, 1)), 4), most)
 
 
-def stage_choices(kernel: Kernel, target: Target) -> range:
+def stage_choices(kernel: Kernel, target: Target, num_warps: int) -> range:
     """Depths of the ring, best first. The first that fits in shared memory is taken."""
-    streamed = operand_loads(kernel)
+    streamed = streamed_loads(kernel, num_warps * WARP_SIZE)
+    most = _MOST_STAGES if operand_loads(kernel) else _STREAMING_STAGES
     loops = (op for op in kernel.body.walk() if isinstance(op, ops.For))
     per_loop = (
-        sum(bits.volume(op.shape) * op.element.size for op in streamed.intersection(loop.body.ops))
+        sum(op.block.numel * op.element.size for op in streamed.intersection(loop.body.ops))
         for loop in loops
     )
     slot = max(per_loop, default=0)
-    return range(min(max(target.shared_limit // slot, 1), _MOST_STAGES) if slot else 1, 0, -1)
+    return range(min(max(target.shared_limit // slot, 1), most) if slot else 1, 0, -1)

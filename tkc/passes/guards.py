@@ -5,8 +5,9 @@ the widest form it can ever have. Then weaken one supposition at a time, for as 
 gets narrower. What is left is the guard, and the entry is compiled from the guard alone, so it
 cannot rest on anything that the launcher does not check.
 
-Only addresses count for an ordinary access, because its ragged edge is handled at run time. A copy
-that feeds a product needs its mask to hold for whole vectors too, and TMA has rules of its own.
+Up to three entries come of this. The first has all that helps, masks that hold for whole vectors
+included. The second gives up what matters least: it handles a ragged edge at run time, or, beside
+a product, any alignment of the other accesses. The last asks for nothing.
 """
 
 from __future__ import annotations
@@ -87,19 +88,14 @@ def conditions(guard: Guard) -> tuple[Expression, ...]:
 
 
 def find_guards(kernel: Kernel, target: Target, num_warps: int) -> list[Guard]:
-    """A guard for each entry, strongest first. The last is empty.
-
-    A kernel with products gets an entry between the two, if it differs: one that asks only what the
-    operands need, so that a misaligned output does not cost the main loop its pipeline.
-    """
+    """A guard for each entry, strongest first. The last is empty."""
     accesses = [
         op for op in kernel.body.walk() if isinstance(op, ops.Load | ops.Store) and op.pointer.shape
     ]
     search = _Search(kernel, accesses, target, num_warps)
-    streamed = search.streamed
-    guards = [search.weakest(search.strongest(), accesses)]
-    if streamed:
-        guards.append(search.weakest(guards[0], [op for op in accesses if op in streamed]))
+    best = search.weakest(search.strongest(), accesses, whole_masks=True)
+    operands = [op for op in accesses if op in search.streamed]
+    guards = best, search.weakest(best, operands or accesses, whole_masks=bool(operands))
     distinct = {conditions(guard): guard for guard in (*guards, {})}
     return list(distinct.values())
 
@@ -139,10 +135,10 @@ class _Search:
                 guard[stride] = trials[stride]
         return guard
 
-    def weakest(self, guard: Guard, accesses: Sequence[ops.Access]) -> Guard:
+    def weakest(self, guard: Guard, accesses: Sequence[ops.Access], *, whole_masks: bool) -> Guard:
         def speeds(guard: Guard) -> list[tuple[int, ...]]:
             known = KnownFacts(self.kernel, guard)
-            return [self._speed(access, known) for access in accesses]
+            return [self._speed(access, known)[: 1 + whole_masks] for access in accesses]
 
         best = speeds(guard)
 
@@ -161,7 +157,7 @@ class _Search:
         if access in self.streamed:
             return wide.masked_alike, wide.run
         share = max(bits.volume(access.pointer.shape) // self.num_threads, 1)
-        return (min(wide.run, share),)
+        return min(wide.run, share), min(wide.masked_alike, share)
 
 
 def _weaken(guard: Guard, argument: Argument, suffices: Callable[[Guard], bool]) -> Guard:

@@ -14,15 +14,18 @@ from tkc.passes.hoist import hoist_invariants
 from tkc.passes.inductions import carry_scalars
 from tkc.passes.layouts import assign_layouts
 from tkc.passes.legalize import legalize
+from tkc.passes.multicast import multicast
 from tkc.passes.pack_shared import pack_shared_memory
 from tkc.passes.producer import add_producer
 from tkc.passes.run_ahead import run_ahead
 from tkc.passes.scratch import add_scratch
 from tkc.passes.select_units import select_units
 from tkc.passes.simplify import simplify
+from tkc.passes.skip_masks import skip_masks
 from tkc.passes.stage_operands import stage_operands
 from tkc.passes.store_tiles import store_tiles
 from tkc.passes.take_turns import take_turns
+from tkc.passes.trim_buffers import trim_buffers
 from tkc.target import Target
 
 Pass = Callable[[Kernel], Kernel]
@@ -51,20 +54,25 @@ def selecting(target: Target, num_warps: int) -> list[Pass]:
     return [partial(select_units, target=target, num_warps=num_warps), simplify]
 
 
-def scheduling(target: Target, num_warps: int, num_stages: int) -> list[Pass]:
+def scheduling(target: Target, num_warps: int, num_stages: int, cluster: int) -> list[Pass]:
     """What is done for each entry, once its guard is known."""
     return [
         simplify,  # a guard may have made an argument constant
         store_tiles,
         partial(add_producer, target=target, num_warps=num_warps, stages=num_stages),
-        partial(run_ahead, stages=num_stages),  # for the loads that no producer took
+        partial(multicast, cluster=cluster),
+        partial(
+            run_ahead, stages=num_stages, num_warps=num_warps
+        ),  # for the loads that no producer took
         legalize,  # after the ring, which will not run ahead of shared accesses
         simplify,
         hoist_invariants,
         stage_operands,  # finds the ring's slots, and must see what was hoisted
         remove_dead_code,
         partial(assign_layouts, num_warps=num_warps),  # no pass below may merge or move blocks
+        skip_masks,
         await_products,
+        trim_buffers,
     ]
 
 

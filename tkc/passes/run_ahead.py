@@ -1,4 +1,4 @@
-"""Fetch a loop's matrix operands several iterations early, into a ring of shared slots.
+"""Fetch what a loop loads several iterations early, into a ring of shared slots.
 
 The ops that compute the addresses are copied, and run `stages - 1` iterations ahead of the loop:
 
@@ -12,7 +12,8 @@ The ops that compute the addresses are copied, and run `stages - 1` iterations a
     wait for all; barrier
 
 Iterations past the end are masked off but still commit, so the count of groups is always right and
-a loop of any length, or none, needs no special case.
+a loop of any length, or none, needs no special case. A loop whose `wgmma` may still be running at
+the barrier looks one iteration less ahead, and so refills the slot before the one that it reads.
 """
 
 from __future__ import annotations
@@ -20,20 +21,30 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tkc.analysis.facts import KnownFacts
-from tkc.analysis.streams import MIN_COPY_BYTES, may_run_ahead, operand_loads, ordering_effects
+from tkc.analysis.streams import (
+    MIN_COPY_BYTES,
+    fills_zeros,
+    may_run_ahead,
+    operand_loads,
+    ordering_effects,
+    streamed_loads,
+)
 from tkc.analysis.widths import Width, width
-from tkc.ir import ops, staging
+from tkc.ir import hopper, ops, staging
 from tkc.ir.core import Kernel, Op, Value, all_effects
 from tkc.ir.counting import has_first, has_next
 from tkc.ir.origins import Origins
 from tkc.ir.rewrite import Duplicator, Replacement, Rewriter, inputs
 from tkc.ir.types import I32
 from tkc.layout import shared
+from tkc.layout.distributed import WARP_SIZE
+from tkc.passes.await_products import is_wgmma
 from tkc.passes.legalize import view_of
+from tkc.target import VECTOR_BYTES
 
 
-def run_ahead(kernel: Kernel, stages: int) -> Kernel:
-    return _Pipeliner(kernel, stages).run(kernel) if stages > 1 else kernel
+def run_ahead(kernel: Kernel, stages: int, num_warps: int) -> Kernel:
+    return _Pipeliner(kernel, stages, num_warps).run(kernel) if stages > 1 else kernel
 
 
 @dataclass(frozen=True)
@@ -45,16 +56,20 @@ class _Plan:
 
 
 class _Pipeliner(Rewriter):
-    def __init__(self, kernel: Kernel, stages: int) -> None:
+    def __init__(self, kernel: Kernel, stages: int, num_warps: int) -> None:
         super().__init__()
         self.stages = stages
         self.known, self.origins = KnownFacts(kernel), Origins(kernel)
-        self.candidates = operand_loads(kernel)
+        self.operands = operand_loads(kernel)
+        self.candidates = streamed_loads(kernel, num_warps * WARP_SIZE)
         self.filled: dict[Op, Value] = {}  # the view that stands in for each load
 
     def visit(self, op: Op) -> Replacement:
-        if op in self.filled:
-            return self.emit(staging.ReadShared(self.filled[op]))
+        if isinstance(op, hopper.Roles):  # the producer is ahead already
+            return self.emit(op.clone(consumer=self.rebuild(op.consumer)))
+        if isinstance(op, ops.Load) and op in self.filled:
+            read = self.emit(staging.ReadShared(self.filled[op]))
+            return read if fills_zeros(op) else self.select(self[op.mask], read, self[op.other])
         if isinstance(op, ops.For) and (plan := self._plan(op)).loads:
             return self._pipeline(plan)
         return self.copy(op)
@@ -66,7 +81,8 @@ class _Pipeliner(Rewriter):
             if not isinstance(load, ops.Load) or load not in self.candidates:
                 continue
             wide = width(load, self.known)
-            if wide.masked_alike * load.element.size < MIN_COPY_BYTES:
+            least = MIN_COPY_BYTES if load in self.operands else VECTOR_BYTES
+            if wide.masked_alike * load.element.size < least:
                 continue
             if (addressing := self._addressing(loop, load)) is not None:
                 loads[load] = wide
@@ -101,28 +117,34 @@ class _Pipeliner(Rewriter):
         start, stop, step = self.all((loop.start, loop.stop, loop.step))
         cursor = [has_first(self, start, stop, step), start]
         cursor += (self[loop.init[index]] for index in plan.carried)
-        for slot in range(self.stages - 1):
+        multiplies = any(isinstance(op, ops.Dot) for op in loop.body.ops)
+        lags = self.stages > 3 and any(map(is_wgmma, loop.body.ops))
+        distance = self.stages - 1 - lags
+        for slot in range(distance):
             cursor = self._fill(plan, rings, self.const(slot, I32), cursor)
 
         own = len(loop.init)
-        init = (*self.all(loop.init), self.const(0, I32), self.const(self.stages - 1, I32), *cursor)
+        init = (*self.all(loop.init), self.const(0, I32), self.const(distance, I32), *cursor)
         with self.region(start.block, *(value.block for value in init)) as body:
             slot_in, slot_out, *ahead = body.params[1 + own :]
             views = {load: view_of(self, ring, slot_in) for load, ring in rings.items()}
             self.filled.update(views.items())
-            self._wait(self.stages - 2, tuple(views.values()))
+            self._wait(distance - 1, tuple(views.values()))
             # Issued last, the copies fill gaps between products; but two slots leave no slack.
-            if self.stages == 2:
+            late = multiplies and distance > 1
+            if not late:
                 cursor = self._fill(plan, rings, slot_out, list(ahead))
             results = self.inline(loop.body, body.params[: 1 + own])
-            if self.stages > 2:
+            if late:
                 cursor = self._fill(plan, rings, slot_out, list(ahead))
-            after = self.binary("add", slot_in, 1)
-            after = self.select(self.compare("eq", after, self.stages), self.like(after, 0), after)
-            body.results = (*results, after, slot_in, *cursor)
+            body.results = (*results, self._after(slot_in), self._after(slot_out), *cursor)
         results = self.results(ops.For(start, stop, step, init, body.finish()))
         self._wait(0, tuple(view_of(self, ring) for ring in rings.values()))
         return results[:own]
+
+    def _after(self, slot: Value) -> Value:
+        wraps = self.compare("eq", slot, self.stages - 1)
+        return self.select(wraps, self.like(slot, 0), self.binary("add", slot, 1))
 
     def _ring(self, load: ops.Load, wide: Width) -> Value:
         arrangement = shared.slabs(load.shape, load.element.size, wide.axis)

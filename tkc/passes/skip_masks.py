@@ -1,0 +1,90 @@
+"""Skip a `where` in the iterations in which its mask is all true.
+
+Attention masks each block of scores, though only the last one or two have anything to hide. When
+the mask compares sums of indices and scalars, a scalar test on their bounds tells which:
+
+    where(n + arange(0, 64) < S, x, y)      ->      x if n + 63 < S else where(...)
+
+This splits the loop's iterations as splitting the loop would, without a second copy of its body.
+"""
+
+from __future__ import annotations
+
+from tkc.ir import ops
+from tkc.ir.core import Kernel, Op, Region, Value
+from tkc.ir.rewrite import Replacement, Rewriter
+from tkc.ir.types import I32, I64
+
+_LEAST_REGISTERS = 16  # with fewer, the test costs as much as it saves
+_MOST_DEPTH = 8
+
+
+def skip_masks(kernel: Kernel) -> Kernel:
+    loops = [op for op in kernel.body.walk() if isinstance(op, ops.For)]
+    busy = (loop.body.ops for loop in loops if any(isinstance(x, ops.Dot) for x in loop.body.ops))
+    selects = {op for body in busy for op in body if isinstance(op, ops.Select)}
+    return _Skipper(selects).run(kernel) if selects else kernel
+
+
+class _Skipper(Rewriter):
+    def __init__(self, selects: set[ops.Select]) -> None:
+        super().__init__()
+        self.selects = selects
+
+    def visit(self, op: Op) -> Replacement:
+        large = op.layout and len(op.layout.registers) >= _LEAST_REGISTERS
+        if not (large and isinstance(op, ops.Select) and op in self.selects):
+            return self.copy(op)
+        if (always := self._always(self[op.condition], _MOST_DEPTH)) is None:
+            return self.copy(op)
+        with self.region() as masked:
+            masked.results = (self.copy(op),)
+        branch = self.emit(ops.If(always, Region((), (), (self[op.a],)), masked.finish()))
+        return self.emit(ops.Result(branch, 0, layout=op.layout))
+
+    def _always(self, mask: Value, depth: int) -> Value | None:
+        """A scalar that is true only if every element of `mask` is."""
+        match mask:
+            case _ if not depth:
+                return None
+            case ops.Splat(scalar):
+                return scalar
+            case ops.Broadcast(x) | ops.Reshape(x) | ops.Permute(x):
+                return self._always(x, depth - 1)
+            case ops.Binary("and", a, b):
+                first, second = self._always(a, depth - 1), self._always(b, depth - 1)
+                return first and second and self.binary("and", first, second)
+            case ops.Compare("lt" | "le" as predicate, a, b):
+                return self._ordered(predicate, a, b)
+            case ops.Compare("gt" | "ge" as predicate, a, b):
+                return self._ordered("lt" if predicate == "gt" else "le", b, a)
+        return None
+
+    def _ordered(self, predicate: ops.Predicate, a: Value, b: Value) -> Value | None:
+        lesser, greater = self._bounds(a, _MOST_DEPTH), self._bounds(b, _MOST_DEPTH)
+        if lesser is None or greater is None:
+            return None
+        unwrapped = self.binary(
+            "and",
+            self.compare("ge", lesser[0], I32.lowest),
+            self.compare("le", greater[1], I32.highest),
+        )
+        return self.binary("and", unwrapped, self.compare(predicate, lesser[1], greater[0]))
+
+    def _bounds(self, value: Value, depth: int) -> tuple[Value, Value] | None:
+        """The least and the greatest element, as they would be if `i32` did not wrap."""
+        match value:
+            case _ if not depth or value.element != I32:
+                return None
+            case ops.Splat(scalar):
+                return (self.cast(scalar, I64),) * 2
+            case ops.Arange(extent):
+                return self.const(0, I64), self.const(extent - 1, I64)
+            case ops.Broadcast(x) | ops.Reshape(x) | ops.Permute(x):
+                return self._bounds(x, depth - 1)
+            case ops.Binary("add" | "sub" as function, a, b):
+                left, right = self._bounds(a, depth - 1), self._bounds(b, depth - 1)
+                if left and right:
+                    low, high = right if function == "add" else right[::-1]
+                    return self.binary(function, left[0], low), self.binary(function, left[1], high)
+        return None
