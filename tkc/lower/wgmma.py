@@ -18,6 +18,7 @@ from tkc.lower.shared_memory import address_of
 from tkc.lower.thread import Registers, Thread
 
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
+_ADDRESS_MASK = 0x3FFFF
 _UNIT = 16  # descriptors count in these many bytes
 
 
@@ -32,7 +33,8 @@ class _Descriptors:
         to_next_slab = bits.padded(view.shape[1 - major]) * width if self.transposed else _UNIT
         self.high = 8 * width // _UNIT | _SWIZZLE_MODES[width] << 30
 
-        address = address_of(t, view)
+        # In a cluster, the high bits of an address name the program.
+        address = b.binary("and", address_of(t, view), _ADDRESS_MASK)
         groups = fragments.sharing(t.layout(op), view.shape, left=not index).warp[2:]
         for bit, position in enumerate(groups):
             chosen = b.binary("and", b.binary("lshr", t.warp(), 2 + bit), 1)
