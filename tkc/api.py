@@ -1,4 +1,4 @@
-"""The three ways in: compile a file, load what was compiled, or interpret a file.
+"""The ways in: compile a file, load what was compiled, or interpret or check a file.
 
 Each imports what it needs when it is called. So a program that only loads never imports the
 compiler, and the compiler never imports NumPy or the CUDA driver.
@@ -105,7 +105,22 @@ def interpret(
     from tkc.interpreter.device import interpret as interpret_file
 
     return interpret_file(
-        Path(path), defines=dict(defines or {}), include=_paths(include), sm=_target(sm)
+        Path(path), defines=defines or {}, include=_paths(include), sm=_target(sm), check=False
+    )
+
+
+def check(
+    path: StrPath,
+    *,
+    defines: Mapping[str, object] | None = None,
+    include: StrPath | Iterable[StrPath] = (),
+    sm: int | str = 80,
+) -> Kernels:
+    """As `interpret`, with every check of `tkc check`. A call raises `KernelFault` at a bug."""
+    from tkc.interpreter.device import interpret as interpret_file
+
+    return interpret_file(
+        Path(path), defines=defines or {}, include=_paths(include), sm=_target(sm), check=True
     )
 
 

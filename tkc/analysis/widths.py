@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tkc.analysis.facts import KnownFacts
 from tkc.ir import ops
 from tkc.layout import bits
+from tkc.layout.distributed import Layout
 from tkc.target import VECTOR_BYTES
 
 
@@ -16,6 +17,10 @@ class Width:
     run: int  # this many neighbours are contiguous, and aligned to their joint size
     masked_alike: int  # this many of those are also read or skipped together
     coalesces: bool  # whether `axis` is more than a default
+
+    def vector(self, layout: Layout) -> int:
+        """How many elements one instruction moves, for a thread that holds them in `layout`."""
+        return min(self.run, layout.run(self.axis))
 
 
 def width(access: ops.Access, known: KnownFacts) -> Width:

@@ -34,15 +34,19 @@ def operand_position(op: ops.Dot, index: int, register: int, k: int) -> int:
     return bits.position_of(op.operands[index].shape, where)
 
 
+def fragment_bits(op: ops.Dot, index: int) -> tuple[int, ...]:
+    """In operand `index`, one step along K, then the bits that tell a fragment's words apart."""
+    shape, run = op.operands[index].shape, 4 // op.operands[index].element.size
+    if index == 0:
+        return at(shape, 0, 1), at(shape, 8, 0), at(shape, 0, 4 * run)
+    return at(shape, 1, 0), at(shape, 4 * run, 0)
+
+
 def fragment_source(t: Thread, op: ops.Dot, index: int) -> Fragment:
     """The words of operand `index` that one instruction takes."""
     operand, layout = op.operands[index], demand(op, index, t.layout(op))
     shape, run = operand.shape, 4 // operand.element.size
-    parts: tuple[int, ...]
-    if index == 0:
-        step, parts = at(shape, 0, 1), (at(shape, 8, 0), at(shape, 0, 4 * run))
-    else:
-        step, parts = at(shape, 1, 0), (at(shape, 4 * run, 0),)
+    step, *parts = fragment_bits(op, index)
     held: Registers | Reader
     if is_block(operand):
         held = t.registers(operand, layout)

@@ -35,7 +35,7 @@ def vectors(t: Thread, op: ops.Access, *, owners_only: bool) -> list[Vector]:
         whole = b.all(allowed, t.scalar(op.mask))
         return [Vector((0,), t.scalar(op.pointer), whole, FALSE)]
     wide = width(op, t.known)
-    axis, length = wide.axis, min(wide.run, layout.run(wide.axis))
+    axis, length = wide.axis, wide.vector(layout)
     alike, falling = wide.masked_alike, t.known.of(op.mask).axes[axis].falling
     groups = groups_along(layout, axis, length)
     addresses = t.fetch(op.pointer, layout, [group[0] for group in groups])

@@ -57,7 +57,7 @@ def wgmma(t: Thread, op: ops.Dot) -> Registers:
     acc = t.registers(op.acc, layout)
     depth = fragments.FRAGMENT_DEPTH_BYTES // op.a.element.size
     steps = range(0, op.a.shape[1], depth)
-    tiles = _instruction_tiles(op, list(acc))
+    tiles = instruction_tiles(op, list(acc))
     right = _Descriptors(t, op, 1)
     left = None if is_block(op.a) else _Descriptors(t, op, 0)
     held: dict[tuple[int, int], list[Scalar]] = {}
@@ -91,7 +91,7 @@ def wgmma(t: Thread, op: ops.Dot) -> Registers:
     return acc
 
 
-def _instruction_tiles(op: ops.Dot, registers: list[int]) -> dict[int, list[int]]:
+def instruction_tiles(op: ops.Dot, registers: list[int]) -> dict[int, list[int]]:
     """The registers of each instruction, in its order: two columns, two rows, eight further."""
     corners = bits.span((at(op.shape, 0, 1), at(op.shape, 8, 0)))
     within = at(op.shape, 8, fragments.WGMMA_MAX_COLUMNS - 1)

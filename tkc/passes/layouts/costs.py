@@ -25,15 +25,16 @@ def conversion_cost(source: Layout, goal: Layout, size: int) -> float:
 
 def access_cost(wide: Width, size: int, layout: Layout) -> float:
     """Instructions, and the cache lines and sectors that each touches."""
-    run = min(wide.run, layout.run(wide.axis))
-
-    def pieces(length: int) -> int:
-        steps = (bits.coordinate(layout.shape, wide.axis, base) for base in layout.lane if base)
-        return 1 << sum(not 0 < step * size < length for step in steps)
-
-    spread = 2 * pieces(shared.LINE) + pieces(SECTOR) / 2
+    run = wide.vector(layout)
+    spread = 2 * pieces(wide, size, layout, shared.LINE) + pieces(wide, size, layout, SECTOR) / 2
     # With no known contiguous axis, neighbours along the last one are only a guess.
     return len(layout.registers) / run * (4 + spread * (1 if wide.coalesces else 0.25))
+
+
+def pieces(wide: Width, size: int, layout: Layout, length: int) -> int:
+    """How many aligned pieces of `length` bytes one instruction of a warp touches."""
+    steps = (bits.coordinate(layout.shape, wide.axis, base) for base in layout.lane if base)
+    return 1 << sum(not 0 < step * size < length for step in steps)
 
 
 def work_cost(op: Op, layout: Layout) -> float:
