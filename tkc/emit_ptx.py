@@ -30,11 +30,24 @@ def emit_ptx(text: str, arch: str, ptx_version: int) -> str:
         module.verify()  # LLVM may use all memory on a module that would fail this
     except RuntimeError as error:
         raise InternalError(f"LLVM refused the lowered kernel: {error}") from None
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
     if "@__nv_" in text:
         _link_libdevice(module, context)
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
-    builder.getModulePassManager().run(module, builder)
+        builder.getModulePassManager().run(module, builder)
+    else:
+        _tidying().run(module, builder)
     return str(machine.emit_assembly(module))
+
+
+def _tidying() -> llvm.ModulePassManager:
+    """The lowering's own IR needs only this: a full pipeline costs more and gains nothing."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_aggressive_dce_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_jump_threading_pass()
+    return passes
 
 
 def _link_libdevice(module: llvm.ModuleRef, context: llvm.ContextRef) -> None:

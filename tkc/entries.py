@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import islice
 
 from tkc.artifact.expressions import Expression, parse
 from tkc.diagnostics import Diagnostic, Note, Span
@@ -61,7 +62,7 @@ def schedule(variant: Variant, target: Target, span: Span, *, fast_only: bool) -
         return made
 
     found = guards.find_guards(kernel, target, num_warps)
-    entries = [entry(guard, cluster) for guard in found[: 1 if fast_only else None]]
+    entries = [entry(guard, cluster) for guard in islice(found, 1 if fast_only else None)]
     return entries if fast_only or not entries[-1].guard else [*entries, entry({}, 1)]
 
 

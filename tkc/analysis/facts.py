@@ -9,9 +9,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
-from tkc.analysis.lattice import Facts, divisor_of, facts, join, limits
+from tkc.analysis.lattice import Facts, divisor_of, facts, join, limits, unknown
 from tkc.analysis.transfer import transfer
 from tkc.ir import ops
 from tkc.ir.core import Argument, Kernel, Op, Region, Value
@@ -21,16 +20,37 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "
 _Claim = tuple[str, Value]  # a comparison with a value, or "multiple" of it
 
 
+class Trials:
+    """For analysing one kernel under many suppositions: only `ops` matter, and few of them change."""
+
+    def __init__(self, ops: set[Op]) -> None:
+        self.ops = ops
+        self.memo: dict[tuple[Op | Facts | None, ...], Facts] = {}
+
+
 class KnownFacts:
-    def __init__(self, kernel: Kernel, supposing: Mapping[Argument, Argument] | None = None):
+    def __init__(
+        self,
+        kernel: Kernel,
+        supposing: Mapping[Argument, Argument] | None = None,
+        trials: Trials | None = None,
+    ) -> None:
         """`supposing` gives the arguments other guarantees than their own."""
         self._table: dict[Value, Facts] = {}
+        self._only, self._memo = (trials.ops, trials.memo) if trials else (None, {})
         for argument in kernel.arguments:
-            self._table[argument] = transfer((supposing or {}).get(argument, argument), self.of)
+            self._table[argument] = self._transfer((supposing or {}).get(argument, argument))
         self._region(kernel.body)
 
     def of(self, value: Value) -> Facts:
-        return self._table.get(value) or facts(value.block)
+        return self._table.get(value) or unknown(value.block)
+
+    def _transfer(self, op: Op) -> Facts:
+        inputs = op.tile.operands if isinstance(op, ops.InBounds) else op.operands
+        key = (op, *map(self._table.get, inputs))
+        if (found := self._memo.get(key)) is None:
+            found = self._memo[key] = transfer(op, self.of)
+        return found
 
     def _region(self, region: Region, holds: Sequence[Value] = ()) -> list[Facts]:
         """Walk `region`, and give the facts about its results."""
@@ -44,7 +64,8 @@ class KnownFacts:
         for value in outer:
             self._sharpen(value, claims[value])
         for op in region.ops:
-            self._op(op)
+            if self._only is None or op in self._only:
+                self._op(op)
             if op in claims:
                 self._sharpen(op, claims[op])
         results = [self.of(result) for result in region.results]
@@ -67,7 +88,7 @@ class KnownFacts:
                 sides = self.of(then.results[index]), self.of(otherwise.results[index])
                 self._table[op] = join(op.block, *sides)
             case _ if isinstance(op.type, Block) and not op.element.is_float:
-                self._table[op] = transfer(op, self.of)
+                self._table[op] = self._transfer(op)
             case _:
                 for region in op.regions:
                     self._region(region)
@@ -87,7 +108,7 @@ class KnownFacts:
             results = self._region(loop.body)
             following = results[len(results) - len(known) :]
             pairs = zip(loop.carried, known, following, strict=True)
-            widened = [_widen(value.block, old, new) for value, old, new in pairs]
+            widened = [old if old == new else _widen(x.block, old, new) for x, old, new in pairs]
             if widened == known:
                 return
             known = widened
@@ -113,7 +134,7 @@ def _widen(block: Block, old: Facts, new: Facts) -> Facts:
     both, (lowest, highest) = join(block, old, new), limits(block.element)
     low = old.low if both.low == old.low else lowest
     high = old.high if both.high == old.high else highest
-    return replace(both, low=low, high=high)
+    return both._replace(low=low, high=high)
 
 
 def _claims(condition: Value) -> Iterator[tuple[Value, _Claim]]:

@@ -12,7 +12,7 @@ divisors are in bytes. Facts say nothing of an element that came from a division
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from tkc.ir.types import Block, Element, Number, Pointer
@@ -30,8 +30,7 @@ class Axis(NamedTuple):
     likely: bool = False
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(NamedTuple):
     axes: tuple[Axis, ...]
     divisor: int  # of every element
     low: int
@@ -88,6 +87,11 @@ def facts(
         likely = whole > 1 and (axis.likely or contiguous > 1)
         normal.append(Axis(contiguous, lead, constant, falling, likely))
     return Facts(tuple(normal), divisor, *bounds, unit)
+
+
+@cache
+def unknown(block: Block) -> Facts:
+    return facts(block)
 
 
 def join(block: Block, a: Facts, b: Facts) -> Facts:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from tkc.analysis import tensor_maps
-from tkc.analysis.facts import KnownFacts
+from tkc.analysis.facts import KnownFacts, Trials
 from tkc.analysis.lattice import divisor_of
 from tkc.analysis.streams import operand_loads
 from tkc.analysis.widths import width
@@ -87,17 +87,20 @@ def conditions(guard: Guard) -> tuple[Expression, ...]:
     return tuple(map(parse, texts))
 
 
-def find_guards(kernel: Kernel, target: Target, num_warps: int) -> list[Guard]:
+def find_guards(kernel: Kernel, target: Target, num_warps: int) -> Iterator[Guard]:
     """A guard for each entry, strongest first. The last is empty."""
     accesses = [
         op for op in kernel.body.walk() if isinstance(op, ops.Load | ops.Store) and op.pointer.shape
     ]
     search = _Search(kernel, accesses, target, num_warps)
     best = search.weakest(search.strongest(), accesses, whole_masks=True)
+    yield best
     operands = [op for op in accesses if op in search.streamed]
-    guards = best, search.weakest(best, operands or accesses, whole_masks=bool(operands))
-    distinct = {conditions(guard): guard for guard in (*guards, {})}
-    return list(distinct.values())
+    second = search.weakest(best, operands or accesses, whole_masks=bool(operands))
+    if conditions(second) != conditions(best):
+        yield second
+    if conditions(second):
+        yield {}
 
 
 class _Search:
@@ -105,12 +108,17 @@ class _Search:
         self, kernel: Kernel, accesses: Sequence[ops.Access], target: Target, num_warps: int
     ) -> None:
         self.kernel, self.accesses, self.num_threads = kernel, accesses, num_warps * WARP_SIZE
-        self.open = _addressing_arguments(kernel, accesses)
+        self.trials = Trials(_addressing(kernel, accesses))
+        counts = (x for x in kernel.arguments if x.held.is_integer or isinstance(x.held, Pointer))
+        self.open = [argument for argument in counts if argument in self.trials.ops]
         self.streamed = operand_loads(kernel)
         self.by_tma: set[ops.Access] = {
             *produced_loads(kernel, target, num_warps),
             *storable(kernel),
         }
+
+    def _known(self, guard: Guard) -> KnownFacts:
+        return KnownFacts(self.kernel, guard, self.trials)
 
     def strongest(self) -> Guard:
         guard = {x: x.clone(divisor=max(x.divisor, VECTOR_BYTES)) for x in self.open}
@@ -119,7 +127,7 @@ class _Search:
                 assert isinstance(x, Argument)
                 high = _MAX_STRIDE if x in tile.strides and x.high is None else x.high
                 guard[x] = guard[x].clone(low=max(x.low or 0, 1), high=high)
-        known = KnownFacts(self.kernel)
+        known = self._known({})
         # Where no axis is contiguous, guess that a stride is 1: that of the last axis that has one.
         for access in self.accesses:
             if width(access, known).coalesces:
@@ -128,7 +136,7 @@ class _Search:
             found = [
                 (wide.axis, x)
                 for x in trials
-                if (wide := width(access, KnownFacts(self.kernel, {x: trials[x]}))).coalesces
+                if (wide := width(access, self._known({x: trials[x]}))).coalesces
             ]
             if found:
                 _, stride = max(found, key=lambda pair: pair[0])
@@ -137,7 +145,7 @@ class _Search:
 
     def weakest(self, guard: Guard, accesses: Sequence[ops.Access], *, whole_masks: bool) -> Guard:
         def speeds(guard: Guard) -> list[tuple[int, ...]]:
-            known = KnownFacts(self.kernel, guard)
+            known = self._known(guard)
             return [self._speed(access, known)[: 1 + whole_masks] for access in accesses]
 
         best = speeds(guard)
@@ -179,9 +187,7 @@ def _may_be_one(argument: Argument) -> bool:
     return argument.held.is_integer and argument.divisor == 1 and within
 
 
-def _addressing_arguments(kernel: Kernel, accesses: Sequence[ops.Access]) -> list[Argument]:
-    """The integers and pointers on which some address or mask depends."""
+def _addressing(kernel: Kernel, accesses: Sequence[ops.Access]) -> set[Op]:
+    """The ops and arguments on which some address or mask depends."""
     roots: set[Op] = {value for access in accesses for value in (access.pointer, access.mask)}
-    used = live_ops(kernel.body, roots.__contains__)
-    counts = (x for x in kernel.arguments if x.held.is_integer or isinstance(x.held, Pointer))
-    return [argument for argument in counts if argument in used]
+    return live_ops(kernel.body, roots.__contains__)

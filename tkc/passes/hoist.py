@@ -7,9 +7,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tkc.ir import ops
+from tkc.ir import ops, staging
 from tkc.ir.core import Kernel, Op, Value, all_effects
 from tkc.ir.rewrite import Replacement, Rewriter, inputs
+
+# A loop might not end if it ran when it should not, and a buffer would hold its bytes for longer.
+_PINNED = (ops.For, ops.Loop, ops.If, staging.Alloc)
 
 
 def hoist_invariants(kernel: Kernel) -> Kernel:
@@ -23,8 +26,7 @@ class _Hoister(Rewriter):
             return self.emit(loop)
         varying: set[Value] = set(loop.body.params)
         for inner in loop.body.ops:
-            # A loop might not end if it ran when it should not.
-            stays = all_effects(inner) or isinstance(inner, ops.For | ops.Loop | ops.If)
+            stays = all_effects(inner) or isinstance(inner, _PINNED)
             if stays or not varying.isdisjoint(inputs(inner)):
                 varying.add(inner)
             else:
