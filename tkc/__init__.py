@@ -7,7 +7,7 @@
 The names below are the whole public interface.
 """
 
-from tkc.api import compile, interpret, load
+from tkc.api import check, compile, interpret, load
 from tkc.errors import (
     ArtifactError,
     CompileError,
@@ -30,6 +30,7 @@ __all__ = [
     "KernelFault",
     "LaunchError",
     "__version__",
+    "check",
     "compile",
     "interpret",
     "load",

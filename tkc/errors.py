@@ -39,6 +39,10 @@ class KernelFault(Error):
     """A fault that the simulator or the interpreter saw while a kernel ran."""
 
 
+class LocatedFault(KernelFault):
+    """A fault whose text is a whole diagnostic, which starts with its place in the source."""
+
+
 class InternalError(Error):
     """A broken invariant: a bug in tkc, never in the user's kernel."""
 

@@ -18,15 +18,16 @@ from typing import NoReturn
 
 import click
 
+from tkc.cli.check import check_command
 from tkc.cli.compile import compile_command
 from tkc.cli.run import run_command
-from tkc.errors import CompileError, CompileWarning, Error, InternalError
+from tkc.errors import CompileError, CompileWarning, Error, InternalError, LocatedFault
 from tkc.version import VERSION
 
 _MISTAKE, _BUG, _INTERRUPTED = 1, 70, 130
 
 
-@click.group(commands=[compile_command, run_command])
+@click.group(commands=[compile_command, run_command, check_command])
 @click.version_option(VERSION, message="tkc %(version)s")
 def commands() -> None:
     """Compile .tk kernels to NVIDIA cubins, and run them."""
@@ -57,7 +58,7 @@ def _status(arguments: Sequence[str] | None) -> int:
 
 
 def _report(error: Exception) -> tuple[int, str]:
-    if isinstance(error, CompileError):
+    if isinstance(error, CompileError | LocatedFault):
         return _MISTAKE, str(error)
     if isinstance(error, Error | OSError) and not isinstance(error, InternalError):
         return _MISTAKE, f"error: {error}"

@@ -21,11 +21,19 @@ from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Parameter
 from tkc.errors import LaunchError
 from tkc.runtime.binding import Signature, deducible
 from tkc.runtime.elements import element_name, numpy_dtype
-from tkc.runtime.kernels import Kernel
+from tkc.runtime.kernels import Kernel, Kernels
 
 _GENERATORS = ("zeros", "ones", "arange", "rand", "randn", "randint")
 # A .npy file cannot name these types, so they are kept as `f32`, which holds them exactly.
 _SAVED_AS_F32 = ("bf16", "f8e4m3", "f8e5m2")
+
+
+def pick_kernel(kernels: Kernels, name: str | None) -> Kernel:
+    names = list(kernels)
+    if name in names or (name is None and len(names) == 1):
+        return kernels[name or names[0]]
+    problem = "name the kernel to run" if name is None else f"there is no kernel `{name}`"
+    raise LaunchError(f"{problem}; the kernels are {', '.join(names) or 'none'}")
 
 
 def make_arguments(

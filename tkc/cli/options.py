@@ -76,3 +76,21 @@ def source_options(command: _Command) -> _Command:
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def _grid(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    try:
+        return None if text is None else tuple(map(int, text.split(",")))
+    except ValueError:
+        raise click.BadParameter(f"`{text}` is not X[,Y[,Z]]") from None
+
+
+def launch_options(command: _Command) -> _Command:
+    """What any command that launches a kernel takes."""
+    grid = click.option(
+        "--grid", metavar="X[,Y[,Z]]", callback=_grid, help="For a kernel with no grid."
+    )
+    seed = click.option(
+        "--seed", type=click.IntRange(0), default=0, metavar="N", help="For generated data."
+    )
+    return grid(seed(command))

@@ -9,20 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 from tkc import api
-from tkc.cli.options import PATH, assignments, source_options, targets
-from tkc.errors import LaunchError
+from tkc.cli.options import PATH, assignments, launch_options, source_options, targets
 
 if TYPE_CHECKING:
-    from tkc.runtime.kernels import Kernel, Kernels
+    from tkc.runtime.kernels import Kernels
 
 DeviceName = Literal["cuda", "sim", "interpret"]
-
-
-def _grid(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
-    try:
-        return None if text is None else tuple(map(int, text.split(",")))
-    except ValueError:
-        raise click.BadParameter(f"`{text}` is not X[,Y[,Z]]") from None
 
 
 @click.command("run")
@@ -41,8 +33,7 @@ def _grid(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int,
     help="The target to compile for, or to pick from a manifest. Default: the best for the device.",
 )
 @source_options
-@click.option("--grid", metavar="X[,Y[,Z]]", callback=_grid, help="For a kernel with no grid.")
-@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For generated data.")
+@launch_options
 @click.option(
     "-o",
     "out_dir",
@@ -75,14 +66,14 @@ def run_command(
       tkc run matmul.tk M=256 N=256 K=256 --time
       tkc run matmul.yaml a=a.npy b=ones:256x64 -o results
     """
-    from tkc.cli.data import make_arguments, save_array, show_array
+    from tkc.cli.data import make_arguments, pick_kernel, save_array, show_array
 
     name = words[0] if words and "=" not in words[0] else None
     texts = assignments(context, context.command.params[1], words[name is not None :])
     if len(sm) > 1:
         raise click.UsageError("a kernel runs on one target, so `--sm` takes one")
     device = device or _default_device()
-    kernel = _pick(_open(file, name, device, sm[0] if sm else None, source), name)
+    kernel = pick_kernel(_open(file, name, device, sm[0] if sm else None, source), name)
     arguments = make_arguments(kernel, texts, grid, seed)
 
     start = time.perf_counter()
@@ -139,11 +130,3 @@ def _open(
     with tempfile.TemporaryDirectory() as folder:
         manifest = api.compile(file, sm=target, out_dir=folder, kernels=name or (), **source)
         return api.load(manifest, device=device)
-
-
-def _pick(kernels: Kernels, name: str | None) -> Kernel:
-    names = list(kernels)
-    if name in names or (name is None and len(names) == 1):
-        return kernels[name or names[0]]
-    problem = "name the kernel to run" if name is None else f"there is no kernel `{name}`"
-    raise LaunchError(f"{problem}; the kernels are {', '.join(names) or 'none'}")

@@ -12,6 +12,9 @@ several results, the interpreter gives the most exact: math is computed in `f64`
     inline_asm    PTX, which the simulator runs
     program       one program: the `match` over every op
     grid          all the programs of a launch, taking turns
+    races         which accesses of different programs nothing orders
+    overflow      where a signed overflow goes
+    checking      a launch with those two watching, for `tkc check`
     device        the interpreter behind the launcher
 """
 

@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tkc.interpreter.faults import Fault, coordinates, nth_true
 from tkc.interpreter.numerics import Array
 from tkc.ir import ops
+from tkc.ir.core import Value
 from tkc.ir.types import Element, Pointer
 
+_SYMBOLS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
-def check(condition: Array, message: str) -> None:
-    if not condition.all():
-        raise Fault(message, nth_true(~condition))
+
+def check(condition: Value, values: Mapping[Value, Array], message: str) -> None:
+    if not values[condition].all():
+        element = nth_true(~values[condition])
+        raise Fault(message, element, label=_why_false(condition, values, element))
+
+
+def _why_false(condition: Value, values: Mapping[Value, Array], element: tuple[int, ...]) -> str:
+    """The comparison that failed, with its values; or nothing, if it was not a comparison."""
+    while isinstance(condition, ops.Binary) and condition.function == "and":
+        condition = condition.b if values[condition.a][element] else condition.a
+    if not isinstance(condition, ops.Compare):
+        return ""
+    a, b = (show(values[x][element], x.element) for x in condition.operands)
+    return f"`{a} {_SYMBOLS[condition.predicate]} {b}` is false"
 
 
 def check_promise(op: ops.Promise, x: Array) -> None:
@@ -32,17 +46,17 @@ def check_promise(op: ops.Promise, x: Array) -> None:
         for promise, kept in rules.items():
             if not kept.all():
                 index = nth_true(~kept)[: x.ndim]
-                raise Fault(f"{promise}, but found {_show(x[index], op.element)}", index)
+                raise Fault(f"{promise}, but found {show(x[index], op.element)}", index)
 
 
 def printed_lines(op: ops.Print, values: Sequence[Array], pid: tuple[int, ...]) -> Iterator[str]:
     for index in np.ndindex(*(values[0].shape if values else ())):
         place = f"pid {coordinates(pid)} " + (f"idx {coordinates(index)} " if index else "")
-        shown = [_show(x[index], v.element) for x, v in zip(values, op.values, strict=True)]
+        shown = [show(x[index], v.element) for x, v in zip(values, op.values, strict=True)]
         yield place + "".join(a + b for a, b in zip(op.texts, [*shown, ""], strict=True))
 
 
-def _show(value: Array, element: Element) -> str:
+def show(value: Array, element: Element) -> str:
     if element.is_float:
         return f"{float(value):g}"
     return hex(int(value)) if isinstance(element, Pointer) else str(int(value))

@@ -11,6 +11,7 @@ from tkc.artifact import expressions, manifest
 from tkc.errors import CompileWarning
 from tkc.frontend import translate
 from tkc.host_memory import Span
+from tkc.interpreter.checking import check_kernel
 from tkc.interpreter.grid import run_kernel
 from tkc.ir.core import Argument, Kernel
 from tkc.ir.types import Pointer
@@ -19,24 +20,26 @@ from tkc.runtime.kernels import Kernels
 
 
 class InterpreterDevice(HostDevice):
-    """`code` holds the IR of each entry, by its symbol."""
+    """`code` holds the IR of each entry, by its symbol. `check` adds the checks that cost time."""
 
-    def __init__(self, code: Mapping[str, Kernel], sm: int) -> None:
+    def __init__(self, code: Mapping[str, Kernel], sm: int, check: bool) -> None:
         super().__init__(sm)
         self._code = code
+        self._run = check_kernel if check else run_kernel
 
     def run(self, launch: Launch) -> None:
+        written = {parameter.name for parameter in launch.kernel.params if parameter.written}
         spans = [
-            Span(name, array.span.start, len(array.span), array.writable)
+            Span(name, array.span.start, len(array.span), writable=name in written)
             for name, array in launch.arrays.items()
             if array.span
         ]
         values = [value for value in launch.values if not isinstance(value, EncodedMap)]
-        run_kernel(self._code[launch.entry.symbol], values, launch.grid, spans=spans, sm=self.sm)
+        self._run(self._code[launch.entry.symbol], values, launch.grid, spans=spans, sm=self.sm)
 
 
 def interpret(
-    path: Path, *, defines: Mapping[str, object] = {}, include: Sequence[Path] = (), sm: int = 80
+    path: Path, *, defines: Mapping[str, object], include: Sequence[Path], sm: int, check: bool
 ) -> Kernels:
     """The kernels of a file as the front end leaves them, with their `assert`s active."""
     program = translate(path, sm=sm, defines=defines, include=include, debug=True)
@@ -51,7 +54,7 @@ def interpret(
             args = tuple(map(_as_launched, variant.kernel.arguments))
             entries.append(variant.entry(symbol=symbol, sm=sm, args=args))
         specs.append(replace(definition.spec, entries=tuple(entries)))
-    return Kernels(specs, InterpreterDevice(code, sm))
+    return Kernels(specs, InterpreterDevice(code, sm, check))
 
 
 def _as_launched(argument: Argument) -> manifest.Argument:

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+from dataclasses import KW_ONLY, dataclass
+
 import numpy as np
 
+from tkc.diagnostics import Note
 from tkc.interpreter.numerics import Array
 
 
+@dataclass(eq=False)
 class Fault(Exception):
     """`element` is the index in the op's block; it is empty for a scalar."""
 
-    def __init__(self, message: str, element: tuple[int, ...] = ()) -> None:
-        super().__init__(message)
-        self.element = element
+    message: str
+    element: tuple[int, ...] = ()
+    _: KW_ONLY
+    label: str = ""
+    help: str | None = None
+    notes: tuple[Note, ...] = ()
+
+    def __str__(self) -> str:
+        return self.message
 
 
 def nth_true(flags: Array, n: int = 0) -> tuple[int, ...]:

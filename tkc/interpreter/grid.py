@@ -52,13 +52,20 @@ def run_kernel(
 
     x, y, z = (*grid, 1, 1)[:3]
     memory = GlobalMemory(HostMemory(reachable))
-    programs = (Program(kernel, pid, (x, y, z), memory, sm) for pid in _program_ids((x, y, z)))
+    programs = (Program(kernel, pid, (x, y, z), memory, sm) for pid in program_ids((x, y, z)))
+    run_programs(programs, scalars, memory)
+
+
+def run_programs(
+    programs: Iterable[Program], scalars: Sequence[Array], memory: GlobalMemory
+) -> None:
     with np.errstate(all="ignore"):  # overflow and division by zero are not faults
         waiting = _take_turns((program, program.run(scalars)) for program in programs)
-        _finish(waiting, memory)
+        # However they started, programs mostly wait for lower ids. A chain then ends in one round.
+        _finish(sorted(waiting, key=lambda each: each.program.pid[::-1]), memory)
 
 
-def _program_ids(grid: Grid) -> Iterator[Grid]:
+def program_ids(grid: Grid) -> Iterator[Grid]:
     return ((x, y, z) for z, y, x in product(*map(range, reversed(grid))))
 
 

@@ -54,6 +54,10 @@ class GlobalMemory:
         self._host = host
         self.version = 0
 
+    def check(self, pointer: Array, mask: Array, size: int, *, write: bool) -> None:
+        with _naming_the_element(mask):
+            self._host.check(pointer[mask], size, write=write)
+
     def load(self, pointer: Array, mask: Array, other: Array) -> Array:
         bits = np.array(bits_of(other))
         with _naming_the_element(mask):
@@ -73,9 +77,8 @@ class GlobalMemory:
         value: Array,
         expected: Array,
     ) -> Array:
+        self.check(pointer, mask, value.itemsize, write=True)
         addresses, operands, wanted = pointer[mask], value[mask], expected[mask]
-        with _naming_the_element(mask):
-            self._host.check(addresses, value.itemsize, write=True)
         seen = np.empty_like(operands)
         for batch in _batches_without_repeats(addresses):
             old = seen[batch] = self._host.load(addresses[batch], value.dtype)

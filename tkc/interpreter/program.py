@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tkc.diagnostics import Diagnostic, Note
-from tkc.errors import KernelFault
+from tkc.errors import LocatedFault
 from tkc.interpreter import collectives, debugging, elementwise, memory, numerics
 from tkc.interpreter.collectives import Arrays
 from tkc.interpreter.faults import Fault, coordinates
@@ -57,7 +57,7 @@ class Program:
         self, kernel: Kernel, pid: Grid, grid: Grid, global_memory: memory.GlobalMemory, sm: int
     ) -> None:
         self._kernel = kernel
-        self._pid = pid
+        self.pid = pid
         self._grid = grid
         self._memory = global_memory
         self._sm = sm
@@ -71,10 +71,12 @@ class Program:
         yield from self._run(self._kernel.body, ())
 
     def fail(self, op: Op, fault: Fault) -> NoReturn:
-        place = f"in program {coordinates(self._pid)} of `{self._kernel.name}`"
+        place = f"in program {coordinates(self.pid)} of `{self._kernel.name}`"
         if fault.element:
             place += f", at element {coordinates(fault.element)}"
-        raise KernelFault(Diagnostic(str(fault), op.span, notes=(Note(place),)).render()) from None
+        notes = (Note(place), *fault.notes)
+        diagnostic = Diagnostic(fault.message, op.span, fault.label, fault.help, notes)
+        raise LocatedFault(diagnostic.render()) from None
 
     def _run(self, region: Region, params: Sequence[Array]) -> Generator[Pause, None, Arrays]:
         self._values.update(zip(region.params, params, strict=True))
@@ -103,7 +105,7 @@ class Program:
             case ops.Arange(extent):
                 return np.arange(extent, dtype=np.int32)
             case ops.ProgramId(axis):
-                return np.array(self._pid[axis], np.int32)
+                return np.array(self.pid[axis], np.int32)
             case ops.NumPrograms(axis):
                 return np.array(self._grid[axis], np.int32)
             case ops.Result(source, part):
@@ -162,11 +164,11 @@ class Program:
                 debugging.check_promise(op, value[x])
                 return value[x]
             case ops.Assume(condition):
-                debugging.check(value[condition], "the condition of `assume` is false")
+                debugging.check(condition, value, "the condition of `assume` is false")
             case ops.Assert(condition, message):
-                debugging.check(value[condition], f"assertion failed: {message}".removesuffix(": "))
+                debugging.check(condition, value, f"assertion failed: {message}".removesuffix(": "))
             case ops.Print(_, shown):
-                print(*debugging.printed_lines(op, self._arrays(shown), self._pid), sep="\n")
+                print(*debugging.printed_lines(op, self._arrays(shown), self.pid), sep="\n")
 
             case staging.Convert(x) | staging.ReadShared(x):
                 return np.array(value[x])
@@ -194,9 +196,9 @@ class Program:
                 self._rings[ring].released += int(value[slot] >= 0)
             case hopper.WaitDots(products):
                 return self._arrays(products)
-            case (
-                hopper.PublishCopies() | hopper.WaitStores() | hopper.TakeTurn() | hopper.PassTurn()
-            ):
+            case hopper.PublishCopies() | hopper.WaitStores():
+                pass
+            case hopper.TakeTurn() | hopper.PassTurn():
                 pass
             case _:
                 raise op.error("has no interpretation")
@@ -227,8 +229,7 @@ class Program:
                 carried = self._arrays(init)
                 bounds = self._integers((start, stop, step))
                 for i in range(*bounds) if bounds[-1] else ():
-                    counter = np.array(i, dtype_of(start.element))
-                    carried = yield from self._run(body, (counter, *carried))
+                    carried = yield from self._run(body, (self._counter(op, i), *carried))
                 return carried
             case ops.Loop():
                 return (yield from self._repeat(op))
@@ -239,6 +240,9 @@ class Program:
                 combine = partial(self._combine, region)
                 return collectives.scan(self._arrays(inputs), axis, combine, reverse)
         raise op.error("has no interpretation")
+
+    def _counter(self, loop: ops.For, i: int) -> Array:
+        return np.array(i, dtype_of(loop.start.element))
 
     def _repeat(self, loop: ops.Loop) -> Generator[Pause, None, Arrays]:
         carried = self._arrays(loop.init)
@@ -263,7 +267,8 @@ class Program:
         """Apply a region on scalars at each position of `operands`."""
         shape = operands[0].shape
         if all(_works_on_any_shape(op) for op in region.ops):
-            return tuple(np.broadcast_to(x, shape) for x in self._call(region, operands))
+            whole = self._call(region, operands)
+            return tuple(x if x.shape == shape else np.broadcast_to(x, shape) for x in whole)
         results = tuple(np.empty(shape, dtype_of(result.element)) for result in region.results)
         for index in np.ndindex(*shape):
             scalars = self._call(region, [np.asarray(x[index]) for x in operands])

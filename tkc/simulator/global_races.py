@@ -94,7 +94,7 @@ class GlobalLog:
 
     def _check_stores(self, log: list[Access], stores: _Pieces, size: int) -> None:
         clash = stores.addresses[1:] == stores.addresses[:-1]
-        sources = [each.statement.source for each in log]
+        sources = [each.statement.source or "" for each in log]
         if not (clash.any() and all(sources)):
             return
         data = np.concatenate([each.stored.ravel() for each in log if each.stored is not None])

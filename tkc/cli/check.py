@@ -1,0 +1,53 @@
+"""`tkc check`: look for bugs in a kernel, with no GPU."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tkc import api
+from tkc.cli.options import PATH, assignments, launch_options, source_options, targets
+
+
+@click.command("check")
+@click.argument("file", type=PATH)
+@click.argument("words", nargs=-1, metavar="[KERNEL] [NAME=VALUE]...")
+@click.option("--sm", multiple=True, metavar="TARGET", callback=targets, help="`SM`. Default: 80.")
+@source_options
+@launch_options
+@click.pass_context
+def check_command(
+    context: click.Context,
+    /,
+    file: Path,
+    words: tuple[str, ...],
+    sm: tuple[str, ...],
+    grid: tuple[int, ...] | None,
+    seed: int,
+    **source: Any,
+) -> None:
+    """Run a kernel on the CPU, and report the first bug that it shows.
+
+    It finds accesses out of bounds, races between programs, broken promises, failed assertions,
+    overflows that reach an address, and deadlocks. The values are those of `tkc run`. With none,
+    it checks only the source.
+
+    \b
+      tkc check matmul.tk
+      tkc check matmul.tk matmul M=200 N=136 K=72
+    """
+    from tkc.cli.data import make_arguments, pick_kernel
+
+    if file.suffix in (".yaml", ".yml"):
+        raise click.UsageError("`tkc check` takes a .tk file, not a manifest")
+    name = words[0] if words and "=" not in words[0] else None
+    texts = assignments(context, context.command.params[1], words[name is not None :])
+    for target in sm or (80,):
+        kernels = api.check(file, defines=source["defines"], include=source["include"], sm=target)
+        if texts or grid:
+            kernel = pick_kernel(kernels, name)
+            kernel(**make_arguments(kernel, texts, grid, seed), grid=grid)
+        elif name is not None:
+            pick_kernel(kernels, name)

@@ -1,0 +1,186 @@
+"""Run a launch with the checks that cost time: those of `tkc check`.
+
+Any run of the interpreter sees an access outside every argument, a broken promise, a failed
+`assert` and a deadlock. A `CheckedProgram` also sees:
+
+    an access that leaves its own argument and lands in another
+    a race between programs                                         see `races`
+    a signed overflow that reaches an address or an index           see `overflow`
+
+What atomics order depends on who comes first. A program that reads a total after adding to it is
+right if it happens to be the last, so a kernel that has atomics runs again, last program first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Generator, Iterable, Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from tkc.diagnostics import Note
+from tkc.host_memory import HostMemory, Span
+from tkc.interpreter import grid as grids
+from tkc.interpreter.collectives import Arrays
+from tkc.interpreter.debugging import show
+from tkc.interpreter.faults import Fault, coordinates, nth_true
+from tkc.interpreter.memory import GlobalMemory
+from tkc.interpreter.numerics import Array, bits_of, dtype_of, from_bits
+from tkc.interpreter.overflow import Marks
+from tkc.interpreter.program import Grid, Pause, Program
+from tkc.interpreter.races import Knowledge, Race, RaceDetector
+from tkc.ir import ops
+from tkc.ir.core import Kernel, Op, Value
+from tkc.ir.numbers import Scalar
+from tkc.ir.origins import Origins
+from tkc.ir.types import Block
+from tkc.runtime.device import host_bytes
+
+
+def check_kernel(
+    kernel: Kernel,
+    arguments: Sequence[Scalar],
+    grid: Grid,
+    *,
+    spans: Collection[Span],
+    sm: int,
+) -> None:
+    """As `run_kernel`. Only the spans that the kernel writes may be `writable`."""
+    pairs = zip(kernel.arguments, arguments, strict=True)
+    scalars = [np.array(given, dtype_of(argument.held)) for argument, given in pairs]
+
+    def run(pids: Iterable[Grid], *, quiet: bool) -> None:
+        watch = _Watch(kernel, spans, quiet)
+        programs = (CheckedProgram(kernel, pid, grid, watch, sm) for pid in pids)
+        grids.run_programs(programs, scalars, watch.memory)
+
+    if grid == (1, 1, 1) or not any(isinstance(op, ops.Atomic) for op in kernel.body.walk()):
+        run(grids.program_ids(grid), quiet=False)
+        return
+    outputs = [host_bytes(range(span.address, span.end)) for span in spans if span.writable]
+    before = [output.copy() for output in outputs]
+    run(grids.program_ids(grid), quiet=False)
+    after = [output.copy() for output in outputs]
+    _fill(outputs, before)
+    run(reversed(list(grids.program_ids(grid))), quiet=True)
+    _fill(outputs, after)
+
+
+def _fill(outputs: Sequence[Array], contents: Sequence[Array]) -> None:
+    for output, content in zip(outputs, contents, strict=True):
+        output[...] = content
+
+
+class _Watch:
+    """What the programs of one run share. If it is `quiet`, they print nothing."""
+
+    def __init__(self, kernel: Kernel, spans: Collection[Span], quiet: bool) -> None:
+        self.quiet = quiet
+        self.host = HostMemory(spans)
+        self.memory = GlobalMemory(self.host)
+        accesses = (op for op in kernel.body.walk() if isinstance(op, ops.Access))
+        grain = min((op.accessed.element.size for op in accesses), default=1)
+        self.races = RaceDetector((span for span in spans if span.writable), grain)
+        self.reach = cache(partial(_reach, self.host, Origins(kernel)))
+
+
+def _reach(host: HostMemory, origins: Origins, pointer: Value) -> HostMemory:
+    """The memory of the arguments that `pointer` comes from; all of it, if those are not known."""
+    names = {name.removesuffix(".ptr") for name in origins[pointer]}
+    own = [span for span in host.spans if span.name in names]
+    return HostMemory(own) if own and len(own) == len(names) else host
+
+
+class CheckedProgram(Program):
+    def __init__(self, kernel: Kernel, pid: Grid, grid: Grid, watch: _Watch, sm: int) -> None:
+        super().__init__(kernel, pid, grid, watch.memory, sm)
+        self._watch = watch
+        self._knowledge = Knowledge(pid)
+        self._marks = Marks()
+
+    def _evaluate(self, op: Op) -> Array | Arrays:
+        match op:
+            case ops.Print() if self._watch.quiet:
+                return ()
+            case ops.Load() | ops.Store() | ops.Atomic():
+                self._check_access(op)
+            case ops.Take(_, index):
+                self._check_overflow(self._values[index], np.True_, "index")
+        result = super()._evaluate(op)
+        if not isinstance(op.type, Block):
+            return result
+        result = np.asarray(result)
+        self._marks.follow(op, result, self._values)
+        return result
+
+    def _enter(self, op: Op) -> Generator[Pause, None, Array | Arrays]:
+        if isinstance(op, ops.Reduce | ops.Scan) and any(x.element.is_integer for x in op.inputs):
+            return self._marks.fold(op, self._arrays(op.inputs), partial(self._combine, op.combine))
+        return (yield from super()._enter(op))
+
+    def _counter(self, loop: ops.For, i: int) -> Array:
+        counter = super()._counter(loop, i)
+        if self._marks.any(start := self._values[loop.start]):
+            self._marks.set(counter, self._marks.of(start))
+        return counter
+
+    def _check_access(self, op: ops.Load | ops.Store | ops.Atomic) -> None:
+        pointer, mask = self._arrays((op.pointer, op.mask))
+        if self._marks.any(pointer):
+            # A tile masks an index that has wrapped, and then the mask is as wrong as the address.
+            self._check_overflow(pointer, mask | self._marks.of(mask).astype(bool), "address")
+        size, writes = op.accessed.element.size, not isinstance(op, ops.Load)
+        GlobalMemory(self._watch.reach(op.pointer)).check(pointer, mask, size, write=writes)
+
+        races, who, addresses = self._watch.races, self._knowledge, pointer[mask]
+        try:
+            if isinstance(op, ops.Atomic):
+                races.atomic(who, op, addresses)
+            elif isinstance(op, ops.Store):
+                new = bits_of(self._values[op.value])[mask]
+                races.store(who, op, addresses, new != self._watch.host.load(addresses, new.dtype))
+            elif not op.races:
+                races.load(who, op, addresses)
+        except Race as race:
+            raise self._report(op, race) from None
+
+    def _check_overflow(self, x: Array, used: Array | np.bool_, what: str) -> None:
+        marks = self._marks.of(x)
+        if (reaches := marks.astype(bool) & used).any():
+            element = nth_true(reaches)
+            overflow = marks[element]
+            raise Fault(
+                f"a signed overflow reaches this {what}",
+                element,
+                help="widen an operand first, with `.to(i64)`; to wrap on purpose, use `u32`",
+                notes=(Note(str(overflow), overflow.op.span),),
+            )
+
+    def _report(self, op: ops.Load | ops.Store | ops.Atomic, race: Race) -> Fault:
+        element = nth_true(self._values[op.mask], race.position)
+        address, number = self._values[op.pointer][element], op.accessed.element
+        held = from_bits(self._watch.host.load(address, f"u{number.size}"), number)
+        label = f"memory holds {show(held, number)}"
+        if not isinstance(op, ops.Load):
+            label += f", and the value is {show(self._values[op.value][element], number)}"
+        other, pid, _ = race.earlier
+        return Fault(
+            f"this {_kind(op)} races with program {coordinates(pid)} "
+            f"at {self._watch.host.describe(int(address))}",
+            element,
+            label=label,
+            help=_advice(op, other),
+            notes=(Note(f"program {coordinates(pid)} makes this {_kind(other)}", other.span),),
+        )
+
+
+def _kind(op: ops.Access) -> str:
+    return type(op).__name__.lower()
+
+
+def _advice(*pair: ops.Access) -> str:
+    if any(isinstance(op, ops.Atomic) and op.scope == "cta" for op in pair):
+        return '`scope="cta"` is atomic only within one program'
+    if any(isinstance(op, ops.Atomic) for op in pair):
+        return "use atomics for both, or `volatile=True` for a load that may see either value"
+    return "give each program its own elements, or order them with atomics that release and acquire"
