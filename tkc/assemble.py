@@ -5,23 +5,23 @@ from __future__ import annotations
 import re
 import subprocess
 import tempfile
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from tkc import toolkit
 from tkc.diagnostics import Diagnostic
 from tkc.errors import CompileError
+from tkc.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Usage:
     registers: int
     spill_bytes: int
     losses: tuple[str, ...]  # what `ptxas` calls a "Potential Performance Loss"
 
 
-@dataclass(frozen=True)
+@record
 class Assembled:
     cubin: bytes
     usage: dict[str, Usage]  # by symbol

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from tkc import assemble
@@ -21,11 +21,12 @@ from tkc.ir import core, hopper, ops
 from tkc.ir.types import Pointer
 from tkc.lower.module import Module
 from tkc.options import Options
+from tkc.records import record
 from tkc.target import Target
 from tkc.version import VERSION
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Settings:
     targets: tuple[int, ...] = (80,)
     portable: bool = False
@@ -40,7 +41,7 @@ class Settings:
     debug: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Build:
     manifest: Manifest
     files: dict[str, bytes]  # by name, the manifest's own apart
@@ -99,7 +100,7 @@ def _expression(value: core.Value, times: int = 1) -> Expression:
     return parse(value.name if times == 1 else f"({value.name}) * {times}")
 
 
-@dataclass(frozen=True)
+@record
 class _Lowered:
     definition: KernelDefinition
     variant: Variant

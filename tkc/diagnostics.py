@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 from unicodedata import east_asian_width
+
+from tkc.records import record
 
 _CONTEXT = 120  # characters of a long line that are shown on each side of where a span starts
 _TAB = "    "
 
 
-@dataclass(frozen=True)
+@record
 class Span:
     """A stretch of one source line. Lines and columns count from 1."""
 
@@ -34,7 +36,7 @@ class Span:
         return Span(self.path, self.line, self.column, end - self.column, self.source_line)
 
 
-@dataclass(frozen=True)
+@record
 class Note:
     """Context for a diagnostic, such as the call that reached a helper."""
 
@@ -42,7 +44,7 @@ class Note:
     span: Span | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Diagnostic:
     message: str  # what is wrong; makes sense without the source
     span: Span | None = None  # the least source that shows it

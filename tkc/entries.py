@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import islice
 
 from tkc.artifact.expressions import Expression, parse
@@ -14,13 +13,14 @@ from tkc.ir.hopper import Roles, cluster_size
 from tkc.layout.distributed import WARP_SIZE
 from tkc.passes import defaults, guards, pipeline
 from tkc.passes.pack_shared import allocations, shared_bytes
+from tkc.records import record
 from tkc.target import KIB, Target
 
 # The shared memory that one conversion may take. Less means more rounds, and so more barriers.
 _ROOMS = (32 * KIB, 16 * KIB, 2 * KIB)
 
 
-@dataclass(frozen=True)
+@record
 class Scheduled:
     kernel: Kernel
     guard: tuple[Expression, ...]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from tkc.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Options:
     """What `options(...)`, a `variant` line or a flag may pin. `None` lets the compiler choose."""
 

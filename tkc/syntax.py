@@ -7,18 +7,19 @@ first line. Operators are kept as their source text.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeVar, dataclass_transform
 
 from tkc.diagnostics import Span
+from tkc.records import record
 
 _Class = TypeVar("_Class", bound=type)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 def _node(cls: _Class) -> _Class:
-    """A dataclass that inherits `==` and `repr`: generating them would double the import time."""
-    dataclass(frozen=True, eq=False, repr=False)(cls)
+    """A dataclass that inherits `==` and `repr`: those of `Node` leave out the span."""
+    record(eq=False)(cls)
     return cls
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from tkc.records import record
 
 KIB = 1024
 MAX_THREADS = 1024
@@ -21,7 +21,7 @@ _CHIPS = {
 SUPPORTED = tuple(_CHIPS)
 
 
-@dataclass(frozen=True)
+@record
 class Target:
     sm: int
     portable: bool = False  # forbids instructions that later GPUs lack

@@ -21,7 +21,7 @@ _Claim = tuple[str, Value]  # a comparison with a value, or "multiple" of it
 
 
 class Trials:
-    """For analysing one kernel under many suppositions: only `ops` matter, and few of them change."""
+    """For analysing one kernel under many suppositions: only `ops` matter, and few change."""
 
     def __init__(self, ops: set[Op]) -> None:
         self.ops = ops
@@ -37,7 +37,8 @@ class KnownFacts:
     ) -> None:
         """`supposing` gives the arguments other guarantees than their own."""
         self._table: dict[Value, Facts] = {}
-        self._only, self._memo = (trials.ops, trials.memo) if trials else (None, {})
+        self._only = trials.ops if trials else None
+        self._memo = trials.memo if trials else {}
         for argument in kernel.arguments:
             self._table[argument] = self._transfer((supposing or {}).get(argument, argument))
         self._region(kernel.body)

@@ -6,13 +6,12 @@ and constants. The other rules are the hardware's (CUDA driver API, `cuTensorMap
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tkc.analysis.facts import KnownFacts
 from tkc.ir import ops
 from tkc.ir.core import Argument, Value
 from tkc.ir.types import I32, Number, Pointer
 from tkc.layout import bits, fragments, shared
+from tkc.records import record
 
 ALIGNMENT = 16
 STRIDE_LIMIT = 1 << 40  # in bytes
@@ -21,7 +20,7 @@ _MAX_BOX = 256
 _SWIZZLE_ROWS = 8
 
 
-@dataclass(frozen=True)
+@record
 class TensorMap:
     """Axes are in the tile's order, outermost first."""
 

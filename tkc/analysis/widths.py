@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tkc.analysis.facts import KnownFacts
 from tkc.ir import ops
 from tkc.layout import bits
 from tkc.layout.distributed import Layout
+from tkc.records import record
 from tkc.target import VECTOR_BYTES
 
 
-@dataclass(frozen=True)
+@record
 class Width:
     axis: int  # along which addresses are, or probably are, contiguous
     run: int  # this many neighbours are contiguous, and aligned to their joint size

@@ -18,10 +18,10 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import assert_never
 
 from tkc.errors import LaunchError
+from tkc.records import record
 
 
 class _Node:
@@ -30,26 +30,26 @@ class _Node:
         return _render(self)[0]
 
 
-@dataclass(frozen=True)
+@record
 class Constant(_Node):
     value: int  # or a bool
 
 
-@dataclass(frozen=True)
+@record
 class Name(_Node):
     """A scalar, a dimension, a generic, a tunable, a pointer's address, or `NUM_SMS`."""
 
     name: str
 
 
-@dataclass(frozen=True)
+@record
 class Address(_Node):
     """`x.ptr`, in bytes."""
 
     tensor: str
 
 
-@dataclass(frozen=True)
+@record
 class Stride(_Node):
     """`x.strides[axis]`, in elements. The axis is never negative."""
 
@@ -57,7 +57,7 @@ class Stride(_Node):
     axis: int
 
 
-@dataclass(frozen=True)
+@record
 class Extent(_Node):
     """`x.shape[axis]`. The axis is never negative."""
 
@@ -65,25 +65,25 @@ class Extent(_Node):
     axis: int
 
 
-@dataclass(frozen=True)
+@record
 class IsNone(_Node):
     parameter: str
 
 
-@dataclass(frozen=True)
+@record
 class Unary(_Node):
     operator: str  # - ~ not next_power_of_2
     operand: Expression
 
 
-@dataclass(frozen=True)
+@record
 class Binary(_Node):
     operator: str  # + - * // % & | ^ << >> == != < <= > >= and or cdiv min max
     left: Expression
     right: Expression
 
 
-@dataclass(frozen=True)
+@record
 class Select(_Node):
     """`then if condition else otherwise`. Only the chosen side is evaluated."""
 

@@ -12,10 +12,11 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from tkc.artifact.expressions import Expression
+from tkc.records import record
 
 FORMAT = 1
 
@@ -29,7 +30,7 @@ FLOAT_TYPES = frozenset({"f8e4m3", "f8e5m2", "f16", "bf16", "f32", "f64"})
 Value = bool | int | float | str | None | tuple["Value", ...]
 
 
-@dataclass(frozen=True)
+@record
 class Parameter:
     """Something that the caller passes. Tunables are not parameters."""
 
@@ -44,13 +45,13 @@ class Parameter:
     written: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Generic:
     name: str
     values: tuple[Value, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Dimension:
     """A name that is read from an extent where it stands alone, or plus or minus a constant."""
 
@@ -58,7 +59,7 @@ class Dimension:
     type: Literal["i32", "i64"] = "i32"
 
 
-@dataclass(frozen=True)
+@record
 class Argument:
     """One parameter of an entry, as its PTX declares it.
 
@@ -70,7 +71,7 @@ class Argument:
     value: Expression
 
 
-@dataclass(frozen=True)
+@record
 class TensorMap:
     """An argument that is a 128-byte `CUtensorMap`. Axes go innermost first, as in CUDA."""
 
@@ -82,7 +83,7 @@ class TensorMap:
     swizzle: int  # in bytes: 0, 32, 64 or 128
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Entry:
     symbol: str
     sm: int
@@ -102,7 +103,7 @@ class Entry:
     args: tuple[Argument | TensorMap, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class KernelSpec:
     name: str
     doc: str = ""
@@ -112,7 +113,7 @@ class KernelSpec:
     entries: tuple[Entry, ...] = ()  # in dispatch order, for all targets
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Binary:
     """The files of one target. Each has a name and a hash only if it was emitted."""
 
@@ -128,7 +129,7 @@ class Binary:
         return not self.arch.endswith("a")
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Manifest:
     compiler: Mapping[str, str]  # each tool's version: {"tkc": "0.1.0", "ptxas": "12.9.86"}
     source_file: str  # the name alone, so that the folder leaves no trace
@@ -137,7 +138,7 @@ class Manifest:
     kernels: tuple[KernelSpec, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Artifact:
     """A manifest, and the verified contents of the files that it names."""
 

@@ -8,7 +8,6 @@ Unknown keys are ignored: a new key that affects a launch comes with a new `form
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NoReturn, TypeVar
 
@@ -34,6 +33,7 @@ from tkc.artifact.manifest import (
     sha256,
 )
 from tkc.errors import ArtifactError
+from tkc.records import record
 
 _T = TypeVar("_T")
 _KINDS: tuple[Literal["scalar", "pointer", "tensor"], ...] = ("scalar", "pointer", "tensor")
@@ -100,7 +100,7 @@ def parse_manifest(data: bytes) -> Manifest:
 _CUT = "it is cut short: its last line, `end: true`, is missing"
 
 
-@dataclass(frozen=True)
+@record
 class _Node:
     """Part of the document, and its place. Each method checks one expectation."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from inspect import Parameter, signature
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from tkc.frontend.builtins.registry import check_argument
 from tkc.frontend.context import Context
 from tkc.frontend.problems import Problem, count, listing, located, suggest
 from tkc.frontend.values import Builtin, Helper, Value
+from tkc.records import record
 
 
 class Argument(NamedTuple):
@@ -22,7 +22,7 @@ class Argument(NamedTuple):
     keyword: Span | None = None  # of the name in `name=value`
 
 
-@dataclass(frozen=True)
+@record
 class _Signature:
     name: str
     positional: Sequence[str]

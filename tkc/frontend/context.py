@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
 from math import prod
 
@@ -30,9 +30,10 @@ from tkc.ir import ops
 from tkc.ir.builder import Builder, OpenRegion
 from tkc.ir.core import AnyOp, Op
 from tkc.ir.types import BOOL, F32, I32, I64, Block, Element, Number, Pointer, Shape
+from tkc.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Translation:
     """What every kernel and constant of one translation shares."""
 

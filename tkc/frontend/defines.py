@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from typing import cast
 
 from tkc import syntax
@@ -18,6 +18,7 @@ from tkc.ir.numbers import Scalar
 from tkc.ir.types import Number
 from tkc.options import Options, option_problem
 from tkc.parser import parse
+from tkc.records import record
 
 OPTIONS = tuple(option.name for option in fields(Options))
 
@@ -31,7 +32,7 @@ _DTYPES = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Overrides:
     """Each name has one value, or several to compile."""
 

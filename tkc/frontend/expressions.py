@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import assert_never
 
 from tkc import syntax
@@ -33,9 +32,10 @@ from tkc.ir.builder import OpenRegion
 from tkc.ir.core import Op
 from tkc.ir.numbers import Scalar
 from tkc.ir.types import Number
+from tkc.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Scope:
     """The names that an expression can see: local ones, then its file's, then the builtins."""
 

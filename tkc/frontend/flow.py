@@ -14,7 +14,6 @@ where it lands, so the paths that go on neither see nor disturb them. That is wh
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from tkc.diagnostics import Span
@@ -22,6 +21,7 @@ from tkc.frontend.context import Context
 from tkc.frontend.merging import Fork
 from tkc.frontend.values import Variables
 from tkc.ir.core import Op
+from tkc.records import record
 
 Flag = Op | bool
 
@@ -36,7 +36,7 @@ class Place(Enum):
 RESULT = "return"  # a keyword, so no variable's name
 
 
-@dataclass(frozen=True)
+@record
 class Flow:
     """The variables at each place that some path reaches, and flags that tell which one did."""
 

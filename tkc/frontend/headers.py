@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tkc import syntax
 from tkc.artifact.expressions import Constant, Expression
 from tkc.diagnostics import Span
@@ -14,9 +12,10 @@ from tkc.frontend.modules import HEADERS
 from tkc.frontend.problems import Problem, listing, located, suggest
 from tkc.frontend.program import Grid
 from tkc.frontend.values import Value
+from tkc.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Headers:
     grid: Grid | None
     requirements: tuple[Expression, ...]
@@ -24,7 +23,7 @@ class Headers:
     body: syntax.Suite  # the statements after them
 
 
-@dataclass(frozen=True)
+@record
 class Unsatisfied:
     """A `require` that is false at compile time."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tkc.diagnostics import Span
@@ -14,9 +13,10 @@ from tkc.frontend.values import Tensor, Tile, Value, as_integer, describe, misma
 from tkc.ir import ops
 from tkc.ir.core import Op
 from tkc.ir.types import BOOL, I32, I64, Number, Shape
+from tkc.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Slice:
     start: Value = None
     stop: Value = None

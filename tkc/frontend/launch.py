@@ -8,7 +8,6 @@ whose name is its launch expression. Only what is left must have a launch expres
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from functools import partial, reduce
 
 from tkc import syntax
@@ -21,6 +20,7 @@ from tkc.frontend.values import Value, describe, is_constant
 from tkc.ir import ops
 from tkc.ir.core import Argument
 from tkc.ir.types import I64
+from tkc.records import record
 
 _FORMS = (
     "a launch expression has integer arithmetic, comparisons, `and`, `or`, `not`, `if`, `cdiv`, "
@@ -29,7 +29,7 @@ _FORMS = (
 _MAX_TERMS = 150  # the manifest's reader refuses much deeper trees
 
 
-@dataclass(frozen=True)
+@record
 class Lowering:
     scope: Scope
     undecided: Collection[str] = ()  # optional parameters whose presence the launcher must test

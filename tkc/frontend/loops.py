@@ -11,7 +11,6 @@ can pipeline. Anything else is a `Loop` that goes round until its `left` flag is
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from itertools import chain
 
 from tkc.diagnostics import Note, Span
@@ -32,9 +31,10 @@ from tkc.ir import ops
 from tkc.ir.builder import OpenRegion
 from tkc.ir.core import Op, Param
 from tkc.ir.types import integer
+from tkc.records import record
 
 
-@dataclass(frozen=True)
+@record
 class _Trace:
     """A compiled body. `entry` and `following` agree with its last parameters, leaf for leaf."""
 
@@ -44,7 +44,7 @@ class _Trace:
     following: Variables
 
 
-@dataclass(frozen=True)
+@record
 class LoopBuilder:
     b: Context
     variables: Variables  # before the loop

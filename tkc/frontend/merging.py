@@ -13,7 +13,6 @@ meets only other constants, which lets an inner loop settle what an outer one be
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from itertools import filterfalse
 
 from tkc.diagnostics import Note, Span
@@ -36,6 +35,7 @@ from tkc.ir.builder import OpenRegion
 from tkc.ir.core import Op
 from tkc.ir.numbers import Scalar
 from tkc.ir.types import BOOL, Block, Element, Number, Shape
+from tkc.records import record
 
 
 class _Disagreement(Exception):
@@ -61,7 +61,7 @@ def inherit_give(b: Context, result: Op, *sources: Op) -> Op:
     return result
 
 
-@dataclass(frozen=True)
+@record
 class Meeting:
     """Two paths that are about to merge. Each one's conversions go at the end of its region."""
 

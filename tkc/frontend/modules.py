@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from tkc import syntax
@@ -21,6 +20,7 @@ from tkc.frontend.problems import Problem, listing, suggest
 from tkc.frontend.values import Helper, Unusable, Value, Variables
 from tkc.ir.types import Number
 from tkc.parser import parse_file
+from tkc.records import record
 
 Assignment = syntax.Assign | syntax.AnnotatedAssign
 
@@ -40,7 +40,7 @@ _PREDEFINED: Variables = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class _Imported:
     module: Module
     name: syntax.Name

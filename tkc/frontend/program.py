@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,12 @@ from tkc.artifact.manifest import Entry, KernelSpec, Value
 from tkc.diagnostics import Diagnostic, Span
 from tkc.ir.core import Kernel
 from tkc.options import Options
+from tkc.records import record
 
 Grid = tuple[Expression, Expression, Expression]
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Variant:
     """A kernel with every generic, optional, tunable and option settled."""
 
@@ -42,14 +42,14 @@ class Variant:
         )
 
 
-@dataclass(frozen=True)
+@record
 class KernelDefinition:
     spec: KernelSpec  # without entries
     variants: tuple[Variant, ...]  # in dispatch order
     span: Span  # of the kernel's name
 
 
-@dataclass(frozen=True)
+@record
 class Program:
     kernels: tuple[KernelDefinition, ...]
     warnings: tuple[Diagnostic, ...]

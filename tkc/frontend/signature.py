@@ -7,7 +7,7 @@ that one signature serves every variant.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from tkc import syntax
@@ -35,6 +35,7 @@ from tkc.frontend.values import (
 from tkc.ir.core import Argument
 from tkc.ir.numbers import Scalar
 from tkc.ir.types import I8, I32, I64, Number, Pointer
+from tkc.records import record
 
 MAX_TENSOR_RANK = 8  # what the C launcher's `tkc_tensor` holds
 _RESERVED = {
@@ -48,7 +49,7 @@ _NOT_YET_SETTLED = Unusable(
 )
 
 
-@dataclass(frozen=True)
+@record
 class Parameter:
     """Something that the caller passes."""
 
@@ -58,7 +59,7 @@ class Parameter:
     extents: tuple[syntax.Expression, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Signature:
     generics: dict[str, tuple[Value, ...]]
     tunables: dict[str, syntax.Parameter]

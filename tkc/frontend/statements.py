@@ -8,7 +8,7 @@ looked at, and a helper is compiled afresh for the arguments of each call.
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import assert_never
 
@@ -35,6 +35,7 @@ from tkc.frontend.values import (
 )
 from tkc.ir import ops
 from tkc.ir.core import Op
+from tkc.records import record
 
 
 class Tracer(Context):
@@ -98,7 +99,7 @@ def evaluate_constants(module: Module, statement: Assignment) -> Variables:
     return scope.variables
 
 
-@dataclass(frozen=True)
+@record
 class _Loop:
     """Which variables a `continue` or a `break` takes with it."""
 
@@ -106,7 +107,7 @@ class _Loop:
     exported: Collection[str] | None = None  # for a `while`: those that it binds first
 
 
-@dataclass(frozen=True)
+@record
 class _Body:
     """Statements of one kernel or helper, inside `loop` if there is one."""
 

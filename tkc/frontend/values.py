@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tkc import syntax
@@ -18,6 +17,7 @@ from tkc.frontend.problems import Problem
 from tkc.ir.core import Op
 from tkc.ir.numbers import Scalar
 from tkc.ir.types import Element, Number, Pointer
+from tkc.records import record
 
 if TYPE_CHECKING:
     from tkc.frontend.modules import Module
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Operand = Op | Scalar
 
 
-@dataclass(frozen=True)
+@record
 class Tensor:
     pointer: Op
     shape: tuple[Op | int, ...]
@@ -36,7 +36,7 @@ class Tensor:
         return pointee(self.pointer)
 
 
-@dataclass(frozen=True)
+@record
 class Tile:
     """Some elements of a tensor: their addresses, and which of them lie inside it."""
 
@@ -44,7 +44,7 @@ class Tile:
     inside: Op
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Helper:
     definition: syntax.Helper
     module: Module
@@ -54,19 +54,19 @@ class Helper:
         return self.definition.name.text
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Builtin:
     name: str
     function: Callable[..., Value]
 
 
-@dataclass(frozen=True)
+@record
 class Method:
     function: Helper | Builtin
     receiver: Value
 
 
-@dataclass(frozen=True)
+@record
 class Range:
     start: Op
     stop: Op
@@ -79,7 +79,7 @@ Value: TypeAlias = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Unusable:
     """What a name is bound to when using it would be a mistake, though having it is not."""
 

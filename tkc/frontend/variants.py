@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import product
 from math import prod
@@ -29,17 +29,18 @@ from tkc.frontend.problems import Problem, located, suggest
 from tkc.frontend.signature import Signature
 from tkc.frontend.statements import Tracer
 from tkc.frontend.values import Value, identical, show
+from tkc.records import record
 
 Constants = dict[str, Value]
 
 
-@dataclass(frozen=True)
+@record
 class Case:
     generics: Constants
     absent: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@record
 class Candidate:
     case: Case
     line: syntax.Variant | None  # None for the kernel's defaults

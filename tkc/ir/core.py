@@ -16,32 +16,33 @@ The type rule runs when the op is made, so an ill-typed op cannot exist.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from tkc.diagnostics import Span
 from tkc.errors import InternalError
 from tkc.ir.types import Block, Element, Number, Results, Shape, Type
+from tkc.records import record
 
 if TYPE_CHECKING:
     from tkc.layout.distributed import Layout
 
 
-@dataclass(frozen=True)
+@record
 class Read:
     """Reads what `target`, a pointer or a view of shared memory, refers to."""
 
     target: Value
 
 
-@dataclass(frozen=True)
+@record
 class Write:
     """Writes what `target` refers to."""
 
     target: Value
 
 
-@dataclass(frozen=True)
+@record
 class Fence:
     """No global access may move across: later ones if it `acquires`, earlier if it `releases`."""
 
@@ -49,12 +50,12 @@ class Fence:
     releases: bool = True
 
 
-@dataclass(frozen=True)
+@record
 class Sync:
     """All the program's threads meet here."""
 
 
-@dataclass(frozen=True)
+@record
 class Observable:
     """Must happen, in its place, for a reason that is not memory."""
 
@@ -62,7 +63,7 @@ class Observable:
 Effect = Read | Write | Fence | Sync | Observable
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record(eq=False)
 class Op:
     span: Span | None = field(default=None, kw_only=True)
     layout: Layout | None = field(default=None, kw_only=True)  # set by `assign_layouts`
@@ -157,7 +158,7 @@ _OPERAND_ANNOTATIONS = ("Value", "Value | None", "tuple[Value, ...]")
 @dataclass_transform(frozen_default=True, eq_default=False)
 def define(cls: type[AnyOp]) -> type[AnyOp]:
     """Make an op class from its annotated fields."""
-    cls = dataclass(frozen=True, eq=False, repr=False)(cls)
+    cls = record(eq=False)(cls)
     own = fields(cls)[len(fields(Op)) :]
     cls.operand_fields = tuple(f.name for f in own if f.type in _OPERAND_ANNOTATIONS)
     cls.region_fields = tuple(f.name for f in own if f.type == "Region")
@@ -195,7 +196,7 @@ class Argument(Op):
         return Block((), self.held)
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Region:
     """Ops that run in order. They may use any value made earlier in an enclosing region."""
 
@@ -211,7 +212,7 @@ class Region:
                 yield from getattr(op, name).walk()
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Kernel:
     name: str
     arguments: tuple[Argument, ...]

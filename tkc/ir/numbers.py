@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from fractions import Fraction
 
 from tkc.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, F64, Number
+from tkc.records import record
 
 Scalar = bool | int | float
 
 
-@dataclass(frozen=True)
+@record
 class FloatFormat:
     mantissa_bits: int
     bias: int

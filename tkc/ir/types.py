@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
 from math import prod
+
+from tkc.records import record
 
 Shape = tuple[int, ...]
 
@@ -61,7 +62,7 @@ def integer(bits: int, *, signed: bool) -> Number:
     return Number(f"{'i' if signed else 'u'}{bits}")
 
 
-@dataclass(frozen=True)
+@record
 class Pointer:
     """An address in global memory."""
 
@@ -78,7 +79,7 @@ class Pointer:
 Element = Number | Pointer
 
 
-@dataclass(frozen=True)
+@record
 class Block:
     """Elements held in registers. Any positive extents are allowed."""
 
@@ -93,7 +94,7 @@ class Block:
         return f"{self.element}{list(self.shape) if self.shape else ''}"
 
 
-@dataclass(frozen=True)
+@record
 class Shared:
     """Elements held in shared memory."""
 
@@ -104,7 +105,7 @@ class Shared:
         return f"shared {self.element}{list(self.shape)}"
 
 
-@dataclass(frozen=True)
+@record
 class Results:
     """The type of an op with no result or with several, which `Result` takes apart."""
 

@@ -14,17 +14,17 @@ matters, and two layouts that give each thread the same elements are equal.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from tkc.layout import bits
 from tkc.layout.bits import Shape
+from tkc.records import record
 
 WARP_SIZE = 32
 LANE_BITS = 5
 
 
-@dataclass(frozen=True)
+@record
 class Layout:
     shape: Shape
     lane: tuple[int, ...]

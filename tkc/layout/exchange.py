@@ -8,16 +8,16 @@ of the thread number.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 
 from tkc.layout import bits, shared
 from tkc.layout.distributed import LANE_BITS, Layout
 from tkc.layout.shared import SharedLayout
+from tkc.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Keep:
     """Threads that differ in bit `thread` held copies. Each keeps its half of register `bit`."""
 
@@ -25,7 +25,7 @@ class Keep:
     bit: int
 
 
-@dataclass(frozen=True)
+@record
 class Swap:
     """Lanes that differ in bit `thread` trade half their registers, so that it sets `bit`."""
 
@@ -33,7 +33,7 @@ class Swap:
     bit: int
 
 
-@dataclass(frozen=True)
+@record
 class Fetch:
     """Each lane fetches each register of the goal from whichever lane holds it."""
 

@@ -16,12 +16,12 @@ thread layout.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from tkc.layout import bits
 from tkc.layout.bits import Shape
 from tkc.layout.distributed import Layout
+from tkc.records import record
 
 WORD = 4
 CHUNK = 16
@@ -29,7 +29,7 @@ LINE = 128  # all the banks, once
 SWIZZLE_PERIOD = 1024  # the hardware's swizzles repeat after this many bytes
 
 
-@dataclass(frozen=True)
+@record
 class SharedLayout:
     shape: Shape
     size: int  # of an element, in bytes
@@ -88,7 +88,7 @@ def slabs(shape: Shape, size: int, axis: int) -> SharedLayout:
 Instruction = Literal["vector", "matrix", "matrix.trans"]
 
 
-@dataclass(frozen=True)
+@record
 class SharedAccess:
     """How threads read or write a block: one instruction for each value of the other registers."""
 

@@ -8,7 +8,6 @@ deals with the ragged ones element by element. So an edge costs the interior not
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from tkc.analysis.widths import width
@@ -18,9 +17,10 @@ from tkc.layout.distributed import Layout
 from tkc.lower import ptx, words
 from tkc.lower.llvm import FALSE, TRUE, Scalar, type_of
 from tkc.lower.thread import Registers, Thread
+from tkc.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Vector:
     registers: tuple[int, ...]
     address: Scalar

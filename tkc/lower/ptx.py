@@ -9,27 +9,27 @@ operand, and an `int` or a `str` stands as it is.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import count
 
 from tkc.lower.llvm import TRUE, Function, Scalar, quoted, width
+from tkc.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Out:
     """A register that the instruction writes."""
 
     type: str
 
 
-@dataclass(frozen=True)
+@record
 class Tied:
     """A register that holds `value` before, and that the instruction may update."""
 
     value: Scalar
 
 
-@dataclass(frozen=True)
+@record
 class Address:
     base: Scalar
     coordinates: Sequence[Scalar] = ()  # in a tensor map

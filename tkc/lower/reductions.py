@@ -11,7 +11,6 @@ The combining region has no identity element, so padding is skipped by predicate
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tkc.ir import ops
 from tkc.layout import bits
@@ -20,17 +19,18 @@ from tkc.layout.distributed import Layout
 from tkc.lower import exchange, words
 from tkc.lower.llvm import FALSE, TRUE, Scalar
 from tkc.lower.thread import Registers, Thread
+from tkc.records import record
 
 _Row = Sequence[Scalar]  # one element of each input
 
 
-@dataclass(frozen=True)
+@record
 class _Maybe:
     present: Scalar
     row: _Row
 
 
-@dataclass(frozen=True)
+@record
 class _Level:
     layout: Layout
     rows: dict[int, _Row]

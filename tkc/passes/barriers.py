@@ -20,7 +20,7 @@ Not handled here: the slots of one ring, which its own protocol orders.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tkc.analysis.facts import KnownFacts
 from tkc.analysis.ownership import may_be_one_array, same_threads
@@ -29,6 +29,7 @@ from tkc.ir.core import Fence, Kernel, Op, Read, Region, Sync, Write
 from tkc.ir.origins import Origins, overlap
 from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.ir.types import Shared
+from tkc.records import record
 
 
 def place_barriers(kernel: Kernel) -> Kernel:
@@ -37,13 +38,13 @@ def place_barriers(kernel: Kernel) -> Kernel:
     return _Inserter(kernel, walk.needs_barrier).run(kernel)
 
 
-@dataclass(frozen=True)
+@record
 class _SharedAccess:
     buffer: staging.Alloc
     writes: bool
 
 
-@dataclass(frozen=True)
+@record
 class _GlobalAccess:
     op: ops.Access
     writes: bool

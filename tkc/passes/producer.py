@@ -28,6 +28,7 @@ from tkc.layout.fragments import WARPGROUP
 from tkc.layout.shared import SharedLayout
 from tkc.passes.dead_code import keep_only, live_ops
 from tkc.passes.legalize import view_of
+from tkc.records import record
 from tkc.target import MAX_THREADS, REGISTER_FILE, Target
 
 _REGISTER_STEP = 8
@@ -82,7 +83,7 @@ def _may_run_ahead(
     return early, repeated
 
 
-@dataclass(frozen=True)
+@record
 class _Fill:
     element: Element
     arrangement: SharedLayout
@@ -101,7 +102,7 @@ class _Ring:
         return any(fill.run for fill in self.fills)
 
 
-@dataclass(frozen=True)
+@record
 class _Group:
     loads: list[ops.Load]
     ring: _Ring

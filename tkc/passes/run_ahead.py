@@ -18,8 +18,6 @@ the barrier looks one iteration less ahead, and so refills the slot before the o
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tkc.analysis.facts import KnownFacts
 from tkc.analysis.streams import (
     MIN_COPY_BYTES,
@@ -40,6 +38,7 @@ from tkc.layout import shared
 from tkc.layout.distributed import WARP_SIZE
 from tkc.passes.await_products import is_wgmma
 from tkc.passes.legalize import view_of
+from tkc.records import record
 from tkc.target import VECTOR_BYTES
 
 
@@ -47,7 +46,7 @@ def run_ahead(kernel: Kernel, stages: int, num_warps: int) -> Kernel:
     return _Pipeliner(kernel, stages, num_warps).run(kernel) if stages > 1 else kernel
 
 
-@dataclass(frozen=True)
+@record
 class _Plan:
     loop: ops.For
     loads: dict[ops.Load, Width]
