@@ -51,7 +51,7 @@ def compile(
 
     source = Path(path)
     settings = Settings(
-        targets=_targets(sm),
+        targets=target_numbers(sm),
         portable=portable,
         options=_options(num_warps=num_warps, num_stages=num_stages),
         defines=dict(defines or {}),
@@ -124,7 +124,8 @@ def check(
     )
 
 
-def _targets(sm: int | str | Iterable[int | str]) -> tuple[int, ...]:
+def target_numbers(sm: int | str | Iterable[int | str]) -> tuple[int, ...]:
+    """The targets that the keyword `sm` names, ascending."""
     targets = {_target(each) for each in ([sm] if isinstance(sm, int | str) else sm)}
     if not targets:
         raise CompileError(Diagnostic("`sm` names no target"))
