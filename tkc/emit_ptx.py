@@ -19,6 +19,8 @@ def _machine(arch: str, ptx_version: int) -> llvm.TargetMachine:
     llvm.set_option("tkc", "--nvptx-short-ptr")  # 32-bit addresses in shared memory
     # This pass takes time quadratic in the kernel's length, and `ptxas` does its job anyway.
     llvm.set_option("tkc", "--opt-disable=slsr")
+    # This one splits a loop's addresses into more induction variables than they had parts.
+    llvm.set_option("tkc", "--disable-lsr")
     target = llvm.Target.from_triple(_TRIPLE)
     return target.create_target_machine(cpu=arch, features=f"+ptx{ptx_version}", opt=3)
 

@@ -120,6 +120,18 @@ def blocked(shape: Shape, num_warps: int, axis: int | None = None, run: int = 1)
     return from_thread_bases(shape, bits.minor_to_major(shape, axis)[bits.log2(run) :], num_warps)
 
 
+def blocked_by_lines(shape: Shape, num_warps: int, axis: int, run: int, line: int) -> Layout:
+    """As `blocked`, but threads move to the next row after `line` elements, if there are rows left.
+
+    The rest of a row is then in registers, and one address serves it all.
+    """
+    order, along = bits.minor_to_major(shape, axis), bits.log2(shape[axis])
+    first = min(bits.log2(line), along)
+    return from_thread_bases(
+        shape, order[bits.log2(run) : first] + order[along:] + order[first:along], num_warps
+    )
+
+
 def blocked_within_warps(like: Layout, axis: int, run: int) -> Layout:
     """As `blocked`, but each warp keeps the elements that it holds in `like`.
 

@@ -1,15 +1,18 @@
 """Write LLVM IR as text.
 
 Pure instructions are numbered by value, and integer ones are folded, so the lowering may ask for
-the same address or predicate many times and the text stays small. Control flow is structured, which
+the same address or predicate many times and the text stays small. One that is the same in every
+iteration goes before its loop. Control flow is structured, which
 makes dominance a matter of scopes.
 """
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from tkc.ir import numbers
@@ -18,6 +21,7 @@ from tkc.ir.types import BF16, F16, F32, F64, Element, Pointer
 T = TypeVar("T")
 GLOBAL_POINTER = "ptr addrspace(1)"
 _FLOATS: dict[Element, str] = {F16: "half", BF16: "bfloat", F32: "float", F64: "double"}
+_VALUE = re.compile(r"%v(\d+)")
 _WIDTHS = {"half": 16, "bfloat": 16, "float": 32, "double": 64, GLOBAL_POINTER: 64, "ptr": 64}
 
 
@@ -84,6 +88,19 @@ def quoted(text: str) -> str:
     return '"' + "".join(chr(c) if c in plain else f"\\{c:02X}" for c in text.encode()) + '"'
 
 
+@dataclass
+class _Loop:
+    """Values are numbered in order, so those up to `last_before` come from outside."""
+
+    last_before: int
+    outside: set[int] = field(default_factory=set)
+    hoisted: list[str] = field(default_factory=list)
+
+    def is_invariant(self, text: str) -> bool:
+        used = map(int, _VALUE.findall(text))
+        return all(number <= self.last_before or number in self.outside for number in used)
+
+
 class Function:
     """The body of one function, and the declarations that it needs."""
 
@@ -94,6 +111,7 @@ class Function:
         self.location = ""  # the `!dbg` suffix of what is emitted now
         self._count = 0
         self._label = "entry"
+        self._loop: _Loop | None = None  # the innermost, unless a branch lies between
         self._memo: dict[Hashable, Any] = {}
 
     # Instructions
@@ -109,6 +127,9 @@ class Function:
     def pure(self, type: str, text: str) -> Scalar:
         if (found := self._memo.get(text)) is None:
             found = self._memo[text] = self.effect(type, text)
+            if self._loop and self._loop.is_invariant(text):
+                self._loop.hoisted.append(self.lines.pop())
+                self._loop.outside.add(self._count)
         return found
 
     def recall(self, key: Hashable) -> Any:
@@ -220,12 +241,14 @@ class Function:
         first, second, after = (self._fresh(name) for name in ("then", "else", "join"))
         self.statement(f"br {condition}, label %{first}, label %{second}")
         arms = []
+        outer, self._loop = self._loop, None
         for label, arm in ((first, then), (second, otherwise)):
             self._start(label)
             with self.scope():
                 arms.append([(value, self._label) for value in arm() or ()])
             self.statement(f"br label %{after}")
         self._start(after)
+        self._loop = outer
         return [
             a if a == b else self.effect(a.type, f"phi {a.type} [{a.text}, %{x}], [{b.text}, %{y}]")
             for (a, x), (b, y) in zip(*arms, strict=True)
@@ -238,6 +261,7 @@ class Function:
     ) -> list[Scalar]:
         """Run `body` until the condition that it gives, beside the next values, is false."""
         before, head, after = self._label, self._fresh("loop"), self._fresh("done")
+        preheader, outer, self._loop = len(self.lines), self._loop, _Loop(self._count)
         self.statement(f"br label %{head}")
         self._start(head)
         phis = len(self.lines)
@@ -248,6 +272,7 @@ class Function:
             f"  {x.text} = phi {x.type} [{first.text}, %{before}], [{then.text}, %{self._label}]"
             for x, first, then in zip(carried, init, following, strict=True)
         ]
+        self.lines[preheader:preheader], self._loop = self._loop.hoisted, outer
         self.statement(f"br {again}, label %{head}, label %{after}")
         self._start(after)
         return list(following)

@@ -9,7 +9,7 @@ from tkc.analysis.streams import sources
 from tkc.analysis.widths import width
 from tkc.ir import hopper, ops, staging
 from tkc.ir.core import Op
-from tkc.layout import bits, distributed, fragments
+from tkc.layout import bits, distributed, fragments, shared
 from tkc.layout.distributed import WARP_SIZE, Layout
 from tkc.passes.layouts import costs
 from tkc.passes.layouts.graph import Edge, Graph, Node
@@ -71,7 +71,8 @@ class Search:
                 return fragments.fma_accumulator(shape, node.num_warps)
             case staging.CopyAsync(view, run=run):
                 axis = staging.arrangement(view).major_axis
-                return distributed.blocked(shape, node.num_warps, axis, run)
+                line = shared.LINE // view.element.size
+                return distributed.blocked_by_lines(shape, node.num_warps, axis, run, line)
         return None if shape else distributed.replicated(shape, node.num_warps)
 
     def _preferred(self, node: Node) -> Layout:
