@@ -1,7 +1,10 @@
 """Stand-ins for a compiler, a GPU driver and PyTorch, so that the loader can be tested alone."""
 
 import ctypes
+import math
+import struct
 import threading
+import traceback
 import types
 
 import numpy as np
@@ -106,7 +109,7 @@ class FakeDriver:
         self.body = lambda launch: None
         self.status = self.OK
         self.launches, self.loaded, self.maps, self.waits, self.retained = [], [], [], [], []
-        self.allocations, self.owners = {}, {}
+        self.allocations, self.owners, self.functions, self.callbacks = {}, {}, [], {}
 
     def __getattr__(self, name):
         assert name.startswith("CU"), f"unexpected call to {name}"
@@ -144,6 +147,7 @@ class FakeDriver:
             "COMPUTE_CAPABILITY_MAJOR": self.sms[int(device)] // 10,
             "COMPUTE_CAPABILITY_MINOR": self.sms[int(device)] % 10,
             "MULTIPROCESSOR_COUNT": 132,
+            "L2_CACHE_SIZE": 1024,
             "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": self.shared_bytes,
         }[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
 
@@ -158,8 +162,9 @@ class FakeDriver:
     def cuCtxPopCurrent(self):
         return self.OK, self.stack.pop()
 
-    def cuCtxGetCurrent(self):
-        return self.OK, self.stack[-1] if self.stack else real.CUcontext(0)
+    def _get_current(self, slot):
+        memory_at(slot, 1, np.uint64)[0] = int(self.stack[-1]) if self.stack else 0
+        return 0
 
     def cuCtxGetDevice(self):
         if not self.stack:
@@ -176,15 +181,21 @@ class FakeDriver:
 
     def cuModuleGetFunction(self, module, symbol):
         assert module[0] == self.gpu
-        return self.OK, {"gpu": self.gpu, "symbol": symbol.decode(), "shared": 48 * 1024}
+        function = {"gpu": self.gpu, "symbol": symbol.decode(), "shared": 48 * 1024}
+        self.functions.append(function)
+        return self.OK, real.CUfunction(1 + self.functions.index(function))
 
     def cuFuncSetAttribute(self, function, attribute, value):
         assert attribute.name == "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"
-        function["shared"] = value
+        self.functions[int(function) - 1]["shared"] = value
         return (self.OK,)
 
-    def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, params, extra):
-        assert function["gpu"] == self.gpu and shared <= function["shared"] and extra == 0
+    def _launch(self, configuration, handle, params, extra):
+        fields = struct.unpack("@7IPPI", ctypes.string_at(configuration, 52))
+        gx, gy, gz, bx, by, bz, shared, stream, _, attributes = fields
+        function = self.functions[handle - 1]
+        assert function["gpu"] == self.gpu and shared <= function["shared"]
+        assert not extra and not attributes
         addresses = memory_at(params, len(self.sizes), np.uint64).tolist()
         launch = types.SimpleNamespace(
             gpu=self.gpu,
@@ -198,14 +209,28 @@ class FakeDriver:
         )
         self.launches.append(launch)
         self.body(launch)
-        return (self.status,)
+        return int(self.status)
 
     def cuGetProcAddress(self, name, version, flags):
-        assert name == b"cuTensorMapEncodeTiled"
         pointer, number = ctypes.c_void_p, ctypes.c_int
-        kinds = [pointer, number, number, *[pointer] * 5, *[number] * 4]
-        self.encoder = ctypes.CFUNCTYPE(number, *kinds)(self._encode)
-        return self.OK, ctypes.cast(self.encoder, pointer).value, 0
+        function, kinds = {
+            b"cuCtxGetCurrent": (self._get_current, [pointer]),
+            b"cuLaunchKernelEx": (self._launch, [pointer] * 4),
+            b"cuTensorMapEncodeTiled": (
+                self._encode,
+                [pointer, number, number, *[pointer] * 5, *[number] * 4],
+            ),
+        }[name]
+
+        def call(*arguments):
+            try:
+                return function(*arguments)
+            except Exception:  # it cannot pass through C, so it must become a status
+                traceback.print_exc()
+                return int(real.CUresult.CUDA_ERROR_ASSERT)
+
+        callback = self.callbacks.setdefault(name, ctypes.CFUNCTYPE(number, *kinds)(call))
+        return self.OK, ctypes.cast(callback, pointer).value, 0
 
     def _encode(self, encoded, element, rank, base, dims, strides, box, steps, *modes):
         lists = [
@@ -241,6 +266,9 @@ class FakeDriver:
     def cuMemcpyDtoHAsync(self, target, source, size, stream):
         return self._copy(target, source, size, on_gpu=source)
 
+    def cuMemsetD8Async(self, target, value, size, stream):
+        return self._copy(target, bytes([value]) * size, size, on_gpu=target)
+
     def cuStreamSynchronize(self, stream):
         self.waits.append((self.gpu, stream))
         return (self.OK,)
@@ -275,6 +303,9 @@ class Tensor:
 
     def data_ptr(self):
         return self.address
+
+    def numel(self):
+        return math.prod(self.shape)
 
     def get_device(self):
         return self.gpu

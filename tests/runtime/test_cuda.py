@@ -2,16 +2,12 @@
 
 import functools
 import struct
-import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
 
-import cuda.bindings
 import numpy as np
 import pytest
 from runtime.stand_ins import (
-    TORCH,
-    FakeDriver,
     Tensor,
     entry,
     expressions,
@@ -23,31 +19,7 @@ from runtime.stand_ins import (
 
 import tkc
 from tkc.artifact.manifest import Parameter, TensorMap
-from tkc.runtime.driver import open_driver
 from tkc.runtime.kernels import gpu_seconds
-
-
-@pytest.fixture
-def install(monkeypatch):
-    """Make a machine with these GPUs. Afterwards nothing may be left allocated or current."""
-    drivers = []
-
-    def install(*sms, **options):
-        drivers.append(FakeDriver(sms, **options))
-        drivers[-1].sizes = [8, 8, 4, 4]
-        monkeypatch.setattr(cuda.bindings, "driver", drivers[-1])
-        open_driver.cache_clear()
-        return drivers[-1]
-
-    monkeypatch.setitem(sys.modules, "torch", TORCH)
-    yield install
-    open_driver.cache_clear()
-    assert not any(driver.allocations or driver.stack for driver in drivers)
-
-
-@pytest.fixture
-def driver(install):
-    return install(90, 90)
 
 
 def scale(*entries, sms=(80,)):
@@ -259,7 +231,7 @@ def test_a_numpy_array_may_go_with_gpu_arrays(driver, k):
 
 def test_a_driver_failure_is_named_and_leaks_nothing(driver, k):
     driver.status = driver.CUresult.CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
-    with pytest.raises(tkc.DeviceError, match="`cuLaunchKernel` failed with CUDA_ERROR_LAUNCH_OUT"):
+    with pytest.raises(tkc.DeviceError, match="`cuLaunchKernelEx` failed with CUDA_ERROR_LAUNCH_O"):
         k(np.zeros(4, np.float32), np.zeros(4, np.float32))
 
 
@@ -267,4 +239,5 @@ def test_timing_gives_the_mean_and_leaves_the_arrays(driver, k):
     driver.body = lambda launch: memory_at(unpack(launch)[1], 4, np.float32).fill(7)
     x = np.zeros(4, np.float32)
     assert gpu_seconds(k, {"x": x, "out": x}, grid=None) == pytest.approx(0.002)
+    assert gpu_seconds(k, {"x": x, "out": x}, grid=None, cold=True) == pytest.approx(0.002)
     assert len(driver.launches) > 10 and not x.any()

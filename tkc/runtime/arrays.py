@@ -70,13 +70,26 @@ def stream_handle(stream: Any) -> int:
     return handle
 
 
+def is_torch_tensor(kind: type) -> bool:
+    return _is(kind, "torch", "Tensor")
+
+
+def torch_stream_finder() -> Callable[[int], int]:
+    """A function from a GPU's ordinal to PyTorch's current stream on it."""
+    torch = sys.modules["torch"]
+    # The public function builds a `Stream` object, which takes as long as a launch.
+    return getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
+        lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
+    )
+
+
 def _is(kind: type, module: str, name: str) -> bool:
     return module in sys.modules and issubclass(kind, getattr(sys.modules[module], name, ()))
 
 
 @functools.lru_cache(maxsize=256)
 def _describer(kind: type) -> Callable[[Any, int], Description]:
-    if _is(kind, "torch", "Tensor"):
+    if is_torch_tensor(kind):
         return _torch
     if _is(kind, "numpy", "ndarray"):
         return _numpy
@@ -91,12 +104,8 @@ def _describer(kind: type) -> Callable[[Any, int], Description]:
 
 @functools.lru_cache(maxsize=256)
 def _stream_finder(kind: type) -> Callable[[Any], int | None]:
-    if _is(kind, "torch", "Tensor"):
-        torch = sys.modules["torch"]
-        # The public function builds a `Stream` object, which takes as long as a launch.
-        find = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
-            lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
-        )
+    if is_torch_tensor(kind):
+        find = torch_stream_finder()
         return lambda tensor: find(tensor.get_device()) if tensor.is_cuda else None
     if _is(kind, "cupy", "ndarray"):
         return lambda array: sys.modules["cupy"].cuda.get_current_stream(array.device.id).ptr

@@ -65,8 +65,9 @@ class Signature:
             if any(str(leaf) in late for extent in p.extents for leaf in leaves(extent))
         }
         self._extents = {p.name: [evaluator(e) for e in p.extents] for p in kernel.params}
-        self._keys = {p.name: _array_keys(p) for p in kernel.params}
-        self._sources = {
+        self._keys = {p.name: array_keys(p) for p in kernel.params}
+        # For each tensor: an axis, the name that its extent gives, and the offset to take off.
+        self.sources = {
             p.name: [
                 (axis, *source)
                 for axis, source in enumerate(map(deducible, p.extents))
@@ -161,7 +162,7 @@ class Signature:
         _check_layout(parameter, array)
         binding.arrays[name] = array
         binding.scope |= self.array_scope(name, array)
-        for axis, target, offset in self._sources[name]:
+        for axis, target, offset in self.sources[name]:
             if target not in binding.scope and target not in binding.generics:
                 self._deduce_extent(name, target, array.shape[axis] - offset, binding)
 
@@ -207,7 +208,7 @@ class Signature:
             users = [
                 p.name
                 for p in self.params
-                if p.type == name or any(name == source[1] for source in self._sources[p.name])
+                if p.type == name or any(name == source[1] for source in self.sources[p.name])
             ]
             if not (users and generic.values) or any(u not in binding.absent for u in users):
                 raise LaunchError(f"`{name}` must be passed by keyword, as {_choices(generic)}")
@@ -278,7 +279,7 @@ def canonical(array: Array) -> Array:
     return array._replace(strides=tuple(steps), address=0 if empty else array.address)
 
 
-def _array_keys(parameter: Parameter) -> list[str]:
+def array_keys(parameter: Parameter) -> list[str]:
     name, axes = parameter.name, range(len(parameter.extents))
     keys = [f"{name} is None", name, f"{name}.ptr"]
     return keys + [f"{name}.{field}[{axis}]" for field in ("shape", "strides") for axis in axes]

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 
-from tkc.artifact.manifest import Artifact, Binary
+from tkc.artifact.manifest import Artifact, Binary, Entry, TensorMap
 from tkc.errors import ArtifactError
 from tkc.runtime.device import Launch, Limits
 from tkc.runtime.driver import Gpu, open_driver
 from tkc.runtime.staging import copy_back, staged
 
-_TIMING_SECONDS, _MOST_REPEATS = 0.1, 1000
+_TIMING_SECONDS, _MOST_REPEATS, _MOST_COLD_REPEATS = 0.1, 1000, 25
 
 
 class CudaDevice:
@@ -39,31 +40,46 @@ class CudaDevice:
     def prepare(self, launch: Launch, gpu: int | None) -> Callable[[int], None]:
         processor = self._gpu(gpu)
         if all(array.gpu is not None for array in launch.arrays.values()):
-            return self._launcher(launch, processor)
+            return self._runner(launch, processor)
 
         def run_on_copies(stream: int) -> None:
             with staged(launch, processor, stream) as moved:
-                self._launcher(moved, processor)(stream)
+                self._runner(moved, processor)(stream)
                 copy_back(launch, moved, processor, stream)
 
         return run_on_copies
 
-    def seconds(self, launch: Launch, gpu: int | None) -> float:
-        """The mean time of `launch` on the GPU. Host arrays are copied once, and do not change."""
+    def seconds(self, launch: Launch, gpu: int | None, cold: bool) -> float:
+        """The time of `launch` on the GPU. Host arrays are copied once, and do not change."""
         processor = self._gpu(gpu)
         with staged(launch, processor, 0) as moved:
-            run = self._launcher(moved, processor)
+            run = self._runner(moved, processor)
             repeats = int(_TIMING_SECONDS / max(processor.seconds(run, 1), 1e-6))
+            if cold:
+                return processor.cold_seconds(run, min(repeats + 3, _MOST_COLD_REPEATS))
             return processor.seconds(run, min(repeats + 1, _MOST_REPEATS))
+
+    def launcher(self, entry: Entry, codes: tuple[str, ...], gpu: int) -> Callable[..., None]:
+        """See `Gpu.launcher`."""
+        processor = self._gpu(gpu)
+        return processor.launcher(
+            self._images[processor], entry.symbol, entry.block, entry.shared_bytes, codes
+        )
+
+    def encoder(self, spec: TensorMap, gpu: int) -> Callable[..., bytes]:
+        """See `Gpu.encoder`."""
+        return self._gpu(gpu).encoder(spec.element, spec.box, spec.swizzle)
 
     def _gpu(self, ordinal: int | None) -> Gpu:
         return self._driver.gpu(self.current_gpu() if ordinal is None else ordinal)
 
-    def _launcher(self, launch: Launch, gpu: Gpu) -> Callable[[int], None]:
-        entry = launch.entry
-        function = gpu.function(self._images[gpu], entry.symbol, entry.shared_bytes)
-        params = launch.packed(gpu.encode)
-        return gpu.launcher(function, launch.grid, entry.block, entry.shared_bytes, params)
+    def _runner(self, launch: Launch, gpu: Gpu) -> Callable[[int], None]:
+        params = launch.packed(
+            lambda x: self.encoder(x.spec, gpu.ordinal)(x.base, *x.dims, *x.strides)
+        )
+        codes = tuple(f"{len(param)}s" for param in params)
+        run = functools.partial(self.launcher(launch.entry, codes, gpu.ordinal), *launch.grid)
+        return lambda stream: run(stream, *params)
 
     def _no_binary(self, gpu: Gpu) -> ArtifactError:
         found = [

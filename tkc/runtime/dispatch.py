@@ -21,7 +21,7 @@ from tkc.runtime.dlpack import dense_strides
 Grid = tuple[int, int, int]
 ArgumentValues = tuple[int | float | EncodedMap, ...]
 
-_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,10 @@ class Dispatcher:
             grid=_grid(candidate, scope, grid),
             workspaces={name: self.signature.shape(name, scope) for name in present},
         )
+
+    def entries_for(self, binding: Binding, sm: int) -> list[Entry]:
+        """The entries that a call with these generics and optionals may take, in order."""
+        return [candidate.entry for candidate in self._candidates_for(binding, sm)]
 
     def _choose(self, binding: Binding, limits: Limits) -> tuple[_Candidate, dict[str, Any]]:
         rejected = []
@@ -180,7 +184,7 @@ def _grid(candidate: _Candidate, scope: Scope, given: Grid | None) -> Grid | Non
             raise LaunchError("it declares its own `grid`, so the call must not pass `grid=`")
         x, y, z = candidate.grid
         grid = x(scope), y(scope), z(scope)
-    for axis, (extent, limit) in enumerate(zip(grid or (), _GRID_LIMITS, strict=False)):
+    for axis, (extent, limit) in enumerate(zip(grid or (), GRID_LIMITS, strict=False)):
         if extent < 0 or (extent > limit and 0 not in (grid or ())):
             formula = f" (`{candidate.entry.grid[axis]}`)" if candidate.entry.grid else ""
             raise LaunchError(

@@ -5,6 +5,9 @@ leaves the thread's current context as it found it.
 
 A module is loaded once per GPU, by its contents, and stays until the process ends. Unloading is
 never known to be safe: a captured graph may launch a function long after its `Kernels` has gone.
+
+The calls that every launch makes go through `ctypes`, on memory that is laid out beforehand. The
+bindings would convert each argument anew, and would not align a tensor map as the driver asks.
 """
 
 from __future__ import annotations
@@ -12,27 +15,29 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tkc.errors import DeviceError
-from tkc.runtime.device import EncodedMap
 
 _DEFAULT_SHARED_BYTES = 48 * 1024  # a function must ask for more than this
 _MAP_BYTES = _MAP_ALIGNMENT = 128
+_MAP_CODE = f"{_MAP_BYTES}s"
+_REMEMBERED_MAPS = 1024  # for each kind of map
+# `CUlaunchConfig`: the grid, the block, the shared bytes, the stream, and no attributes.
+_LAUNCH_CONFIGURATION = "<3I3II4xQ16x"
 _MAP_TYPES = {
     "bool": "UINT8", "i8": "UINT8", "u8": "UINT8", "f8e4m3": "UINT8", "f8e5m2": "UINT8",
     "i16": "UINT16", "u16": "UINT16", "i32": "INT32", "u32": "UINT32",
     "i64": "INT64", "u64": "UINT64",
     "f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "f64": "FLOAT64",
 }  # fmt: skip
-_EncodeTiled = ctypes.CFUNCTYPE(
-    ctypes.c_int,
-    *(ctypes.c_void_p, ctypes.c_int, ctypes.c_uint32, ctypes.c_void_p),  # map, type, rank, base
-    *[ctypes.c_void_p] * 4,  # dims, strides, box, element strides
-    *[ctypes.c_int] * 4,  # interleave, swizzle, L2 promotion, fill
-)
+# With no argument types, `ctypes` passes each argument as the type that it has, which is quickest.
+_Function = ctypes.CFUNCTYPE(ctypes.c_int)
+_Pointer = ctypes.c_void_p
+_LAUNCH, _ENCODE = "cuLaunchKernelEx", "cuTensorMapEncodeTiled"
 
 
 @functools.cache
@@ -73,6 +78,12 @@ class Driver:
             raise self.failure(function, status)
         return results[0] if results else None
 
+    def address(self, function: str) -> int:
+        found = int(self.call("cuGetProcAddress", function.encode(), 12000, 0) or 0)
+        if not found:
+            raise DeviceError(f"this driver has no `{function}`; tkc needs CUDA 12 or later")
+        return found
+
     def failure(self, function: str, status: Any) -> DeviceError:
         _, name = self.api.cuGetErrorName(status)
         _, text = self.api.cuGetErrorString(status)
@@ -101,13 +112,14 @@ class Gpu:
 
     def __init__(self, driver: Driver, ordinal: int) -> None:
         self._driver, self._api, self._call = driver, driver.api, driver.call
-        self._device = driver.call("cuDeviceGet", ordinal)
+        self.ordinal, self._device = ordinal, driver.call("cuDeviceGet", ordinal)
         self._lock = threading.Lock()
         self._modules: dict[bytes, Any] = {}
-        self._functions: dict[tuple[bytes, str], Any] = {}
-        self.encode = functools.lru_cache(maxsize=4096)(self._encode)
+        self.launcher = functools.cache(self._launcher)
+        self.encoder = functools.cache(self._encoder)
         major = self._attribute("COMPUTE_CAPABILITY_MAJOR")
         self.sm = 10 * major + self._attribute("COMPUTE_CAPABILITY_MINOR")
+        self._cache_bytes = self._attribute("L2_CACHE_SIZE")
         self.num_sms = self._attribute("MULTIPROCESSOR_COUNT")
         self.shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
 
@@ -132,10 +144,24 @@ class Gpu:
         finally:
             self._api.cuCtxPopCurrent()
 
-    def function(self, image: bytes, symbol: str, shared_bytes: int) -> Any:
-        """The entry `symbol` of a cubin or of PTX."""
-        if (found := self._functions.get((image, symbol))) is not None:
-            return found
+    def _caller(self, name: str) -> Callable[..., int]:
+        """A function that calls `name` in this GPU's context, and gives its status."""
+        function = _Function(self._driver.address(name))
+        get_current = _Function(self._driver.address("cuCtxGetCurrent"))
+        context, new_slot = int(self._context), _Pointer * 1
+
+        def call(*arguments: object) -> int:
+            get_current(slot := new_slot())
+            if slot[0] == context:
+                status: int = function(*arguments)
+            else:
+                with self.current():
+                    status = function(*arguments)
+            return status
+
+        return call
+
+    def _function(self, image: bytes, symbol: str, shared_bytes: int) -> _Pointer:
         with self._lock, self.current():
             if image not in self._modules:
                 # PTX is read as a C string.
@@ -145,70 +171,68 @@ class Gpu:
                 names = self._api.CUfunction_attribute
                 limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 self._call("cuFuncSetAttribute", function, limit, shared_bytes)
-            self._functions[image, symbol] = function
-        return function
+        return _Pointer(int(function))
 
-    def launcher(
+    def _launcher(
         self,
-        function: Any,
-        grid: tuple[int, int, int],
+        image: bytes,
+        symbol: str,
         block: tuple[int, int, int],
         shared_bytes: int,
-        params: Sequence[bytes],
-    ) -> Callable[[int], None]:
-        """A function that launches on a stream. It changes nothing, so threads may share it."""
-        table = _parameter_table(params)
-        launch, current_context = self._api.cuLaunchKernel, self._api.cuCtxGetCurrent
-        context, configuration = int(self._context), (function, *grid, *block, shared_bytes)
+        codes: tuple[str, ...],
+    ) -> Callable[..., None]:
+        """`run(x, y, z, stream, *parameters)`, for the entry `symbol` of a cubin or of PTX.
 
-        def run(stream: int) -> None:
-            if int(current_context()[1] or 0) == context:
-                (status,) = launch(*configuration, stream, ctypes.addressof(table), 0)
-            else:
-                with self.current():
-                    (status,) = launch(*configuration, stream, ctypes.addressof(table), 0)
+        `codes` say how `struct` packs each parameter. Threads may share the function.
+        """
+        function, launch = self._function(image, symbol, shared_bytes), self._caller(_LAUNCH)
+        layout, offsets = _frame_layout(codes)
+        fill, (width, height, depth) = layout.pack_into, block
+        idle: list[tuple[Any, Any]] = []  # the driver reads a frame while other threads run
+
+        def run(x: int, y: int, z: int, stream: int, *parameters: object) -> None:
+            try:
+                memory, table = frame = idle.pop()
+            except IndexError:
+                memory, table = frame = _new_frame(layout.size, offsets)
+            fill(memory, 0, x, y, z, width, height, depth, shared_bytes, stream, *parameters)
+            status = launch(memory, function, table, None)
+            idle.append(frame)
             if status:
-                raise self._driver.failure("cuLaunchKernel", status)
+                raise self._driver.failure(_LAUNCH, self._api.CUresult(status))
 
         return run
 
-    @functools.cached_property
-    def _encode_tiled(self) -> Callable[..., int]:
-        # The driver asks for an aligned `CUtensorMap`. The one that the bindings would give it
-        # lies inside a Python object, aligned to only 16 bytes, so we make this call ourselves.
-        address = int(self._call("cuGetProcAddress", b"cuTensorMapEncodeTiled", 12000, 0) or 0)
-        if not address:
-            raise DeviceError("this driver cannot encode tensor maps; they need CUDA 12 or later")
-        return _EncodeTiled(address)
+    def _encoder(self, element: str, box: tuple[int, ...], swizzle: int) -> Callable[..., bytes]:
+        """`encode(base, *dims, *strides)`, which gives the bytes of a `CUtensorMap`."""
+        api, rank, encode_tiled = self._api, len(box), self._caller(_ENCODE)
+        type = int(
+            getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[element]}")
+        )
+        pattern = f"CU_TENSOR_MAP_SWIZZLE_{f'{swizzle}B' if swizzle else 'NONE'}"
+        modes = (
+            (ctypes.c_uint32 * rank)(*box),
+            (ctypes.c_uint32 * rank)(*[1] * rank),
+            int(api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
+            int(getattr(api.CUtensorMapSwizzle, pattern)),
+            int(api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
+            int(api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        )
+        new_numbers, encoded, lock = ctypes.c_uint64 * rank, _aligned(_MAP_BYTES), threading.Lock()
 
-    def _encode(self, values: EncodedMap) -> bytes:
-        api, spec, rank = self._api, values.spec, len(values.dims)
-        element = f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[spec.element]}"
-        swizzle = f"CU_TENSOR_MAP_SWIZZLE_{f'{spec.swizzle}B' if spec.swizzle else 'NONE'}"
-        room = ctypes.create_string_buffer(_MAP_BYTES + _MAP_ALIGNMENT)
-        encoded = ctypes.addressof(room) + -ctypes.addressof(room) % _MAP_ALIGNMENT
-        with self.current():
-            status = self._encode_tiled(
-                encoded,
-                getattr(api.CUtensorMapDataType, element),
-                rank,
-                values.base,
-                (ctypes.c_uint64 * rank)(*values.dims),
-                (ctypes.c_uint64 * rank)(*values.strides),
-                (ctypes.c_uint32 * rank)(*spec.box),
-                (ctypes.c_uint32 * rank)(*[1] * rank),
-                api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-                getattr(api.CUtensorMapSwizzle, swizzle),
-                api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-            )
-        if status:
-            failure = self._driver.failure("cuTensorMapEncodeTiled", api.CUresult(status))
+        @functools.lru_cache(maxsize=_REMEMBERED_MAPS)
+        def encode(base: int, *numbers: int) -> bytes:
+            dims, strides = numbers[:rank], numbers[rank:]
+            layout = _Pointer(base), new_numbers(*dims), new_numbers(*strides)
+            with lock:
+                if not (status := encode_tiled(encoded, type, rank, *layout, *modes)):
+                    return bytes(encoded)
             raise DeviceError(
-                f"{failure} (base {values.base:#x}, dims {values.dims}, "
-                f"strides {values.strides}, box {spec.box}, swizzle {spec.swizzle})"
+                f"{self._driver.failure(_ENCODE, api.CUresult(status))} (base {base:#x}, "
+                f"dims {dims}, strides {strides}, box {box}, swizzle {swizzle})"
             )
-        return ctypes.string_at(encoded, _MAP_BYTES)
+
+        return encode
 
     @contextlib.contextmanager
     def allocation(self, size: int) -> Iterator[int]:
@@ -235,28 +259,60 @@ class Gpu:
 
     def seconds(self, run: Callable[[int], None], repeats: int) -> float:
         """The GPU's mean time for `run`, launched back to back on the default stream."""
-        with self.current(), contextlib.ExitStack() as events:
-            start, end = (self._call("cuEventCreate", 0) for _ in range(2))
-            for event in start, end:
-                events.callback(self._api.cuEventDestroy, event)
+        with self._events(2) as (start, end):
             self._call("cuEventRecord", start, 0)
             for _ in range(repeats):
                 run(0)
             self._call("cuEventRecord", end, 0)
-            self._call("cuEventSynchronize", end)
-            return float(self._call("cuEventElapsedTime", start, end)) / 1000 / repeats
+            return self._elapsed(start, end) / repeats
+
+    def cold_seconds(self, run: Callable[[int], None], repeats: int) -> float:
+        """The GPU's median time for `run`, with nothing of its data in the L2 cache.
+
+        Emptying the cache also keeps the GPU busy while the host launches, so that is not timed.
+        """
+        size = 4 * self._cache_bytes
+        with self.allocation(size) as scrub, self._events(2 * repeats) as events:
+            pairs = list(zip(events[::2], events[1::2], strict=True))
+            for start, end in pairs:
+                self._call("cuMemsetD8Async", scrub, 0, size, 0)
+                self._call("cuEventRecord", start, 0)
+                run(0)
+                self._call("cuEventRecord", end, 0)
+            return sorted(self._elapsed(*pair) for pair in pairs)[repeats // 2]
+
+    @contextlib.contextmanager
+    def _events(self, count: int) -> Iterator[list[Any]]:
+        with self.current(), contextlib.ExitStack() as cleanup:
+            events = []
+            for _ in range(count):
+                events.append(self._call("cuEventCreate", 0))
+                cleanup.callback(self._api.cuEventDestroy, events[-1])
+            yield events
+
+    def _elapsed(self, start: Any, end: Any) -> float:
+        self._call("cuEventSynchronize", end)
+        return float(self._call("cuEventElapsedTime", start, end)) / 1000
 
 
-def _parameter_table(params: Sequence[bytes]) -> ctypes.Array[ctypes.c_uint64]:
-    """What `cuLaunchKernel` takes: a pointer to each value. The values follow in the same block."""
-    slots = [-(-len(param) // 8) for param in params]
-    slack = sum(_MAP_ALIGNMENT // 8 for param in params if len(param) == _MAP_BYTES)
-    table = (ctypes.c_uint64 * (len(params) + sum(slots) + slack + 1))()
-    start, contents = ctypes.addressof(table), memoryview(table).cast("B")
-    offset = 8 * len(params)
-    for index, param in enumerate(params):
-        offset += -(start + offset) % (_MAP_ALIGNMENT if len(param) == _MAP_BYTES else 8)
-        table[index] = start + offset
-        contents[offset : offset + len(param)] = param
-        offset += len(param)
-    return table
+def _frame_layout(codes: Sequence[str]) -> tuple[struct.Struct, list[int]]:
+    """A *frame* holds a launch's configuration and then its parameters. Say where each starts."""
+    layout, offsets = _LAUNCH_CONFIGURATION, []
+    for code in codes:
+        end = struct.calcsize(layout)
+        padding = -end % (_MAP_ALIGNMENT if code == _MAP_CODE else 8)
+        layout += f"{padding}x{code}"
+        offsets.append(end + padding)
+    return struct.Struct(layout), offsets
+
+
+def _new_frame(size: int, offsets: Sequence[int]) -> tuple[Any, Any]:
+    """Memory for a frame, and the table of pointers to its parameters that the driver takes."""
+    memory = _aligned(size)
+    start = ctypes.addressof(memory)
+    return memory, (_Pointer * len(offsets))(*(start + offset for offset in offsets))
+
+
+def _aligned(size: int) -> ctypes.Array[ctypes.c_char]:
+    room = ctypes.create_string_buffer(size + _MAP_ALIGNMENT)
+    return (ctypes.c_char * size).from_buffer(room, -ctypes.addressof(room) % _MAP_ALIGNMENT)

@@ -1,9 +1,8 @@
 """The objects that a caller holds: `kernels.matmul(a, b, c)`.
 
-A call is described, bound, dispatched and prepared. The last three depend only on the
-descriptions, and a model repeats the same few calls (its allocator hands the same addresses out
-again), so each kernel remembers its prepared launches. A repeated call costs one description of
-each argument, one look-up and the driver's own time.
+A call is described, bound, dispatched and prepared. That long way takes any array and names any
+mistake. Two things make it rare: a call on PyTorch tensors leaves a `shortcut` for all calls of
+its form, and any other prepared launch is remembered, in case the very same call comes again.
 """
 
 from __future__ import annotations
@@ -20,6 +19,7 @@ from tkc.runtime.cuda import CudaDevice
 from tkc.runtime.device import Array, Device
 from tkc.runtime.dispatch import Dispatcher, Grid, Plan, parse_grid
 from tkc.runtime.driver import open_driver
+from tkc.runtime.shortcut import Shortcut, form_of, make_shortcut
 
 _REMEMBERED_LAUNCHES = 2048
 
@@ -32,12 +32,17 @@ class Kernel:
         self.__doc__ = spec.doc
         self._dispatcher = Dispatcher(spec, device)
         self._prepared: dict[tuple[object, ...], Callable[[int], None]] = {}
+        self._forms: set[tuple[object, ...]] = set()
+        self._shortcuts: list[Shortcut] = []
 
     def __repr__(self) -> str:
         return f"<kernel {self.spec.name}({', '.join(p.name for p in self.spec.params)})>"
 
     def __call__(self, /, *args: Any, stream: Any = None, grid: Any = None, **named: Any) -> None:
         """Check the arguments and launch. On GPU arrays it returns without waiting."""
+        for shortcut in self._shortcuts:
+            if shortcut(args, named, stream, grid):
+                return
         try:
             if stream is not None:
                 chosen: int | None = stream_handle(stream)
@@ -48,7 +53,12 @@ class Kernel:
             keywords = {name: describe(value, handle) for name, value in named.items()}
             extents = parse_grid(grid)
             key = (extents, *described, *keywords.items())
-            run = self._prepared.get(key) or self._prepare(key, described, keywords, extents)
+            if (run := self._prepared.get(key)) is None:
+                binding = self._dispatcher.signature.bind(described, keywords)
+                gpu = self._dispatcher.place(binding)
+                run = self._prepare(key, binding, extents, gpu)
+                if gpu is not None:
+                    self._learn(args, named, binding, gpu)
         except LaunchError as error:
             raise self._named(error) from None
         run(handle)
@@ -73,15 +83,17 @@ class Kernel:
             planning,
         )
 
+    def _learn(
+        self, args: Sequence[Any], named: Mapping[str, Any], binding: Binding, gpu: int
+    ) -> None:
+        form = form_of(args, named, binding, gpu)
+        if form is not None and form not in self._forms:
+            self._forms.add(form)
+            self._shortcuts.append(make_shortcut(self._dispatcher, args, named, binding, gpu))
+
     def _prepare(
-        self,
-        key: tuple[object, ...],
-        args: Sequence[Description],
-        named: Mapping[str, Description],
-        grid: Grid | None,
+        self, key: tuple[object, ...], binding: Binding, grid: Grid | None, gpu: int | None
     ) -> Callable[[int], None]:
-        binding = self._dispatcher.signature.bind(args, named)
-        gpu = self._dispatcher.place(binding)
         launch = self._dispatcher.launch(binding, grid, gpu)
         run = _nothing if launch is None else self._dispatcher.device.prepare(launch, gpu)
         # With no array on a GPU the launch goes to the current one, which the key does not hold.
@@ -95,14 +107,19 @@ class Kernel:
         return LaunchError(f"cannot launch `{self.spec.name}`: {error}")
 
 
-def gpu_seconds(kernel: Kernel, named: Mapping[str, Any], grid: Any) -> float:
-    """The mean time that the GPU takes over a call. NumPy arguments do not change."""
+def gpu_seconds(
+    kernel: Kernel, named: Mapping[str, Any], grid: Any, *, cold: bool = False
+) -> float:
+    """The time that the GPU takes over a call, with warm or `cold` caches.
+
+    NumPy arguments do not change.
+    """
     dispatcher = kernel._dispatcher
     assert isinstance(dispatcher.device, CudaDevice)
     binding = kernel._bind((), named, stream=None, planning=False)
     gpu = dispatcher.place(binding)
     launch = dispatcher.launch(binding, parse_grid(grid), gpu)
-    return 0.0 if launch is None else dispatcher.device.seconds(launch, gpu)
+    return 0.0 if launch is None else dispatcher.device.seconds(launch, gpu, cold)
 
 
 def _nothing(stream: int) -> None:
