@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 
-OUTPUT_KINDS = ("ir", "llvm", "ptx", "cubin")
+OUTPUT_KINDS = ("ir", "llvm", "ptx", "cubin", "c")
 
 
 def compile(
@@ -40,16 +40,19 @@ def compile(
     fast_only: bool = False,
     lineinfo: bool = False,
     debug: bool = False,
+    c_prefix: str | None = None,
+    depfile: StrPath | None = None,
 ) -> Path:
     """Compile a `.tk` file into `out_dir`, and return the path of its manifest.
 
     The keywords are the options of `tkc compile`. A mistake raises `CompileError` and writes
     nothing. Warnings are reported as `CompileWarning`.
     """
-    from tkc.artifact.writer import write_artifact
+    from tkc.artifact.outputs import Outputs
     from tkc.compiler import Settings, compile_file
 
     source = Path(path)
+    outputs = Outputs(Path(out_dir), _output_kinds(emit), c_prefix, depfile)
     settings = Settings(
         targets=target_numbers(sm),
         portable=portable,
@@ -58,7 +61,7 @@ def compile(
         kernels=_names(kernels),
         include=_paths(include),
         variants=_paths(variants),
-        emit=_output_kinds(emit),
+        emit=outputs.needed,
         fast_only=fast_only,
         lineinfo=lineinfo,
         debug=debug,
@@ -66,9 +69,7 @@ def compile(
     build = compile_file(source, settings)
     for diagnostic in build.warnings:
         warnings.warn(diagnostic.render(), CompileWarning, stacklevel=2)
-    manifest = Path(out_dir) / f"{source.stem}.yaml"
-    write_artifact(manifest, build.manifest, build.files)
-    return manifest
+    return outputs.write(build.manifest, build.files, build.sources)
 
 
 def load(

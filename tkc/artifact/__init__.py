@@ -1,1 +1,1 @@
-"""What the compiler writes and a launcher reads: the manifest and its launch expressions."""
+"""What the compiler writes and a launcher reads: the manifest, and the C launcher."""

@@ -117,6 +117,18 @@ def leaves(expression: Expression) -> Iterator[Leaf]:
             yield expression
 
 
+def deducible(extent: Expression) -> tuple[str, int] | None:
+    """The name and the offset, if `extent` is a name plus a constant."""
+    match extent:
+        case Name(name):
+            return name, 0
+        case Binary("+", Name(name), Constant(offset)) | Binary("+", Constant(offset), Name(name)):
+            return name, offset
+        case Binary("-", Name(name), Constant(offset)):
+            return name, -offset
+    return None
+
+
 # Evaluation
 
 

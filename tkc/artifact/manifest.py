@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from dataclasses import field
 from typing import Literal
 
-from tkc.artifact.expressions import Expression
+from tkc.artifact.expressions import NUM_SMS, Expression, leaves
 from tkc.records import record
 
 FORMAT = 1
@@ -43,6 +43,13 @@ class Parameter:
     optional: bool = False
     default: bool | int | float | None = None  # None: the caller must pass this scalar
     written: bool = False
+
+    @property
+    def declaration(self) -> str:
+        prefix = "*" if self.kind == "pointer" else "strided " * self.strided
+        extents = f"[{', '.join(map(str, self.extents))}]" if self.extents else ""
+        default = "" if self.default is None else f" = {self.default}"
+        return f"{self.name}: {prefix}{self.type}{extents}{' | None' * self.optional}{default}"
 
 
 @record
@@ -111,6 +118,25 @@ class KernelSpec:
     generics: tuple[Generic, ...] = ()
     dimensions: tuple[Dimension, ...] = ()
     entries: tuple[Entry, ...] = ()  # in dispatch order, for all targets
+
+    @property
+    def workspaces(self) -> list[str]:
+        """The tensors whose shape is known only once an entry has been chosen."""
+        late = {NUM_SMS.name, *self.entries[0].constants}
+        return [
+            parameter.name
+            for parameter in self.params
+            if any(str(leaf) in late for extent in parameter.extents for leaf in leaves(extent))
+        ]
+
+    @property
+    def signature(self) -> str:
+        """As the source declares it, less the tunables."""
+        generics = ", ".join(
+            f"{generic.name}: ({', '.join(map(str, generic.values))})" for generic in self.generics
+        )
+        brackets = f"[{generics}]" if generics else ""
+        return f"{self.name}{brackets}({', '.join(p.declaration for p in self.params)})"
 
 
 @record(kw_only=True)

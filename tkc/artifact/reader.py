@@ -266,7 +266,7 @@ def _entry(
         grid=grid,
         block=(width, height, depth),
         num_warps=node["num_warps"].integer(least=1),
-        cluster=node.get("cluster", 1).integer(),
+        cluster=node.get("cluster", 1).integer(least=1),
         num_stages=node["num_stages"].integer(),
         shared_bytes=node["shared_bytes"].integer(),
         registers=node["registers"].integer(),

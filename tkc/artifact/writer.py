@@ -31,25 +31,34 @@ from tkc.errors import ArtifactError
 _Document = dict[str, object]
 
 
-def write_artifact(path: Path, manifest: Manifest, files: Mapping[str, bytes]) -> None:
-    """Write the manifest at `path`, and `files` beside it."""
-    folder = path.parent
-    contents = {**files, path.name: manifest_text(manifest).encode()}
+def write_artifact(
+    path: Path,
+    manifest: Manifest,
+    files: Mapping[str, bytes],
+    elsewhere: Mapping[Path, bytes] | None = None,
+) -> None:
+    """Write the manifest at `path`, `files` beside it, and with them any files `elsewhere`."""
+    beside = {path.parent / name: data for name, data in files.items()}
+    replace_files({**(elsewhere or {}), **beside, path: manifest_text(manifest).encode()})
+
+
+def replace_files(contents: Mapping[Path, bytes]) -> None:
+    """Write every file in full, and only then give them their names, in order."""
     owner = f"{os.getpid()}.{threading.get_ident()}"
-    drafts = {name: folder / f".tkc.{owner}.{index}" for index, name in enumerate(contents)}
-    target = folder
+    drafts = {path: path.parent / f".tkc.{owner}.{index}" for index, path in enumerate(contents)}
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, draft in drafts.items():
-            target = folder / name
-            draft.write_bytes(contents[name])
-        for name, draft in drafts.items():
-            target = folder / name
-            draft.replace(target)
+        for path, draft in drafts.items():
+            # A rename onto a folder would fail half way, and one onto a device would destroy it.
+            if path.exists() and not path.is_file():
+                raise ArtifactError(f"cannot write `{path}`: it is not a regular file")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(contents[path])
+        for path, draft in drafts.items():
+            draft.replace(path)
     except FileExistsError:
-        raise ArtifactError(f"cannot write into `{folder}`: it is not a folder") from None
+        raise ArtifactError(f"cannot write into `{path.parent}`: it is not a folder") from None
     except OSError as error:
-        raise ArtifactError(f"cannot write `{target}`: {error.strerror}") from None
+        raise ArtifactError(f"cannot write `{path}`: {error.strerror}") from None
     finally:
         for draft in drafts.values():
             with contextlib.suppress(OSError):

@@ -53,6 +53,8 @@ def _output_kinds(
 @click.option(
     "--variants", multiple=True, type=PATH, metavar="FILE", help="More variant lines, tried first."
 )
+@click.option("--c-prefix", metavar="NAME", help="Start C names with this, not the file's name.")
+@click.option("--depfile", type=PATH, metavar="FILE", help="Write dependencies, for Make or Ninja.")
 @click.option("--portable", is_flag=True, help="Use nothing that later GPUs lack.")
 @click.option("--fast-only", is_flag=True, help="Leave out the general entries.")
 @click.option("--lineinfo", is_flag=True, help="Record source lines for profilers.")
@@ -62,6 +64,8 @@ def compile_command(files: tuple[Path, ...], **options: Any) -> None:
 
     It needs no GPU, no driver and no CUDA toolkit.
     """
+    if len(files) > 1 and (options["c_prefix"] or options["depfile"]):
+        raise click.UsageError("`--c-prefix` and `--depfile` need a single FILE")
     by_stem: dict[str, Path] = {}
     for file in files:
         if (first := by_stem.setdefault(file.stem, file)) != file:

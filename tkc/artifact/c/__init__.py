@@ -1,0 +1,110 @@
+"""The C launcher: a header and a source file that do what the Python launcher does.
+
+The source file is three things, one after another:
+
+    runtime/     C that is the same for every kernel: it binds, checks, dispatches and launches
+    `tables`     the manifest as C data, with the binaries and a function for each expression
+    `interface`  for each kernel, typed functions that hand their arguments to the runtime
+
+So the launcher's logic is written once, as plain C, and only data is generated. Everything but the
+typed functions is `static`, which lets any number of files link into one program.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tkc.artifact.c.interface import Interface, interfaces
+from tkc.artifact.c.spelling import comment, identifier
+from tkc.artifact.c.tables import Tables
+from tkc.artifact.manifest import Artifact, Manifest, sha256
+
+_BEFORE_TABLES = ("tables.c", "arithmetic.c")
+_AFTER_TABLES = (
+    "elements.c", "messages.c", "binding.c", "dispatch.c", "driver.c", "contexts.c", "launch.c",
+)  # fmt: skip
+
+
+def c_files(artifact: Artifact, stem: str, prefix: str | None = None) -> dict[str, bytes]:
+    """`STEM.h` and `STEM.c`, which embeds the artifact's cubins and its portable PTX."""
+    prefix = prefix or identifier(stem)
+    before, after = _runtime(*_BEFORE_TABLES), _runtime(*_AFTER_TABLES)
+    taken = re.findall(r"\btkc_\w+", before + after)
+    functions = interfaces(artifact.manifest.kernels, prefix, taken)
+    tables = Tables(artifact, functions)
+
+    declarations = _declarations(functions, prefix)
+    guard, fingerprint = f"TKC_HEADER_{prefix}", f"0x{sha256(declarations.encode())[:15]}"
+    header = f"#ifndef {guard}\n#define {guard} {fingerprint}\n\n{declarations}\n#endif\n"
+    source = [
+        # `#include` has no escapes, so a header with such a name is copied in instead.
+        header if re.search(r'["\\\n\r]|\?\?', stem) else f'#include "{stem}.h"\n',
+        f"#if {guard} != {fingerprint}\n"
+        '#error "this file and its header come from different builds; run tkc compile again"\n'
+        "#endif\n",
+        "".join(f"#define TKC_{name} {size}\n" for name, size in sorted(tables.sizes.items())),
+        before,
+        "/* ---- The kernels ---- */\n",
+        "\n".join(tables.definitions) + "\n",
+        after,
+        "/* ---- The interface ---- */\n",
+        *map(_definitions, functions, tables.kernels),
+        f"const char *{prefix}_error(void) {{ return tkc_message.data; }}\n"
+        f"int {prefix}_load(void) {{ return tkc_load_file(); }}\n"
+        f"int {prefix}_unload(void) {{ return tkc_unload_file(); }}\n",
+    ]
+    texts = {f"{stem}.h": header, f"{stem}.c": "\n".join(source)}
+    banner = _banner(artifact.manifest)
+    return {name: (banner + text).encode(errors="surrogateescape") for name, text in texts.items()}
+
+
+def _runtime(*names: str) -> str:
+    folder = Path(__file__).parent / "runtime"
+    return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
+
+
+def _banner(manifest: Manifest) -> str:
+    origin = f"Made by tkc {manifest.compiler['tkc']} from {manifest.source_file}. Do not edit."
+    return comment(origin) + "\n\n"
+
+
+def _declarations(functions: Sequence[Interface], prefix: str) -> str:
+    parts = [
+        "#include <stdbool.h>\n#include <stdint.h>\n",
+        _runtime("types.h"),
+        '#ifdef __cplusplus\nextern "C" {\n#endif\n',
+        "/* Each kernel has a function that launches it on a CUDA stream without waiting, and one\n"
+        " * that tells what would be launched and fills in the workspaces. Both return 0 on\n"
+        " * success. NULL stands for None. */\n",
+        *map(_declaration, functions),
+        f"/* The message of this thread's last failure. */\nconst char *{prefix}_error(void);\n",
+        "/* Load the kernels into the current context, which the first call would otherwise do. */\n"
+        f"int {prefix}_load(void);\n",
+        "/* Unload them from the current context. No launch or graph may still use them. */\n"
+        f"int {prefix}_unload(void);\n",
+        "#ifdef __cplusplus\n}\n#endif\n",
+    ]
+    return "\n".join(parts)
+
+
+def _declaration(function: Interface) -> str:
+    kernel, names = function.kernel, function.names()
+    about = comment(f"{kernel.signature}\n\n{kernel.doc}".strip())
+    return f"{about}\n{function.launch_prototype(names)};\n{function.plan_prototype(names)};\n"
+
+
+def _definitions(function: Interface, table: str) -> str:
+    # The kernel's own names could be macros of the headers that the runtime includes.
+    names = [f"p{index}" for index in range(len(function.passed))]
+    values = f"const tkc_value values[] = {{{', '.join(function.values(names))}}};"
+    if not names:
+        values = "const tkc_value *values = NULL;"
+    grid = "grid" if function.takes_grid else "NULL"
+    return (
+        f"{function.launch_prototype(names)} {{\n    {values}\n"
+        f"    return tkc_launch_kernel({table}, stream, {grid}, values);\n}}\n\n"
+        f"{function.plan_prototype(names)} {{\n    {values}\n"
+        f"    return tkc_plan_kernel({table}, plan, values);\n}}\n"
+    )

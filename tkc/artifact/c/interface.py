@@ -1,0 +1,134 @@
+"""The C functions of each kernel: their names, and how each argument is passed.
+
+    kernel scale[T: (f16, f32), EXACT: (False, True)](x: T[n], factor: f32)
+
+    int demo_scale(void *stream, const tkc_tensor *x, float factor, bool EXACT);
+
+This depends on the kernel's signature alone, so callers need no change when it is compiled with
+other defines, variants or targets. That is why every pointer is `const`: whether a kernel writes
+through one can depend on those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tkc.artifact.c.spelling import Namespace
+from tkc.artifact.expressions import deducible
+from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Generic, KernelSpec, Parameter, Value
+
+
+@dataclass(frozen=True)
+class Passing:
+    """How one value is passed."""
+
+    type: str  # in C
+    form: str  # a `tkc_form`
+
+
+TENSOR = Passing("const tkc_tensor *", "TKC_TENSOR")
+_POINTER = Passing("const void *", "TKC_POINTER")
+_TYPE = Passing("int32_t", "TKC_TYPE")
+_TEXT = Passing("const char *", "TKC_TEXT")
+_BOOL = Passing("bool", "TKC_SIGNED")
+_FLOAT, _DOUBLE = Passing("float", "TKC_REAL"), Passing("double", "TKC_REAL")
+_WRAPPERS = {"TKC_REAL": "tkc_real({})", "TKC_UNSIGNED": "tkc_integer((int64_t){})"}
+
+
+@dataclass(frozen=True)
+class Interface:
+    kernel: KernelSpec
+    launch: str
+    plan: str
+    passed: dict[str, Passing]  # the parameters, then the generics that cannot be deduced
+
+    @property
+    def takes_grid(self) -> bool:
+        return self.kernel.entries[0].grid is None
+
+    def names(self) -> list[str]:
+        namespace = Namespace(["stream", "grid", "plan"])
+        return [namespace.claim(name) for name in self.passed]
+
+    def launch_prototype(self, names: Sequence[str]) -> str:
+        first = ["void *stream", *["const uint32_t grid[3]"] * self.takes_grid]
+        types = [passing.type for passing in self.passed.values()]
+        return _prototype(self.launch, first, types, names)
+
+    def plan_prototype(self, names: Sequence[str]) -> str:
+        """A plan fills in the workspaces."""
+        results = self.kernel.workspaces
+        types = ["tkc_tensor *" if name in results else x.type for name, x in self.passed.items()]
+        return _prototype(self.plan, ["tkc_plan *plan"], types, names)
+
+    def values(self, names: Sequence[str]) -> list[str]:
+        """Each argument as a `tkc_value`."""
+        return [
+            f"tkc_pointer({name})"
+            if passing.type.endswith("*")
+            else _WRAPPERS.get(passing.form, "tkc_integer({})").format(name)
+            for passing, name in zip(self.passed.values(), names, strict=True)
+        ]
+
+
+def interfaces(kernels: Sequence[KernelSpec], prefix: str, taken: Iterable[str]) -> list[Interface]:
+    namespace = Namespace([*taken, *(f"{prefix}_{name}" for name in ("error", "load", "unload"))])
+    # Kernels choose first, so one that is called `x_plan` keeps its name.
+    launches = [namespace.claim(f"{prefix}_{kernel.name}") for kernel in kernels]
+    return [
+        Interface(kernel, launch, namespace.claim(f"{prefix}_{kernel.name}_plan"), _passed(kernel))
+        for kernel, launch in zip(kernels, launches, strict=True)
+    ]
+
+
+def _prototype(function: str, first: list[str], types: list[str], names: Sequence[str]) -> str:
+    rest = (f"{t}{'' if t.endswith('*') else ' '}{n}" for t, n in zip(types, names, strict=True))
+    parameters = [*first, *rest]
+    line = f"int {function}({', '.join(parameters)})"
+    return line if len(line) < 99 else f"int {function}(\n    " + ",\n    ".join(parameters) + ")"
+
+
+def _passed(kernel: KernelSpec) -> dict[str, Passing]:
+    values = {generic.name: generic.values for generic in kernel.generics}
+    passed = {
+        p.name: _scalar(values.get(p.type, [p.type]))
+        if p.kind == "scalar"
+        else {"tensor": TENSOR, "pointer": _POINTER}[p.kind]
+        for p in kernel.params
+    }
+    return passed | {g.name: _generic(g) for g in kernel.generics if not _is_deduced(g, kernel)}
+
+
+def _scalar(types: Sequence[Value]) -> Passing:
+    """The narrowest C type that holds a scalar of any of `types`."""
+    integers = [str(t) for t in types if t in ELEMENT_BYTES and t not in FLOAT_TYPES]
+    if len(integers) < len(types):
+        return _FLOAT if set(types) <= FLOAT_TYPES - {"f64"} else _DOUBLE
+    if integers == ["bool"]:
+        return _BOOL
+    bits = 8 * ELEMENT_BYTES[integers[0]] if len(integers) == 1 else 64
+    if any(integer.startswith("i") for integer in integers):
+        return Passing(f"int{bits}_t", "TKC_SIGNED")
+    return Passing(f"uint{bits}_t", "TKC_UNSIGNED")
+
+
+def _generic(generic: Generic) -> Passing:
+    if all(value in ELEMENT_BYTES for value in generic.values):
+        return _TYPE
+    kinds = {type(value) for value in generic.values}
+    by_kind = {bool: _BOOL, int: Passing("int64_t", "TKC_SIGNED"), float: _DOUBLE}
+    return by_kind.get(kinds.pop(), _TEXT) if len(kinds) == 1 else _TEXT
+
+
+def _is_deduced(generic: Generic, kernel: KernelSpec) -> bool:
+    """Whether every call shows the generic in some tensor, or else has no use for it."""
+
+    def mentions(parameter: Parameter) -> bool:
+        sources = filter(None, map(deducible, parameter.extents))
+        return generic.name in (parameter.type, *(name for name, _ in sources))
+
+    users = list(filter(mentions, kernel.params))
+    # A plan is not given the workspaces.
+    givers = [p for p in users if p.kind == "tensor" and p.name not in kernel.workspaces]
+    return any(not p.optional for p in givers) or (bool(users) and givers == users)

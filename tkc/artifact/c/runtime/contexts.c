@@ -1,0 +1,150 @@
+/* ---- Contexts ----
+ * Each context gets its own module. It is known by its id and not by its handle, since the driver
+ * gives the handle of a destroyed context to the next.
+ *
+ * Launches search the list without a lock. So a record is never freed or unlinked: unloading
+ * clears its key, and a later load fills it again and sets the key last.
+ */
+
+typedef struct tkc_module {
+    struct tkc_module *next;
+    uint64_t key; /* atomic; the context's id plus one, or 0 */
+    void *handle;
+    tkc_limits limits;
+    void *functions[TKC_ENTRY_COUNT];
+} tkc_module;
+
+static tkc_module *tkc_modules; /* atomic */
+
+static tkc_module *tkc_find_module(uint64_t key) {
+    tkc_module *module = __atomic_load_n(&tkc_modules, __ATOMIC_ACQUIRE);
+    while (module && __atomic_load_n(&module->key, __ATOMIC_ACQUIRE) != key) module = module->next;
+    return module;
+}
+
+static int tkc_refuse_gpu(int device, int sm) {
+    char name[256] = "";
+    TKC_TRY(TKC_CALL(cuDeviceGetName, name, (int)sizeof name, device));
+    tkc_fail(TKC_ARTIFACT_ERROR, "nothing compiled from `%s` runs on the %s, which is sm_%d; there is ",
+             tkc_file.source, name, sm);
+    for (int i = 0; i < tkc_file.image_count; i++)
+        tkc_append(&tkc_message, "%s%s", i ? ", " : "", tkc_file.images[i].name);
+    return TKC_ARTIFACT_ERROR;
+}
+
+static int tkc_choose_image(const tkc_image **chosen, tkc_limits *limits) {
+    int device, major, minor, shared_bytes;
+    TKC_TRY(TKC_CALL(cuCtxGetDevice, &device));
+    TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &major, TKC_COMPUTE_CAPABILITY_MAJOR, device));
+    TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &minor, TKC_COMPUTE_CAPABILITY_MINOR, device));
+    TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &limits->num_sms, TKC_MULTIPROCESSOR_COUNT, device));
+    TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &shared_bytes, TKC_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device));
+    const int sm = 10 * major + minor;
+    for (int i = 0; i < tkc_file.image_count; i++) {
+        *chosen = &tkc_file.images[i];
+        if (sm < (*chosen)->sm || sm > (*chosen)->last_sm) continue;
+        limits->sm = (*chosen)->sm;
+        limits->shared_bytes = (uint32_t)shared_bytes;
+        return TKC_SUCCESS;
+    }
+    return tkc_refuse_gpu(device, sm);
+}
+
+/* The driver loads a function when it is first named. Naming all now keeps that out of launches. */
+static int tkc_load_functions(tkc_module *module, const tkc_kernel *kernel) {
+    for (int i = 0; i < kernel->entry_count; i++) {
+        const tkc_entry *entry = &kernel->entries[i];
+        void **function = &module->functions[entry->index];
+        if (entry->sm != module->limits.sm || entry->shared_bytes > module->limits.shared_bytes)
+            continue;
+        TKC_TRY(TKC_CALL(cuModuleGetFunction, function, module->handle, entry->symbol));
+        if (entry->shared_bytes > TKC_DEFAULT_SHARED_BYTES)
+            TKC_TRY(TKC_CALL(cuFuncSetAttribute, *function, TKC_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                             (int)entry->shared_bytes));
+    }
+    return TKC_SUCCESS;
+}
+
+/* The caller holds the lock. */
+static int tkc_load_module(uint64_t key) {
+    const tkc_image *image = NULL;
+    tkc_module *module = tkc_find_module(0);
+    if (!module) {
+        module = (tkc_module *)calloc(1, sizeof *module);
+        if (!module) return tkc_fail(TKC_DEVICE_ERROR, "the host is out of memory");
+        module->next = tkc_modules;
+        __atomic_store_n(&tkc_modules, module, __ATOMIC_RELEASE);
+    }
+    TKC_TRY(tkc_choose_image(&image, &module->limits));
+    TKC_TRY(TKC_CALL(cuModuleLoadData, &module->handle, image->words));
+    for (int i = 0; i < tkc_file.kernel_count; i++) {
+        const int status = tkc_load_functions(module, tkc_file.kernels[i]);
+        if (status) return tkc_driver.cuModuleUnload(module->handle), status;
+    }
+    __atomic_store_n(&module->key, key, __ATOMIC_RELEASE);
+    return TKC_SUCCESS;
+}
+
+static int tkc_get_module(uint64_t key, const tkc_module **module) {
+    if ((*module = tkc_find_module(key))) return TKC_SUCCESS;
+    pthread_mutex_lock(&tkc_lock);
+    const int status = tkc_find_module(key) ? TKC_SUCCESS : tkc_load_module(key);
+    *module = tkc_find_module(key);
+    pthread_mutex_unlock(&tkc_lock);
+    return status;
+}
+
+/* The primary context of the first GPU, where the CUDA runtime starts a new thread. */
+static int tkc_default_context(void **context) {
+    static void *retained; /* atomic; a race retains it twice, which is harmless */
+    int device;
+    if ((*context = __atomic_load_n(&retained, __ATOMIC_ACQUIRE))) return TKC_SUCCESS;
+    TKC_TRY(TKC_CALL(cuDeviceGet, &device, 0));
+    TKC_TRY(TKC_CALL(cuDevicePrimaryCtxRetain, context, device));
+    __atomic_store_n(&retained, *context, __ATOMIC_RELEASE);
+    return TKC_SUCCESS;
+}
+
+typedef int tkc_action(uint64_t key, void *request);
+
+/* Act in the thread's context. A thread with none borrows the stream's, or the default one. */
+static int tkc_in_context(void *stream, tkc_action *action, void *request) {
+    unsigned long long id;
+    void *context;
+    if (!tkc_driver_started()) TKC_TRY(tkc_start_driver());
+    const int result = tkc_driver.cuCtxGetId(NULL, &id);
+    if (result == 0) return action(id + 1, request);
+    if (result != TKC_INVALID_CONTEXT) return tkc_driver_status("cuCtxGetId", result);
+
+    if (tkc_driver.cuStreamGetCtx(stream, &context)) TKC_TRY(tkc_default_context(&context));
+    TKC_TRY(TKC_CALL(cuCtxGetId, context, &id));
+    TKC_TRY(TKC_CALL(cuCtxPushCurrent_v2, context));
+    const int status = action(id + 1, request);
+    tkc_driver.cuCtxPopCurrent_v2(&context);
+    return status;
+}
+
+static int tkc_load_action(uint64_t key, void *request) {
+    const tkc_module *module;
+    (void)request;
+    return tkc_get_module(key, &module);
+}
+
+static int tkc_unload_action(uint64_t key, void *request) {
+    int status = TKC_SUCCESS;
+    (void)request;
+    pthread_mutex_lock(&tkc_lock);
+    tkc_module *module = tkc_find_module(key);
+    if (module) {
+        __atomic_store_n(&module->key, 0, __ATOMIC_RELEASE);
+        status = TKC_CALL(cuModuleUnload, module->handle);
+    }
+    pthread_mutex_unlock(&tkc_lock);
+    return status;
+}
+
+static int tkc_load_file(void) { return tkc_in_context(NULL, tkc_load_action, NULL); }
+
+static int tkc_unload_file(void) {
+    return tkc_driver_started() ? tkc_in_context(NULL, tkc_unload_action, NULL) : TKC_SUCCESS;
+}

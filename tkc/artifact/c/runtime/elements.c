@@ -1,0 +1,61 @@
+/* ---- Element types ---- */
+
+typedef struct {
+    const char *name;
+    int bytes;
+    int map_type;  /* CUtensorMapDataType */
+    int64_t least; /* of an integer */
+    uint64_t most; /* of an integer, or the bits of the largest finite float */
+    int fraction_bits, bias;
+} tkc_element;
+
+static const tkc_element tkc_elements[] = {
+    {"an unknown type", 1, 0, 0, 0, 0, 0},
+    {"bool", 1, 0, 0, 1, 0, 0},
+    {"i8", 1, 0, INT8_MIN, INT8_MAX, 0, 0},
+    {"i16", 2, 1, INT16_MIN, INT16_MAX, 0, 0},
+    {"i32", 4, 3, INT32_MIN, INT32_MAX, 0, 0},
+    {"i64", 8, 5, INT64_MIN, INT64_MAX, 0, 0},
+    {"u8", 1, 0, 0, UINT8_MAX, 0, 0},
+    {"u16", 2, 1, 0, UINT16_MAX, 0, 0},
+    {"u32", 4, 2, 0, UINT32_MAX, 0, 0},
+    {"u64", 8, 4, 0, UINT64_MAX, 0, 0},
+    {"f8e4m3", 1, 0, 0, 0x7e, 3, 7},
+    {"f8e5m2", 1, 0, 0, 0x7b, 2, 15},
+    {"f16", 2, 6, 0, 0x7bff, 10, 15},
+    {"bf16", 2, 9, 0, 0x7f7f, 7, 127},
+    {"f32", 4, 7, 0, 0x7f7fffff, 23, 127},
+    {"f64", 8, 8, 0, 0x7fefffffffffffff, 52, 1023},
+};
+
+static const tkc_element *tkc_element_of(int64_t type) {
+    return &tkc_elements[type >= TKC_BOOL && type <= TKC_F64 ? type : 0];
+}
+
+/* Give the bits of the nearest float of `type`, with ties to even, or fail if there is none. */
+static bool tkc_round(double value, int64_t type, int64_t *result) {
+    const tkc_element *to = tkc_element_of(type);
+    const uint64_t one = 1;
+    uint64_t bits, magnitude;
+    memcpy(&bits, &value, sizeof bits);
+    const uint64_t fraction = bits & ((one << 52) - 1), sign = bits >> 63 << (8 * to->bytes - 1);
+    const int64_t exponent = (int64_t)(bits >> 52 & 0x7ff) - 1023, least = 1 - to->bias;
+
+    if (type == TKC_F64) {
+        magnitude = bits;
+    } else if (exponent == 1024 && type == TKC_F8E4M3) { /* it has a NaN, but no infinity */
+        *result = 0x7f;
+        return fraction != 0;
+    } else if (exponent == 1024) {
+        magnitude = (to->most + 1) | (uint64_t)(fraction != 0) << (to->fraction_bits - 1);
+    } else {
+        const int64_t lost = tkc_min(52 - to->fraction_bits + tkc_max(least - exponent, 0), 63);
+        const uint64_t whole = fraction | one << 52;
+        const uint64_t rounded = (whole + (one << (lost - 1)) - 1 + (whole >> lost & 1)) >> lost;
+        /* The leading one, and any carry out of the fraction, add to the exponent. */
+        magnitude = ((uint64_t)tkc_max(exponent - least, 0) << to->fraction_bits) + rounded;
+        if (magnitude > to->most) return false;
+    }
+    *result = (int64_t)(sign | magnitude);
+    return true;
+}

@@ -1,0 +1,112 @@
+/* ---- Launching and planning ---- */
+
+typedef struct {
+    uint64_t words[16];
+} __attribute__((aligned(128))) tkc_encoded_map;
+
+static int tkc_encode_map(tkc_call *call, const tkc_map *map, tkc_encoded_map *encoded) {
+    static const uint32_t element_strides[5] = {1, 1, 1, 1, 1};
+    uint64_t values[10] = {0};
+    for (int i = 0; i < 2 * map->rank; i++)
+        values[i] = (uint64_t)map->formulas[i].evaluate(&call->scope);
+    TKC_TRY(tkc_check_defined(call));
+    return TKC_CALL(cuTensorMapEncodeTiled, encoded, tkc_elements[map->type].map_type,
+                    (uint32_t)map->rank, (void *)(uintptr_t)values[0], values + 1,
+                    values + 1 + map->rank, map->box, element_strides, 0, map->swizzle,
+                    TKC_L2_PROMOTION_128B, 0);
+}
+
+typedef struct {
+    tkc_call call;
+    void *stream;
+    int64_t grid[3];
+    tkc_plan *plan;
+} tkc_request;
+
+static int tkc_launch_action(uint64_t key, void *opaque) {
+    tkc_request *request = (tkc_request *)opaque;
+    tkc_call *call = &request->call;
+    const int64_t *grid = request->grid;
+    const tkc_module *module;
+    const tkc_entry *entry;
+    TKC_TRY(tkc_get_module(key, &module));
+    TKC_TRY(tkc_dispatch(call, &module->limits, &entry, request->grid));
+    if (tkc_is_empty(grid)) return TKC_SUCCESS;
+
+    /* Every host is little-endian, so a narrow argument is the start of its 64-bit value. */
+    int64_t values[TKC_MOST_ARGUMENTS];
+    void *addresses[TKC_MOST_ARGUMENTS];
+    tkc_encoded_map maps[TKC_MOST_MAPS], *map = maps;
+    for (int i = 0; i < entry->argument_count; i++) {
+        const tkc_argument *argument = &entry->arguments[i];
+        if (argument->map) {
+            TKC_TRY(tkc_encode_map(call, argument->map, map));
+            addresses[i] = map++;
+        } else {
+            values[i] = argument->evaluate(&call->scope);
+            addresses[i] = &values[i];
+        }
+    }
+    TKC_TRY(tkc_check_defined(call));
+    return TKC_CALL(cuLaunchKernel, module->functions[entry->index], (unsigned)grid[0],
+                    (unsigned)grid[1], (unsigned)grid[2], entry->block[0], entry->block[1],
+                    entry->block[2], entry->shared_bytes, request->stream, addresses, NULL);
+}
+
+static int tkc_plan_action(uint64_t key, void *opaque) {
+    tkc_request *request = (tkc_request *)opaque;
+    tkc_call *call = &request->call;
+    const tkc_kernel *kernel = call->kernel;
+    const tkc_module *module;
+    const tkc_entry *entry;
+    TKC_TRY(tkc_get_module(key, &module));
+    TKC_TRY(tkc_dispatch(call, &module->limits, &entry, request->grid));
+
+    for (int i = 0; i < kernel->parameter_count; i++) {
+        const tkc_parameter *parameter = &kernel->parameters[i];
+        if (!tkc_is_planned(call, parameter) || !call->values[i].pointer) continue;
+        /* A plan's function takes a workspace without `const`. */
+        tkc_tensor *workspace = (tkc_tensor *)(uintptr_t)call->values[i].pointer;
+        const int64_t *shape = &call->scope.slots[parameter->slot + 2];
+        workspace->dtype = (int32_t)tkc_type_of(call, parameter);
+        workspace->rank = parameter->rank;
+        for (int axis = 0; axis < parameter->rank; axis++) {
+            workspace->shape[axis] = shape[axis];
+            workspace->strides[axis] = shape[parameter->rank + axis];
+        }
+    }
+    if (request->plan) {
+        request->plan->symbol = entry->symbol;
+        memcpy(request->plan->grid, request->grid, sizeof request->grid);
+        request->plan->constant_count = kernel->constant_count;
+        request->plan->constants = entry->constants;
+    }
+    return TKC_SUCCESS;
+}
+
+static int tkc_submit(tkc_request *request, tkc_action *action) {
+    if (!tkc_driver_started()) TKC_TRY(tkc_check_any_gpu(&request->call));
+    return tkc_in_context(request->stream, action, request);
+}
+
+static int tkc_launch_kernel(const tkc_kernel *kernel, void *stream, const uint32_t *grid,
+                             const tkc_value *values) {
+    tkc_request request;
+    request.stream = stream;
+    TKC_TRY(tkc_bind(&request.call, kernel, values, false));
+    if (!kernel->entries->grid) {
+        if (!grid) return tkc_refuse(kernel, "it has no `grid`, so the call must pass one");
+        for (int axis = 0; axis < 3; axis++) request.grid[axis] = grid[axis];
+        TKC_TRY(tkc_check_grid(kernel, NULL, request.grid));
+    }
+    return tkc_submit(&request, tkc_launch_action);
+}
+
+static int tkc_plan_kernel(const tkc_kernel *kernel, tkc_plan *plan, const tkc_value *values) {
+    tkc_request request;
+    request.stream = NULL;
+    request.plan = plan;
+    memset(request.grid, 0, sizeof request.grid);
+    TKC_TRY(tkc_bind(&request.call, kernel, values, true));
+    return tkc_submit(&request, tkc_plan_action);
+}

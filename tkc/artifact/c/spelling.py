@@ -1,0 +1,90 @@
+"""How names, numbers and text are written in C.
+
+Whatever comes from a source file or a file's name passes through here, so that it stays data: it
+cannot end a string or a comment, form a trigraph, or be taken for a keyword.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from tkc.artifact.expressions import wrap
+from tkc.artifact.manifest import ELEMENT_BYTES
+
+# The keywords of C and C++, and the lower-case macros of their compilers and libraries.
+_WORDS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await
+    co_return co_yield compl complex concept const const_cast consteval constexpr constinit continue
+    decltype default delete do double dynamic_cast else enum errno explicit export extern false
+    float for friend goto i386 if imaginary inline int linux long mutable namespace new noexcept
+    noreturn not not_eq nullptr operator or or_eq private protected public register
+    reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast
+    stderr stdin stdout struct switch template this thread_local throw true try typedef typeid
+    typename typeof typeof_unqual union unix unsigned using virtual void volatile while xor xor_eq
+    NULL EOF I INFINITY NAN
+"""
+_RESERVED = frozenset(_WORDS.split())
+_RESERVED_FORMS = re.compile(
+    r"\w+_t|_[A-Z_]\w*|TKC_\w+|tkc_(tensor|constant|plan)|(U?INT\w*|SIZE)_(MIN|MAX)"
+)
+
+
+def is_identifier(text: str) -> bool:
+    return text.isascii() and text.isidentifier()
+
+
+def identifier(text: str) -> str:
+    """The nearest identifier to `text`: `my file-é` gives `my_file_u00e9`."""
+
+    def spell(found: re.Match[str]) -> str:
+        return "_" if found[0].isascii() else f"u{ord(found[0]):04x}"
+
+    name = re.sub(r"[^A-Za-z0-9_]", spell, text)
+    return name if is_identifier(name) else f"tk_{name}"
+
+
+class Namespace:
+    """Gives out identifiers. One that is reserved or already taken gains a `_`."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+
+    def claim(self, text: str) -> str:
+        name = identifier(text)
+        if name in _RESERVED or _RESERVED_FORMS.fullmatch(name):
+            name += "_"
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+
+def string(text: str) -> str:
+    """A string literal that holds `text` in UTF-8."""
+    data = text.encode(errors="surrogateescape")
+    plain = (chr(c) if 32 <= c < 127 and c not in b'"\\?' else f"\\{c:03o}" for c in data)
+    return f'"{"".join(plain)}"'
+
+
+def comment(text: str) -> str:
+    printable = "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+    lines = re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", printable).split("\n")
+    # A backslash at the end of a line would join the next one to it.
+    starred = "\n".join(f" * {line}".rstrip(" \\") for line in lines)
+    return f"/{starred[1:]}{chr(10) * (len(lines) > 1)} */"
+
+
+def integer(value: int) -> str:
+    """An `int64_t` that has the low bits of `value`."""
+    return "INT64_MIN" if wrap(value) == -(1 << 63) else str(wrap(value))
+
+
+def element(name: str) -> str:
+    assert name in ELEMENT_BYTES
+    return f"TKC_{name.upper()}"
+
+
+def braces(*fields: object) -> str:
+    """An initializer. C++17 has no designated ones, so fields go in their structure's order."""
+    return f"{{{', '.join(map(str, fields))}}}"

@@ -1,0 +1,265 @@
+"""A manifest as the C tables that `runtime/tables.c` declares.
+
+Entries repeat each other's conditions and arguments, so each distinct function or table is defined
+once, before its first use.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from tkc.artifact.c import spelling
+from tkc.artifact.c.formulas import c_expression
+from tkc.artifact.c.interface import Interface
+from tkc.artifact.c.spelling import braces, string
+from tkc.artifact.expressions import NUM_SMS, Binary, Constant, Expression, deducible, leaves
+from tkc.artifact.manifest import (
+    ELEMENT_BYTES,
+    Argument,
+    Artifact,
+    Entry,
+    Generic,
+    Parameter,
+    TensorMap,
+    Value,
+    same,
+)
+from tkc.errors import ArtifactError
+
+_SWIZZLES = (0, 32, 64, 128)  # in the order of `CUtensorMapSwizzle`
+_WORDS_PER_LINE = 8
+
+
+class Tables:
+    """The definitions that end in `tkc_file`, and the sizes that the runtime's arrays need."""
+
+    def __init__(self, artifact: Artifact, interfaces: Sequence[Interface]) -> None:
+        self.definitions: list[str] = []
+        self.sizes = Counter[str]()
+        self._names: dict[tuple[str, ...], str] = {}
+        self.kernels = [_KernelTables(self, interface).name for interface in interfaces]
+        images = self._images(artifact)
+        library = braces(
+            string(artifact.manifest.source_file),
+            len(images),
+            len(self.kernels),
+            self.array("tkc_image", images),
+            self.array("tkc_kernel *const", self.kernels),
+        )
+        self.definitions.append(f"static const tkc_library tkc_file = {library};")
+
+    def need(self, **sizes: int) -> None:
+        """C has no empty arrays, so each size is at least 1."""
+        self.sizes |= Counter({name: max(size, 1) for name, size in sizes.items()})
+
+    def array(self, type: str, rows: Iterable[object]) -> str:
+        if not (items := [str(row) for row in rows]):
+            return "NULL"
+        line = ", ".join(items)
+        body = line if len(line) < 60 else "".join(f"\n    {item}," for item in items) + "\n"
+        return self._define("table", f"static const {type} ", f"[] = {{{body}}};")
+
+    def function(self, body: str) -> str:
+        unused = "" if "scope" in body else "(void)scope; "
+        rest = f"(tkc_scope *scope) {{ {unused}return {body}; }}"
+        return self._define("formula", "static int64_t ", rest)
+
+    def _define(self, stem: str, before: str, after: str) -> str:
+        if (before, after) not in self._names:
+            self._names[before, after] = name = f"tkc_{stem}{len(self._names)}"
+            self.definitions.append(before + name + after)
+        return self._names[before, after]
+
+    def _images(self, artifact: Artifact) -> list[str]:
+        """In the order that the loader prefers them: cubins before PTX, and later targets first."""
+        binaries = sorted(artifact.manifest.binaries, key=lambda binary: -binary.sm)
+        images = [
+            (f"{b.arch} cubin", b.sm, b.sm // 10 * 10 + 9 if b.portable else b.sm, b.cubin)
+            for b in binaries
+            if b.cubin
+        ]
+        images += [
+            (f"{b.arch} PTX", b.sm, 1 << 30, b.ptx) for b in binaries if b.ptx and b.portable
+        ]
+        return [
+            braces(string(name), sm, last_sm, self.array("uint64_t", _words(artifact.files[file])))
+            for name, sm, last_sm, file in images
+        ]
+
+
+def _words(data: bytes) -> list[str]:
+    """Lines of 64-bit words, which are aligned and compile far faster than bytes.
+
+    At least one zero follows the data, since the driver reads PTX as a C string.
+    """
+    padded = data + bytes(8 - len(data) % 8)
+    words = [hex(word) if word else "0" for (word,) in struct.iter_unpack("<Q", padded)]
+    return [",".join(words[i : i + _WORDS_PER_LINE]) for i in range(0, len(words), _WORDS_PER_LINE)]
+
+
+class _KernelTables:
+    def __init__(self, tables: Tables, interface: Interface) -> None:
+        self.tables, self.passed = tables, interface.passed
+        self.kernel = kernel = interface.kernel
+        self.variables = [
+            each.name for group in (kernel.generics, kernel.dimensions) for each in group
+        ]
+        self.tunables = list(kernel.entries[0].constants)
+        names = [*self.variables, *self.tunables, NUM_SMS.name]
+        names += [name for parameter in kernel.params for name in _slot_names(parameter)]
+        self.slots = {name: slot for slot, name in enumerate(names)}
+        self.slots |= _other_spellings(kernel.params, self.slots)
+        self.weights = self._weights()
+        tables.need(MOST_SLOTS=len(names), MOST_VARIABLES=len(self.variables))
+
+        variables = [self._generic(generic) for generic in kernel.generics]
+        variables += [
+            braces("TKC_DEDUCED", spelling.element(dimension.type), 0, "NULL", 0)
+            for dimension in kernel.dimensions
+        ]
+        deciding = [condition for entry in kernel.entries for condition in entry.when]
+        deciding += [extent for parameter in kernel.params for extent in parameter.extents]
+        row = braces(
+            string(kernel.name),
+            tables.array("char *const", map(string, names)),
+            *map(len, (variables, self.tunables, kernel.params, kernel.entries)),
+            tables.array("tkc_variable", variables),
+            tables.array("tkc_parameter", map(self._parameter, kernel.params)),
+            tables.array("tkc_entry", map(self._entry, kernel.entries)),
+            str(any(NUM_SMS in leaves(expression) for expression in deciding)).lower(),
+        )
+        self.name = tables.array("tkc_kernel", [row])
+
+    def _weights(self) -> dict[str, int]:
+        """The place value of each generic and optional in the number of a case."""
+        radixes = {generic.name: len(generic.values) for generic in self.kernel.generics}
+        radixes |= {parameter.name: 2 for parameter in self.kernel.params if parameter.optional}
+        weights, cases = {}, 1
+        for name, radix in radixes.items():
+            weights[name], cases = cases, cases * radix
+        if cases > 1 << 63:
+            raise ArtifactError(
+                f"cannot write a C launcher for `{self.kernel.name}`: "
+                "its generics and optionals have over 2^63 combinations"
+            )
+        return weights
+
+    def _generic(self, generic: Generic) -> str:
+        form = self.passed[generic.name].form if generic.name in self.passed else "TKC_DEDUCED"
+        choices = [braces(string(str(value)), _choice(value)) for value in generic.values]
+        table = self.tables.array("tkc_choice", choices)
+        return braces(form, 0, len(choices), table, self.weights[generic.name])
+
+    def _parameter(self, parameter: Parameter) -> str:
+        flags = {
+            "TKC_STRIDED": parameter.strided,
+            "TKC_OPTIONAL": parameter.optional,
+            "TKC_WRITTEN": parameter.written,
+            "TKC_WORKSPACE": parameter.name in self.kernel.workspaces,
+        }
+        named = parameter.type in (*self.variables, *self.tunables)
+        return braces(
+            string(parameter.name),
+            self.passed[parameter.name].form,
+            " | ".join(flag for flag, holds in flags.items() if holds) or 0,
+            self.slots[_slot_names(parameter)[0]],
+            *((0, self.slots[parameter.type]) if named else (spelling.element(parameter.type), 0)),
+            self.weights.get(parameter.name, 0),
+            len(parameter.extents),
+            self.tables.array("tkc_extent", map(self._extent, parameter.extents)),
+        )
+
+    def _extent(self, extent: Expression) -> str:
+        name, offset = deducible(extent) or ("", 0)
+        variable = self.slots[name] if name in self.variables else -1
+        return braces(self._formula(extent), variable, spelling.integer(offset))
+
+    def _entry(self, entry: Entry) -> str:
+        tables = self.tables
+        maps = sum(isinstance(argument, TensorMap) for argument in entry.args)
+        tables.need(MOST_ARGUMENTS=len(entry.args), MOST_MAPS=maps)
+        tables.sizes["ENTRY_COUNT"] += 1
+        constants = [
+            braces(string(name), string(str(value)), _number(value) or 0)
+            for name in self.tunables
+            for value in [entry.constants[name]]
+        ]
+        return braces(
+            string(entry.symbol),
+            tables.sizes["ENTRY_COUNT"] - 1,
+            entry.sm,
+            self._case(entry),
+            tables.array("tkc_constant", constants),
+            len(entry.when),
+            len(entry.when) - len(entry.guard),
+            self._formulas(entry.when),
+            self._formulas(entry.grid or ()),
+            braces(*entry.block),
+            entry.shared_bytes,
+            len(entry.args),
+            tables.array("tkc_argument", map(self._argument, entry.args)),
+        )
+
+    def _case(self, entry: Entry) -> int:
+        case = sum(self.weights[name] for name in entry.absent)
+        for generic in self.kernel.generics:
+            matches = [same(value, entry.generics[generic.name]) for value in generic.values]
+            case += self.weights[generic.name] * matches.index(True)
+        return case
+
+    def _argument(self, argument: Argument | TensorMap) -> str:
+        if isinstance(argument, Argument):
+            value = argument.value
+            exact = Binary("!=", value, Constant(0)) if argument.type == "bool" else value
+            return braces(self.tables.function(c_expression(exact, self.slots)), "NULL")
+        row = braces(
+            spelling.element(argument.element),
+            _SWIZZLES.index(argument.swizzle),
+            len(argument.dims),
+            braces(*argument.box),
+            self._formulas([argument.base, *argument.dims, *argument.strides]),
+        )
+        return braces("NULL", self.tables.array("tkc_map", [row]))
+
+    def _formulas(self, expressions: Iterable[Expression]) -> str:
+        return self.tables.array("tkc_formula", map(self._formula, expressions))
+
+    def _formula(self, expression: Expression) -> str:
+        slots = dict.fromkeys(self.slots[str(leaf)] for leaf in leaves(expression))
+        function = self.tables.function(c_expression(expression, self.slots))
+        return braces(
+            function, string(str(expression)), len(slots), self.tables.array("int", slots)
+        )
+
+
+def _slot_names(parameter: Parameter) -> list[str]:
+    name, axes = parameter.name, range(len(parameter.extents))
+    if parameter.kind == "scalar":
+        return [name]
+    layout = (f"{name}.{field}[{axis}]" for field in ("shape", "strides") for axis in axes)
+    return [f"{name} is None", f"{name}.ptr" if parameter.extents else name, *layout]
+
+
+def _other_spellings(params: Iterable[Parameter], slots: Mapping[str, int]) -> dict[str, int]:
+    """An address may be written `x` or `x.ptr`."""
+    return {
+        name: slots[f"{parameter.name} is None"] + 1
+        for parameter in params
+        if parameter.kind != "scalar"
+        for name in (parameter.name, f"{parameter.name}.ptr")
+    }
+
+
+def _number(value: Value) -> str | None:
+    """What a slot holds for an integer, a bool or an element type."""
+    if isinstance(value, int):
+        return spelling.integer(value)
+    return spelling.element(str(value)) if value in ELEMENT_BYTES else None
+
+
+def _choice(value: Value) -> str:
+    if isinstance(value, float):
+        return spelling.integer(int.from_bytes(struct.pack("<d", value), "little"))
+    return _number(value) or "INT64_MIN"  # which no type and no extent matches

@@ -1,0 +1,59 @@
+"""All that one compile leaves behind: its artifact, and the C launcher and depfile if asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from tkc.artifact.manifest import Artifact, Manifest
+from tkc.artifact.writer import write_artifact
+from tkc.diagnostics import Diagnostic
+from tkc.errors import CompileError
+
+
+class Outputs:
+    """What the user asked for, checked before anything is compiled."""
+
+    def __init__(
+        self,
+        folder: Path,
+        kinds: frozenset[str],
+        c_prefix: str | None,
+        depfile: str | PathLike[str] | None,
+    ) -> None:
+        if c_prefix is not None and "c" not in kinds:
+            raise CompileError(Diagnostic("a C prefix has no use without `--emit c`"))
+        if c_prefix is not None and not (c_prefix.isascii() and c_prefix.isidentifier()):
+            raise CompileError(Diagnostic(f"the C prefix `{c_prefix}` is not a C identifier"))
+        self._folder, self._kinds, self._c_prefix, self._depfile = folder, kinds, c_prefix, depfile
+
+    @property
+    def needed(self) -> frozenset[str]:
+        """What the compiler must emit. C embeds the cubins, even if they are not to be files."""
+        return self._kinds - {"c"} | {"cubin"} if "c" in self._kinds else self._kinds
+
+    def write(
+        self, manifest: Manifest, files: Mapping[str, bytes], sources: Sequence[Path]
+    ) -> Path:
+        """Give the path of the manifest. `sources` starts with the main file."""
+        stem = Path(manifest.source_file).stem
+        path = self._folder / f"{stem}.yaml"
+        if "c" in self._kinds:
+            from tkc.artifact.c import c_files
+
+            files = {**files, **c_files(Artifact(manifest, files), stem, self._c_prefix)}
+        if "cubin" not in self._kinds:
+            cubins = {binary.cubin for binary in manifest.binaries}
+            files = {name: data for name, data in files.items() if name not in cubins}
+            binaries = (replace(b, cubin=None, cubin_sha256=None) for b in manifest.binaries)
+            manifest = replace(manifest, binaries=tuple(binaries))
+        elsewhere = {}
+        if self._depfile is not None:
+            from tkc.artifact.depfile import dependency_rules
+
+            outputs = [path, *(self._folder / name for name in files)]
+            elsewhere[Path(self._depfile)] = dependency_rules(outputs, sources)
+        write_artifact(path, manifest, files, elsewhere)
+        return path

@@ -1,0 +1,76 @@
+"""`tkc inspect`: what a manifest holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tkc.cli.options import PATH
+
+if TYPE_CHECKING:
+    from tkc.artifact.manifest import Artifact, Entry, KernelSpec
+
+_HEADINGS = ("entry", "sm", "for", "threads", "stages", "registers", "spilled", "shared", "when")
+
+
+@click.command("inspect")
+@click.argument("manifest", type=PATH)
+@click.option("--guards", is_flag=True, help="Spell out the conditions that the compiler added.")
+def inspect_command(manifest: Path, guards: bool) -> None:
+    """Verify the files of MANIFEST, and list its kernels and their entries in dispatch order."""
+    from tkc.artifact.reader import read_artifact
+
+    artifact = read_artifact(manifest)
+    sections = [_files(artifact), *(_kernel(each, guards) for each in artifact.manifest.kernels)]
+    click.echo("\n\n".join("\n".join(section) for section in sections))
+
+
+def _files(artifact: Artifact) -> Iterator[str]:
+    manifest = artifact.manifest
+    tools = ", ".join(f"{tool} {version}" for tool, version in manifest.compiler.items())
+    yield f"{manifest.source_file}, compiled by {tools}"
+    rows = []
+    for binary in manifest.binaries:
+        names = [name for name in (binary.cubin, binary.ptx) if name]
+        rows += [(binary.arch, n, f"{len(artifact.files[n])} bytes, hash verified") for n in names]
+        rows += [(binary.arch, "no files", "")] * (not names)
+    yield from _table(rows)
+
+
+def _kernel(kernel: KernelSpec, guards: bool) -> Iterator[str]:
+    yield f"kernel {kernel.signature}"
+    yield from (f"  {line}" for line in kernel.doc.splitlines()[:1])
+    yield f"  writes: {', '.join(p.name for p in kernel.params if p.written) or 'nothing'}"
+    yield from _table([_HEADINGS, *(_entry(entry, guards) for entry in kernel.entries)])
+
+
+def _entry(entry: Entry, guards: bool) -> tuple[object, ...]:
+    settled: Mapping[str, object] = {
+        **entry.generics,
+        **dict.fromkeys(entry.absent),
+        **entry.constants,
+    }
+    conditions = [str(each) for each in entry.when if guards or each not in entry.guard]
+    if entry.guard and not guards:
+        conditions.append("(guarded)")
+    threads = entry.block[0] * entry.block[1] * entry.block[2]
+    return (
+        entry.symbol,
+        entry.sm,
+        " ".join(f"{name}={value}" for name, value in settled.items()) or "-",
+        f"{threads} x {entry.cluster} blocks" if entry.cluster > 1 else threads,
+        entry.num_stages,
+        entry.registers,
+        entry.spill_bytes,
+        entry.shared_bytes,
+        ", ".join(conditions) or "always",
+    )
+
+
+def _table(rows: Sequence[Sequence[object]]) -> Iterable[str]:
+    cells = [list(map(str, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return (f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in cells)

@@ -1,0 +1,63 @@
+# Rules that turn .tk files into objects, for GNU Make 4.3 or later.
+#
+#     TKC_SOURCES = matmul.tk softmax.tk
+#     TKC_FLAGS = --sm 80,90
+#     include $(shell tkc where make)
+#
+#     CPPFLAGS += $(TKC_CPPFLAGS)
+#     LDLIBS += $(TKC_LDLIBS)
+#     app: app.o $(TKC_OBJECTS)
+#     app.o: $(TKC_HEADERS)
+#
+# Set these before the `include`. TKC_FLAGS_matmul adds flags for matmul.tk alone.
+
+ifeq ($(filter grouped-target,$(.FEATURES)),)
+$(error the rules of tkc need GNU Make 4.3 or later)
+endif
+
+TKC ?= tkc
+TKC_OUT ?= build
+TKC_CFLAGS ?= -O2 -fPIC
+
+tkc_stem = $(basename $(notdir $1))
+tkc_stems := $(addprefix $(TKC_OUT)/,$(call tkc_stem,$(TKC_SOURCES)))
+
+TKC_MANIFESTS := $(tkc_stems:=.yaml)
+TKC_HEADERS := $(tkc_stems:=.h)
+TKC_OBJECTS := $(tkc_stems:=.o)
+TKC_CPPFLAGS := -I$(TKC_OUT)
+TKC_LDLIBS := -ldl -pthread
+
+ifneq ($(words $(tkc_stems)),$(words $(sort $(tkc_stems))))
+$(error two files in TKC_SOURCES have the same name, so one's outputs would replace the other's)
+endif
+
+tkc_default_goal := $(.DEFAULT_GOAL)
+tkc_command = $(strip $(TKC) compile $1 -o $(TKC_OUT) --emit c $(TKC_FLAGS) \
+    $(TKC_FLAGS_$(call tkc_stem,$1)) --depfile $(TKC_OUT)/$(call tkc_stem,$1).tk.d)
+
+# $1 is the source, and $2 its outputs without their suffix.
+define tkc_rules
+# The command is kept in a file, so that new flags rebuild.
+ifneq ($$(file <$2.command),$$(call tkc_command,$1))
+.PHONY: $2.command
+endif
+$2.command:
+	@mkdir -p $$(@D)
+	@printf '%s\n' '$$(subst ','\'',$$(call tkc_command,$1))' > $$@
+
+# One run makes all three, which is what keeps `make -j` safe.
+$2.yaml $2.h $2.c &: $1 $2.command
+	$$(call tkc_command,$1)
+
+# The manifest is written last, so a compile that was killed is run again.
+$2.o: $2.c $2.h $2.yaml
+	$$(CC) $$(CFLAGS) $$(TKC_CFLAGS) -c $2.c -o $$@
+
+-include $2.tk.d
+endef
+
+$(foreach source,$(TKC_SOURCES),\
+    $(eval $(call tkc_rules,$(source),$(TKC_OUT)/$(call tkc_stem,$(source)))))
+
+.DEFAULT_GOAL := $(tkc_default_goal)
