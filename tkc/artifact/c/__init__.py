@@ -80,7 +80,7 @@ def _declarations(functions: Sequence[Interface], prefix: str) -> str:
         " * success. NULL stands for None. */\n",
         *map(_declaration, functions),
         f"/* The message of this thread's last failure. */\nconst char *{prefix}_error(void);\n",
-        "/* Load the kernels into the current context, which the first call would otherwise do. */\n"
+        "/* Load the kernels into the current context, as the first call otherwise does. */\n"
         f"int {prefix}_load(void);\n",
         "/* Unload them from the current context. No launch or graph may still use them. */\n"
         f"int {prefix}_unload(void);\n",
