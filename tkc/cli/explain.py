@@ -1,0 +1,58 @@
+"""`tkc explain`: what the compiler did to each line, and why."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tkc import api
+from tkc.cli.compile import compile_command
+from tkc.cli.options import PATH
+from tkc.options import Options
+
+# Those of `compile`'s options that decide what code there is.
+_CHOOSING = (
+    "sm", "portable", "num_warps", "num_stages", "defines", "kernels", "include", "variants",
+    "fast_only", "debug",
+)  # fmt: skip
+
+
+@click.command(
+    "explain", params=[each for each in compile_command.params if each.name in _CHOOSING]
+)
+@click.argument("file", type=PATH)
+@click.option("--all", "every_entry", is_flag=True, help="Show the slower entries in full too.")
+@click.option("--html", type=PATH, metavar="PAGE", help="Write one page with pictures instead.")
+def explain_command(
+    file: Path,
+    every_entry: bool,
+    html: Path | None,
+    sm: tuple[str, ...],
+    num_warps: int | None,
+    num_stages: int | None,
+    **settings: Any,
+) -> None:
+    """Show what the compiler does to each line of FILE.
+
+    Each fast path that it misses comes with its cause and a fix. It needs no GPU.
+    """
+    from tkc.compiler import Settings
+    from tkc.tools.explain import explain
+
+    if html and html.exists() and file.exists() and html.samefile(file):
+        raise click.UsageError(f"the page would overwrite `{file}`")
+    options = Options(num_warps=num_warps, num_stages=num_stages)
+    report = explain(file, Settings(targets=api.target_numbers(sm), options=options, **settings))
+    for warning in report.warnings:
+        click.echo(warning.render(), err=True)
+    if html:
+        from tkc.tools.explain.page import render_page
+
+        html.parent.mkdir(parents=True, exist_ok=True)
+        html.write_text(render_page(report), encoding="utf-8", errors="replace")
+    else:
+        from tkc.tools.explain.text import render_text
+
+        click.echo(render_text(report, every_entry=every_entry))

@@ -1,0 +1,1 @@
+"""Tools that are built on the compiler."""

@@ -1,0 +1,54 @@
+"""What the compiler did to each line of a file, and why.
+
+The passes keep no diary. Each op of an entry's final IR has its span and its layout, so this
+package asks the same analyses that the passes and the lowering asked, and gets the same answers.
+Where a fast path is missing it does not guess at the reason: it changes what it suspects, asks the
+compiler again, and reports the fewest changes that bring the path back.
+
+    variants                  one variant's entries, put together and compared
+    transfers, on_chip        what happened: in global memory; between threads and in products
+    misses, units             what did not happen to an access or a product, and why
+    promises, obstacles       the causes that a promise would remove, and the others
+    sources, resources        the text of the source; shared memory and occupancy
+    report, wording           the findings as data, and the phrases that they share
+    text                      the findings for a terminal
+    page, pictures, markup    the findings for a browser
+"""
+
+from __future__ import annotations
+
+from itertools import islice
+from pathlib import Path
+
+from tkc.compiler import Settings, compile_file
+from tkc.entries import schedule
+from tkc.frontend import translate
+from tkc.target import Target
+from tkc.tools.explain.report import Report
+from tkc.tools.explain.sources import Sources
+from tkc.tools.explain.variants import explain_variant
+
+
+def explain(path: Path, settings: Settings) -> Report:
+    """Compile `path` as `settings` say, write nothing, and report on every entry."""
+    build, sources, reports = compile_file(path, settings), Sources(), []
+    # Only `ptxas` knows the registers. The manifest has them, in the order of the loops below.
+    assembled = {kernel.name: iter(kernel.entries) for kernel in build.manifest.kernels}
+    for target in (Target(sm, settings.portable) for sm in settings.targets):
+        program = translate(
+            path,
+            sm=target.sm,
+            options=settings.options,
+            defines=settings.defines,
+            kernels=settings.kernels,
+            include=settings.include,
+            variants=settings.variants,
+            debug=settings.debug,
+        )
+        for kernel in program.kernels:
+            for variant in kernel.variants:
+                scheduled = schedule(variant, target, kernel.span, fast_only=settings.fast_only)
+                entries = islice(assembled[kernel.spec.name], len(scheduled))
+                pairs = list(zip(scheduled, entries, strict=True))
+                reports.append(explain_variant(kernel, variant, target, pairs, sources))
+    return Report(str(path), tuple(reports), build.warnings)

@@ -1,0 +1,149 @@
+"""Remarks on what happens within a program: products, exchanges between threads, and barriers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import assert_never
+
+from tkc.analysis.demands import demand, is_block
+from tkc.frontend.problems import count
+from tkc.ir import ops, staging
+from tkc.ir.core import Op, Region
+from tkc.layout import bits, exchange, fragments, shared
+from tkc.layout.distributed import Layout
+from tkc.layout.shared import SharedLayout
+from tkc.lower.dots import fragment_bits, ptx_type
+from tkc.lower.wgmma import instruction_tiles
+from tkc.target import Target
+from tkc.tools.explain import wording
+from tkc.tools.explain.report import Miss, Remark
+
+
+def remark(op: Op, target: Target) -> Remark | None:
+    """What there is to say of any op but a global access, a product or a barrier."""
+    match op:
+        case staging.Convert(x) if x.layout and op.layout:
+            text = f"{op.type}: {_conversion(op, x.layout, op.layout, target)}"
+            return Remark(op.span, "convert", text, (x.layout, op.layout))
+        case ops.Reduce() | ops.Scan() if op.layout:
+            text = f"{op.inputs[0].type} along axis {op.axis}: {_reduction(op, op.layout)}"
+            return Remark(
+                op.span, "scan" if isinstance(op, ops.Scan) else "reduce", text, (op.layout,)
+            )
+        case staging.ReadShared(view) if op.layout:
+            text = f"{op.type} is read by {_read(op.layout, staging.arrangement(view))}"
+            return Remark(op.span, "shared", text, (op.layout,) * bool(op.shape))
+        case staging.WriteShared(view, value) if op.layout:
+            how = _write(op.layout, staging.arrangement(view), target)
+            text = f"{value.type} is written by {how}"
+            return Remark(op.span, "shared", text, (op.layout,) * bool(value.shape))
+        case staging.TakeShared() if op.layout:
+            text = f"{op.type} is gathered an element at a time; conflicts depend on the indices"
+            return Remark(op.span, "shared", text, (op.layout,) * bool(op.shape))
+    return None
+
+
+def product(op: ops.Dot, misses: tuple[Miss, ...]) -> Remark:
+    assert op.layout
+    left, right = (_operand(op, index, op.layout) for index in (0, 1))
+    operands = f"both operands {left}" if left == right else f"left {left}, right {right}"
+    shape = wording.extents((*op.shape, op.a.shape[-1]))
+    text = f"{shape}: {_instruction(op, op.layout)}; {operands}"
+    return Remark(op.span, "dot", text, (op.layout,), misses)
+
+
+def _instruction(op: ops.Dot, layout: Layout) -> str:
+    if op.unit == "fma":
+        return f"{op.element} multiply-adds, without tensor cores"
+    depth = fragments.FRAGMENT_DEPTH_BYTES // op.a.element.size
+    if op.unit == "mma":
+        name, rows, columns = "mma.sync", fragments.FRAGMENT_ROWS, fragments.FRAGMENT_COLUMNS
+    else:
+        widest = max(map(len, instruction_tiles(op, list(layout.registers)).values()))
+        name, rows, columns = "wgmma", fragments.WGMMA_ROWS, 2 * widest  # two rows to a thread
+    return f"{name} m{rows}n{columns}k{depth} on {ptx_type(op.a.number)}"
+
+
+def _operand(op: ops.Dot, index: int, layout: Layout) -> str:
+    operand = op.operands[index]
+    if is_block(operand):
+        return "in registers"
+    arrangement = staging.arrangement(operand)
+    if op.unit == "wgmma":
+        return "in shared memory"
+    if op.unit == "mma":
+        return f"by {_read(demand(op, index, layout), arrangement, fragment_bits(op, index))}"
+    return f"by {_read(fragments.sharing(layout, operand.shape, left=not index), arrangement)}"
+
+
+def _conversion(op: staging.Convert, source: Layout, goal: Layout, target: Target) -> str:
+    size = op.element.size
+    if op.scratch is None:
+        shuffles = exchange.shuffle_count(source, goal, size)
+        return f"within warps, by {count(shuffles, 'shuffle')}" if shuffles else "within threads"
+    looped = exchange.rounds(source, goal, size, staging.allocation(op.scratch).bytes)
+    arrangement = exchange.arrange_transit(source, goal, size, looped, target.has_stmatrix)
+    rounds = f" in {1 << len(looped)} rounds" if looped else ""
+    if exchange.stays_within_warps(source, goal):
+        waits = "no barrier"
+    else:
+        waits = "barriers" if looped else "a barrier"
+    return (
+        f"through shared memory{rounds}, with {waits};"
+        f" {_write(source, arrangement, target)}, then {_read(goal, arrangement)}"
+    )
+
+
+def _reduction(op: ops.Reduce | ops.Scan, layout: Layout) -> str:
+    along = bits.field(layout.shape, op.axis)
+    lanes, warps = (sum(bool(bit & along) for bit in part) for part in (layout.lane, layout.warp))
+    steps = ["within each thread"] * bool(along & layout.register_mask or not along)
+    steps += [f"across {1 << lanes} lanes by shuffles"] * bool(lanes)
+    steps += [f"across {1 << warps} warps through shared memory, with a barrier"] * bool(op.scratch)
+    return ", ".join(steps)
+
+
+def _read(layout: Layout, arrangement: SharedLayout, prefer: Sequence[int] = ()) -> str:
+    plan = shared.plan_access(layout, arrangement, matrices=True, prefer=prefer)
+    return _shared_access("ld", plan, arrangement)
+
+
+def _write(layout: Layout, arrangement: SharedLayout, target: Target) -> str:
+    matrices = target.has_stmatrix and all(layout.lane)
+    return _shared_access(
+        "st", shared.plan_access(layout, arrangement, matrices=matrices), arrangement
+    )
+
+
+def _shared_access(verb: str, plan: shared.SharedAccess, arrangement: SharedLayout) -> str:
+    match plan.instruction:
+        case "vector":
+            name = f"{arrangement.size << len(plan.moved)}-byte {verb}.shared"
+        case "matrix" | "matrix.trans":
+            name = verb + plan.instruction
+        case _:
+            assert_never(plan.instruction)
+    ways = shared.conflicts(plan, arrangement)
+    return f"{name} ({f'{ways}-way' if ways > 1 else 'no'} bank conflicts)"
+
+
+def barriers(region: Region, when: str = "once") -> dict[Op, Remark]:
+    found: dict[Op, Remark] = {}
+    plain = [op for op in region.ops if not isinstance(op, staging.ProxyFence)]
+    for before, op, after in zip((None, *plain), plain, (*plain[1:], None), strict=False):
+        loops = isinstance(op, ops.For | ops.Loop)
+        for inner in op.regions:
+            found |= barriers(inner, "in each iteration" if loops else when)
+        if isinstance(op, ops.Barrier):
+            found[op] = Remark(op.span, "barrier", f"{when}, {_barrier_reason(before, op, after)}")
+    return found
+
+
+def _barrier_reason(before: Op | None, barrier: Op, after: Op | None) -> str:
+    """A barrier that the compiler adds has the span of the op that needs it."""
+    if isinstance(before, staging.WaitCopies):
+        return "so that every thread's copies have landed"
+    if after is None or after.span != barrier.span:
+        return "as the source asks"
+    is_global = isinstance(after, ops.Access) and not isinstance(after, staging.CopyAsync)
+    return f"to wait for other threads' accesses to {'global' if is_global else 'shared'} memory"

@@ -1,0 +1,79 @@
+"""What an entry takes of a multiprocessor: its shared memory, its warps, and how many fit."""
+
+from __future__ import annotations
+
+from tkc.artifact.manifest import Entry
+from tkc.frontend.problems import count
+from tkc.ir import hopper, ops, staging
+from tkc.ir.core import Kernel, Op
+from tkc.layout.distributed import WARP_SIZE
+from tkc.passes.pack_shared import allocations
+from tkc.target import KIB, REGISTER_FILE, Target
+from tkc.tools.explain.report import Buffer, Occupancy
+
+# The most warps and programs on one multiprocessor. These and the units below are those of the
+# CUDA toolkit's occupancy calculator, `cuda_occupancy.h`.
+_RESIDENT = {80: (64, 32), 86: (48, 16), 89: (48, 24), 90: (64, 32), 100: (64, 32), 120: (48, 24)}
+_SCHEDULERS = 4  # each has its own part of the register file
+_REGISTER_UNIT = 256  # a warp's registers come in multiples of this
+_SHARED_UNIT = 128
+_SHARED_RESERVED = KIB  # by the driver, for each program
+
+
+def occupancy(entry: Entry, target: Target) -> Occupancy:
+    most_warps, most_programs = _RESIDENT[target.sm]
+    warps = entry.block[0] // WARP_SIZE
+    registers = _round_up(max(entry.registers, 1) * WARP_SIZE, _REGISTER_UNIT)
+    shared = _round_up(entry.shared_bytes + _SHARED_RESERVED, _SHARED_UNIT)
+    room = {
+        "registers": REGISTER_FILE // _SCHEDULERS // registers * _SCHEDULERS // warps,
+        "shared memory": (target.shared_limit + _SHARED_RESERVED) // shared,
+        "warp slots": most_warps // warps,
+        "program slots": most_programs,
+    }
+    programs = min(room.values())
+    limits = tuple(resource for resource, fitting in room.items() if fitting == programs)
+    return Occupancy(programs, programs * warps, most_warps, limits)
+
+
+def _round_up(amount: int, unit: int) -> int:
+    return amount + -amount % unit
+
+
+def roles(kernel: Kernel, num_warps: int) -> str | None:
+    op = next((op for op in kernel.body.ops if isinstance(op, hopper.Roles)), None)
+    if op is None:
+        return None
+    parts = [f"{count(num_warps, 'warp')} to compute, {op.producer_warps} to load"]
+    if op.registers:
+        parts.append(f"they keep {op.registers[1]} and {op.registers[0]} registers")
+    if any(isinstance(inner, hopper.TakeTurn) for inner in op.consumer.walk()):
+        parts.append("two warpgroups take turns on the tensor cores")
+    if op.cluster > 1:
+        parts.append(f"clusters of {op.cluster} programs")
+    return "; ".join(parts)
+
+
+def buffers(kernel: Kernel) -> tuple[Buffer, ...]:
+    # The first op to touch a buffer fills it, and so says what it is for.
+    fillers = {x: op for op in reversed(list(kernel.body.walk())) for x in hopper.buffers(op)}
+    found = (
+        Buffer(alloc.offset or 0, alloc.bytes, alloc.slots, _purpose(alloc, filler), alloc.span)
+        for alloc in allocations(kernel)
+        if (filler := fillers.get(alloc))
+    )
+    return tuple(sorted(found, key=lambda buffer: buffer.offset))
+
+
+def _purpose(alloc: staging.Alloc, filler: Op) -> str:
+    match filler:
+        case hopper.Ring():
+            return "a ring's barriers"
+        case staging.Convert():
+            return "a layout conversion"
+        case ops.Reduce() | ops.Scan():
+            return "the warps' partial results"
+        case hopper.StoreTile():
+            return "staging for a TMA store"
+    block = f"{alloc.held}{list(alloc.shape)}"
+    return f"{alloc.slots} stages of {block}" if alloc.slots > 1 else f"a block of {block}"

@@ -1,0 +1,64 @@
+"""The text of the files that a kernel came from."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from tkc import syntax
+from tkc.diagnostics import Span
+from tkc.lexer import read_source
+from tkc.parser import parse
+from tkc.tools.explain.report import Excerpt, Line, Remark
+
+
+class _File:
+    def __init__(self, path: str) -> None:
+        text = read_source(Path(path))
+        self.lines, statements = text.split("\n"), parse(text, path)
+        self.starts = [statement.span.line for statement in statements]
+        self.names = {
+            node.value.span: node.targets[0].text
+            for statement in statements
+            for node in syntax.walk(statement)
+            if isinstance(node, syntax.Assign) and isinstance(node.targets[0], syntax.Name)
+        }
+
+    def definition(self, number: int) -> range:
+        """The lines of the top-level statement that holds this one."""
+        first = max(start for start in self.starts if start <= number)
+        stop = min((start for start in self.starts if start > number), default=len(self.lines) + 1)
+        while stop - 1 > number and self.lines[stop - 2].lstrip()[:1] in ("", "#"):
+            stop -= 1
+        return range(first, stop)
+
+
+class Sources:
+    def __init__(self) -> None:
+        self._files: dict[str, _File] = {}
+
+    def name_of(self, span: Span) -> str | None:
+        """The variable to which the expression at `span` is assigned, if there is one."""
+        return self._file(span.path).names.get(span)
+
+    def excerpts(self, kernel: Span, remarks: Iterable[Remark]) -> tuple[Excerpt, ...]:
+        """The kernel's own lines, and then those of each helper that has something to show."""
+        by_line: defaultdict[tuple[str, int], list[Remark]] = defaultdict(list)
+        for remark in remarks:
+            span = remark.span or kernel
+            by_line[span.path, span.line].append(remark)
+        shown = dict.fromkeys(
+            (path, self._file(path).definition(number))
+            for path, number in ((kernel.path, kernel.line), *by_line)
+        )
+
+        def line(path: str, number: int) -> Line:
+            return Line(number, self._file(path).lines[number - 1], tuple(by_line[path, number]))
+
+        return tuple(Excerpt(path, tuple(line(path, n) for n in lines)) for path, lines in shown)
+
+    def _file(self, path: str) -> _File:
+        if path not in self._files:
+            self._files[path] = _File(path)
+        return self._files[path]

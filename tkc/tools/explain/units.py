@@ -1,0 +1,93 @@
+"""Why a product is not on its target's best unit.
+
+`select_units` is shown a kernel of that one product, with each thing changed that might have kept
+it off. The changes that it cannot do without are the causes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tkc.ir import ops
+from tkc.ir.builder import Builder
+from tkc.ir.core import Kernel
+from tkc.ir.types import F32
+from tkc.layout import bits, fragments
+from tkc.passes.select_units import select_units
+from tkc.target import Target
+from tkc.tools.explain.promises import fewest
+from tkc.tools.explain.report import Cause, Miss
+
+PORTABLE = Cause("`--portable` forbids Hopper's own instructions", "compile without it")
+_LEAST_COLUMNS = 2 * fragments.FRAGMENT_COLUMNS  # enough for every type of operand
+
+
+@dataclass(frozen=True)
+class _Trial:
+    dot: ops.Dot
+    target: Target
+    num_warps: int
+    rows: int
+    columns: int
+    precision: ops.Precision
+    fast_accum: bool
+
+    @property
+    def unit(self) -> str:
+        b, dot = Builder(), self.dot
+        *batch, _, depth = dot.a.shape
+        shapes = (self.rows, depth), (depth, self.columns), (self.rows, self.columns)
+        left, right, acc = (
+            b.const(0, operand.element, (*batch, *shape))
+            for operand, shape in zip(dot.operands, shapes, strict=True)
+        )
+        b.emit(ops.Dot(left, right, acc, self.precision, self.fast_accum))
+        selected = select_units(Kernel("", (), b.current.finish()), self.target, self.num_warps)
+        return next(op.unit for op in selected.body.ops if isinstance(op, ops.Dot))
+
+
+_Change = tuple[Mapping[str, Any], Cause]  # of a trial's fields
+
+
+def missed_unit(dot: ops.Dot, target: Target, num_warps: int) -> tuple[Miss, ...]:
+    """`dot` is as the source wrote it, before its unit was chosen."""
+    rows, columns = dot.shape[-2:]
+    actual = _Trial(dot, target, num_warps, rows, columns, dot.precision, dot.fast_accum)
+
+    def unit(changes: list[_Change]) -> str:
+        return replace(actual, **{k: v for fields, _ in changes for k, v in fields.items()}).unit
+
+    changes = list(_changes(actual))
+    for_cores = fewest(changes, lambda trial: unit(trial) != "fma")
+    for_wgmma = fewest(changes, lambda trial: unit(trial) == "wgmma")
+    misses = []
+    if unit([]) == "fma" != unit(changes):
+        misses.append(Miss("not on tensor cores", tuple(cause for _, cause in for_cores)))
+    if unit(changes) == "wgmma":
+        further = tuple(change[1] for change in for_wgmma if change not in for_cores)
+        misses += [Miss("not on wgmma", further)] * bool(further)
+    elif target.has_wgmma and unit(changes) == "mma" and len(dot.shape) > 2:
+        cause = Cause("it is batched", "give each program, or each iteration, one matrix")
+        misses.append(Miss("not on wgmma", (cause,)))
+    return tuple(misses)
+
+
+def _changes(actual: _Trial) -> Iterator[_Change]:
+    """Those that disturb a kernel most come first, as they are the first to be taken back."""
+    rows = actual.rows + -actual.rows % fragments.WGMMA_ROWS
+    reason = f"its {actual.rows} rows are not a whole number of instructions"
+    yield {"rows": rows}, Cause(reason, f"make the result {rows} rows high")
+    columns = max(bits.padded(actual.columns), _LEAST_COLUMNS)
+    reason = f"its {actual.columns} columns do not divide among the instructions"
+    yield {"columns": columns}, Cause(reason, f"make the result {columns} columns wide")
+    warps = fragments.WARPGROUP
+    reason = f"`num_warps={actual.num_warps}` does not give each warpgroup a share that fits"
+    yield {"num_warps": warps}, Cause(reason, f"set `num_warps={warps}`")
+    reason = "wgmma would sum this many 8-bit products at reduced precision"
+    yield {"fast_accum": True}, Cause(reason, "if that will do, pass `fast_accum=True`")
+    if actual.dot.a.element == F32:
+        fix = 'if 10 bits of mantissa will do, pass `input_precision="tf32"`; "tf32x3" keeps more'
+        yield {"precision": "tf32"}, Cause("`f32` operands keep their full precision", fix)
+    yield {"target": Target(actual.target.sm)}, PORTABLE
