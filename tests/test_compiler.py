@@ -1,0 +1,242 @@
+"""What users see of the compiler's decisions: entries and their guards, instructions and errors."""
+
+import re
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import assert_same, small
+
+import tkc
+from tkc.artifact.manifest import Artifact
+from tkc.artifact.reader import read_artifact
+from tkc.ir.text import parse_ir, print_ir
+from tkc.runtime.kernels import Kernels
+from tkc.simulator.device import SimulatorDevice
+from tkc.target import SUPPORTED
+
+ADD = """
+kernel k(x: f32[n], y: f32[n], out: f32[n]):
+    grid(cdiv(n, 1024))
+    i = program_id(0) * 1024
+    store(out[i : i + 1024], load(x[i : i + 1024]) + load(y[i : i + 1024]))
+"""
+REVERSE = """
+kernel k(x: i32[512], out: i32[512]):
+    grid(1)
+    store(out[511 - arange(0, 512)], load(x[:]))
+"""
+TRANSPOSE = """
+kernel k(x: f32[32, 32], out: f32[32, 32]):
+    grid(1)
+    store(out[:, :], load(x[:, :]).T)
+"""
+MATMUL = """
+kernel k(a: f16[64, K], b: f16[K, 32], c: f32[64, 32]):
+    grid(1)
+    options(num_warps=4, num_stages=3)
+    acc = zeros((64, 32), f32)
+    for i in range(0, K, 32):
+        acc = dot(load(a[:, i : i + 32]), load(b[i : i + 32, :]), acc)
+    store(c[:, :], acc)
+"""
+ATTENTION = """
+kernel k(q: f16[64, 32], keys: f16[S, 32], values: f16[S, 32], out: f32[64, 32]):
+    grid(1)
+    options(num_warps=4, num_stages=2)
+    queries, acc = load(q[:, :]), zeros((64, 32), f32)
+    for n in range(0, S, 32):
+        scores = dot(queries, load(keys[n : n + 32, :]).T)
+        weights = exp2(scores - max(scores, axis=1)[:, None])
+        acc = dot(weights.to(f16), load(values[n : n + 32, :]), acc)
+    store(out[:, :], acc)
+"""
+
+
+class Compiled:
+    """The artifact of a file that has one kernel, `k`, for one target."""
+
+    def __init__(self, manifest: Path):
+        self.folder, self.artifact = manifest.parent, read_artifact(manifest)
+        self.entries = self.artifact.manifest.kernels[0].entries
+        self.guards = [set(map(str, entry.guard)) for entry in self.entries]
+        (self.binary,) = self.artifact.manifest.binaries
+        self.ptx = self.artifact.files[self.binary.ptx].decode()
+        self.fast = self.ptx.split(".entry ")[1]
+
+    def simulated(self, ptx=None):
+        files = {self.binary.ptx: (ptx or self.ptx).encode()}
+        artifact = Artifact(self.artifact.manifest, files)
+        return Kernels(artifact.manifest.kernels, SimulatorDevice(artifact, [self.binary])).k
+
+
+@pytest.fixture
+def compiled(write, tmp_path):
+    def compiled(source, sm=80, **options):
+        return Compiled(tkc.compile(write(source), sm=sm, out_dir=tmp_path / "out", **options))
+
+    return compiled
+
+
+def operands(rng, k=160):
+    return small(rng, "f16", (64, k)), small(rng, "f16", (k, 32)), np.zeros((64, 32), np.float32)
+
+
+# Guards
+
+
+def test_a_fast_entry_asks_for_aligned_addresses_and_the_last_asks_nothing(compiled):
+    *fast, general = compiled(ADD).guards
+    assert fast[-1] == {"x.ptr % 16 == 0", "y.ptr % 16 == 0", "out.ptr % 16 == 0"}
+    assert general == set()
+
+
+def test_a_pipelined_product_asks_for_whole_vectors_along_k(compiled):
+    assert {"K % 8 == 0", "a.strides[0] % 8 == 0", "a.ptr % 16 == 0"} <= compiled(MATMUL).guards[0]
+
+
+def test_there_is_one_entry_where_nothing_is_to_gain(compiled):
+    assert compiled(ADD.replace("1024", "128"), num_warps=4).guards == [set()]
+
+
+def test_what_is_required_is_not_guarded(compiled):
+    guard = compiled(MATMUL.replace("grid(1)", "grid(1)\n    require(K % 16 == 0)")).guards[0]
+    assert "a.ptr % 16 == 0" in guard and not any("K" in condition for condition in guard)
+
+
+def test_a_strided_tensor_is_fast_when_its_stride_is_one(compiled, rng):
+    made = compiled(ADD.replace("x: f32", "x: strided f32"))
+    assert "x.strides[0] == 1" in made.guards[0]
+    x, y, out = small(rng, "f32", (3, 2048))
+    made.simulated()(x[::2], y[:1024], out[:1024])
+    assert_same(out[:1024], x[::2] + y[:1024])
+
+
+# Instructions
+
+
+def test_a_ragged_length_still_gets_wide_accesses(compiled, rng):
+    made = compiled(ADD)
+    x, y, out = (small(rng, "f32", (1027,)) for _ in range(3))
+    kernel = made.simulated()
+    (chosen,) = (
+        e for e in made.ptx.split(".entry ") if e.startswith(kernel.plan(x, y, out).symbol)
+    )
+    assert re.search(r"ld\.global\S*\.v4\.[bf]32", chosen)
+    assert re.search(r"st\.global\S*\.v4\.[bf]32", chosen)
+    kernel(x, y, out)
+    assert_same(out, x + y)
+
+
+def test_an_elementwise_kernel_has_no_barrier(compiled):
+    assert not re.search(r"\bbar(rier)?\.", compiled(ADD).ptx)
+
+
+def test_scores_reach_the_second_product_without_shared_memory(compiled):
+    fast = compiled(ATTENTION, fast_only=True).fast
+    between = fast[fast.index("mma.sync") : fast.rindex("mma.sync")]
+    assert "ex2" in between and "st.shared" not in between
+
+
+@pytest.mark.parametrize("sm", SUPPORTED)
+def test_every_target_assembles_and_multiplies(sm, compiled, rng):
+    made, (a, b, c) = compiled(MATMUL, sm, fast_only=True), operands(rng)
+    assert made.artifact.files[made.binary.cubin].startswith(b"\x7fELF")
+    assert ("wgmma" in made.fast) == (sm == 90)
+    made.simulated()(a, b, c)
+    assert_same(c, a.astype(np.float32) @ b.astype(np.float32) + 0)
+
+
+# Results
+
+
+def test_reversing_in_place(build):
+    x = np.arange(512, dtype=np.int32)
+    build(REVERSE).k(x, x)
+    assert x.tolist() == list(reversed(range(512)))
+
+
+@pytest.mark.xfail(reason="`simplify` folds the two casts away")
+def test_a_round_trip_to_an_8_bit_float_saturates(build):
+    source = """
+    kernel k(x: f8e5m2[2]):
+        grid(1)
+        store(x[:], load(x[:]).to(f16).to(f8e5m2))
+    """
+    x = np.array([np.inf, -np.inf], ml_dtypes.float8_e5m2)
+    build(source).k(x)
+    assert x.tolist() == [57344, -57344]
+
+
+def test_a_chain_of_5000_ops(compiled):
+    steps = "    v = v * 3 + 1\n" * 2500
+    source = f"kernel k(x: *u32):\n    grid(1)\n    v = load(x)\n{steps}    store(x, v)\n"
+    x = np.zeros(1, np.uint32)
+    compiled(source).simulated()(x)
+    assert x[0] == (3**2500 - 1) // 2 % 2**32
+
+
+def test_too_much_shared_memory_is_explained(compiled):
+    with pytest.raises(tkc.CompileError) as refusal:
+        compiled(MATMUL.replace("+ 32", "+ 256"), sm=86, num_stages=4)
+    message = str(refusal.value)
+    assert re.search(r"needs \d+ bytes of shared memory, but the limit on sm_86 is 101376", message)
+    assert "`num_stages` (now 4)" in message and "131072 bytes, in 4 stages" in message
+
+
+# Outputs
+
+
+def test_the_bytes_depend_on_neither_the_run_nor_the_folder(write, tmp_path):
+    def outputs(folder):
+        source, out = write(ATTENTION, f"{folder}/kernel.tk"), tmp_path / folder / "out"
+        tkc.compile(source, sm=[80, 90], out_dir=out, fast_only=True, lineinfo=True)
+        return {path.name: path.read_bytes() for path in out.iterdir()}
+
+    assert outputs("here") == outputs("somewhere/else")
+
+
+def test_lines_are_recorded_only_on_request(compiled):
+    assert ".loc" not in compiled(REVERSE).ptx
+    ptx = compiled(REVERSE, lineinfo=True).ptx
+    assert re.search(r'\.file\s+1\s+"[^"]*kernel\.tk"', ptx)
+    assert re.findall(r"\.loc\s+1 (\d+)", ptx[: ptx.index("st.global")])[-1] == "3"
+
+
+@pytest.mark.parametrize("sm", [80, 90])
+def test_emitted_ir_parses_back(sm, compiled):
+    made = compiled(ATTENTION, sm, emit=["ir", "ptx"], fast_only=True)
+    text = (made.folder / f"kernel.sm_{sm}.tkir").read_text()
+    assert "Layout(" in text and print_ir(parse_ir(text)) == text
+
+
+# The simulator would notice if the compiler left something out
+
+
+def in_place(rng):
+    return 2 * [np.arange(512, dtype=np.int32)]
+
+
+def squares(rng):
+    return small(rng, "f32", (2, 32, 32))
+
+
+@pytest.mark.parametrize(
+    ("source", "sm", "arguments", "instruction"),
+    [
+        pytest.param(REVERSE, 80, in_place, r"bar(rier)?\.sync", id="barrier for global memory"),
+        pytest.param(TRANSPOSE, 80, squares, r"bar(rier)?\.sync", id="barrier in a conversion"),
+        pytest.param(MATMUL, 80, operands, r"bar(rier)?\.sync", id="barrier of a ring"),
+        pytest.param(MATMUL, 80, operands, r"cp\.async\.wait_group", id="wait for copies"),
+        pytest.param(MATMUL, 90, operands, r"wgmma\.wait_group\S* 1", id="wait before a release"),
+        pytest.param(MATMUL, 90, operands, r"fence\.proxy\.async", id="proxy fence"),
+    ],
+)
+def test_the_simulator_faults_without(source, sm, arguments, instruction, compiled, rng):
+    made = compiled(source, sm, fast_only=True, lineinfo=True)
+    made.simulated()(*arguments(rng))
+    broken, removed = re.subn(rf"{instruction}[^;]*;", "", made.ptx)
+    assert removed
+    with pytest.raises(tkc.KernelFault):
+        made.simulated(broken)(*arguments(rng))
