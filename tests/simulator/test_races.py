@@ -140,3 +140,34 @@ def test_a_copy_reads_only_its_source_size():
     assert out.tobytes() == x.tobytes()[:165].ljust(1024, b"\0")
     with pytest.raises(KernelFault, match=r"out-of-bounds(.|\n)*cp.async.cg"):
         copy(body, rows=10)
+
+
+INIT = "setp.eq.u32 %p0, %t, 0; @%p0 mbarrier.init.shared.b64 [%s], 1;"
+MEET = "barrier.cluster.arrive; barrier.cluster.wait;"
+ARRIVE = "@%p0 mbarrier.arrive.shared.b64 _, [%s];"
+AWAIT = "again: mbarrier.try_wait.parity.shared.b64 %p1, [%s], 0; @!%p1 bra again;"
+PEER = "xor.b32 %r0, %cta, 1; mapa.shared::cluster.u32 %r1, %s, %r0;"
+SEND = "@%p0 mbarrier.arrive.shared::cluster.b64 _, [%r1];"
+PASS = f"{FIRST_WARP} @%p0 bar.arrive 1, 64; @!%p0 bar.sync 1, 64;"
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        (f"{INIT} @%p0 mbarrier.inval.shared.b64 [%s]; {INIT}", INIT * 2, "initialised again"),
+        (INIT + MEET + ARRIVE + AWAIT + MEET + ARRIVE, INIT + ARRIVE * 2, "no thread has waited"),
+        (INIT + MEET + PEER + SEND + AWAIT, INIT + MEET + PEER + SEND, "may exit before"),
+        (INIT + MEET + PEER + SEND + MEET, INIT + MEET + PEER + MEET + SEND, "may exit before"),
+        (
+            INIT + MEET + ARRIVE + AWAIT,
+            INIT + MEET + PEER + ARRIVE + AWAIT.replace("%s", "%r1"),
+            "another CTA's mbarrier",
+        ),
+        (PASS, f"{FIRST_WARP} @%p0 bar.arrive 1, 64; {PASS}", "arrives twice"),
+        (MEET * 2, f"{FIRST_WARP} @%p0 barrier.cluster.arrive; {MEET}", "a second arrival"),
+    ],
+)
+def test_uses_of_barriers_that_the_isa_leaves_undefined(right, wrong, message):
+    run(right, threads=64, ctas=2, cluster=2, shared=8)
+    with pytest.raises(KernelFault, match=message):
+        run(wrong, threads=64, ctas=2, cluster=2, shared=8)

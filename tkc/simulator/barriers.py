@@ -8,13 +8,15 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from tkc.simulator.datatypes import WARP, Indices, Mask
-from tkc.simulator.fault import Fault
+from tkc.simulator.fault import Fault, forbid
 from tkc.simulator.geometry import Geometry
 from tkc.simulator.ordering import Clock, Ordering
+from tkc.simulator.syntax import Statement
 
 _NAMED_BARRIERS = 16
 _MBARRIER_LIMIT = 2**20 - 1  # of both the arrival count and the transaction count
@@ -51,6 +53,8 @@ class NamedBarriers:
         arrivals = self._open.setdefault(key, _Arrivals(expected))
         if len({count or self._geometry.cta_width for count in (expected, arrivals.expected)}) > 1:
             raise Fault(f"warps disagree on the thread count of barrier {number}", warp * WARP)
+        if warp in arrivals.warps:
+            raise Fault(f"a warp arrives twice before barrier {number} completes", warp * WARP)
         arrivals.warps.append(warp)
         if wait:
             arrivals.waiters.append(warp)
@@ -96,21 +100,35 @@ class ClusterBarrier:
         self._ordering = ordering
         self._arrivals = np.zeros(ordering.width, np.int64)
         self._clocks: dict[int, Clock] = {}
+        self.awaited = np.zeros(ordering.width, np.int64)  # how many phases each has waited for
 
-    def arrive(self, threads: Indices) -> None:
+    def phase_of(self, thread: int) -> int:
+        return int(self._arrivals[thread])
+
+    def arrive(self, threads: Indices, live: Mask) -> None:
+        forbid(self.must_wait(live)[threads], threads, "a second arrival on the cluster's barrier")
         self._arrivals[threads] += 1
         clock = self._ordering.release(threads)
-        phase = int(self._arrivals[threads[0]])
+        phase = self.phase_of(threads[0])
         self._clocks[phase] = np.maximum(self._clocks.get(phase, clock), clock)
 
     def must_wait(self, live: Mask) -> Mask:
         return np.asarray(self._arrivals > self._arrivals[live].min())
 
     def leave(self, threads: Indices) -> None:
-        phase = int(self._arrivals[threads[0]])
+        phase = self.phase_of(threads[0])
         if phase not in self._clocks:
             raise Fault("wait on the cluster's barrier before any arrival")
         self._ordering.acquire(threads, self._clocks[phase])
+        self.awaited[threads] = phase
+
+
+class RemoteArrival(NamedTuple):
+    """An arrival from another CTA, with the phases that the mbarrier and the cluster were in."""
+
+    statement: Statement
+    phase: int
+    cluster_phase: int
 
 
 class Mbarrier:
@@ -126,14 +144,18 @@ class Mbarrier:
         self._gathered = ordering.new_clock()
         self.agent = ordering.new_mbarrier_agent()
         self.phase = 0
+        self.awaited = 0  # how many phases a wait has seen complete
         self.arrivals_left = count
         self.bytes_left = 0
         self.completed = ordering.new_clock()
+        self.remote_arrival: RemoteArrival | None = None  # the latest
         self.deliveries: deque[Callable[[], None]] = deque()
 
     def arrive(self, count: int, clock: Clock | None) -> None:
         if self.arrivals_left == 0:  # on a GPU the copies may have ended the phase by now
             self.has_completed(self.phase % 2)
+        if self.awaited < self.phase:
+            raise Fault("an arrival on an mbarrier whose last phase no thread has waited for")
         if count > self.arrivals_left:
             raise Fault(f"{count} arrivals on an mbarrier that expects {self.arrivals_left} more")
         if clock is not None:

@@ -20,7 +20,7 @@ from tkc.simulator.syntax import Function, parse_module
 from tkc.simulator.variables import ModuleData
 
 _MOST_THREADS = 1024
-_MOST_CTAS_IN_CLUSTER = 16
+_MOST_CTAS_IN_CLUSTER = 8  # more needs an attribute that the loader does not set
 
 
 class Module:

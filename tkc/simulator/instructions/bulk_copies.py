@@ -17,7 +17,7 @@ from tkc.simulator.cluster import Cluster
 from tkc.simulator.datatypes import S32, U16, U32, Addresses, Bytes, Indices, Mask
 from tkc.simulator.fault import Fault
 from tkc.simulator.instruction import Decoder, Instruction
-from tkc.simulator.instructions.mbarriers import find_barrier
+from tkc.simulator.instructions.mbarriers import check_remote_arrivals, find_barrier
 from tkc.simulator.instructions.memory import take_hints, take_space
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.pending import BulkStore
@@ -239,7 +239,8 @@ def _prefetch(instruction: Instruction) -> None:
 
 
 def finish_asynchronous_work(cluster: Cluster) -> None:
-    """At exit the shared memory goes to another CTA, so no bulk copy may still be using it."""
+    """At exit the shared memory goes to another CTA, so nothing may still be using it."""
+    check_remote_arrivals(cluster)
     if cluster.bulk_loads:
         raise Fault(f"exit before the wait for the load at {cluster.bulk_loads[0]}")
     for ticket in cluster.bulk_stores.tickets:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tkc.simulator.barriers import Mbarrier
+from tkc.simulator.barriers import Mbarrier, RemoteArrival
 from tkc.simulator.cluster import Cluster
 from tkc.simulator.datatypes import PRED, U32, U64, Addresses, Indices
 from tkc.simulator.fault import Fault, forbid
@@ -55,6 +55,13 @@ class Barriers:
             users = lanes.where(offsets == offset)
             yield find_barrier(cluster, offset, users.threads), users
 
+    def remote(self, cluster: Cluster, lanes: Lanes) -> Indices:
+        """Those of `lanes` that name a barrier in another CTA."""
+        if cluster.geometry.ctas == 1:
+            return lanes.threads[:0]
+        homes = self.offsets(cluster, lanes) // cluster.shared.stride
+        return lanes.threads[homes != cluster.geometry.ranks[lanes.threads]]
+
 
 def _initialize(instruction: Instruction) -> None:
     barriers = Barriers(instruction, instruction.operands[0])
@@ -65,6 +72,8 @@ def _initialize(instruction: Instruction) -> None:
         cluster.shared.store(barriers.addresses(cluster, lanes), markers, lanes.threads, False)
         offsets, counts = barriers.offsets(cluster, lanes), lanes.pick(read_count(cluster))
         for offset, count in dict(zip(offsets.tolist(), counts.tolist(), strict=True)).items():
+            if offset in cluster.mbarriers:
+                raise Fault("the mbarrier is initialised again with no `mbarrier.inval`")
             cluster.mbarriers[offset] = Mbarrier(cluster.ordering, count)
 
     instruction.step(run)
@@ -74,9 +83,9 @@ def _invalidate(instruction: Instruction) -> None:
     barriers = Barriers(instruction, instruction.operands[0])
 
     def run(cluster: Cluster, lanes: Lanes) -> None:
+        if any(barrier.deliveries for barrier, _ in barriers.of(cluster, lanes)):
+            raise Fault("a copy that signals this mbarrier has not been waited for")
         for offset in set(barriers.offsets(cluster, lanes).tolist()):
-            if find_barrier(cluster, offset, lanes.threads[:1]).deliveries:
-                raise Fault("a copy that signals this mbarrier has not been waited for")
             del cluster.mbarriers[offset]
 
     instruction.step(run)
@@ -98,6 +107,9 @@ def _arrive(instruction: Instruction) -> None:
         for barrier, users in barriers.of(cluster, lanes):
             write.set(cluster, users, np.full(cluster.width, barrier.phase, np.uint64))
             counts = users.pick(read_amount(cluster))
+            for thread in barriers.remote(cluster, users)[:1]:
+                phases = barrier.phase, cluster.cluster_barrier.phase_of(thread)
+                barrier.remote_arrival = RemoteArrival(cluster.statement, *phases)
             if expects_bytes:
                 barrier.expect_bytes(int(counts.sum()))
             clock = cluster.ordering.release(users.threads) if releases else None
@@ -132,6 +144,8 @@ def _test(instruction: Instruction) -> None:
 
     def run(cluster: Cluster, lanes: Lanes) -> None:
         phases = read_phase(cluster)
+        for thread in barriers.remote(cluster, lanes):
+            raise Fault("a thread cannot wait on another CTA's mbarrier", int(thread))
         if by_parity:
             forbid(lanes.pick(phases) > 1, lanes.threads, "a parity must be 0 or 1")
         for barrier, users in barriers.of(cluster, lanes):
@@ -141,11 +155,22 @@ def _test(instruction: Instruction) -> None:
                 done = barrier.has_completed(parity)
                 write.set(cluster, waiters, np.full(cluster.width, done))
                 cluster.spinning |= not done
+                if done:
+                    barrier.awaited = barrier.phase
                 if done and acquires:
                     cluster.global_space.log.settle()
                     cluster.ordering.acquire(waiters.threads, barrier.completed)
 
     instruction.step(run)
+
+
+def check_remote_arrivals(cluster: Cluster) -> None:
+    """A CTA's shared memory goes when it exits, so it must first wait for what others send it."""
+    for offset, barrier in cluster.mbarriers.items():
+        if (arrival := barrier.remote_arrival) and barrier.awaited <= arrival.phase:
+            owners = cluster.geometry.ranks == offset // cluster.shared.stride
+            if cluster.cluster_barrier.awaited[owners].max() <= arrival.cluster_phase:
+                raise Fault(f"a CTA may exit before another's arrival at {arrival.statement}")
 
 
 DECODERS: dict[str, Decoder] = {

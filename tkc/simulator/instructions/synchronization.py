@@ -89,7 +89,7 @@ def _cluster_barrier(instruction: Instruction) -> None:
         cluster.cluster_barrier.leave(lanes.threads)
 
     if instruction.modifiers.require("arrive", "wait") == "arrive":
-        instruction.step(lambda cluster, lanes: cluster.cluster_barrier.arrive(lanes.threads))
+        instruction.step(lambda c, lanes: c.cluster_barrier.arrive(lanes.threads, c.live.mask))
     else:
         instruction.gate(lambda c, _: c.cluster_barrier.must_wait(c.live.mask), "its cluster")
         instruction.step(leave)
