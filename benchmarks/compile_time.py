@@ -27,6 +27,7 @@ from pathlib import Path
 from builds import EXAMPLES
 
 TRITON_COMPILE = Path(__file__).resolve().with_name("triton_compile.py")
+VARIANT = re.compile(r"^variant .*(\n[ )].*)*", re.MULTILINE)  # with the lines that continue it
 MEMORY_LIMIT = 300  # megabytes
 GROWTH, GROWTH_LIMIT = 10, 12
 
@@ -198,7 +199,7 @@ class Bench:
 
 def run_race(bench: Bench, race: Race) -> bool:
     # Without its `variant` lines, an example has one fast entry for each choice of generics.
-    source = re.sub(r"(?m)^variant .*$", "", (EXAMPLES / f"{race.kernel}.tk").read_text())
+    source = VARIANT.sub("", (EXAMPLES / f"{race.kernel}.tk").read_text())
     flags = [f"--sm={race.sm}", f"--kernel={race.kernel}"]
     flags += [f"-D{name}={value}" for name, value in (race.generics | race.tunables).items()]
     flags += [f"--{name.replace('_', '-')}={value}" for name, value in race.options.items()]
