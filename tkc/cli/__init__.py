@@ -20,6 +20,7 @@ import click
 
 from tkc.cli.check import check_command
 from tkc.cli.compile import compile_command
+from tkc.cli.explain import explain_command
 from tkc.cli.inspect import inspect_command
 from tkc.cli.run import run_command
 from tkc.cli.where import where_command
@@ -29,7 +30,16 @@ from tkc.version import VERSION
 _MISTAKE, _BUG, _INTERRUPTED = 1, 70, 130
 
 
-@click.group(commands=[compile_command, run_command, check_command, inspect_command, where_command])
+@click.group(
+    commands=[
+        compile_command,
+        run_command,
+        check_command,
+        explain_command,
+        inspect_command,
+        where_command,
+    ]
+)
 @click.version_option(VERSION, message="tkc %(version)s")
 def commands() -> None:
     """Compile .tk kernels to NVIDIA cubins, and run them."""
