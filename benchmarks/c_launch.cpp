@@ -60,7 +60,7 @@ void compare(const char *name, void *stream, Work ours) {
         bare_times.push_back(microseconds(stream, bare));
     }
     const double our_time = median(our_times), bare_time = median(bare_times);
-    std::printf("%-8s %6.3f us, bare %6.3f us, %.3fx\n", name, our_time, bare_time, our_time / bare_time);
+    std::printf("%-18s %6.3f us, bare %6.3f us, %.3fx\n", name, our_time, bare_time, our_time / bare_time);
 }
 
 }  // namespace
@@ -81,6 +81,16 @@ int main() try {
     const tkc_tensor out = {output.data(), TKC_F32, 2, {SIZE, SIZE}, {SIZE, 1}};
     compare("matmul", stream, [&] { return linear_matmul(stream, &x, &x, &c); });
     compare("softmax", stream, [&] { return rows_softmax(stream, &x, &out); });
+
+    // The launcher remembers a thread's last tensor maps. Here it has to encode all three anew.
+    tkc_tensor from = x, to = c;
+    unsigned calls = 0;
+    compare("matmul, new arrays", stream, [&] {
+        const unsigned offset = 1024 * (calls++ % 64);
+        from.data = static_cast<char *>(x.data) + offset;
+        to.data = static_cast<char *>(c.data) + offset;
+        return linear_matmul(stream, &from, &from, &to);
+    });
     return 0;
 } catch (const std::exception &error) {
     std::fprintf(stderr, "%s\n", error.what());

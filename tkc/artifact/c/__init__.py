@@ -3,7 +3,7 @@
 The source file is three things, one after another:
 
     runtime/     C that is the same for every kernel: it binds, checks, dispatches and launches
-    `tables`     the manifest as C data, with the binaries and a function for each expression
+    `tables`     the manifest as C data, with the binaries and functions for its expressions
     `interface`  for each kernel, typed functions that hand their arguments to the runtime
 
 So the launcher's logic is written once, as plain C, and only data is generated. Everything but the
@@ -23,7 +23,8 @@ from tkc.artifact.manifest import Artifact, Manifest, sha256
 
 _BEFORE_TABLES = ("tables.c", "arithmetic.c")
 _AFTER_TABLES = (
-    "elements.c", "messages.c", "binding.c", "dispatch.c", "driver.c", "contexts.c", "launch.c",
+    "elements.c", "messages.c", "binding.c", "dispatch.c", "driver.c", "contexts.c", "maps.c",
+    "launch.c",
 )  # fmt: skip
 
 

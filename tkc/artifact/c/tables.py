@@ -30,6 +30,8 @@ from tkc.errors import ArtifactError
 
 _SWIZZLES = (0, 32, 64, 128)  # in the order of `CUtensorMapSwizzle`
 _WORDS_PER_LINE = 8
+_REMEMBERED_MAPS = 16
+_SCOPE = {"scope": "tkc_scope *"}
 
 
 class Tables:
@@ -61,10 +63,11 @@ class Tables:
         body = line if len(line) < 60 else "".join(f"\n    {item}," for item in items) + "\n"
         return self._define("table", f"static const {type} ", f"[] = {{{body}}};")
 
-    def function(self, body: str) -> str:
-        unused = "" if "scope" in body else "(void)scope; "
-        rest = f"(tkc_scope *scope) {{ {unused}return {body}; }}"
-        return self._define("formula", "static int64_t ", rest)
+    def function(self, type: str, parameters: dict[str, str], statements: Sequence[str]) -> str:
+        unused = [f"(void){name};" for name in parameters if name not in "".join(statements)]
+        body = "".join(f"\n    {statement}" for statement in (*unused, *statements))
+        head = ", ".join(type + name for name, type in parameters.items())
+        return self._define("function", f"static {type} ", f"({head}) {{{body}\n}}")
 
     def _define(self, stem: str, before: str, after: str) -> str:
         if (before, after) not in self._names:
@@ -169,6 +172,7 @@ class _KernelTables:
             self.weights.get(parameter.name, 0),
             len(parameter.extents),
             self.tables.array("tkc_extent", map(self._extent, parameter.extents)),
+            self._evaluator(parameter.extents),
         )
 
     def _extent(self, extent: Expression) -> str:
@@ -179,7 +183,9 @@ class _KernelTables:
     def _entry(self, entry: Entry) -> str:
         tables = self.tables
         maps = sum(isinstance(argument, TensorMap) for argument in entry.args)
-        tables.need(MOST_ARGUMENTS=len(entry.args), MOST_MAPS=maps)
+        values = [value for argument in entry.args for value in _values(argument)]
+        tables.need(MOST_ARGUMENTS=len(entry.args), MOST_VALUES=len(values), MOST_MAPS=maps)
+        tables.need(REMEMBERED_MAPS=_REMEMBERED_MAPS if maps else 0)
         tables.sizes["ENTRY_COUNT"] += 1
         constants = [
             braces(string(name), string(str(value)), _number(value) or 0)
@@ -195,11 +201,14 @@ class _KernelTables:
             len(entry.when),
             len(entry.when) - len(entry.guard),
             self._formulas(entry.when),
+            self._counter(entry.when),
             self._formulas(entry.grid or ()),
+            self._evaluator(entry.grid or ()),
             braces(*entry.block),
             entry.shared_bytes,
             len(entry.args),
-            tables.array("tkc_argument", map(self._argument, entry.args)),
+            tables.array("tkc_map *const", map(self._map, entry.args)),
+            self._evaluator(values),
         )
 
     def _case(self, entry: Entry) -> int:
@@ -209,29 +218,41 @@ class _KernelTables:
             case += self.weights[generic.name] * matches.index(True)
         return case
 
-    def _argument(self, argument: Argument | TensorMap) -> str:
+    def _map(self, argument: Argument | TensorMap) -> str:
         if isinstance(argument, Argument):
-            value = argument.value
-            exact = Binary("!=", value, Constant(0)) if argument.type == "bool" else value
-            return braces(self.tables.function(c_expression(exact, self.slots)), "NULL")
-        row = braces(
-            spelling.element(argument.element),
-            _SWIZZLES.index(argument.swizzle),
-            len(argument.dims),
-            braces(*argument.box),
-            self._formulas([argument.base, *argument.dims, *argument.strides]),
-        )
-        return braces("NULL", self.tables.array("tkc_map", [row]))
+            return "NULL"
+        element, swizzle = spelling.element(argument.element), _SWIZZLES.index(argument.swizzle)
+        row = braces(element, swizzle, len(argument.dims), braces(*argument.box))
+        return self.tables.array("tkc_map", [row])
+
+    def _evaluator(self, expressions: Iterable[Expression]) -> str:
+        statements = [
+            f"results[{index}] = {c_expression(expression, self.slots)};"
+            for index, expression in enumerate(expressions)
+        ]
+        return self.tables.function("void", _SCOPE | {"results": "int64_t *"}, statements)
+
+    def _counter(self, conditions: Sequence[Expression]) -> str:
+        statements = [
+            f"if (tkc_not({c_expression(condition, self.slots)})) return {index};"
+            for index, condition in enumerate(conditions)
+        ]
+        return self.tables.function("int", _SCOPE, [*statements, f"return {len(conditions)};"])
 
     def _formulas(self, expressions: Iterable[Expression]) -> str:
         return self.tables.array("tkc_formula", map(self._formula, expressions))
 
     def _formula(self, expression: Expression) -> str:
         slots = dict.fromkeys(self.slots[str(leaf)] for leaf in leaves(expression))
-        function = self.tables.function(c_expression(expression, self.slots))
-        return braces(
-            function, string(str(expression)), len(slots), self.tables.array("int", slots)
-        )
+        return braces(string(str(expression)), len(slots), self.tables.array("int", slots))
+
+
+def _values(argument: Argument | TensorMap) -> list[Expression]:
+    if isinstance(argument, TensorMap):
+        return [argument.base, *argument.dims, *argument.strides]
+    return [
+        Binary("!=", argument.value, Constant(0)) if argument.type == "bool" else argument.value
+    ]
 
 
 def _slot_names(parameter: Parameter) -> list[str]:

@@ -183,17 +183,12 @@ static int tkc_bind_tensor(tkc_call *call, int index, const tkc_tensor *given) {
     return TKC_SUCCESS;
 }
 
-static void tkc_expected_shape(tkc_call *call, const tkc_parameter *parameter, int64_t *shape) {
-    for (int axis = 0; axis < parameter->rank; axis++)
-        shape[axis] = parameter->extents[axis].formula.evaluate(&call->scope);
-}
-
 static int tkc_check_shape(tkc_call *call, const tkc_parameter *parameter) {
     const tkc_kernel *kernel = call->kernel;
     const int64_t *found = &call->scope.slots[parameter->slot + 2];
     int64_t expected[8];
     int axis = 0;
-    tkc_expected_shape(call, parameter, expected);
+    parameter->shape(&call->scope, expected);
     TKC_TRY(tkc_check_defined(call));
     while (axis < parameter->rank && expected[axis] == found[axis]) axis++;
     if (axis == parameter->rank) return TKC_SUCCESS;

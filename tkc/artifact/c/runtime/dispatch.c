@@ -19,7 +19,7 @@ static void tkc_imagine_workspaces(tkc_call *call) {
         const tkc_parameter *parameter = &call->kernel->parameters[i];
         if (!tkc_is_planned(call, parameter)) continue;
         int64_t *shape = &call->scope.slots[parameter->slot + 2];
-        tkc_expected_shape(call, parameter, shape);
+        parameter->shape(&call->scope, shape);
         tkc_settle_strides(parameter->rank, shape, shape + parameter->rank, true);
     }
 }
@@ -28,12 +28,10 @@ static void tkc_imagine_workspaces(tkc_call *call) {
 static int tkc_conditions_met(tkc_call *call, const tkc_entry *entry, const tkc_limits *gpu) {
     const tkc_kernel *kernel = call->kernel;
     int64_t *constants = &call->scope.slots[kernel->variable_count];
-    int met = 0;
     for (int i = 0; i < kernel->constant_count; i++) constants[i] = entry->constants[i].value;
     constants[kernel->constant_count] = gpu->num_sms;
     if (call->planning) tkc_imagine_workspaces(call);
-    while (met < entry->condition_count && entry->conditions[met].evaluate(&call->scope)) met++;
-    return met;
+    return entry->count_met(&call->scope);
 }
 
 static const tkc_entry *tkc_choose(tkc_call *call, const tkc_limits *gpu) {
@@ -139,7 +137,7 @@ static int tkc_dispatch(tkc_call *call, const tkc_limits *gpu, const tkc_entry *
     if (!entry) return tkc_explain(call, gpu);
     TKC_TRY(tkc_check_late(call));
     if (!entry->grid) return TKC_SUCCESS;
-    for (int axis = 0; axis < 3; axis++) grid[axis] = entry->grid[axis].evaluate(&call->scope);
+    entry->evaluate_grid(&call->scope, grid);
     TKC_TRY(tkc_check_defined(call));
     return tkc_check_grid(call->kernel, entry->grid, grid);
 }

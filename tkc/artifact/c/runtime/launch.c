@@ -1,22 +1,6 @@
 /* ---- Launching and planning ---- */
 
 typedef struct {
-    uint64_t words[16];
-} __attribute__((aligned(128))) tkc_encoded_map;
-
-static int tkc_encode_map(tkc_call *call, const tkc_map *map, tkc_encoded_map *encoded) {
-    static const uint32_t element_strides[5] = {1, 1, 1, 1, 1};
-    uint64_t values[10] = {0};
-    for (int i = 0; i < 2 * map->rank; i++)
-        values[i] = (uint64_t)map->formulas[i].evaluate(&call->scope);
-    TKC_TRY(tkc_check_defined(call));
-    return TKC_CALL(cuTensorMapEncodeTiled, encoded, tkc_elements[map->type].map_type,
-                    (uint32_t)map->rank, (void *)(uintptr_t)values[0], values + 1,
-                    values + 1 + map->rank, map->box, element_strides, 0, map->swizzle,
-                    TKC_L2_PROMOTION_128B, 0);
-}
-
-typedef struct {
     tkc_call call;
     void *stream;
     int64_t grid[3];
@@ -34,20 +18,17 @@ static int tkc_launch_action(uint64_t key, void *opaque) {
     if (tkc_is_empty(grid)) return TKC_SUCCESS;
 
     /* Every host is little-endian, so a narrow argument is the start of its 64-bit value. */
-    int64_t values[TKC_MOST_ARGUMENTS];
+    int64_t values[TKC_MOST_VALUES], *value = values;
     void *addresses[TKC_MOST_ARGUMENTS];
-    tkc_encoded_map maps[TKC_MOST_MAPS], *map = maps;
-    for (int i = 0; i < entry->argument_count; i++) {
-        const tkc_argument *argument = &entry->arguments[i];
-        if (argument->map) {
-            TKC_TRY(tkc_encode_map(call, argument->map, map));
-            addresses[i] = map++;
-        } else {
-            values[i] = argument->evaluate(&call->scope);
-            addresses[i] = &values[i];
-        }
-    }
+    tkc_aligned_map maps[TKC_MOST_MAPS], *encoded = maps;
+    entry->evaluate_arguments(&call->scope, values);
     TKC_TRY(tkc_check_defined(call));
+    for (int i = 0; i < entry->argument_count; i++) {
+        const tkc_map *map = entry->maps[i];
+        if (map) TKC_TRY(tkc_encode_map(key, map, (const uint64_t *)value, encoded));
+        addresses[i] = map ? (void *)encoded++ : (void *)value;
+        value += map ? 2 * map->rank : 1;
+    }
     return TKC_CALL(cuLaunchKernel, module->functions[entry->index], (unsigned)grid[0],
                     (unsigned)grid[1], (unsigned)grid[2], entry->block[0], entry->block[1],
                     entry->block[2], entry->shared_bytes, request->stream, addresses, NULL);

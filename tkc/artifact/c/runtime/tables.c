@@ -21,9 +21,11 @@ typedef struct {
     const char *undefined; /* the first expression that divided by zero */
 } tkc_scope;
 
-/* A launch expression. All but `evaluate` serves only messages. */
+/* Evaluates a list of launch expressions. A call for each would be most of a launch's cost. */
+typedef void tkc_evaluator(tkc_scope *, int64_t *results);
+
+/* A launch expression, as a message shows it. */
 typedef struct {
-    int64_t (*evaluate)(tkc_scope *);
     const char *text;
     int leaf_count;
     const int *leaves; /* slots */
@@ -76,18 +78,13 @@ typedef struct {
     uint64_t weight;
     int rank;
     const tkc_extent *extents;
+    tkc_evaluator *shape;
 } tkc_parameter;
 
 typedef struct {
     int type, swizzle, rank;
     uint32_t box[5];
-    const tkc_formula *formulas; /* the base, `rank` dims and `rank - 1` strides */
 } tkc_map;
-
-typedef struct {
-    int64_t (*evaluate)(tkc_scope *); /* NULL for a tensor map */
-    const tkc_map *map;
-} tkc_argument;
 
 typedef struct {
     const char *symbol;
@@ -97,10 +94,13 @@ typedef struct {
     const tkc_constant *constants;
     int condition_count, own_count; /* the conditions after the kernel's own are the guard */
     const tkc_formula *conditions;
+    int (*count_met)(tkc_scope *); /* how many hold before the first that fails */
     const tkc_formula *grid; /* NULL if the caller passes it */
+    tkc_evaluator *evaluate_grid;
     uint32_t block[3], shared_bytes;
     int argument_count;
-    const tkc_argument *arguments;
+    const tkc_map *const *maps; /* NULL for each argument that is not one */
+    tkc_evaluator *evaluate_arguments; /* a map takes its base, its dims and its strides */
 } tkc_entry;
 
 typedef struct {

@@ -1,0 +1,42 @@
+/* ---- Tensor maps ----
+ * A program passes the same few arrays again and again, so each thread remembers its last maps.
+ */
+
+typedef struct {
+    uint64_t words[16];
+} __attribute__((aligned(128))) tkc_aligned_map;
+
+typedef struct {
+    uint64_t context;
+    const tkc_map *map;
+    uint64_t values[10], words[16];
+} tkc_remembered_map;
+
+static __thread struct {
+    unsigned next;
+    tkc_remembered_map maps[TKC_REMEMBERED_MAPS];
+} tkc_recent;
+
+/* `values` has the base, `rank` dims and `rank - 1` strides. */
+static int tkc_encode_map(uint64_t context, const tkc_map *map, const uint64_t *values,
+                          tkc_aligned_map *encoded) {
+    static const uint32_t element_strides[5] = {1, 1, 1, 1, 1};
+    const size_t size = 2 * (size_t)map->rank * sizeof *values;
+    tkc_remembered_map *known = tkc_recent.maps, *const end = known + TKC_REMEMBERED_MAPS;
+    for (; known < end; known++) {
+        if (known->values[0] != values[0] || known->map != map || known->context != context) continue;
+        if (memcmp(known->values, values, size) != 0) continue;
+        memcpy(encoded->words, known->words, sizeof known->words);
+        return TKC_SUCCESS;
+    }
+    TKC_TRY(TKC_CALL(cuTensorMapEncodeTiled, encoded, tkc_elements[map->type].map_type,
+                     (uint32_t)map->rank, (void *)(uintptr_t)values[0], values + 1,
+                     values + 1 + map->rank, map->box, element_strides, 0, map->swizzle,
+                     TKC_L2_PROMOTION_128B, 0));
+    known = &tkc_recent.maps[tkc_recent.next++ % TKC_REMEMBERED_MAPS];
+    known->context = context;
+    known->map = map;
+    memcpy(known->values, values, size);
+    memcpy(known->words, encoded->words, sizeof known->words);
+    return TKC_SUCCESS;
+}
