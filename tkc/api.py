@@ -17,6 +17,8 @@ from tkc.errors import ArtifactError, CompileError, CompileWarning, DeviceError
 from tkc.options import Options, option_problem
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from tkc.runtime.kernels import Kernels
 
 StrPath = str | os.PathLike[str]
@@ -42,14 +44,18 @@ def compile(
     debug: bool = False,
     c_prefix: str | None = None,
     depfile: StrPath | None = None,
+    jobs: int = 1,
+    executor: Executor | None = None,
 ) -> Path:
     """Compile a `.tk` file into `out_dir`, and return the path of its manifest.
 
     The keywords are the options of `tkc compile`. A mistake raises `CompileError` and writes
-    nothing. Warnings are reported as `CompileWarning`.
+    nothing. Warnings are reported as `CompileWarning`. The work is shared among `jobs` processes,
+    or handed to `executor` if there is one.
     """
     from tkc.artifact.outputs import Outputs
     from tkc.compiler import Settings, compile_file
+    from tkc.compiler.workers import open_executor
 
     source = Path(path)
     outputs = Outputs(Path(out_dir), _output_kinds(emit), c_prefix, depfile)
@@ -66,7 +72,8 @@ def compile(
         lineinfo=lineinfo,
         debug=debug,
     )
-    build = compile_file(source, settings)
+    with open_executor(1 if executor else jobs) as pool:
+        build = compile_file(source, settings, executor or pool)
     for diagnostic in build.warnings:
         warnings.warn(diagnostic.render(), CompileWarning, stacklevel=2)
     return outputs.write(build.manifest, build.files, build.sources)

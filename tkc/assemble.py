@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 import subprocess
 import tempfile
+import threading
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
 from tkc import toolkit
-from tkc.diagnostics import Diagnostic
-from tkc.errors import CompileError
+from tkc.diagnostics import Diagnostic, Note, Span
+from tkc.errors import CompileError, Error, InternalError
+from tkc.isolation import how_it_ended
 from tkc.records import record
 
 
@@ -27,36 +30,65 @@ class Assembled:
     usage: dict[str, Usage]  # by symbol
 
 
-class Refused(Exception):
-    """`ptxas` would not assemble the PTX. The argument is what it said."""
+@record
+class Source:
+    ptx: str
+    arch: str
+    inline_asm: Span | None  # the first that the user wrote, which is to blame for a refusal
 
 
-def assemble(ptx: str, arch: str) -> Assembled:
+def assemble(source: Source) -> Assembled:
     with tempfile.TemporaryDirectory() as folder:
         cubin = Path(folder, "out.cubin")
         # The flags are recorded in the cubin, so they must not vary.
-        report = _run("-v", f"-arch={arch}", "-", "-o", str(cubin), stdin=ptx)
+        process = _start("-v", f"-arch={source.arch}", "-", "-o", str(cubin))
+        report = process.communicate(source.ptx.encode())[0].decode(errors="replace").strip()
+        if process.returncode:
+            raise _failure(process.returncode, report, source)
         return Assembled(cubin.read_bytes(), _usage(report))
 
 
+def _failure(status: int, report: str, source: Source) -> Error:
+    if status < 0 or not report:
+        return InternalError(f"`ptxas` died: {how_it_ended(status)}")
+    if source.inline_asm is None:
+        return InternalError(f"`ptxas` refused the generated PTX: {report}")
+    notes = tuple(Note(line) for line in report.splitlines()[:5])
+    message = "`ptxas` refused this file's inline assembly"
+    return CompileError(Diagnostic(message, source.inline_asm, notes=notes))
+
+
 @cache
+def ask_version() -> Callable[[], str]:
+    """Ask in the background, and give a function that waits for the answer."""
+    process, answer = _start("--version"), list[str]()
+
+    def listen() -> None:
+        found = re.search(rb"V(\d+(\.\d+)+)", process.communicate()[0])
+        answer.append(found[1].decode() if found else "unknown")
+
+    listener = threading.Thread(target=listen)
+    listener.start()
+
+    def wait() -> str:
+        listener.join()
+        return answer[0]
+
+    return wait
+
+
 def version() -> str:
-    found = re.search(r"V(\d+(\.\d+)+)", _run("--version"))
-    return found[1] if found else "unknown"
+    return ask_version()()
 
 
-def _run(*arguments: str, stdin: str = "") -> str:
-    program = toolkit.ptxas()
+def _start(*arguments: str) -> subprocess.Popen[bytes]:
+    program, pipe = toolkit.ptxas(), subprocess.PIPE
     try:
-        done = subprocess.run(
-            [program, *arguments], input=stdin.encode(), capture_output=True, check=False
+        return subprocess.Popen(
+            [program, *arguments], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT
         )
     except OSError as error:
         raise CompileError(Diagnostic(f"cannot run `{program}`: {error.strerror}")) from None
-    said = (done.stdout + done.stderr).decode(errors="replace")
-    if done.returncode:
-        raise Refused(said.strip() or f"it ended with status {done.returncode}")
-    return said
 
 
 def _usage(report: str) -> dict[str, Usage]:

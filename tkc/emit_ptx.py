@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache
+import re
+from functools import cache, lru_cache
 
 import llvmlite.binding as llvm
 
@@ -36,7 +37,8 @@ def emit_ptx(text: str, arch: str, ptx_version: int) -> str:
         raise InternalError(f"LLVM refused the lowered kernel: {error}") from None
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
     if "@__nv_" in text:
-        _link_libdevice(module, context)
+        called = "\n".join(re.findall(r"^declare .*@__nv_.*", text, re.MULTILINE))
+        module.link_in(llvm.parse_bitcode(_libdevice(called, module.data_layout), context))
         builder.getModulePassManager().run(module, builder)
     else:
         _tidying().run(module, builder)
@@ -54,10 +56,16 @@ def _tidying() -> llvm.ModulePassManager:
     return passes
 
 
-def _link_libdevice(module: llvm.ModuleRef, context: llvm.ContextRef) -> None:
+@lru_cache(maxsize=64)
+def _libdevice(declarations: str, data_layout: str) -> bytes:
+    """Bitcode for these functions. The whole library is too slow to read for each variant."""
+    context = llvm.create_context()
+    part = llvm.parse_assembly(declarations, context)
     library = llvm.parse_bitcode(toolkit.libdevice().read_bytes(), context)
-    library.triple, library.data_layout = module.triple, module.data_layout
+    for module in part, library:
+        module.triple, module.data_layout = _TRIPLE, data_layout
     for function in library.functions:
         if not function.is_declaration:
             function.linkage = "linkonce_odr"  # so that only what is called is linked
-    module.link_in(library)
+    part.link_in(library)
+    return bytes(part.as_bitcode())

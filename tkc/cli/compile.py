@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from tkc import api
-from tkc.cli.options import PATH, comma_list, source_options, targets
+from tkc.cli.options import PATH, comma_list, source_options, targets, worker_options
 
 
 def _output_kinds(
@@ -59,16 +59,22 @@ def _output_kinds(
 @click.option("--fast-only", is_flag=True, help="Leave out the general entries.")
 @click.option("--lineinfo", is_flag=True, help="Record source lines for profilers.")
 @click.option("--debug", is_flag=True, help="Make asserts active.")
-def compile_command(files: tuple[Path, ...], **options: Any) -> None:
+@worker_options
+def compile_command(
+    files: tuple[Path, ...], jobs: int | None, scheduler: str | None, **options: Any
+) -> None:
     """Compile each FILE to cubins, PTX and a manifest.
 
     It needs no GPU, no driver and no CUDA toolkit.
     """
+    from tkc.compiler.workers import open_executor
+
     if len(files) > 1 and (options["c_prefix"] or options["depfile"]):
         raise click.UsageError("`--c-prefix` and `--depfile` need a single FILE")
     by_stem: dict[str, Path] = {}
     for file in files:
         if (first := by_stem.setdefault(file.stem, file)) != file:
             raise click.UsageError(f"`{first}` and `{file}` would both write `{file.stem}.yaml`")
-    for file in by_stem.values():
-        api.compile(file, **options)
+    with open_executor(jobs or 1, scheduler) as executor:
+        for file in by_stem.values():
+            api.compile(file, executor=executor, **options)

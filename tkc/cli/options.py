@@ -46,7 +46,7 @@ def assignments(_: click.Context, __: click.Parameter, values: Iterable[str]) ->
     return pairs
 
 
-def _schedule(_: click.Context, option: click.Parameter, value: int | None) -> int | None:
+def schedule(_: click.Context, option: click.Parameter, value: int | None) -> int | None:
     if value is not None and (expected := option_problem(str(option.name), value)):
         raise click.BadParameter(f"{value} is not {expected}")
     return value
@@ -56,10 +56,10 @@ def source_options(command: _Command) -> _Command:
     """What any command that reads a `.tk` file takes."""
     options = [
         click.option(
-            "--num-warps", type=int, metavar="N", callback=_schedule, help="Warps in each program."
+            "--num-warps", type=int, metavar="N", callback=schedule, help="Warps in each program."
         ),
         click.option(
-            "--num-stages", type=int, metavar="N", callback=_schedule, help="Depth of pipelines."
+            "--num-stages", type=int, metavar="N", callback=schedule, help="Depth of pipelines."
         ),
         click.option(
             "-D",
@@ -94,3 +94,14 @@ def launch_options(command: _Command) -> _Command:
         "--seed", type=click.IntRange(0), default=0, metavar="N", help="For generated data."
     )
     return grid(seed(command))
+
+
+def worker_options(command: _Command) -> _Command:
+    """What any command that compiles many variants takes."""
+    jobs = click.option(
+        "-j", "jobs", type=click.IntRange(1), metavar="N", help="Compile in this many processes."
+    )
+    scheduler = click.option(
+        "--scheduler", metavar="ADDRESS", help="Compile on the Dask cluster at this address."
+    )
+    return jobs(scheduler(command))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable, Sequence
 from pathlib import PurePath
 
 from tkc.analysis.tensor_maps import TensorMap
@@ -15,6 +17,7 @@ from tkc.lower.shared_memory import SYMBOL
 from tkc.target import Target
 
 _TENSOR_MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
+_NODE = re.compile(r'"[^"]*"|!\d+')  # or a string, in which nothing is a node
 
 
 class Module:
@@ -45,6 +48,27 @@ class Module:
         self._functions.append("\n".join(lines))
         self._declarations |= body.declarations
         return [*maps, *lowered.arguments]
+
+    @staticmethod
+    def joined(parts: Sequence[tuple[Module, Callable[[str], str]]]) -> Module:
+        """One module with all the functions of these. Each comes with a way to rename its own."""
+        first = parts[0][0]
+        whole = Module(first.target, first.source_name, lineinfo=first.lineinfo)
+        for part, rename in parts:
+            whole._absorb(part, rename)
+        return whole
+
+    def _absorb(self, part: Module, rename: Callable[[str], str]) -> None:
+        numbers: dict[str, str] = {}
+
+        def moved(text: str) -> str:
+            return _NODE.sub(lambda found: numbers.get(found[0], found[0]), rename(text))
+
+        for text, number in part._metadata.items():  # a node comes after those that it names
+            numbers[number] = self._node(moved(text))
+        self._functions += map(moved, part._functions)
+        self._declarations |= part._declarations
+        self._needs_sm90a |= part._needs_sm90a
 
     @property
     def arch(self) -> str:

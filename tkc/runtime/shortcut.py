@@ -263,7 +263,7 @@ class _Writer:
         return f"{ELEMENT_BYTES[type]}s", f"{narrow}({text})"
 
     def value(self, expression: Expression, depth: int = 0) -> str:
-        """Text for `expression`. Only common operators are spelled out; `evaluator` has the rest."""
+        """Text for `expression`. Common operators are spelled out; `evaluator` has the rest."""
 
         def part(operand: Expression) -> str:
             return self.value(operand, depth + 1)
