@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import tkc
+from tkc.runtime.driver import open_driver
 
 # A machine that is lent only for its GPU may lack hypothesis, and can still run the rest.
 if importlib.util.find_spec("hypothesis"):
@@ -118,6 +119,8 @@ def build(device, sm, write, tmp_path):
             return tkc.interpret(path, defines=defines or {}, sm=sm)
         out_dir = tmp_path / f"out{next(builds)}"
         manifest = tkc.compile(path, sm=[sm], out_dir=out_dir, defines=defines or {}, **options)
+        if device == "cuda" and sm != 80 and open_driver().gpu(0).sm != sm:
+            pytest.skip(f"this GPU cannot run sm_{sm}")
         return tkc.load(manifest, device=device)
 
     return build

@@ -26,6 +26,8 @@ TOLERANCES = {"f16": 2e-3, "bf16": 1e-2, "f32": 1e-5}
 # M, N and K: whole tiles; partial tiles of aligned rows; unaligned rows; few rows; an empty sum.
 MATMUL_SIZES = [(128, 256, 128), (136, 72, 336), (67, 133, 45), (5, 72, 528), (20, 8, 0)]
 
+on_both_targets = pytest.mark.parametrize("sm", [80, 90])
+
 
 @pytest.fixture
 def example(build):
@@ -140,6 +142,7 @@ def test_transpose(example, normal, element):
 
 
 @pytest.mark.parametrize("element", ["f16", "bf16"])
+@on_both_targets
 def test_matmul(example, normal, close, element):
     matmul = example("matmul", T=element)
     for m, n, k in MATMUL_SIZES:
@@ -149,6 +152,7 @@ def test_matmul(example, normal, close, element):
 
 
 @pytest.mark.parametrize("element, result", [("bf16", "bf16"), ("f8e4m3", "f16")])
+@on_both_targets
 def test_matmul_nt(example, normal, close, element, result):
     matmul_nt = example("matmul", "matmul_nt", T=element, OUT=result)
     for m, n, k in MATMUL_SIZES:
@@ -158,8 +162,8 @@ def test_matmul_nt(example, normal, close, element, result):
 
 
 def test_matmul_visits_every_tile_when_the_last_band_is_short(example, normal, close):
-    a, b, c = normal("f16", 150, 32), normal("f16", 32, 88), blank("f16", 150, 88)
-    example("matmul", T="f16", BM=32, BN=32, BK=32, GROUP=3)(a, b, c)
+    a, b, c = normal("f16", 290, 32), normal("f16", 32, 40), blank("f16", 290, 40)
+    example("matmul", T="f16", BM=16, BN=32, BK=32)(a, b, c)
     close(c, exact(a) @ exact(b), TOLERANCES["f16"])
 
 
@@ -170,6 +174,7 @@ def test_the_simulator_runs_a_matmul_of_256_cubed(example, normal, close, device
     close(c, exact(a) @ exact(b), TOLERANCES["f16"])
 
 
+@on_both_targets
 def test_matmul_pointers(example, normal, close):
     matmul = example("matmul_pointers")
     for m, n, k in MATMUL_SIZES:
@@ -178,6 +183,7 @@ def test_matmul_pointers(example, normal, close):
         close(c, exact(a) @ exact(b), TOLERANCES["f16"])
 
 
+@on_both_targets
 def test_matmul_split_k_adds_to_its_result(example, normal, close):
     matmul = example("matmul_split_k", T="f16", SPLIT=3)
     for m, n, k in [(64, 64, 768), (72, 40, 264), (9, 67, 101)]:
@@ -187,6 +193,7 @@ def test_matmul_split_k_adds_to_its_result(example, normal, close):
         close(c, want, 1e-4)
 
 
+@on_both_targets
 def test_matmul_int4(example, normal, rng, close):
     matmul = example("matmul_int4", T="f16")
     for m, n, k in [(64, 128, 256), (3, 72, 384), (70, 37, 128)]:
@@ -269,6 +276,7 @@ def test_cross_entropy(example, normal, close, element):
     "element, size, causal",
     [("f16", 64, False), ("bf16", 64, True), ("bf16", 128, False), ("f16", 128, True)],
 )
+@on_both_targets
 def test_attention(example, normal, close, element, size, causal):
     attention = example("attention", T=element, D=size, CAUSAL=causal)
     for heads, length, padding in [(1, 256, 0), (2, 150, 0), (1, 1, 0), (1, 70, 1)]:
@@ -282,6 +290,7 @@ def test_attention(example, normal, close, element, size, causal):
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.tk")), ids=lambda path: path.stem)
+@on_both_targets
 def test_fast_entries_compile_without_spills_or_warnings(path, sm, tmp_path):
     with warnings.catch_warnings(action="error", category=tkc.CompileWarning):
         manifest = tkc.compile(path, sm=[sm], out_dir=tmp_path, fast_only=True)

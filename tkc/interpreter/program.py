@@ -170,7 +170,7 @@ class Program:
             case ops.Print(_, shown):
                 print(*debugging.printed_lines(op, self._arrays(shown), self.pid), sep="\n")
 
-            case staging.Convert(x) | staging.ReadShared(x):
+            case staging.Convert(x) | staging.Again(x) | staging.ReadShared(x):
                 return np.array(value[x])
             case staging.Alloc(element, slots=slots):
                 # All ones is a NaN in every float type, so a read before a write shows.

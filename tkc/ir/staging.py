@@ -29,6 +29,21 @@ class Convert(Op):
 
 
 @define
+class Again(Op):
+    """`x`, as a new value that exists only once the scalar `after` does.
+
+    What is computed from it is therefore neither merged with what came from `x`, nor done early.
+    """
+
+    x: Value
+    after: Value
+
+    def infer(self) -> Type:
+        self.check(not self.after.shape, "it waits for a scalar")
+        return self.x.block
+
+
+@define
 class Alloc(Op):
     """Room in shared memory for `slots` blocks, whose contents are at first unspecified."""
 

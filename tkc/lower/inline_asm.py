@@ -6,8 +6,6 @@ register for each if they are 32 bits or wider, and otherwise packed into 32-bit
 
 from __future__ import annotations
 
-import re
-
 from tkc.diagnostics import Diagnostic
 from tkc.errors import CompileError
 from tkc.ir import ops
@@ -31,8 +29,8 @@ def inline_asm(t: Thread, op: ops.InlineAsm) -> list[Registers]:
     b, layout = t.b, t.layout(op)
     types = [type_of(element) for element in op.outputs]
     counts = [len(words.outputs(type, op.pack)) for type in types]
-    taken = sum(len(words.outputs(type_of(x.element), op.pack)) for x in op.inputs)
-    codes = _constraints(op, sum(counts), taken)
+    # LLVM has dropped the 8-bit register class that `c` once named.
+    codes = [code.replace("c", "h") for code in op.constraints.split(",") if code[:1] not in "~"]
     declared = [_REGISTER_TYPES[code[-1]] for code in codes]
     inputs = [t.registers(x, layout) for x in op.inputs]
     results: list[Registers] = [{} for _ in types]
@@ -45,7 +43,8 @@ def inline_asm(t: Thread, op: ops.InlineAsm) -> list[Registers]:
         operands = [_refit(b, *pair) for pair in zip(packed, declared[sum(counts) :], strict=True)]
         for code, operand in zip(codes[sum(counts) :], operands, strict=True):
             if code == "n" and operand.known is None:
-                raise _refusal(op, "an input with the constraint `n` must be a constant")
+                message = "an input with the constraint `n` must be a constant"
+                raise CompileError(Diagnostic(message, op.span))
         made = iter(
             ptx.assembly(b, op.text, codes, declared[: sum(counts)], operands, pure=op.pure)
         )
@@ -57,30 +56,3 @@ def inline_asm(t: Thread, op: ops.InlineAsm) -> list[Registers]:
 
 def _refit(b: Function, value: Scalar, type: str) -> Scalar:
     return b.bitcast(b.resize(b.bitcast(value, f"i{width(value.type)}"), f"i{width(type)}"), type)
-
-
-def _refusal(op: ops.InlineAsm, message: str, help: str | None = None) -> CompileError:
-    return CompileError(Diagnostic(message, op.span, help=help))
-
-
-def _constraints(op: ops.InlineAsm, outputs: int, inputs: int) -> list[str]:
-    """Check what LLVM would end the process for."""
-    if op.pack & op.pack - 1:
-        raise _refusal(op, f"`pack` is {op.pack}, but must be a power of two")
-    codes = [code.strip() for code in op.constraints.split(",") if "~" not in code]
-    wanted = ["=&?[bchrlfd]"] * outputs + ["[bchrlfdn]"] * inputs
-    if len(codes) != len(wanted) or not all(map(re.fullmatch, wanted, codes)):
-        raise _refusal(
-            op,
-            f"the constraints `{op.constraints}` do not describe {outputs} output"
-            f" and {inputs} input registers",
-            "write `=r` for each output and then `r` for each input, or `h`, `l`, `f` or `d`",
-        )
-    for escape in re.findall(r"\$(\$|\d+|\{\d+\}|\{:uid\}|.?)", op.text):
-        number = escape.strip("{}")
-        if number not in ("$", ":uid") and not (number.isdecimal() and int(number) < len(codes)):
-            raise _refusal(
-                op, f"the assembly names `${escape}`, but has only {len(codes)} operands"
-            )
-    # LLVM has dropped the 8-bit register class that `c` once named.
-    return [code.replace("c", "h") for code in codes]

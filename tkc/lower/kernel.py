@@ -121,6 +121,8 @@ class KernelLowering:
 
             case staging.Convert():
                 return exchange.convert(t, op)
+            case staging.Again():
+                return exchange.again(t, op)
             case staging.ReadShared(view):
                 return shared_memory.Reader.of(t, view, t.layout(op)).some(t.layout(op).registers)
             case staging.WriteShared():

@@ -19,6 +19,7 @@ from tkc.lower.thread import Registers, Thread
 
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 _ADDRESS_MASK = 0x3FFFF
+_SLAB_COLUMNS = 64
 _UNIT = 16  # descriptors count in these many bytes
 
 
@@ -92,13 +93,19 @@ def wgmma(t: Thread, op: ops.Dot) -> Registers:
 
 
 def instruction_tiles(op: ops.Dot, registers: list[int]) -> dict[int, list[int]]:
-    """The registers of each instruction, in its order: two columns, two rows, eight further."""
+    """The registers of each instruction, in its order: two columns, two rows, eight further.
+
+    A row too long for one is cut evenly, at slabs: a narrow instruction would wait for its A.
+    """
     corners = bits.span((at(op.shape, 0, 1), at(op.shape, 8, 0)))
-    within = at(op.shape, 8, fragments.WGMMA_MAX_COLUMNS - 1)
+    columns = max(bits.coordinate(op.shape, 1, register) for register in registers) + 1
+    instructions = -(-columns // fragments.WGMMA_MAX_COLUMNS)
+    each = -(-columns // (instructions * _SLAB_COLUMNS)) * _SLAB_COLUMNS
     tiles: dict[int, list[int]] = {}
     for register in registers:
         if not register & corners[-1]:
-            tiles.setdefault(register & ~within, []).extend(register | c for c in corners)
+            first = register - bits.coordinate(op.shape, 1, register) % each
+            tiles.setdefault(first, []).extend(register | corner for corner in corners)
     return tiles
 
 

@@ -17,6 +17,7 @@ from tkc.passes.legalize import legalize
 from tkc.passes.multicast import multicast
 from tkc.passes.pack_shared import pack_shared_memory
 from tkc.passes.producer import add_producer
+from tkc.passes.recompute import recompute
 from tkc.passes.run_ahead import run_ahead
 from tkc.passes.scratch import add_scratch
 from tkc.passes.select_units import select_units
@@ -70,6 +71,7 @@ def scheduling(target: Target, num_warps: int, num_stages: int, cluster: int) ->
         stage_operands,  # finds the ring's slots, and must see what was hoisted
         remove_dead_code,
         partial(assign_layouts, num_warps=num_warps),  # no pass below may merge or move blocks
+        recompute,
         skip_masks,
         await_products,
         trim_buffers,

@@ -37,9 +37,10 @@ _PRODUCER_REGISTERS = {True: 24, False: 88}  # by whether it is a single thread
 
 def produced_loads(kernel: Kernel, target: Target, num_warps: int) -> set[ops.Load]:
     """The loads that a producer could make, if they are aligned. None, if it would gain nothing."""
-    if not target.has_wgmma or (num_warps + WARPGROUP) * WARP_SIZE > MAX_THREADS:
+    candidates, has_room = operand_loads(kernel), (num_warps + WARPGROUP) * WARP_SIZE <= MAX_THREADS
+    if not (target.has_wgmma and has_room and candidates):
         return set()
-    origins, candidates = Origins(kernel), operand_loads(kernel)
+    origins = Origins(kernel)
     everything = list(kernel.body.walk())
     writes = [e.target for e in ordering_effects(everything) if isinstance(e, Write)]
     early, repeated = _may_run_ahead(kernel.body, [], origins, in_loop=False)

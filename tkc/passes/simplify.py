@@ -13,7 +13,7 @@ from tkc.ir import ops
 from tkc.ir.core import AnyOp, Kernel, Op, Region, Value
 from tkc.ir.numbers import Scalar
 from tkc.ir.rewrite import Replacement, Rewriter
-from tkc.ir.types import Number, Shared
+from tkc.ir.types import F8E5M2, Number, Shared
 from tkc.passes.dead_code import remove_dead_code
 from tkc.passes.folding import evaluate
 
@@ -95,7 +95,8 @@ class _Simplifier(Rewriter):
             case ops.Cast(x, to) | ops.Bitcast(x, to) if x.element == to:
                 return x
             case ops.Cast(ops.Cast(x, wider), to) if _holds_exactly(wider, x.number):
-                return self.cast(x, to)
+                # Even back in its own type, an 8-bit float's infinity saturates.
+                return None if to == x.element == F8E5M2 else self.cast(x, to)
         return None
 
     def _integer_identity(self, function: str, a: Value, b: Value) -> Value | None:

@@ -1,6 +1,7 @@
 """The shape of a launch, and the special registers that describe it.
 
-The threads of a cluster are numbered CTA after CTA, each CTA padded to whole warps.
+The threads of a cluster are numbered CTA after CTA, each CTA padded to whole warps, or to whole
+warpgroups if there are several.
 """
 
 from __future__ import annotations
@@ -34,7 +35,8 @@ class Geometry:
 
     @cached_property
     def cta_width(self) -> int:
-        return -(-math.prod(self.block) // WARP) * WARP
+        unit = WARP if self.ctas == 1 else 4 * WARP
+        return -(-math.prod(self.block) // unit) * unit
 
     @cached_property
     def width(self) -> int:

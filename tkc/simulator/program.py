@@ -17,6 +17,7 @@ from tkc.simulator.cluster import Cluster
 from tkc.simulator.datatypes import POISON, Array, DType, Mask
 from tkc.simulator.geometry import Dim3, Geometry
 from tkc.simulator.lanes import Lanes
+from tkc.simulator.spaces import RANK_SHIFT
 from tkc.simulator.syntax import Statement
 
 Reader = Callable[[Cluster], Array]
@@ -109,6 +110,9 @@ class Program:
         for name, slot in self.registers.specials.items():
             if name in sizes:
                 registers[slot] = np.full(geometry.width, sizes[name], np.uint32)
+                if name == DYNAMIC_BASE and geometry.ctas > 1:
+                    # As on a GPU, a CTA's own addresses already name it within its cluster.
+                    registers[slot] |= (geometry.ranks + 1 << RANK_SHIFT).astype(np.uint32)
             else:
                 registers[slot] = geometry.special_register(name, cluster_id)
         return registers

@@ -99,7 +99,7 @@ def _per_axis(x: Operand, values: Value) -> tuple[int, ...]:
     return numbers
 
 
-_CONSTRAINT = re.compile(r"(=?)&?[bchrlfdn]")
+_CONSTRAINT = re.compile(r"(=?)(?:(?<==)&?[bchrlfd]|(?<!=)[bchrlfdn])")
 
 
 @builtin()
@@ -114,8 +114,10 @@ def inline_asm_elementwise(
             with blaming("dtype"):
                 raise mismatch("an element type", element)
         outputs.append(element)
-    if not 1 <= pack <= _MAX_PACK:
-        raise Problem(f"`pack` must be from 1 to the limit of {_MAX_PACK}", blames="pack")
+    if not 1 <= pack <= _MAX_PACK or pack & pack - 1:
+        raise Problem(
+            f"`pack` must be a power of two, up to the limit of {_MAX_PACK}", blames="pack"
+        )
     constraints = constraints.replace(" ", "")
     _check_operands(
         asm,
@@ -146,6 +148,7 @@ def _check_operands(asm: str, constraints: str, outputs: int, inputs: int) -> No
             help='one for each register, as in "=r,r"',
             blames="constraints",
         )
-    for number in re.findall(r"\$\{?([0-9]{1,9})", asm.replace("$$", "")):
-        if int(number) >= len(codes):
-            raise Problem(f"there is no operand `${number}`", blames="asm")
+    for escape in re.findall(r"\$(\$|[0-9]{1,9}|\{[0-9]{1,9}\}|\{:uid\}|.?)", asm):
+        number = escape.strip("{}")
+        if number not in ("$", ":uid") and not (number.isdecimal() and int(number) < len(codes)):
+            raise Problem(f"there is no operand `${escape}`", blames="asm")

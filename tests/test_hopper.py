@@ -1,0 +1,150 @@
+"""What `--sm 90` makes of plain source, and that each schedule gives the right answer."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tkc
+from tkc.artifact.reader import read_artifact
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+pytestmark = pytest.mark.filterwarnings("error::tkc.errors.CompileWarning")
+
+MATMUL = """
+kernel matmul(a: f16[M, K], b: f16[K, N], c: f16[M, N],
+              BM: const = 128, BN: const = 64, BK: const = 32, CLUSTER: const = 1):
+    grid(cdiv(M, BM), cdiv(N, BN))
+    options(cluster=CLUSTER)
+    m, n = program_id(0) * BM, program_id(1) * BN
+    acc = zeros((BM, BN), f32)
+    for k in range(0, K, BK):
+        acc = dot(load(a[m : m + BM, k : k + BK]), load(b[k : k + BK, n : n + BN]), acc)
+    store(c[m : m + BM, n : n + BN], acc)
+"""
+
+
+@pytest.fixture
+def sm():
+    return 90
+
+
+@pytest.fixture
+def fast_entry(write, tmp_path):
+    """The first entry of a file, and the PTX."""
+
+    def fast_entry(source, defines=None, **options):
+        path = write(source) if isinstance(source, str) else source
+        manifest = tkc.compile(
+            path, sm=90, out_dir=tmp_path, defines=defines, fast_only=True, **options
+        )
+        entry = read_artifact(manifest).manifest.kernels[0].entries[0]
+        return entry, manifest.with_suffix(".sm_90.ptx").read_text()
+
+    return fast_entry
+
+
+def integers(rng, *shape):
+    """Small enough that every sum is exact."""
+    return rng.integers(-2, 3, shape).astype(np.float16)
+
+
+def check_matmul(kernel, rng, *sizes):
+    for m, n, k in sizes:
+        a, b, c = integers(rng, m, k), integers(rng, k, n), np.full((m, n), np.nan, np.float16)
+        kernel(a, b, c)
+        assert np.array_equal(c, a.astype(np.float64) @ b), (m, n, k)
+
+
+def test_a_matmul_goes_by_tma_with_one_product_in_flight(fast_entry):
+    entry, ptx = fast_entry(MATMUL, {"BN": 256, "BK": 64}, num_warps=8)
+    assert entry.block == (384, 1, 1) and entry.num_warps == 8
+    for needed in ["m64n256k16", "wait_group.sync.aligned 1", "stmatrix", "setmaxnreg"]:
+        assert needed in ptx
+    assert not re.search(r"(ld|st)\.global", ptx)
+
+
+def test_portable_code_has_nothing_that_later_gpus_lack(fast_entry):
+    _, ptx = fast_entry(MATMUL, portable=True)
+    assert "mma.sync" in ptx and re.search(r"\.target sm_90\b", ptx)
+
+
+@pytest.mark.parametrize("stages", [1, 2, 3])
+def test_rings_of_any_depth_and_loops_of_any_length(build, rng, stages):
+    matmul = build(MATMUL, num_stages=stages).matmul
+    check_matmul(matmul, rng, *((136, 72, k) for k in (0, 8, 64, 136)))
+
+
+@pytest.mark.parametrize(
+    "bm, bn, bk, warps", [(64, 192, 64, 4), (128, 320, 16, 8), (64, 256, 32, 8), (192, 24, 48, 8)]
+)
+def test_tiles_of_any_size(build, rng, bm, bn, bk, warps):
+    defines = {"BM": bm, "BN": bn, "BK": bk}
+    check_matmul(
+        build(MATMUL, defines, num_warps=warps, fast_only=True).matmul, rng, (200, 328, 72)
+    )
+
+
+def test_a_buffer_has_no_room_for_padding(fast_entry):
+    sizes = [
+        fast_entry(MATMUL, {"BN": bn, "BK": 64}, num_warps=8, num_stages=3)[0].shared_bytes
+        for bn in (192, 256)
+    ]
+    assert sizes[1] - sizes[0] == 3 * 64 * 64 * 2
+
+
+def test_a_cluster_shares_only_the_tile_that_its_programs_have_in_common(fast_entry):
+    entry, ptx = fast_entry(MATMUL, {"CLUSTER": 2})
+    copies = re.findall(r"cp\.async\.bulk\.tensor\.2d\.shared\S+", ptx)
+    assert entry.cluster == 2 and sorted("multicast" in copy for copy in copies) == [False, True]
+
+
+def test_programs_that_loop_differently_share_nothing(fast_entry):
+    entry, ptx = fast_entry(MATMUL.replace("range(0, K, BK)", "range(m, K, BK)"), {"CLUSTER": 2})
+    assert entry.cluster == 1 and "multicast" not in ptx
+
+
+def test_a_cluster_is_right_whether_or_not_it_divides_the_grid(build, rng):
+    matmul = build(MATMUL, {"CLUSTER": 2}).matmul
+    check_matmul(matmul, rng, (256, 72, 200), (500, 64, 40), (384, 72, 72))
+
+
+def test_two_warpgroups_take_turns_in_attention(fast_entry):
+    _, ptx = fast_entry(EXAMPLES / "attention.tk", {"T": "f16", "D": 128, "CAUSAL": True})
+    assert "bar.arrive" in ptx and "ld.shared" not in ptx and "ldmatrix" not in ptx
+
+
+def test_a_skipped_mask_is_not_fooled_by_wrapping(build, rng):
+    source = """
+    kernel k(a: f16[64, 16], b: f16[16, 64], first: i32, limit: i32, out: f32[64, 64]):
+        grid(1)
+        total = zeros((64, 64), f32)
+        for step in range(3):
+            visible = first + step * 64 + arange(0, 64)[None, :] >= limit
+            total += where(visible, dot(load(a[:, :]), load(b[:, :])), 1.0)
+        store(out[:, :], total)
+    """
+    kernel, a, b = build(source).k, integers(rng, 64, 16), integers(rng, 16, 64)
+    for first, limit in [(0, 70), (2**31 - 100, 0)]:
+        out = np.zeros((64, 64), np.float32)
+        kernel(a, b, first, limit, out)
+        visible = (first + np.arange(192)).astype(np.int32).reshape(3, 1, 64) >= limit
+        assert np.array_equal(out, np.where(visible, a.astype(np.float32) @ b, 1).sum(0))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"])
+def test_repeats_give_identical_bits(build, rng, device):
+    matmul = build(EXAMPLES / "matmul.tk", {"T": "f16"}, kernels="matmul", fast_only=True).matmul
+    defines = {"T": "f16", "D": 128, "CAUSAL": True}
+    attention = build(EXAMPLES / "attention.tk", defines, fast_only=True).attention
+    shapes = [(2100, 520), (520, 2504), *[(24, 777, 128)] * 3]
+    a, b, q, k, v = (rng.standard_normal(shape).astype(np.float16) for shape in shapes)
+    seen = set()
+    for _ in range(200):
+        c, out = np.zeros((2100, 2504), np.float16), np.zeros_like(q)
+        matmul(a, b, c)
+        attention(q, k, v, out, CAUSAL=True)
+        seen.add((hash(c.tobytes()), hash(out.tobytes())))
+    assert len(seen) == 1 and c.any() and out.any()

@@ -1,0 +1,72 @@
+"""Kernels that are bound by memory: loads that run ahead, and rows that fill the registers."""
+
+import numpy as np
+import pytest
+
+import tkc
+from tkc.artifact.reader import read_artifact
+
+ROW_MAXIMA = """
+kernel top(x: f32[rows, cols], out: f32[rows], BLOCK: const = 512):
+    grid(rows)
+    best = full((BLOCK,), -inf, f32)
+    for j in range(0, cols, BLOCK):
+        best = maximum(best, load(x[program_id(0), j : j + BLOCK], other=-inf))
+    store(out[program_id(0)], max(best))
+"""
+
+RUNNING_SUM = """
+kernel running(x: f32[rows, 512]):
+    grid(1)
+    for row in range(1, rows):
+        store(x[row, :], load(x[row - 1, :]) + load(x[row, :]))
+"""
+
+SOFTMAX = """
+kernel softmax(x: f16[rows, cols], out: f16[rows, cols]):
+    grid(rows)
+    options(num_warps=16)
+    v = load(x[program_id(0), :32768], other=-inf).to(f32)
+    e = exp(v - max(v))
+    store(out[program_id(0), :32768], e * (1.0 / sum(e)))
+"""
+
+
+@pytest.fixture
+def fast_entry(write, tmp_path):
+    def fast_entry(source):
+        manifest = tkc.compile(write(source), sm=90, out_dir=tmp_path, fast_only=True)
+        return read_artifact(manifest).manifest.kernels[0].entries[0]
+
+    return fast_entry
+
+
+def test_a_load_that_feeds_no_product_runs_ahead(fast_entry):
+    assert fast_entry(ROW_MAXIMA).num_stages == 3
+
+
+def test_a_streamed_load_still_gives_its_other(build, rng):
+    top = build(ROW_MAXIMA).top
+    for cols in (4, 512, 1100, 2051):
+        x, out = -1 - rng.random((2, cols), np.float32), np.zeros(2, np.float32)
+        top(x, out)
+        assert np.array_equal(out, x.max(1))
+
+
+def test_no_load_runs_ahead_of_a_store_to_its_own_parameter(build, rng):
+    x = rng.integers(0, 9, (6, 512)).astype(np.float32)
+    want = x.cumsum(0)
+    build(RUNNING_SUM).running(x)
+    assert np.array_equal(x, want)
+
+
+def test_two_programs_with_long_rows_fit_on_a_multiprocessor(fast_entry):
+    entry = fast_entry(SOFTMAX)
+    assert 2 * entry.block[0] * entry.registers <= 65536 and entry.spill_bytes == 0
+
+
+def test_a_recomputed_row_is_right(build, rng, close):
+    x = 3 * rng.standard_normal((1, 30000)).astype(np.float16)
+    out, e = np.zeros_like(x), np.exp(x.astype(np.float64))
+    build(SOFTMAX, fast_only=True).softmax(x, out)
+    close(out, e / e.sum(), 1e-3)
