@@ -2,6 +2,7 @@
 
 import ast
 import json
+import random
 import subprocess
 import sys
 
@@ -116,14 +117,46 @@ def test_spans_cover_their_text_on_its_first_line():
         .replace('    """', '\t"""')
         .replace(8 * " ", "\t\t")
         .encode(),
+        KERNEL.encode("utf-16-le"),
+        KERNEL.replace(":\n", ":  \n").encode(),
         KERNEL.rstrip().encode(),
         f"# größe, 向量\n \n\f\n{KERNEL}  \n   # the end".encode(),
     ],
-    ids=["bom-crlf", "cr", "utf-16", "utf-16-be", "tabs", "no-final-newline", "blank-lines"],
+    ids=[
+        *["bom-crlf", "cr", "utf-16", "utf-16-be", "tabs", "utf-16-unmarked", "trailing-spaces"],
+        *["no-final-newline", "blank-lines"],
+    ],
 )
 def test_saved_forms_give_the_same_tree(saved, tmp_path):
     (path := tmp_path / "saved.tk").write_bytes(saved)
     assert parse_file(path) == parse(KERNEL, "test.tk")
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 1)) for seed in range(20)]
+)
+def test_no_bytes_break_the_parser(seed, tmp_path):
+    draw, path = random.Random(seed), tmp_path / "damaged.tk"
+    pieces = [
+        *"\0\t\f\r\n\\\"'#([:.\xa0\ufeff\u2028\xb2\u0663\u0301",
+        '"""',
+        "\\\n",
+        "\\N{",
+        "0x",
+        "1e",
+    ]
+    for _ in range(500):
+        encoding = draw.choice(["utf-8"] * 5 + ["utf-16-le"])
+        data = bytearray(KERNEL.encode(encoding))
+        for _ in range(draw.randint(1, 4)):
+            at = draw.randrange(len(data))
+            piece = draw.choice(pieces).encode(encoding)
+            data[at : at + draw.randrange(3)] = draw.choice([piece] * 5 + [draw.randbytes(1)])
+        path.write_bytes(data[: draw.choice([None, draw.randrange(len(data))])])
+        try:
+            parse_file(path)
+        except CompileError as error:
+            assert str(error).startswith(f"{path}:"), data
 
 
 def test_other_encodings_are_located(tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import islice
 
 from tkc.artifact.expressions import Expression, parse
+from tkc.code_size import check_code_size
 from tkc.diagnostics import Diagnostic, Note, Span
 from tkc.errors import CompileError
 from tkc.frontend import Variant
@@ -42,6 +43,7 @@ class Scheduled:
 
 def schedule(variant: Variant, target: Target, span: Span, *, fast_only: bool) -> list[Scheduled]:
     """The entries of `variant`, fastest first."""
+    check_code_size(variant, span)
     kernel = guards.assuming(variant.kernel, guards.required(variant.kernel, variant.when))
     kernel = pipeline.run(kernel, pipeline.tidying())
     num_warps = variant.options.num_warps or defaults.default_warps(kernel)

@@ -28,8 +28,8 @@ _TOKEN = re.compile(
     | (?P<joined>  \\[ \t]*\n )
     | (?P<newline> \n )
     | (?P<STRING>  (?i:[rubf]{0,2})
-                   (?: "{3} (?:\\.|[^\\])*? "{3} | "(?!"") (?:\\.|[^\\"\n])* "
-                     | '{3} (?:\\.|[^\\])*? '{3} | '(?!'') (?:\\.|[^\\'\n])* ' ) )
+                   (?: "{3} (?:\\.|[^\\"]|"(?!""))*+ "{3} | "(?!"") (?:\\.|[^\\"\n])*+ "
+                     | '{3} (?:\\.|[^\\']|'(?!''))*+ '{3} | '(?!'') (?:\\.|[^\\'\n])*+ ' ) )
     | (?P<NUMBER>  0[xX]\w* | (?: [0-9][0-9_]* \.? | \.[0-9] ) [0-9_]* (?:[eE][-+][0-9])? \w* )
     | (?P<NAME>    [^\W\d]\w* )
     | (?P<symbol>  -> | != | (?: \*\* | // | << | >> | [-+*/%@&|^<>=] ) =? | [~.,:;()\[\]{}] )
@@ -70,16 +70,23 @@ def read_source(path: Path) -> str:
         raise CompileError(Diagnostic(f"cannot read `{path}`: {error.strerror}")) from None
     if len(data) > MAX_FILE_BYTES:
         raise CompileError(Diagnostic(f"`{path}` is over the limit of {MAX_FILE_BYTES:,} bytes"))
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = _encoding(data)
     try:
-        return _with_plain_newlines(data.decode("utf-16" if wide else "utf-8-sig"))
+        return _with_plain_newlines(data.decode(encoding))
     except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode("utf-16" if wide else "utf-8", "replace")
+        before = error.object[: error.start].decode(encoding, "replace")
         lines = _with_plain_newlines(before).split("\n")
         span = Span(str(path), len(lines), len(lines[-1]) + 1, 1, lines[-1])
         message = "the file is neither UTF-8 nor UTF-16"
         label = f"byte {error.object[error.start]:#04x}"
         raise CompileError(Diagnostic(message, span, label, "save it as UTF-8")) from None
+
+
+def _encoding(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # With no mark, UTF-16 shows in the zero byte of its first character, which is ASCII.
+    return {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(0, 0, 2), "utf-8-sig")
 
 
 def _with_plain_newlines(text: str) -> str:
@@ -88,15 +95,23 @@ def _with_plain_newlines(text: str) -> str:
 
 def tokenize(text: str, path: str) -> Iterator[Token]:
     """Yield tokens as they are wanted, so that the first mistake in the file is the one found."""
+    if len(text) > MAX_TOKENS and _count_tokens(text) > MAX_TOKENS:
+        raise CompileError(Diagnostic(f"`{path}` is over the limit of {MAX_TOKENS:,} tokens"))
     layout = _Layout()
     span = Span(path, 1, 1, 0, "")
-    for number, token in enumerate(_scan(text, path)):
+    for token in _scan(text, path):
         span = token.span
-        if number == MAX_TOKENS:
-            message = f"the file is over the limit of {MAX_TOKENS:,} tokens"
-            raise CompileError(Diagnostic(message, span))
         yield from layout.place(token)
     yield from layout.finish(span)
+
+
+def _count_tokens(text: str) -> int:
+    """Up to the first stray character. This is many times quicker than parsing them."""
+    count = position = 0
+    while count <= MAX_TOKENS and (found := _TOKEN.match(text, position)):
+        count += found.lastgroup not in ("space", "joined")
+        position = found.end()
+    return count
 
 
 def _scan(text: str, path: str) -> Iterator[Token]:

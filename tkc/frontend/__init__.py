@@ -28,6 +28,7 @@ from tkc.errors import CompileError
 from tkc.frontend.context import Translation
 from tkc.frontend.defines import check_names
 from tkc.frontend.kernels import define_kernel
+from tkc.frontend.limits import Exhausted
 from tkc.frontend.modules import Loader, Module
 from tkc.frontend.problems import Problem, listing, suggest
 from tkc.frontend.program import KernelDefinition, Program, Variant
@@ -88,6 +89,8 @@ def _collecting(errors: dict[object, Diagnostic]) -> Iterator[None]:
         yield
     except Problem as problem:
         errors.setdefault((problem.span, problem.message), problem.diagnostic())
+        if isinstance(problem, Exhausted):
+            raise CompileError(*errors.values()) from None
     except RecursionError:
         message = "calls, branches and expressions together nest deeper than the compiler's limit"
         errors[message] = Diagnostic(message)

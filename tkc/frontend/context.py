@@ -40,6 +40,7 @@ class Translation:
     sm: int
     debug: bool
     warnings: dict[tuple[Span | None, str], Diagnostic] = field(default_factory=dict)
+    budget: limits.Budget = field(default_factory=limits.Budget)
 
     def warn(self, message: str, span: Span | None, label: str = "", help: str = "") -> None:
         """Say it once, however many variants and unrolled iterations come upon it."""
@@ -62,7 +63,6 @@ class Context(Builder, ABC):
         self.give: dict[Op, Give] = {}
         self.polynomials = Polynomials()
         self.printed: list[str] = []  # by `static_print`
-        self._steps = 0
         self._nesting = 0
 
     @abstractmethod
@@ -72,12 +72,7 @@ class Context(Builder, ABC):
     # Limits
 
     def step(self) -> None:
-        self._steps += 1
-        if self._steps > limits.MAX_STEPS:
-            raise Problem(
-                f"unrolled and inlined, the code is over the limit of {limits.MAX_STEPS:,} steps",
-                help="a `range` loop is compiled once, however often it runs",
-            )
+        self.translation.budget.step()
 
     def emit(self, op: AnyOp) -> AnyOp:
         if isinstance(op.type, Block) and prod(op.type.shape) > limits.MAX_BLOCK_ELEMENTS:
@@ -85,6 +80,7 @@ class Context(Builder, ABC):
                 f"`{op.type}` is over the limit of {limits.MAX_BLOCK_ELEMENTS:,} elements a block",
                 help="work on smaller blocks, in a loop or in more programs",
             )
+        self.step()
         return super().emit(op)
 
     @contextmanager

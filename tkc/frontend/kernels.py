@@ -34,8 +34,14 @@ def define_kernel(
     signature = read_signature(scope, kernel)
     overrides = read_overrides(scope, kernel.name.text, signature, options, defines)
     variants, written = [], set[str]()
-    for candidate in Planner(module, kernel, signature, overrides).plan(preferred):
-        variants.append(variant := _compile(kernel, signature, candidate))
+    candidates = Planner(module, kernel, signature, overrides).plan(preferred)
+    budget, costs = module.loader.translation.budget, list[int]()
+    budget.add_variants(len(candidates), kernel.name.span)
+    for candidate in candidates:
+        # Those that remain are taken to be no smaller than the smallest so far.
+        budget.expect(min(costs, default=0) * (len(candidates) - len(costs)), kernel.name.span)
+        with budget.for_variant(costs):
+            variants.append(variant := _compile(kernel, signature, candidate))
         written.update(candidate.arguments.owners[x] for x in written_arguments(variant.kernel))
     return KernelDefinition(_spec(kernel, signature, written), tuple(variants), kernel.name.span)
 

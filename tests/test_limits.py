@@ -1,0 +1,71 @@
+"""Small sources that ask for a great deal of work are refused before it is done.
+
+`frontend/diagnostics/limits.tk` has the limits on single constructs.
+"""
+
+import pytest
+
+import tkc
+from tkc.frontend import limits
+
+KERNEL = "kernel k(x: *f32):\n    "
+SPIN = "def spin(n):\n    for i in static_range(n): pass\n"
+
+
+@pytest.fixture
+def refusal(write, tmp_path):
+    def refusal(source, **options):
+        with pytest.raises(tkc.CompileError, match="limit") as raised:
+            tkc.compile(write(source), out_dir=tmp_path, **options)
+        (diagnostic,) = raised.value.diagnostics
+        return diagnostic.render()
+
+    return refusal
+
+
+def test_tokens_are_counted_before_they_are_parsed(refusal):
+    assert "150,000 tokens" in refusal("not a statement\n" + "y = n + 1\n" * 30_000)
+
+
+def test_a_huge_block_on_one_warp(refusal):
+    said = refusal(KERNEL + "store(x + arange(0, 1 << 16), 1.0)", num_warps=1)
+    assert "kernel.tk:2:15" in said and "1,024 elements a thread" in said
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "v = dot(v, v)",
+        "for _ in static_range(100): v = sin(v)",
+        "for _ in static_range(200): v = v / sum(v)",
+    ],
+)
+def test_too_many_instructions(refusal, line):
+    body = f"p = x + arange(0, 128 * 128).reshape((128, 128))\n    v = load(p)\n    {line}"
+    said = refusal(f"{KERNEL}{body}\n    store(p, v)", num_warps=1)
+    assert "instructions a thread" in said and "kernel.tk:4:" in said
+
+
+@pytest.fixture
+def small_limits(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_STEPS", 1000)
+    monkeypatch.setattr(limits, "MAX_FILE_STEPS", 10_000)
+    monkeypatch.setattr(limits, "MAX_VARIANTS", 30)
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("kernel k(): spin(2000)\nkernel j(): spin(1); spin(static_range(1).n)", "1,000 steps"),
+        ("A = spin(300)\nB = spin(300)\nkernel k(): pass", "1,000 steps"),
+        ("kernel k[A: static_range(20)](): spin(300); static_assert(A < 2)", "10,000 steps"),
+        ("kernel k[A: static_range(20)](): pass\nkernel j[A: static_range(20)](): pass", "30 var"),
+    ],
+    ids=["later-kernels", "constants", "foreseen", "variants"],
+)
+def test_the_work_of_a_whole_file_counts(refusal, small_limits, source, words):
+    assert words in refusal(SPIN + source)
+
+
+def test_each_variant_has_its_own_allowance(write, small_limits):
+    assert list(tkc.interpret(write(SPIN + "kernel k[A: static_range(8)](): spin(400)"))) == ["k"]
