@@ -18,6 +18,8 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import assert_never
 
 from tkc.errors import LaunchError
@@ -278,12 +280,14 @@ def _operand(expression: Expression, least: int) -> str:
 
 def parse(text: str) -> Expression:
     """The inverse of `str`. Raises `ValueError` for anything but a launch expression."""
-    try:
-        return _convert(ast.parse(text.strip(), mode="eval").body, depth=0)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise ValueError(f"`{text}` is not a launch expression") from None
+    if len(text) <= _LONGEST:
+        with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+            return _convert(ast.parse(text.strip(), mode="eval").body, depth=0)
+    raise ValueError(f"`{text}` is not a launch expression")
 
 
+_LONGEST = 65_536
+_WIDEST = 512  # bits of a constant
 _DEEPEST = 200  # so that walking a tree that parsed cannot overflow the stack
 _SYMBOLS: dict[type[ast.AST], str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//", ast.Mod: "%",
@@ -294,11 +298,13 @@ _SYMBOLS: dict[type[ast.AST], str] = {
 
 
 def _convert(node: ast.expr, depth: int) -> Expression:
-    def child(part: ast.expr) -> Expression:
-        return _convert(part, depth + 1)
+    def child(part: ast.expr, chained: int = 1) -> Expression:
+        return _convert(part, depth + chained)
 
     match node:
         case _ if depth > _DEEPEST:
+            pass
+        case _ if any(map(_is_too_wide, (node, *ast.iter_child_nodes(node)))):
             pass
         case ast.Constant(int(value)):
             return Constant(value)
@@ -316,17 +322,18 @@ def _convert(node: ast.expr, depth: int) -> Expression:
             return IsNone(parameter)
         case ast.Compare(ast.Name(parameter), [ast.IsNot()], [ast.Constant(None)]):
             return Unary("not", IsNone(parameter))
+        case ast.Compare(_, _, [*middle, _]) if any(map(_compares, middle)):
+            pass  # a chain repeats its middle, so chains within chains would double at each level
         case ast.Compare(left, tests, rest) if all(type(test) in _SYMBOLS for test in tests):
             links = zip(tests, [left, *rest], rest, strict=False)
-            return _chain(
-                "and", [Binary(_SYMBOLS[type(t)], child(a), child(b)) for t, a, b in links]
-            )
+            side = partial(child, chained=len(tests))
+            return _chain("and", [Binary(_SYMBOLS[type(t)], side(a), side(b)) for t, a, b in links])
         case ast.UnaryOp(symbol, operand) if type(symbol) in _SYMBOLS:
             return Unary(_SYMBOLS[type(symbol)], child(operand))
         case ast.BinOp(left, symbol, right) if type(symbol) in _SYMBOLS:
             return Binary(_SYMBOLS[type(symbol)], child(left), child(right))
         case ast.BoolOp(symbol, values):
-            return _chain(_SYMBOLS[type(symbol)], [child(value) for value in values])
+            return _chain(_SYMBOLS[type(symbol)], [child(x, len(values) - 1) for x in values])
         case ast.IfExp(condition, then, otherwise):
             return Select(child(condition), child(then), child(otherwise))
         case ast.Call(ast.Name("next_power_of_2"), [operand], []):
@@ -334,13 +341,20 @@ def _convert(node: ast.expr, depth: int) -> Expression:
         case ast.Call(ast.Name("cdiv"), [left, right], []):
             return Binary("cdiv", child(left), child(right))
         case ast.Call(ast.Name("min" | "max" as function), [_, _, *_] as values, []):
-            return _chain(function, [child(value) for value in values])
+            return _chain(function, [child(x, len(values) - 1) for x in values])
     raise ValueError
 
 
+def _is_too_wide(node: ast.AST) -> bool:
+    value = node.value if isinstance(node, ast.Constant) else None
+    return isinstance(value, int) and value.bit_length() > _WIDEST
+
+
+def _compares(node: ast.expr) -> bool:
+    return any(isinstance(inner, ast.Compare) for inner in ast.walk(node))
+
+
 def _chain(symbol: str, operands: list[Expression]) -> Expression:
-    if len(operands) > _DEEPEST:
-        raise ValueError
     result = operands[0]
     for operand in operands[1:]:
         result = Binary(symbol, result, operand)

@@ -11,8 +11,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NoReturn, TypeVar
 
-import yaml
-
+from tkc.artifact.document import CUT, MAX_BYTES, likely_cause, load_document
 from tkc.artifact.expressions import NUM_SMS, Constant, Expression, Name, leaves, parse
 from tkc.artifact.manifest import (
     ELEMENT_BYTES,
@@ -38,16 +37,15 @@ from tkc.records import record
 _T = TypeVar("_T")
 _KINDS: tuple[Literal["scalar", "pointer", "tensor"], ...] = ("scalar", "pointer", "tensor")
 _WIDTHS: tuple[Literal["i32", "i64"], ...] = ("i32", "i64")
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def read_artifact(path: Path) -> Artifact:
     """The manifest at `path`, and each file that it names, checked against its hash."""
-    data = _read(path)
+    data = _read(path, MAX_BYTES + 1)
     try:
         manifest = parse_manifest(data)
     except ArtifactError as error:
-        raise ArtifactError(f"cannot load `{path}`: {error}") from None
+        raise ArtifactError(f"cannot load `{path}`: {error}{likely_cause(data)}") from None
     files = {}
     for binary in manifest.binaries:
         for name, digest in (binary.cubin, binary.cubin_sha256), (binary.ptx, binary.ptx_sha256):
@@ -56,9 +54,10 @@ def read_artifact(path: Path) -> Artifact:
     return Artifact(manifest, files)
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Path, most: int = -1) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(most)
     except FileNotFoundError:
         raise ArtifactError(f"`{path}` is missing") from None
     except OSError as error:
@@ -72,19 +71,16 @@ def _verified(path: Path, digest: str | None, manifest_path: Path) -> bytes:
     # Git may have checked a PTX file out with Windows line ends.
     if sha256(restored := data.replace(b"\r\n", b"\n")) == digest:
         return restored
-    raise ArtifactError(
-        f"`{path}` does not match its hash in `{manifest_path}`: "
-        "it is damaged, edited or from another build"
-    )
+    cause = "it is damaged, edited or from another build"
+    if data.startswith(b"version ") and b"git-lfs" in data[:100]:
+        cause = "it is a Git LFS pointer; run `git lfs pull`"
+    elif path.suffix == ".cubin" and 0 < data.count(b"\n") == data.count(b"\r\n"):
+        cause = "its line ends were converted to CRLF; add `*.cubin binary` to `.gitattributes`"
+    raise ArtifactError(f"`{path}` does not match its hash in `{manifest_path}`: {cause}")
 
 
 def parse_manifest(data: bytes) -> Manifest:
-    try:
-        document = yaml.load(data, _Loader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        if data.startswith(b"format:") and b"\nend: true" not in data:
-            raise ArtifactError(_CUT) from None
-        raise ArtifactError(f"it is not valid YAML: {' '.join(str(error).split())}") from None
+    document = load_document(data)
     if not isinstance(document, dict) or "format" not in document:
         raise ArtifactError("it is not a tkc manifest: it has no `format`")
     root = _Node(document, "")
@@ -93,11 +89,8 @@ def parse_manifest(data: bytes) -> Manifest:
             f"it has format {found}, but this tkc reads up to {FORMAT}: upgrade tkc"
         )
     if document.get("end") is not True:
-        raise ArtifactError(_CUT)
+        raise ArtifactError(CUT)
     return _manifest(root)
-
-
-_CUT = "it is cut short: its last line, `end: true`, is missing"
 
 
 @record
