@@ -43,7 +43,8 @@ double median(std::vector<double> values) {
 
 template <typename Work>
 void compare(const char *name, void *stream, Work ours) {
-    const auto launch = reinterpret_cast<Launch>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernel"));
+    const auto launch =
+        reinterpret_cast<Launch>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernel"));
     void *node;
     size_t count = 1;
     KernelNode k;
@@ -60,7 +61,8 @@ void compare(const char *name, void *stream, Work ours) {
         bare_times.push_back(microseconds(stream, bare));
     }
     const double our_time = median(our_times), bare_time = median(bare_times);
-    std::printf("%-18s %6.3f us, bare %6.3f us, %.3fx\n", name, our_time, bare_time, our_time / bare_time);
+    std::printf("%-18s %6.3f us, bare %6.3f us, %.3fx\n", name, our_time, bare_time,
+                our_time / bare_time);
 }
 
 }  // namespace

@@ -47,8 +47,10 @@ class Layer {
           out_(std::vector<float>(M * N), stream) {}
 
     void launch() const {
-        const tkc_tensor a = matrix(a_.data(), TKC_BF16, M, K), b = matrix(b_.data(), TKC_BF16, K, N);
-        const tkc_tensor c = matrix(c_.data(), TKC_BF16, M, N), out = matrix(out_.data(), TKC_F32, M, N);
+        const tkc_tensor a = matrix(a_.data(), TKC_BF16, M, K);
+        const tkc_tensor b = matrix(b_.data(), TKC_BF16, K, N);
+        const tkc_tensor c = matrix(c_.data(), TKC_BF16, M, N);
+        const tkc_tensor out = matrix(out_.data(), TKC_F32, M, N);
         if (linear_matmul(stream_, &a, &b, &c)) throw std::runtime_error(linear_error());
         if (rows_softmax(stream_, &c, &out)) throw std::runtime_error(rows_error());
     }
@@ -59,7 +61,8 @@ class Layer {
         for (int m = 0; m < M; m++) {
             double row[N] = {}, sum = 0;
             for (int k = 0; k < K; k++)
-                for (int n = 0; n < N; n++) row[n] += to_float(a[m * K + k]) * to_float(b[k * N + n]);
+                for (int n = 0; n < N; n++)
+                    row[n] += to_float(a[m * K + k]) * to_float(b[k * N + n]);
             for (double value : row) sum += std::exp(value);
             for (int n = 0; n < N; n++) {
                 const double share = std::exp(row[n]) / sum;
@@ -96,7 +99,8 @@ void run_in_a_thread(void *context, unsigned seed) {
 
 int main() try {
     gpu::call("cuInit", 0u);
-    void *contexts[] = {gpu::create("cuDevicePrimaryCtxRetain", 0), gpu::create("cuCtxCreate_v2", 0u, 0)};
+    void *contexts[] = {gpu::create("cuDevicePrimaryCtxRetain", 0),
+                        gpu::create("cuCtxCreate_v2", 0u, 0)};
 
     run_in_a_graph(contexts[0]);
     std::puts("right in a captured graph");

@@ -48,7 +48,8 @@ static void tkc_choose_value(tkc_call *call, int slot, int position, int origin)
 static bool tkc_match_value(tkc_call *call, int slot, int64_t value, int origin) {
     const tkc_variable *generic = &call->kernel->variables[slot];
     for (int i = 0; i < generic->choice_count; i++)
-        if (generic->choices[i].value == value) return tkc_choose_value(call, slot, i, origin), true;
+        if (generic->choices[i].value == value)
+            return tkc_choose_value(call, slot, i, origin), true;
     return false;
 }
 
@@ -114,7 +115,8 @@ static void tkc_settle_strides(int rank, const int64_t *shape, int64_t *strides,
     }
 }
 
-static int tkc_bind_layout(tkc_call *call, const tkc_parameter *parameter, const tkc_tensor *given) {
+static int tkc_bind_layout(tkc_call *call, const tkc_parameter *parameter,
+                           const tkc_tensor *given) {
     const tkc_kernel *kernel = call->kernel;
     const char *name = parameter->name;
     const int rank = parameter->rank;
@@ -221,7 +223,8 @@ static int tkc_bind_scalar(tkc_call *call, const tkc_parameter *parameter, tkc_v
 
     if (element->fraction_bits) {
         if (tkc_round(given.real, type, slot)) return TKC_SUCCESS;
-        return tkc_refuse(kernel, "`%s` must fit `%s`, but is %.9g", name, element->name, given.real);
+        return tkc_refuse(kernel, "`%s` must fit `%s`, but is %.9g", name, element->name,
+                          given.real);
     }
     if (parameter->form == TKC_REAL) { /* its generic has both floats and integers */
         const double real = given.real;
@@ -255,7 +258,8 @@ static int tkc_bind_array(tkc_call *call, int index) {
     return parameter->rank ? tkc_bind_tensor(call, index, (const tkc_tensor *)given) : TKC_SUCCESS;
 }
 
-static int tkc_bind(tkc_call *call, const tkc_kernel *kernel, const tkc_value *values, bool planning) {
+static int tkc_bind(tkc_call *call, const tkc_kernel *kernel, const tkc_value *values,
+                    bool planning) {
     const tkc_parameter *parameters = kernel->parameters;
     const int count = kernel->parameter_count;
     call->kernel = kernel;

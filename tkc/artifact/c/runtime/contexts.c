@@ -25,7 +25,8 @@ static tkc_module *tkc_find_module(uint64_t key) {
 static int tkc_refuse_gpu(int device, int sm) {
     char name[256] = "";
     TKC_TRY(TKC_CALL(cuDeviceGetName, name, (int)sizeof name, device));
-    tkc_fail(TKC_ARTIFACT_ERROR, "nothing compiled from `%s` runs on the %s, which is sm_%d; there is ",
+    tkc_fail(TKC_ARTIFACT_ERROR,
+             "nothing compiled from `%s` runs on the %s, which is sm_%d; there is ",
              tkc_file.source, name, sm);
     for (int i = 0; i < tkc_file.image_count; i++)
         tkc_append(&tkc_message, "%s%s", i ? ", " : "", tkc_file.images[i].name);
@@ -38,7 +39,8 @@ static int tkc_choose_image(const tkc_image **chosen, tkc_limits *limits) {
     TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &major, TKC_COMPUTE_CAPABILITY_MAJOR, device));
     TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &minor, TKC_COMPUTE_CAPABILITY_MINOR, device));
     TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &limits->num_sms, TKC_MULTIPROCESSOR_COUNT, device));
-    TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &shared_bytes, TKC_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device));
+    TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &shared_bytes, TKC_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+                     device));
     const int sm = 10 * major + minor;
     for (int i = 0; i < tkc_file.image_count; i++) {
         *chosen = &tkc_file.images[i];

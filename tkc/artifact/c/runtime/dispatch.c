@@ -45,7 +45,8 @@ static const tkc_entry *tkc_choose(tkc_call *call, const tkc_limits *gpu) {
     return NULL;
 }
 
-static void tkc_describe_condition(const tkc_call *call, const tkc_formula *formula, tkc_text *text) {
+static void tkc_describe_condition(const tkc_call *call, const tkc_formula *formula,
+                                   tkc_text *text) {
     text->data[0] = 0;
     tkc_append(text, "`%s`", formula->text);
     for (int i = 0; i < formula->leaf_count; i++) {
@@ -95,8 +96,10 @@ static int tkc_explain(tkc_call *call, const tkc_limits *gpu) {
             tkc_append(&required, "%s%s", required_count++ ? ", or " : "", condition.data);
     }
     if (least_shared != INT64_MAX)
-        return tkc_refuse(kernel, "it needs %" PRId64 " bytes of shared memory, but this GPU allows "
-                          "%" PRIu32 "; compile it for this GPU, or with smaller tiles or fewer stages",
+        return tkc_refuse(kernel,
+                          "it needs %" PRId64 " bytes of shared memory, but this GPU allows "
+                          "%" PRIu32
+                          "; compile it for this GPU, or with smaller tiles or fewer stages",
                           least_shared, gpu->shared_bytes);
     if (guard.data[0])
         return tkc_refuse(kernel, "its fast entry needs %s, and there is no general entry; compile "
@@ -120,7 +123,8 @@ static int tkc_check_any_gpu(tkc_call *call) {
 
 static bool tkc_is_empty(const int64_t *grid) { return !grid[0] || !grid[1] || !grid[2]; }
 
-static int tkc_check_grid(const tkc_kernel *kernel, const tkc_formula *formulas, const int64_t *grid) {
+static int tkc_check_grid(const tkc_kernel *kernel, const tkc_formula *formulas,
+                          const int64_t *grid) {
     for (int axis = 0; axis < 3; axis++) {
         const int limit = axis ? 65535 : INT32_MAX;
         if (grid[axis] >= 0 && (grid[axis] <= limit || tkc_is_empty(grid))) continue;
@@ -132,7 +136,8 @@ static int tkc_check_grid(const tkc_kernel *kernel, const tkc_formula *formulas,
 }
 
 /* Choose the entry, finish the checks, and work out `grid` if the kernel declares it. */
-static int tkc_dispatch(tkc_call *call, const tkc_limits *gpu, const tkc_entry **chosen, int64_t *grid) {
+static int tkc_dispatch(tkc_call *call, const tkc_limits *gpu, const tkc_entry **chosen,
+                        int64_t *grid) {
     const tkc_entry *entry = *chosen = tkc_choose(call, gpu);
     if (!entry) return tkc_explain(call, gpu);
     TKC_TRY(tkc_check_late(call));

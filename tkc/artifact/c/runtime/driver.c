@@ -54,7 +54,8 @@ static int tkc_driver_status(const char *function, int result) {
     if (result == 0) return TKC_SUCCESS;
     tkc_driver.cuGetErrorName(result, &name);
     tkc_driver.cuGetErrorString(result, &text);
-    if (name && text) return tkc_fail(TKC_DEVICE_ERROR, "`%s` failed with %s: %s", function, name, text);
+    if (name && text)
+        return tkc_fail(TKC_DEVICE_ERROR, "`%s` failed with %s: %s", function, name, text);
     return tkc_fail(TKC_DEVICE_ERROR, "`%s` failed with error %d", function, result);
 }
 
@@ -63,7 +64,8 @@ static int tkc_driver_status(const char *function, int result) {
 static int tkc_find_function(void *library, const char *name, void *function) {
     void *found = dlsym(library, name);
     if (!found)
-        return tkc_fail(TKC_DEVICE_ERROR, "the driver has no `%s`; it must be CUDA 12 or later", name);
+        return tkc_fail(TKC_DEVICE_ERROR, "the driver has no `%s`; it must be CUDA 12 or later",
+                        name);
     memcpy(function, &found, sizeof found); /* ISO C has no cast from data to a function */
     return TKC_SUCCESS;
 }
@@ -78,7 +80,9 @@ static int tkc_open_driver(void) {
     return TKC_SUCCESS;
 }
 
-static bool tkc_driver_started(void) { return __atomic_load_n(&tkc_driver.started, __ATOMIC_ACQUIRE); }
+static bool tkc_driver_started(void) {
+    return __atomic_load_n(&tkc_driver.started, __ATOMIC_ACQUIRE);
+}
 
 static int tkc_start_driver(void) {
     pthread_mutex_lock(&tkc_lock);

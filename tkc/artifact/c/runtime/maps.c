@@ -24,7 +24,8 @@ static int tkc_encode_map(uint64_t context, const tkc_map *map, const uint64_t *
     const size_t size = 2 * (size_t)map->rank * sizeof *values;
     tkc_remembered_map *known = tkc_recent.maps, *const end = known + TKC_REMEMBERED_MAPS;
     for (; known < end; known++) {
-        if (known->values[0] != values[0] || known->map != map || known->context != context) continue;
+        if (known->values[0] != values[0] || known->map != map || known->context != context)
+            continue;
         if (memcmp(known->values, values, size) != 0) continue;
         memcpy(encoded->words, known->words, sizeof known->words);
         return TKC_SUCCESS;

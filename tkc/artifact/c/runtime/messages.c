@@ -54,7 +54,8 @@ TKC_FORMAT(1) static int tkc_finish(const char *format, ...) {
 
 static void tkc_say_integers(const int64_t *values, int count) {
     tkc_append(&tkc_message, "[");
-    for (int i = 0; i < count; i++) tkc_append(&tkc_message, "%s%" PRId64, i ? ", " : "", values[i]);
+    for (int i = 0; i < count; i++)
+        tkc_append(&tkc_message, "%s%" PRId64, i ? ", " : "", values[i]);
     tkc_append(&tkc_message, "]");
 }
 
