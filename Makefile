@@ -10,7 +10,7 @@ INSTALLED = .venv/installed
 INSTALLED_FOR_DEVELOPMENT = .venv/installed-for-development
 endif
 
-.PHONY: demo test lint clean
+.PHONY: demo test fuzz lint clean
 
 demo: $(INSTALLED)
 	$(BIN)/tkc compile examples/matmul.tk --kernel matmul -D T=f16 -o build
@@ -18,6 +18,12 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED_FOR_DEVELOPMENT)
 	$(BIN)/python -m pytest -n auto $(PYTEST_FLAGS)
+
+FUZZ_FLAGS ?= --seeds 0:5000 -j $(shell nproc)
+
+fuzz: $(INSTALLED_FOR_DEVELOPMENT)
+	$(BIN)/python tests/fuzz/run.py --sm 80 --shrink $(FUZZ_FLAGS)
+	$(BIN)/python tests/fuzz/run.py --sm 90 --shrink $(FUZZ_FLAGS)
 
 lint: $(INSTALLED_FOR_DEVELOPMENT)
 	$(BIN)/ruff check .

@@ -78,6 +78,9 @@ def facts(
         if min(axis.contiguous, whole) == 1:
             divisor = max(divisor, axis.lead)
     divisor = min(divisor, MAX_DIVISOR)
+    aligned = bounds[0] + -bounds[0] % divisor, bounds[1] - bounds[1] % divisor
+    if aligned[0] < aligned[1]:  # so a multiple of 128, plus `arange(0, 128)`, cannot wrap
+        bounds = aligned
     normal = []
     for axis, whole in zip(axes, wholes, strict=True):
         constant = whole if is_constant else min(axis.constant, whole)
