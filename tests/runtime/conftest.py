@@ -1,4 +1,4 @@
-"""A machine with stand-ins for the driver and for PyTorch."""
+"""A machine with stand-ins for the driver and for PyTorch, and the real PyTorch."""
 
 import sys
 
@@ -30,3 +30,11 @@ def install(monkeypatch):
 @pytest.fixture
 def driver(install):
     return install(90, 90)
+
+
+@pytest.fixture
+def torch():
+    module = pytest.importorskip("torch")
+    if not module.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    return module

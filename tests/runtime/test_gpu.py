@@ -36,14 +36,6 @@ def kernels(manifest):
     return tkc.load(manifest)
 
 
-@pytest.fixture
-def torch():
-    module = pytest.importorskip("torch")
-    if not module.cuda.is_available():
-        pytest.skip("this PyTorch has no CUDA")
-    return module
-
-
 def test_the_gpus_own_cubin(write, tmp_path):
     manifest = tkc.compile(write(SOURCE), sm="native", emit="cubin", out_dir=tmp_path)
     out = np.zeros(3, np.int32)
