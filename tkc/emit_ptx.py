@@ -1,4 +1,4 @@
-"""LLVM IR to PTX, through llvmlite."""
+"""LLVM IR to PTX, through llvmlite. The compiler runs this module in a process of its own."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _TRIPLE = "nvptx64-nvidia-cuda"
 
 
 @cache
-def _machine(arch: str, ptx_version: int) -> llvm.TargetMachine:
+def _target() -> llvm.Target:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.set_option("tkc", "--nvptx-short-ptr")  # 32-bit addresses in shared memory
@@ -22,13 +22,13 @@ def _machine(arch: str, ptx_version: int) -> llvm.TargetMachine:
     llvm.set_option("tkc", "--opt-disable=slsr")
     # This one splits a loop's addresses into more induction variables than they had parts.
     llvm.set_option("tkc", "--disable-lsr")
-    target = llvm.Target.from_triple(_TRIPLE)
-    return target.create_target_machine(cpu=arch, features=f"+ptx{ptx_version}", opt=3)
+    return llvm.Target.from_triple(_TRIPLE)
 
 
 def emit_ptx(text: str, arch: str, ptx_version: int) -> str:
-    machine = _machine(arch, ptx_version)
-    context = llvm.create_context()  # its own, so that no name depends on an earlier module
+    # Both are new, since a machine numbers calls and a context names things, from module to module.
+    machine = _target().create_target_machine(cpu=arch, features=f"+ptx{ptx_version}", opt=3)
+    context = llvm.create_context()
     try:
         module = llvm.parse_assembly(text, context)
         module.triple, module.data_layout = _TRIPLE, str(machine.target_data)

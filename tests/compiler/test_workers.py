@@ -70,7 +70,7 @@ def source(tmp_path_factory):
 
 def test_joined_variants_run(source):
     kernels = tkc.load(source.parent / "alone/k.yaml", device="sim")
-    for n in 33, 70:
+    for n in 3, 41:
         x = np.linspace(0, 1e12, n)  # large enough to need libdevice's table and its function
         wanted = np.sin(x)
         kernels.waves(x)
@@ -205,7 +205,7 @@ def test_ptxas_may_die_even_on_the_users_assembly(write, tmp_path, monkeypatch, 
     broken = write("#!/bin/sh\nkill -SEGV $$\n", "ptxas")
     broken.chmod(0o755)
     monkeypatch.setattr(toolkit, "ptxas", lambda: broken)
-    value = 'inline_asm("mov.b32 $0, $1;", "=r,r", (n,), i32))'
+    value = 'inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [n], i32, True, 1))'
     assert command(write(FILL.replace("VALUE)", value)), "-o", tmp_path) == 70
     assert "`ptxas` died: it was stopped by signal 11" in capsys.readouterr().err
 

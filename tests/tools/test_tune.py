@@ -18,8 +18,8 @@ kernel double[T: (f32, f16)](
     i = program_id(0) * B
     value = load(x[i : i + B]).to(f32)
     if MODE == "slow" or MODE == "hangs":
-        for _ in range(n * (8 if MODE == "slow" else 5_000_000)):
-            atomic_add(scratch.ptr, 1)
+        for _ in range(n * (1 if MODE == "slow" else 5_000_000)):
+            value += atomic_add(scratch.ptr, 0)
     if MODE == "faults":
         store(out.ptr + (n.to(i64) << 34), 0.0)
     store(out[i : i + B], value * (2.1 if MODE == "wrong" else 2.0))
