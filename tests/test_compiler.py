@@ -169,6 +169,38 @@ def test_a_round_trip_to_an_8_bit_float_saturates(build):
     assert x.tolist() == [57344, -57344]
 
 
+@pytest.mark.xfail(reason="the read counts as over when the product is issued")
+def test_a_product_in_flight_keeps_its_operands(compiled, rng):
+    source = """
+    kernel k(a: f16[128, 64], b: f16[64, 64], c: f32[128, 64], n: i32):
+        grid(1)
+        options(num_warps=8)
+        x, y, acc = load(a[:, :]), load(b[:, :]), zeros((128, 64), f32)
+        barrier()
+        for i in range(n):
+            acc = dot(x, y, acc)
+            barrier()
+        store(c[:, :], flip(acc, 0))  # through the bytes that held `x` and `y`
+    """
+    a, b, c = small(rng, "f16", (128, 64)), small(rng, "f16", (64, 64)), np.zeros((128, 64), "f4")
+    compiled(source, 90, fast_only=True).simulated()(a, b, c, 3)
+    assert np.array_equal(c[::-1], 3 * a.astype(np.float32) @ b.astype(np.float32))
+
+
+@pytest.mark.xfail(reason="pointers lose their origin in shared memory")
+def test_gathered_pointers_are_still_ordered(build):
+    source = """
+    kernel k(x: i32[256], out: i64[256]):
+        grid(1)
+        i = arange(0, 256)
+        store(gather(x.ptr + i, 255 - i, 0), i)
+        store(out[:], load(x[:]))
+    """
+    x, out = np.zeros(256, np.int32), np.zeros(256, np.int64)
+    build(source).k(x, out)
+    assert out.tolist() == list(reversed(range(256)))
+
+
 def test_a_chain_of_5000_ops(compiled):
     steps = "    v = v * 3 + 1\n" * 2500
     source = f"kernel k(x: *u32):\n    grid(1)\n    v = load(x)\n{steps}    store(x, v)\n"

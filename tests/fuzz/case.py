@@ -8,6 +8,8 @@ from support import DTYPES, any_bits, small
 
 ANY = math.inf  # the bound of integers that may have any bits
 MOST_TRIPS = 5
+# The arguments that a kernel is tried on, which between them should reach each of its entries.
+TRIALS = ("aligned", "aligned but ragged", "aligned but for one array", "arbitrary")
 
 _MARGIN = 256  # bytes around each array, which show a stray write
 
@@ -54,35 +56,37 @@ class Case:
         params += [f"{name}: i32" for name in self.scalars]
         return f"{helpers}kernel fuzzed({', '.join(params)}):\n{body}"
 
-    def arguments(self, *, aligned):
-        """The arguments by name, and the bytes around each array. Each call gives the same.
-
-        If `aligned`, the arrays are such that a fast entry is likely to be chosen.
-        """
+    def arguments(self, trial):
+        """The arguments by name, and the bytes around each array. Each call gives the same."""
 
         def generator(name):  # one each, so that removing a tensor leaves the others as they are
-            return np.random.default_rng([self.seed, aligned, *name.encode()])
+            return np.random.default_rng([self.seed, TRIALS.index(trial), *name.encode()])
 
         arguments, storage = {}, {}
+        odd = min(self.tensors, key=lambda each: generator(each.name).random(), default=None)
         for tensor in self.tensors:
             if tensor.same_as in arguments:
                 arguments[tensor.name] = arguments[tensor.same_as]
             else:
-                made = _array(generator(tensor.name), tensor, aligned)
+                aligned = trial != "arbitrary" and not (trial == TRIALS[2] and tensor is odd)
+                ragged = not aligned or trial == TRIALS[1]
+                made = _array(generator(tensor.name), tensor, aligned, ragged)
                 arguments[tensor.name], storage[tensor.name] = made
         for name in self.scalars:
             arguments[name] = int(generator(name).choice([0, 1, 2, 2, 3, 3, 4, MOST_TRIPS]))
         return arguments, storage
 
 
-def _array(rng, tensor, aligned):
+def _array(rng, tensor, aligned, ragged):
     dtype = DTYPES[tensor.element]
     shape = [
         n if fixed else max(n + int(rng.integers(-3, 4)), 1)
         for n, fixed in zip(tensor.extents, tensor.fixed, strict=True)
     ]
-    if aligned and not tensor.fixed[-1]:
+    if not ragged and not tensor.fixed[-1]:
         shape[-1] += -shape[-1] % 16
+    if rng.random() < 0.02 and not tensor.fixed[axis := rng.integers(len(shape))]:
+        shape[axis] = 0
     if tensor.private:
         shape[0] = tensor.extents[0]
     gap = -shape[-1] % 16 + 16 * rng.integers(2) if aligned else rng.choice([0, 0, 1, 2, 4])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from fuzz.case import TRIALS
 from support import is_float
 
 import tkc
@@ -31,14 +32,16 @@ def compare(case, sm, device):
         path.write_text(case.source)
         try:
             reference = tkc.interpret(path, sm=sm).fuzzed
-            expected = {aligned: _run(reference, case, aligned) for aligned in (True, False)}
+            expected = {trial: _run(reference, case, trial) for trial in TRIALS}
         except Exception as error:
             return Outcome(INVALID, _describe(error))
         try:
-            compiled = tkc.load(tkc.compile(path, sm=sm, out_dir=folder), device=device).fuzzed
-            for aligned, wanted in expected.items():
-                if difference := _difference(_run(compiled, case, aligned), wanted):
-                    return Outcome("wrong result", f"with aligned={aligned}, {difference}")
+            # Only with lines can the simulator tell a race between stores from a scatter.
+            manifest = tkc.compile(path, sm=sm, out_dir=folder, lineinfo=True)
+            compiled = tkc.load(manifest, device=device).fuzzed
+            for trial, wanted in expected.items():
+                if difference := _difference(_run(compiled, case, trial), wanted):
+                    return Outcome("wrong result", f"on arrays that are {trial}, {difference}")
         except Exception as error:
             if isinstance(error, tkc.CompileError) and "bytes of shared memory" in str(error):
                 return Outcome(TOO_LARGE)
@@ -47,9 +50,9 @@ def compare(case, sm, device):
     return Outcome(SAME)
 
 
-def _run(kernel, case, aligned):
+def _run(kernel, case, trial):
     """What a launch leaves in each array, and then in the memory around it too."""
-    arguments, storage = case.arguments(aligned=aligned)
+    arguments, storage = case.arguments(trial)
     kernel(**arguments)
     arrays = {f"`{name}`": arguments[name] for name in storage}
     return arrays | {f"the memory around `{name}`": held for name, held in storage.items()}

@@ -40,6 +40,10 @@ def mask(w, shape):
         unit = w.choice([1, 2, 4, 8, 16])
         test = f"{w.choice(['<', '<', '<=', '>', '>=', '!='])} {w.scalar()} * {unit}"
         counted = along(f"arange(0, {shape[axis]})", axis, len(shape))
+        if w.chance(0.4):  # as in attention, where whole iterations need no mask
+            other = along(f"arange(0, {shape[0]})", 0, len(shape))
+            counted = f"{w.scalar()} * {unit} {w.choice('+-')} {counted}"
+            test += w.choice([f" + {shape[axis]}", f" + {other}", f" - {other}"])
         return w.define(f"broadcast_to({counted} {test}, {shape})", "bool", shape)
     return expression(w, "bool", shape, 1)
 
@@ -102,6 +106,7 @@ def _integer_arithmetic(w, element, shape, depth):
         *(f"{a} {operator} {divisor} + {b}" for operator in ("//", "%", "*")),
         f"cdiv({a}, {divisor}) ^ {b}",
         f"abs({a}) + ~{b}",
+        f"{a}.to({'ui'[element[0] == 'u']}{element[1:]}, bitcast=True).to({element}) - {b}",
     ]
     return w.define(w.choice(forms), element, shape)
 

@@ -42,7 +42,9 @@ def start(w, size, extent):
             return counter.name
         return f"{counter.name} // {counter.step} % {tiles + w.chance(0.2)} * {size}"
     if w.chance(0.95 if w.tidy else 0.6):
-        return w.choice(["0", f"program_id(0) % {tiles} * {size}", f"{w.scalar()} % 2 * {size}"])
+        return w.choice(["0", f"{w.program()} % {tiles} * {size}", f"{w.scalar()} % 2 * {size}"])
+    if w.chance(0.2):  # a tile that starts before its tensor, but is as aligned as any
+        return f"({w.scalar()} - 1) * {size}"
     unit = w.choice([1, 1, 2, 4, 8, 16])
     return f"{w.scalar()} * {unit} - {unit * w.choice([0, 0, 1, 2])}"
 

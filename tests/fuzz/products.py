@@ -49,7 +49,7 @@ def _sizes(w):
     element = w.pick(_ELEMENTS)
     m = w.choice([64] * 6 + [128] * w.warps + [16, 32, 48, 192, 256])
     columns = [8, 16, 16, 24, 32, 32, 40, 48, 64, 64, 64, 96, 128, 128, 192, 256]
-    most = (512 if element == "f32" else 2048) * w.warps
+    most = (512 if element == "f32" else w.choice([1024, 2048, 2048, 4096])) * w.warps
     n = w.choice([n for n in columns if m * n <= most] or [8])
     depths = [16, 16, 32, 32, 32, 64, 64, 8, 24, 48, 96, 128]
     k = w.choice([8, 16, 16, 32] if element == "f32" else depths)
@@ -61,6 +61,10 @@ def _interrupt(w):
         statements(w, 1)
     if w.chance(0.03):
         leave(w)
+    if w.chance(0.05):  # an index from memory, as in a table of pages
+        load(w, "i32", ())
+    if w.chance(0.05):  # some use of shared memory, with its barrier
+        show(w, w.define(f"flip({load(w, 'i32', (32 * w.warps,))}, 0)", "i32", (32 * w.warps,)))
 
 
 def _tile(w, sizes):
@@ -114,7 +118,7 @@ def _accumulate(w, total, a, b):
     w.line(f"{total} = {dot(w, a, b, start)}")
 
 
-def _operand(w, element, shape):
+def _operand(w, element, shape, invariant=0.12):
     """Prepare an operand before its loop, and give the function that makes it in the body."""
 
     def loaded(element=element):
@@ -129,11 +133,21 @@ def _operand(w, element, shape):
     def converted():
         return w.converted(loaded(w.choice(["i8", "f16", "f32", "f8e4m3"])), element)
 
-    form = w.pick({loaded: 14, converted: 1.5, computed: 1, _stepped: 2, _rewritten: 0.7, None: 2})
-    if form is None:
-        invariant = w.choice([loaded, loaded, computed])()
-        return lambda: invariant
-    return form(w, element, shape) if form in (_stepped, _rewritten) else form
+    def carried():
+        """Each iteration loads the next one's operand."""
+        current = w.define(following.name, element, shape, SMALL)
+        w.line(f"{following} = {loaded()}")
+        return current
+
+    if w.chance(invariant):
+        fixed = w.pick({loaded: 5, computed: 1})()
+        return lambda: fixed
+    if w.chance(0.12):
+        return w.choice([_stepped, _stepped, _rewritten])(w, element, shape)
+    if w.chance(0.04):
+        following = variable(w, loaded(), SMALL)
+        return carried
+    return w.pick({loaded: 14, converted: 1.5, computed: 1})
 
 
 def _stepped(w, element, shape):
@@ -176,10 +190,7 @@ def _rewritten(w, element, shape):
 def _scores(w, element, shape):
     """An operand that is made from another product, as attention's weights are."""
     depth = w.choice([16, 32, 64]) if element != "f32" else 16
-    queries = _operand(w, element, (shape[0], depth))
-    if w.chance(0.6):
-        fixed = w.within(load(w, element, (shape[0], depth), bound=SMALL), SMALL)
-        queries = lambda: fixed  # noqa: E731
+    queries = _operand(w, element, (shape[0], depth), invariant=0.7)
     keys = _operand(w, element, (depth, shape[1]))
 
     def make():

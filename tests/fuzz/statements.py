@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from fuzz.case import ANY
-from fuzz.expressions import expression, load_from, mask, small_expression
+from fuzz.expressions import expression, load, load_from, mask, reduced, small_expression
 from fuzz.places import holds, place, tensor_for
 from fuzz.writer import EXACT, SMALL, Counter, Value, filled
-from support import FLOATS, INTEGERS
+from support import DTYPES, FLOATS, INTEGERS
 
 _DEEPEST = 3
 
@@ -179,6 +179,23 @@ def _loop(w):
             _body(w)
 
 
+def _stream(w):
+    """A loop over tiles that are large enough to be fetched ahead."""
+    if w.depth >= _DEEPEST or w.warps > 8:
+        return
+    element = w.choice(["i16", "i32", "i64", "u32", "f32", "f64"])
+    count = 512 * w.warps // DTYPES[element].itemsize
+    rows = w.choice([1, 2, 3, 8])
+    shape = w.choice([(count,), (3 * count // 2,), (rows, count // 2), (2, rows, count // 4)])
+    with _carrying(w), loop(w, w.choice([1, shape[-1]])):
+        if w.chance(0.3):
+            load(w, "i32", ())  # which addresses may then depend on
+        for _ in range(w.choice([1, 1, 2])):
+            x = load(w, element, shape)
+            show(w, reduced(w, x, w.randrange(len(shape))) if w.chance(0.5) else x)
+        statements(w, w.chance(0.3))
+
+
 def leave(w):
     ways = ["break", "continue"] * 2 * bool(w.counters) + ["return"]
     with w.block(f"if {w.condition()} and {w.condition()}:"):
@@ -217,6 +234,7 @@ _RULES = {
     _assign: 3,
     _branch: 2,
     _loop: 3,
+    _stream: 1.5,
     leave: 0.5,
     _barrier: 0.3,
 }

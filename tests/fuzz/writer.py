@@ -17,7 +17,7 @@ SMALL = 3  # the bound of the floats in memory, and of the operands of products
 EXACT = {"f8e4m3": 16, "f8e5m2": 8, "f16": 2**11, "bf16": 2**8, "f32": 2**24, "f64": 2**24}
 
 _EXTENTS = [1, 2, 3, 4, 5, 6, 7, 8, 8, 12, 16, 16, 16, 20, 24, 32, 32, 33, 48, 64, 64, 100, 128]
-_LONG_EXTENTS = [192, 256, 384, 512, 640, 1000, 1024]
+_LONG_EXTENTS = [192, 256, 384, 512, 640, 1000, 1024, 3000, 5120, 8192]
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,9 @@ class Writer(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
         self.programs = self.choice([1, 1, 2, 3])
-        self.warps = 4
+        self.warps, self.cluster = 4, 1
         self.tidy = self.chance(0.5)  # whether to favour the accesses that real kernels make
+        self.large = self.chance(0.1)  # whether blocks may be too large to convert in one round
         self.scalars = ("n0", "n1", "n2")
         self.lines, self.tensors = [], []
         self.readable, self.writable = [], []  # tensors
@@ -110,10 +111,11 @@ class Writer(random.Random):
     @property
     def room(self):
         """The most elements that a block should have, for the kernel to compile quickly."""
-        return min(512 * self.warps, 2048)
+        return min(2048 * self.warps, 16384) if self.large else min(512 * self.warps, 2048)
 
     def extent(self, most):
-        return self.choice([n for n in _EXTENTS + _LONG_EXTENTS if n <= max(most, 1)])
+        fitting = [n for n in _EXTENTS + _LONG_EXTENTS if n <= max(most, 1)]
+        return self.choice(fitting[len(fitting) // 2 * self.large :])
 
     def shape(self):
         known = [value.shape for value in self.values if 1 < math.prod(value.shape) <= self.room]
@@ -130,10 +132,15 @@ class Writer(random.Random):
             return self.choice(self.values).element
         return self.choice(["bool", *INTEGERS, *EXACT, *["i32", "f32", "f16"] * 2])
 
+    def program(self):
+        """The text of the program's number, or of one that its whole cluster shares."""
+        shared = self.cluster > 1 and self.chance(0.7)
+        return f"(program_id(0) // {self.cluster})" if shared else "program_id(0)"
+
     def scalar(self):
         """The text of a small `i32` that is not negative."""
         integers = [value for value in self.values if value.element == "i32" and not value.shape]
-        options = [*self.scalars, "program_id(0)"]
+        options = [*self.scalars, self.program()]
         options += [f"abs({each.name} // {each.step})" for each in self.counters if each.step > 1]
         options += [each.name for each in self.counters if each.step == 1] * 3
         options += [f"({value} & 3)" for value in integers[-2:]]
