@@ -19,7 +19,7 @@ import ast
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import assert_never
 
 from tkc.errors import LaunchError
@@ -278,6 +278,7 @@ def _operand(expression: Expression, least: int) -> str:
     return text if level >= least else f"({text})"
 
 
+@lru_cache(maxsize=1024)  # a manifest's entries repeat the same few expressions
 def parse(text: str) -> Expression:
     """The inverse of `str`. Raises `ValueError` for anything but a launch expression."""
     if len(text) <= _LONGEST:
