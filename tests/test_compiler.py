@@ -157,7 +157,6 @@ def test_reversing_in_place(build):
     assert x.tolist() == list(reversed(range(512)))
 
 
-@pytest.mark.xfail(reason="`simplify` folds the two casts away")
 def test_a_round_trip_to_an_8_bit_float_saturates(build):
     source = """
     kernel k(x: f8e5m2[2]):
@@ -169,7 +168,6 @@ def test_a_round_trip_to_an_8_bit_float_saturates(build):
     assert x.tolist() == [57344, -57344]
 
 
-@pytest.mark.xfail(reason="the read counts as over when the product is issued")
 def test_a_product_in_flight_keeps_its_operands(compiled, rng):
     source = """
     kernel k(a: f16[128, 64], b: f16[64, 64], c: f32[128, 64], n: i32):
@@ -187,7 +185,6 @@ def test_a_product_in_flight_keeps_its_operands(compiled, rng):
     assert np.array_equal(c[::-1], 3 * a.astype(np.float32) @ b.astype(np.float32))
 
 
-@pytest.mark.xfail(reason="pointers lose their origin in shared memory")
 def test_gathered_pointers_are_still_ordered(build):
     source = """
     kernel k(x: i32[256], out: i64[256]):

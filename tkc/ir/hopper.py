@@ -171,14 +171,19 @@ class WaitStores(Statement):
 class WaitDots(Statement):
     """Wait until at most `pending` products on `wgmma` are unfinished, and give `values` back.
 
-    The result of such a product may go only here, or to another as its accumulator.
+    The result of such a product may go only here, or to another as its accumulator. One that was
+    left running reads its operands until here, so the wait names those `views`.
     """
 
     values: tuple[Value, ...]
     pending: int = 0
+    views: tuple[Value, ...] = ()
 
     def infer(self) -> Type:
         return Results(tuple(value.block for value in self.values))
+
+    def effects(self) -> tuple[Effect, ...]:
+        return Observable(), *map(Read, self.views)
 
 
 @define

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from fractions import Fraction
 
 from tkc.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, F64, Number
 from tkc.records import record
@@ -43,10 +42,14 @@ def _round(value: Scalar, to: Number) -> float:
     form = FORMATS[to]
     if value == 0 or value != value:
         return float(value)
-    magnitude: float | Fraction = abs(value)
+    magnitude = abs(value)
     if magnitude <= FORMATS[F64].largest:
-        step = Fraction(2) ** _last_place(float(magnitude), form)
-        magnitude = round(Fraction(magnitude) / step) * step
+        numerator, denominator = magnitude.as_integer_ratio()
+        place = _last_place(float(magnitude), form)
+        step = denominator << max(place, 0)
+        steps, rest = divmod(numerator << max(-place, 0), step)
+        steps += (2 * rest, steps % 2) > (step, 0)  # ties go to even
+        magnitude = steps << place if place >= 0 else math.ldexp(steps, place)
     if magnitude > form.largest:
         magnitude = form.largest if to.bits == 8 else math.inf
     return -float(magnitude) if value < 0 else float(magnitude)

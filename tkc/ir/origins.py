@@ -7,7 +7,7 @@ origin, and may overlap anything.
 
 from __future__ import annotations
 
-from tkc.ir import ops
+from tkc.ir import ops, staging
 from tkc.ir.core import Argument, Kernel, Op, Region, Value, Write
 from tkc.ir.types import Block, Pointer
 
@@ -57,6 +57,8 @@ class Origins:
                     # Zero is the placeholder for a pointer that a path leaves unset.
                     if not (isinstance(x, ops.Const) and x.value == 0):
                         self._add(op, x, frozenset({UNKNOWN}))
+                case staging.WriteShared(staging.View(buffer), value):
+                    self._add(buffer, value)
                 case ops.Access():
                     pass  # what memory holds does not come from its address
                 case _ if not isinstance(op.type, Block) or op.element.bits == 64:

@@ -111,13 +111,17 @@ def replicated(shape: Shape, num_warps: int) -> Layout:
     return from_thread_bases(shape, (), num_warps)
 
 
-def blocked(shape: Shape, num_warps: int, axis: int | None = None, run: int = 1) -> Layout:
+def blocked(
+    shape: Shape, num_warps: int, axis: int | None = None, run: int = 1, kept: int = 0
+) -> Layout:
     """Each thread holds `run` neighbours along `axis`, and neighbouring threads the next runs.
 
     This is the layout that coalesces global accesses. What the threads do not cover repeats in
     registers, so the high bits of an axis are register bits and most padding costs nothing.
+    The bits of `kept` stay in registers too, if there are others to give the threads.
     """
-    return from_thread_bases(shape, bits.minor_to_major(shape, axis)[bits.log2(run) :], num_warps)
+    order = bits.minor_to_major(shape, axis)[bits.log2(run) :]
+    return from_thread_bases(shape, sorted(order, key=lambda bit: bool(bit & kept)), num_warps)
 
 
 def blocked_by_lines(shape: Shape, num_warps: int, axis: int, run: int, line: int) -> Layout:

@@ -14,6 +14,7 @@ from tkc.layout.shared import SWIZZLE_PERIOD
 from tkc.lower.kernel import KernelLowering
 from tkc.lower.llvm import quoted
 from tkc.lower.shared_memory import SYMBOL
+from tkc.passes.pack_shared import shared_bytes
 from tkc.target import Target
 
 _TENSOR_MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
@@ -38,8 +39,10 @@ class Module:
         self._needs_sm90a |= lowered.t.needs_sm90a
         parameters = [f"{_TENSOR_MAP} {name.text}" for name in maps.values()] + lowered.parameters
         attributes = f'"nvvm.reqntid"="{num_threads}"'
-        if any(isinstance(op, Roles) and op.registers for op in kernel.body.ops):
-            attributes += ' "nvvm.minctasm"="1"'  # without it, `ptxas` ignores `setmaxnreg`
+        # Without this, `ptxas` ignores `setmaxnreg`, and spills to fit programs that cannot.
+        alone = 2 * shared_bytes(kernel) > self.target.shared_limit
+        if alone or any(isinstance(op, Roles) and op.registers for op in kernel.body.ops):
+            attributes += ' "nvvm.minctasm"="1"'
         if (cluster := cluster_size(kernel)) > 1:
             attributes += f' "nvvm.cluster_dim"="{cluster},1,1"'
         attributes += f" !dbg {scope}" if scope else ""

@@ -20,6 +20,7 @@ from tkc.ir.core import Kernel, Op, Param, Region, Value
 from tkc.ir.counting import has_first
 from tkc.ir.rewrite import Replacement, Rewriter, inputs
 from tkc.ir.types import I32, Block
+from tkc.passes.legalize import view_of
 
 
 def await_products(kernel: Kernel) -> Kernel:
@@ -118,7 +119,9 @@ class _Awaiter(Rewriter):
             body.results = results + self.all(release.slot for release in plan.releases)
         new = loop.clone(self.__getitem__, init=self.all(loop.init) + none, body=body.finish())
         ends = list(self._results(new, new.carried))
-        (ends[plan.index],) = self._wait((ends[plan.index],))
+        views = tuple(view_of(self, self[buffer]) for buffer in hopper.buffers(plan.product))
+        running = (ends[plan.index],)
+        (ends[plan.index],) = self._results(hopper.WaitDots(running, views=views), running)
         self._release(plan, tuple(ends[len(loop.init) :]))
         return tuple(ends[: len(loop.init)])
 

@@ -19,8 +19,15 @@ def conversion_cost(source: Layout, goal: Layout, size: int) -> float:
     shuffles = exchange.shuffle_count(source, goal, size)
     if shuffles is not None:
         return len(goal.registers) + _SHUFFLE * shuffles
+    # Unless some neighbours share a thread in both layouts, one side's accesses are narrow.
+    common = source.register_mask & goal.register_mask
+    neighbours = any(bit & common for bit in bits.strides(source.shape))
     words = (len(source.registers) + len(goal.registers)) * size / shared.WORD
-    return 10 + 2 * words + (0 if exchange.stays_within_warps(source, goal) else _BARRIER)
+    return (
+        10
+        + (2 if neighbours else 3) * words
+        + (0 if exchange.stays_within_warps(source, goal) else _BARRIER)
+    )
 
 
 def access_cost(wide: Width, size: int, layout: Layout) -> float:

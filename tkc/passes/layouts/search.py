@@ -42,12 +42,22 @@ class Search:
         while sum(map(self._consider, proposals)):
             pass
         for edge in self.graph.edges:
-            given = edge.given(self.chosen[edge.source])
-            if isinstance(edge.target.op, ops.Store) and given != self.chosen[edge.target]:
-                wide = self.widths[edge.target]
-                local = distributed.blocked_within_warps(given, wide.axis, wide.run)
-                self._consider(self._spread(edge.target, local))
+            if isinstance(edge.target.op, ops.Store):
+                self._ease_conversion(edge)
         return self.chosen
+
+    def _ease_conversion(self, edge: Edge) -> None:
+        """Offer a store other layouts that coalesce, and that are cheaper to convert to."""
+        store, given = edge.target, edge.given(self.chosen[edge.source])
+        if given == self.chosen[store]:
+            return
+        wide = self.widths[store]
+        runs = bits.position_of(store.shape, (given.run(i) - 1 for i in range(len(store.shape))))
+        for layout in (
+            distributed.blocked_within_warps(given, wide.axis, wide.run),
+            distributed.blocked(store.shape, store.num_warps, wide.axis, wide.run, runs),
+        ):
+            self._consider(self._spread(store, layout))
 
     def _chained_products(self) -> set[Op]:
         """Products whose rows are reduced or multiplied again, and those that multiply them."""
