@@ -27,6 +27,11 @@ def test_tokens_are_counted_before_they_are_parsed(refusal):
     assert "150,000 tokens" in refusal("not a statement\n" + "y = n + 1\n" * 30_000)
 
 
+def test_too_many_arguments(refusal):
+    params = ", ".join(f"x{i}: f32[rows, 8]" for i in range(256))
+    assert "512 arguments" in refusal(f"kernel k({params}): pass")
+
+
 def test_a_huge_block_on_one_warp(refusal):
     said = refusal(KERNEL + "store(x + arange(0, 1 << 16), 1.0)", num_warps=1)
     assert "kernel.tk:2:15" in said and "1,024 elements a thread" in said

@@ -1,4 +1,4 @@
-"""Refuse a variant that would keep LLVM and `ptxas` busy for many minutes.
+"""Refuse a variant that would keep LLVM and `ptxas` busy for many minutes, or that they refuse.
 
 Lowering writes out a thread's share of each block, element by element. So one line of source can
 become a million instructions: a huge block on one warp, or a large `f32` product. The estimate here
@@ -19,6 +19,7 @@ from tkc.ir.types import F32, F64, Block
 from tkc.layout.distributed import WARP_SIZE
 from tkc.passes.defaults import default_warps
 
+MAX_ARGUMENTS = 512  # of 8 bytes each, they fill the 4 KiB that every target can pass
 MAX_THREAD_ELEMENTS = 1024  # of one block; a thread has 255 registers
 MAX_THREAD_INSTRUCTIONS = 65_536
 
@@ -31,6 +32,9 @@ _TENSOR_CORE_PRODUCTS = 32  # the multiply-adds that one instruction does for ea
 
 def check_code_size(variant: Variant, span: Span) -> None:
     """`span` is the kernel's name."""
+    if len(variant.kernel.arguments) > MAX_ARGUMENTS:
+        message = f"`{variant.kernel.name}` is over the limit of {MAX_ARGUMENTS} arguments"
+        raise CompileError(Diagnostic(message, span, "counting dimensions and strides"))
     num_warps = variant.options.num_warps or default_warps(variant.kernel)
     threads, costs = num_warps * WARP_SIZE, Counter[Span | None]()
     context = (Note(f"compiled with {variant.description}"),) * bool(variant.description)
