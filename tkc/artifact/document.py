@@ -62,8 +62,8 @@ def _measure(data: bytes) -> None:
     unfinished: list[tuple[str | None, int]] = []  # each collection's anchor, and the count before
     sizes: dict[str | None, int] = {}
     for event in yaml.parse(data, _Loader):
-        if getattr(event, "tag", None) is not None:
-            raise ValueError(f"a manifest has no tags, such as `{event.tag}`")
+        if (tag := getattr(event, "tag", None)) is not None:
+            raise ValueError(f"a manifest has no tags, such as `{tag}`")
         if isinstance(event, yaml.ScalarEvent):
             count += 1
             sizes[event.anchor] = 1
