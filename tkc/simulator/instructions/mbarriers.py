@@ -60,7 +60,7 @@ class Barriers:
         if cluster.geometry.ctas == 1:
             return lanes.threads[:0]
         homes = self.offsets(cluster, lanes) // cluster.shared.stride
-        return lanes.threads[homes != cluster.geometry.ranks[lanes.threads]]
+        return lanes.threads.compress(homes != cluster.geometry.ranks[lanes.threads])
 
 
 def _initialize(instruction: Instruction) -> None:
