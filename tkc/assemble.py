@@ -41,7 +41,8 @@ def assemble(source: Source) -> Assembled:
     with tempfile.TemporaryDirectory() as folder:
         cubin = Path(folder, "out.cubin")
         # The flags are recorded in the cubin, so they must not vary.
-        process = _start("-v", f"-arch={source.arch}", "-", "-o", str(cubin))
+        # So are the time and size of any source file that `ptxas` finds in its working folder.
+        process = _start("-v", f"-arch={source.arch}", "-", "-o", str(cubin), folder=folder)
         report = process.communicate(source.ptx.encode())[0].decode(errors="replace").strip()
         if process.returncode:
             raise _failure(process.returncode, report, source)
@@ -81,11 +82,11 @@ def version() -> str:
     return ask_version()()
 
 
-def _start(*arguments: str) -> subprocess.Popen[bytes]:
-    program, pipe = toolkit.ptxas(), subprocess.PIPE
+def _start(*arguments: str, folder: str | None = None) -> subprocess.Popen[bytes]:
+    program, pipe = Path(toolkit.ptxas()).absolute(), subprocess.PIPE
     try:
         return subprocess.Popen(
-            [program, *arguments], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT
+            [program, *arguments], cwd=folder, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT
         )
     except OSError as error:
         raise CompileError(Diagnostic(f"cannot run `{program}`: {error.strerror}")) from None

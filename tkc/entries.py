@@ -19,6 +19,7 @@ from tkc.target import KIB, Target
 
 # The shared memory that one conversion may take. Less means more rounds, and so more barriers.
 _ROOMS = (32 * KIB, 16 * KIB, 2 * KIB)
+_ROOM_WHEN_ALONE = 48 * KIB  # no second program fits beside the rings, so the rest is free
 
 
 @record
@@ -48,8 +49,7 @@ def schedule(variant: Variant, target: Target, span: Span, *, fast_only: bool) -
     kernel = pipeline.run(kernel, pipeline.tidying())
     num_warps = variant.options.num_warps or defaults.default_warps(kernel)
     kernel = pipeline.run(kernel, pipeline.selecting(target, num_warps))
-    pinned = variant.options.num_stages
-    depths = [pinned] if pinned else list(defaults.stage_choices(kernel, target, num_warps))
+    depths = defaults.stage_choices(kernel, target, num_warps, variant.options.num_stages)
     # A cluster needs a grid that it divides, which only a declared grid lets the launcher check.
     cluster = (variant.options.cluster or 1) if variant.grid else 1
 
@@ -68,11 +68,12 @@ def schedule(variant: Variant, target: Target, span: Span, *, fast_only: bool) -
     return entries if fast_only or not entries[-1].guard else [*entries, entry({}, 1)]
 
 
-def _fit(kernel: Kernel, target: Target, num_warps: int, depths: list[int], cluster: int) -> Kernel:
+def _fit(kernel: Kernel, target: Target, num_warps: int, depths: range, cluster: int) -> Kernel:
     """The best form of `kernel` that fits in shared memory, or else the smallest."""
     for depth in depths:
         laid_out = pipeline.run(kernel, pipeline.scheduling(target, num_warps, depth, cluster))
-        for room in _ROOMS:
+        alone = 2 * sum(buffer.bytes for buffer in allocations(laid_out)) > target.shared_limit
+        for room in (_ROOM_WHEN_ALONE, *_ROOMS) if alone else _ROOMS:
             placed = pipeline.run(laid_out, pipeline.placing(num_warps, room))
             if shared_bytes(placed) <= target.shared_limit:
                 return placed

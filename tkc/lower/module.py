@@ -91,7 +91,8 @@ class Module:
 
     def _file(self, path: str) -> str:
         """The name alone, so that the bytes do not depend on the folder."""
-        return self._node(f'!DIFile(filename: {quoted(PurePath(path).name)}, directory: "")')
+        name = re.sub(r'["\\\x00-\x1f]', "_", PurePath(path).name)  # PTX cannot quote these
+        return self._node(f'!DIFile(filename: {quoted(name)}, directory: "")')
 
     def _unit(self) -> str:
         # Any fuller kind of debug information makes `ptxas` generate worse code.

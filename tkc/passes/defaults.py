@@ -27,8 +27,14 @@ def default_warps(kernel: Kernel) -> int:
     return min(max(bits.padded(max(threads // WARP_SIZE, 1)), 4), most)
 
 
-def stage_choices(kernel: Kernel, target: Target, num_warps: int) -> range:
-    """Depths of the ring, best first. The first that fits in shared memory is taken."""
+def stage_choices(kernel: Kernel, target: Target, num_warps: int, asked: int | None) -> range:
+    """Depths of the ring, best first. The first that fits in shared memory is taken.
+
+    A product's speed rests on its depth, so it gets what was `asked` or an error. Other loops
+    take that as the most.
+    """
+    if asked:
+        return range(asked, asked - 1 if operand_loads(kernel) else 0, -1)
     streamed = streamed_loads(kernel, num_warps * WARP_SIZE)
     most = _MOST_STAGES if operand_loads(kernel) else _STREAMING_STAGES
     loops = (op for op in kernel.body.walk() if isinstance(op, ops.For))
