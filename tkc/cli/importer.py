@@ -1,0 +1,55 @@
+"""`tkc import`: Triton kernels to `.tk`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tkc.cli.options import PATH, comma_list, schedule
+
+
+@click.command("import")
+@click.argument("file", type=PATH, metavar="FILE.py")
+@click.option(
+    "-o", "--out-path", type=PATH, metavar="FILE.tk", help="Where to write. Default: print it."
+)
+@click.option(
+    "--kernel-name",
+    "-n",
+    "names",
+    multiple=True,
+    metavar="NAME",
+    callback=comma_list,
+    help="Import only these kernels.",
+)
+@click.option(
+    "--signature", "-s", metavar="LIST", help='Types and constants, as in "*fp32:16, i32, 1024".'
+)
+@click.option("--grid", "-g", metavar="X,Y,Z", help="The grid, in terms of the parameters.")
+@click.option(
+    "--num-warps", "-w", type=int, metavar="N", callback=schedule, help="Warps in each program."
+)
+@click.option(
+    "--num-stages", "-ns", type=int, metavar="N", callback=schedule, help="Depth of pipelines."
+)
+def import_command(file: Path, out_path: Path | None, names: tuple[str, ...], **wishes: Any) -> int:
+    """Translate the Triton kernels of a Python file to .tk.
+
+    The file is never run. A kernel that cannot be translated is reported, the others are still
+    written, and the exit status is 1.
+    """
+    from tkc.tools.importer import Wishes, import_file
+
+    if out_path and out_path.exists() and out_path.samefile(file):
+        raise click.UsageError(f"`-o {out_path}` would overwrite the file that is imported")
+    imported = import_file(file, names, Wishes(**wishes))
+    for diagnostic in imported.diagnostics:
+        click.echo(diagnostic.render(), err=True)
+    if imported.kernels and out_path:
+        out_path.parent.mkdir(parents=True, exist_ok=True)
+        out_path.write_text(imported.text, encoding="utf-8")
+    elif imported.kernels:
+        click.echo(imported.text, nl=False)
+    return int(bool(imported.left_out))

@@ -1,0 +1,298 @@
+"""Rewrite one call.
+
+Its arguments are bound to Triton's parameter names. A few functions then adjust them, where the
+defaults or the forms differ, and the row of `vocabulary` gives the keywords for what is left.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tkc.errors import CompileError
+from tkc.tools.importer.functions import Operation
+from tkc.tools.importer.sources import Located, arguments_of, last_line
+from tkc.tools.importer.vocabulary import BUILTINS, TEMPLATES, TYPE_QUESTIONS
+
+if TYPE_CHECKING:
+    from tkc.tools.importer.rewriter import Rewriter
+
+_ATOMIC_OPTIONS = ("sem", "scope")
+
+
+@dataclass
+class _Argument:
+    text: str
+    keyword: str | None = None
+    written: Located | None = None  # where it stood, for its place on a line
+
+
+@dataclass
+class _Call:
+    """A call on its way over. `arguments` go by Triton's names, or by position after a `*`."""
+
+    r: Rewriter
+    node: ast.Call
+    operation: Operation
+    name: str
+    arguments: dict[str, _Argument]
+
+    def take(self, parameter: str) -> str | None:
+        """Remove an argument. One that is `None` counts as absent."""
+        argument = self.arguments.pop(parameter, None)
+        return argument.text if argument and argument.text != "None" else None
+
+    def add(self, keyword: str, text: str) -> None:
+        self.arguments[keyword] = _Argument(text, keyword)
+
+    def refuse(self, parameter: str) -> CompileError:
+        written = self.operation.arguments.get(parameter, self.node)
+        message = f"`.tk` has no counterpart of this `{parameter}` of `{self.operation.name}`"
+        return self.r.source.error(written, message)
+
+
+def unknown(r: Rewriter, node: ast.expr, name: str) -> CompileError:
+    if name.partition(".")[0] in ("tl", "libdevice", "triton") or "." not in name:
+        return r.source.error(node, f"`.tk` has no counterpart of `{name}`")
+    advice = "the importer follows imports only into the folders around the file"
+    return r.source.error(node, f"cannot find the source of `{name}`", advice)
+
+
+def rewrite(r: Rewriter, node: ast.Call) -> str:
+    operation = r.function.operation(node)
+    if operation is None:
+        return _helper_call(r, node)
+    name, receiver = operation.name, operation.receiver
+    operands = [*filter(None, [receiver]), *node.args, *(each.value for each in node.keywords)]
+    if name in ("tl.load_tensor_descriptor", "tl.store_tensor_descriptor"):
+        return _descriptor_access(r, node, name[3:].partition("_")[0], operands)
+    if receiver and r.usage.flow(receiver).handle == "descriptor":
+        return _descriptor_access(r, node, name.removeprefix("tl."), operands)
+    if name in TEMPLATES and len(operands) > ("{1}" in TEMPLATES[name]):
+        return TEMPLATES[name].format(*map(r.operand, operands))
+    if name in ("min", "max") and len(node.args) > 1 and not node.keywords:
+        text, *others = map(r.text, node.args)  # Triton's take blocks too
+        for other in others:
+            text = f"{r.use(f'{name}imum', node)}({text}, {other})"
+        return text
+    if name not in BUILTINS:
+        if not receiver and r.function.meaning(node.func) and name.startswith("tl."):
+            return _helper_call(r, node)  # a type, called to convert
+        if name.removeprefix("tl.") in TYPE_QUESTIONS:
+            return _helper_call(r, node)
+        raise unknown(r, node.func, name)
+    call = _Call(r, node, operation, BUILTINS[name].name, _bind(r, node, operation))
+    if adjust := _ADJUSTMENTS.get(name):
+        adjust(call)
+    return _finish(call)
+
+
+def device_assert(r: Rewriter, node: ast.Call) -> str:
+    given = arguments_of(node, ["cond", "msg", "mask"])
+    if "cond" not in given:
+        raise r.source.error(node, "`device_assert` needs a condition")
+    condition = r.operand(given["cond"]) if last_line(node) > node.lineno else r.text(given["cond"])
+    if "mask" in given:
+        condition = f"{r.operand(given['cond'])} or not {r.operand(given['mask'])}"
+    return f"assert {condition}" + (f", {r.text(given['msg'])}" if "msg" in given else "")
+
+
+def _helper_call(r: Rewriter, node: ast.Call) -> str:
+    callee, helper = r.text(node.func), r.function.helper(node.func)
+    renamed = r.helper(helper).renamed if helper else {}
+    arguments = [_Argument(r.text(each), None, each) for each in node.args]
+    for each in node.keywords:
+        if each.arg is None:
+            raise r.source.error(each, "`.tk` has no counterpart of `**` arguments")
+        arguments.append(_Argument(r.text(each.value), renamed.get(each.arg, each.arg), each))
+    return _lay_out(r, node, callee, arguments)
+
+
+def _descriptor_access(r: Rewriter, node: ast.Call, method: str, operands: list[ast.expr]) -> str:
+    if len(operands) != (2 if method == "load" else 3) or f"tl.{method}" not in BUILTINS:
+        raise unknown(r, node.func, f"tl.tensor_descriptor.{method}")
+    descriptor, offsets, *value = map(r.text, operands)
+    tile = f"{r.use('descriptor_tile', node)}({descriptor}, {offsets})"
+    relaxed = ['sem="relaxed"'] * method.startswith("atomic")
+    return f"{r.use(method, node)}({', '.join([tile, *value, *relaxed])})"
+
+
+def _bind(r: Rewriter, node: ast.Call, operation: Operation) -> dict[str, _Argument]:
+    row = BUILTINS[operation.name].parameters
+    names = list(row)
+    bound = {}
+    for position, each in enumerate([*filter(None, [operation.receiver]), *node.args]):
+        if "*" in names[: position + 1]:
+            bound[str(position)] = _Argument(r.text(each), None, each)
+        elif position < len(names) and not isinstance(each, ast.Starred):
+            bound[names[position]] = _Argument(_argument_text(r, each), None, each)
+        else:
+            raise r.source.error(each, f"cannot match this to a parameter of `{operation.name}`")
+    for keyword in node.keywords:
+        if keyword.arg is None or keyword.arg not in row:
+            raise r.source.error(keyword, f"`{operation.name}` takes no such argument")
+        if row[keyword.arg] != "-":
+            bound[keyword.arg] = _Argument(_argument_text(r, keyword.value), keyword.arg, keyword)
+    return {name: argument for name, argument in bound.items() if row.get(name) != "-"}
+
+
+def _argument_text(r: Rewriter, node: ast.expr) -> str:
+    name = r.function.external(node)
+    return name.rpartition(".")[2] if ".PropagateNan." in name else r.text(node)
+
+
+def _finish(call: _Call) -> str:
+    r, node, arguments = call.r, call.node, call.arguments
+    builtin = BUILTINS[call.operation.name]
+    names = list(builtin.parameters)
+    in_place = True  # whether every argument so far has kept its position
+    for position, (name, argument) in enumerate(list(arguments.items())):
+        ours = builtin.parameters.get(name, name)
+        if ours == "!":
+            raise call.refuse(name)
+        if name in _ATOMIC_OPTIONS and argument.text == "None":
+            del arguments[name]
+        in_place &= name in arguments and (name.isdigit() or names[position:][:1] == [name])
+        if name == "shape" and "*" in names:  # it can only be passed by position here
+            argument.keyword = None
+        elif argument.keyword or not in_place:
+            argument.keyword = ours
+    listed = list(arguments.values())
+    callee = r.use(call.name, node)
+    is_method = r.around.output.support(callee) is None and callee == builtin.name
+    if isinstance(node.func, ast.Attribute) and call.operation.receiver and is_method:
+        method = "to" if node.func.attr == "to" else callee
+        if listed[0].text == r.text(call.operation.receiver):
+            return _lay_out(r, node, f"{r.receiver(node.func)}.{method}", listed[1:])
+    return _lay_out(r, node, callee, listed)
+
+
+def _lay_out(r: Rewriter, node: ast.Call, callee: str, arguments: list[_Argument]) -> str:
+    """Break the lines where the source does, and keep the comments at their ends."""
+    source, line = r.source, last_line(node.func)
+    hangs = bool(arguments) and (first := arguments[0].written) is not None and first.lineno > line
+    shift = 0 if hangs or "\n" in callee else len(source.text_of(node.func)) - len(callee)
+
+    def line_break(after: int, to: int, shift: int) -> str:
+        indent = source.lines[to - 1].removesuffix(source.lines[to - 1].lstrip())
+        comments = [source.comments[n] for n in range(after + 1, to) if n in source.comments]
+        indent = indent[max(shift, 0) :]
+        ending = f"  {source.comments[after]}" if after in source.comments else ""
+        return f"\n{indent}".join([ending, *comments, ""])
+
+    text, gap = f"{callee}(", ""
+    for position, argument in enumerate(arguments):
+        written = argument.written
+        if written and written.lineno > line:
+            text += line_break(line, written.lineno, shift)
+            gap = "\n" + text.rpartition("\n")[2]
+        elif position:
+            text += gap if gap and not written and len(node.args + node.keywords) > 2 else " "
+        line = max(line, last_line(written)) if written else line
+        text += f"{argument.keyword}=" if argument.keyword else ""
+        text += argument.text + ","
+    if last_line(node) > line and hangs:
+        return text + line_break(line, last_line(node), 0) + ")"
+    return text.removesuffix(",") + ")"
+
+
+def _dot(call: _Call) -> None:
+    allowed, precision = call.take("allow_tf32"), call.take("input_precision")
+    if allowed in ("True", "False", None):
+        precision = precision or ('"ieee"' if allowed == "False" else '"tf32"')
+    else:
+        precision = f'"tf32" if {allowed} else "ieee"'
+    operands = [call.r.usage.flow(each) for each in list(call.operation.arguments.values())[:2]]
+    if precision != '"ieee"' and not any(each.element in ("f16", "bf16") for each in operands):
+        call.add("input_precision", precision)
+    if "out_dtype" in call.arguments and call.arguments["out_dtype"].text in ("f32", "i32"):
+        call.take("out_dtype")  # the accumulator's type already
+    if call.take("max_num_imprecise_acc"):
+        message = "sums of 8-bit products move to `f32` every 128 of K, whatever is asked here"
+        call.r.warn(call.operation.arguments["max_num_imprecise_acc"], message)
+    elif call.r.around.has_8_bit_floats:
+        call.add("fast_accum", "True")
+
+
+def _access(call: _Call) -> None:
+    checked, padding = call.take("boundary_check"), call.take("padding_option")
+    pointer = call.operation.arguments.get("pointer")
+    if pointer and (checked or call.r.usage.flow(pointer).handle == "block pointer"):
+        if checked and checked.isdigit():
+            checked = f"({checked},)"
+        place = call.arguments["pointer"]
+        inner = place.text + (f", boundary_check={checked}" if checked else "")
+        place.text = f"{call.r.use('block_tile', pointer)}({inner})"
+    if padding and padding.strip("'\"") == "nan":
+        call.add("other", 'float("nan")')
+    elif padding and padding.strip("'\"") not in ("", "zero"):
+        raise call.refuse("padding_option")
+
+
+def _only(parameter: str, usual: str) -> Callable[[_Call], None]:
+    """For a parameter of which `.tk` has only the usual value."""
+
+    def adjust(call: _Call) -> None:
+        if (call.take(parameter) or usual).strip("'\"") != usual:
+            raise call.refuse(parameter)
+
+    return adjust
+
+
+def _cast(call: _Call) -> None:
+    _only("fp_downcast_rounding", "rtne")(call)
+    if "bitcast" in call.arguments:
+        call.arguments["bitcast"].keyword = "bitcast"
+
+
+def _extreme(call: _Call) -> None:
+    match call.take("propagate_nan"):
+        case "ALL":
+            call.name += "_or_nan"
+        case "NONE" | None:
+            pass
+        case _:
+            raise call.refuse("propagate_nan")
+
+
+def _reduction(call: _Call) -> None:
+    match call.take("return_indices"):
+        case "True":
+            call.name += "_with_index"
+        case "False" | None:
+            pass
+        case _:
+            raise call.refuse("return_indices")
+    if "axis" in call.arguments:
+        call.arguments["axis"].keyword = "axis"  # `max(x, 0)` would be ambiguous
+
+
+def _cumsum(call: _Call) -> None:
+    if (element := call.take("dtype")) and "input" in call.arguments:
+        operand = call.arguments["input"]
+        operand.text = f"{call.r.use('cast', call.node)}({operand.text}, {element})"
+
+
+def _sort(call: _Call) -> None:
+    if "dim" in call.arguments and call.arguments["dim"].text == "None":
+        call.take("dim")
+
+
+def _cdiv(call: _Call) -> None:
+    if any(call.r.usage.flow(each).may_be_negative for each in call.operation.arguments.values()):
+        call.name = "truncating_cdiv"
+
+
+_ADJUSTMENTS: dict[str, Callable[[_Call], None]] = {
+    "tl.dot": _dot,
+    "tl.cast": _cast,
+    "tl.cumsum": _cumsum,
+    "tl.sort": _sort,
+    "tl.cdiv": _cdiv,
+    "tl.make_tensor_descriptor": _only("padding_option", "zero"),
+    **dict.fromkeys(("tl.load", "tl.store"), _access),
+    **dict.fromkeys(("tl.max", "tl.min"), _reduction),
+    **dict.fromkeys(("tl.maximum", "tl.minimum", "tl.clamp"), _extreme),
+}

@@ -1,0 +1,79 @@
+"""How a Triton parameter is declared in `.tk`, and the signatures of `triton.tools.compile`."""
+
+from __future__ import annotations
+
+import ast
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from tkc.tools.importer.functions import DeviceFunction
+from tkc.tools.importer.vocabulary import SIGNATURE_TYPES, TYPES, literal
+
+
+class Role(Enum):
+    ARGUMENT = auto()  # the caller passes it
+    TUNABLE = auto()
+    GENERIC = auto()
+    DERIVED = auto()  # the body works it out
+
+
+@dataclass(frozen=True)
+class Declaration:
+    role: Role
+    text: str = ""  # an argument's type, a tunable's default, or what a derived constant is
+    choices: tuple[str, ...] = ()  # of a generic, or of a tunable that the launcher picks
+    default: str = ""  # of an argument
+    remark: str = ""  # says what was guessed
+    requirement: str = ""  # with `{}` for the parameter's name
+    block_shape: tuple[str, ...] = ()  # of a descriptor
+
+
+_ITEM_SEPARATOR = re.compile(r",(?![^\[]*\])")
+_DESCRIPTOR = re.compile(r"tensordesc<(\w+)\[([\d, ]+)\]>")
+
+
+def descriptor(name: str, element: str, block_shape: tuple[str, ...], remark: str) -> Declaration:
+    extents = ", ".join(f"{name}_{axis}" for axis in range(len(block_shape)))
+    return Declaration(
+        Role.ARGUMENT, f"{element}[{extents}]", remark=remark, block_shape=block_shape
+    )
+
+
+def read_signature(kernel: DeviceFunction, signature: str) -> dict[str, Declaration]:
+    """Read `"*fp32:16, i32, 1024"`. Parameters after its last item must be constants."""
+    items = [item.strip() for item in _ITEM_SEPARATOR.split(signature) if signature.strip()]
+    names = list(kernel.parameters)
+    if len(items) > len(names) or set(names[len(items) :]) - set(kernel.constant_parameters):
+        message = f"`{kernel.name}` has {len(names)} parameters, but the signature has {len(items)}"
+        raise kernel.source.error(kernel.node, message, f"they are {', '.join(names)}")
+    return {name: _item(kernel, name, item) for name, item in zip(names, items, strict=False)}
+
+
+def _item(kernel: DeviceFunction, name: str, item: str) -> Declaration:
+    def refuse(advice: str) -> Exception:
+        message = f"the signature's `{item}` does not fit `{name}`"
+        return kernel.source.error(kernel.parameters[name], message, advice)
+
+    with suppress(ValueError, SyntaxError):
+        if isinstance(value := ast.literal_eval(item), int | float | str | None):
+            return Declaration(Role.TUNABLE, literal(value))
+    with suppress(ValueError):
+        return Declaration(Role.TUNABLE, literal(float(item)))
+    written, _, hint = (part.strip() for part in item.partition(":"))
+    if hint not in ("", "1", "16"):
+        raise refuse("a hint is `:16` for a multiple of 16, or `:1` for the constant 1")
+    if hint == "1":
+        return Declaration(Role.TUNABLE, "1")
+    if name in kernel.constant_parameters and item in TYPES:
+        return Declaration(Role.TUNABLE, TYPES[item])
+    if (found := _DESCRIPTOR.fullmatch(written)) and found[1] in SIGNATURE_TYPES:
+        return descriptor(name, SIGNATURE_TYPES[found[1]], tuple(re.findall(r"\d+", found[2])), "")
+    star = "*" * written.startswith("*")
+    element = SIGNATURE_TYPES.get(written.removeprefix("*k").removeprefix("*"))
+    if element is None:
+        raise refuse("write a type such as `*fp16`, `i32` or `fp32`, or a constant such as `128`")
+    if hint and "f" in element and not star:
+        raise refuse("only a pointer or an integer can be a multiple of 16")
+    return Declaration(Role.ARGUMENT, star + element, requirement="{} % 16 == 0" if hint else "")

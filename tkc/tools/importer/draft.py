@@ -1,0 +1,148 @@
+"""One way to write a kernel: its rewritten body under one choice of declarations."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import prod
+
+from tkc.tools.importer.declarations import Declaration, Role
+from tkc.tools.importer.guesses import FLOAT
+from tkc.tools.importer.output import Definition
+from tkc.tools.importer.rewriter import INDENT, WIDTH, Rewriter
+from tkc.tools.importer.tuning import Settings, variant_settings
+from tkc.tools.importer.vocabulary import tuple_of
+
+_FLOATS = ("f32", "f16", "bf16")
+# Each variant is compiled, so a guess must not multiply them without bound.
+_MAX_VARIANTS = 64
+_MAX_VARIANTS_WITH_TYPES = 24
+
+
+@dataclass(frozen=True)
+class Draft:
+    rewriter: Rewriter
+    body: tuple[str, str, str]  # as `Rewriter.body` gives it
+    declarations: dict[str, Declaration]
+    configurations: list[Settings]
+    options: Settings
+    grid: str | None
+    requirements: tuple[str, ...] = ()
+    types: tuple[str, ...] = ()  # overrides `float_types`
+
+    def name_of(self, parameter: str) -> str:
+        return self.rewriter.into.renamed.get(parameter, parameter)
+
+    @property
+    def type_name(self) -> str:
+        taken = self.rewriter.function.local_names | {x.name for x in self.rewriter.into.needs}
+        return next(name for name in ("T", "Float", "Float_") if name not in taken)
+
+    @property
+    def optionals(self) -> list[str]:
+        return [self.name_of(n) for n, each in self.declarations.items() if "| None" in each.text]
+
+    @property
+    def generics(self) -> dict[str, tuple[str, ...]]:
+        generics = {
+            self.name_of(name): each.choices
+            for name, each in self.declarations.items()
+            if each.role == Role.GENERIC
+        }
+        if not any(FLOAT in each.text for each in self.declarations.values()):
+            return generics
+        return {self.type_name: self.float_types, **generics}
+
+    @property
+    def float_types(self) -> tuple[str, ...]:
+        """What the pointers to unknown floats may point to."""
+        if self.types:
+            return self.types
+        if self._variants * len(_FLOATS) <= _MAX_VARIANTS_WITH_TYPES:
+            return _FLOATS
+        return ("f16",) if self.rewriter.usage.multiplies_matrices else ("f32",)
+
+    @property
+    def _variants(self) -> int:
+        choices = prod(len(each.choices) or 1 for each in self.declarations.values())
+        return choices * 2 ** len(self.optionals) * (len(self.configurations) or 1)
+
+    def bounded(self) -> Draft:
+        """Turn the last generics into tunables, until the variants are few enough."""
+        draft = self
+        for name, each in reversed(self.declarations.items()):
+            cases = draft._variants // (len(self.configurations) or 1)
+            if each.role == Role.GENERIC and cases > _MAX_VARIANTS:
+                remark = f"guess: one of {', '.join(each.choices)}; there are too many generics"
+                draft = draft.with_(name, Declaration(Role.TUNABLE, each.text, remark=remark))
+        return draft
+
+    def with_(self, name: str, declaration: Declaration) -> Draft:
+        return replace(self, declarations=self.declarations | {name: declaration})
+
+    def definition(self) -> Definition:
+        docstring, statements, indent = self.body
+        opening = [indent + line for line in self._opening()]
+        text = "\n".join(filter(None, [self._heading(), docstring, *opening, statements]))
+        if lines := list(self._variant_lines()):
+            text += "\n\n\n" + "\n".join(lines)
+        return replace(self.rewriter.into, text=text.replace(FLOAT, self.type_name))
+
+    def _heading(self) -> str:
+        declared, remarks = {}, {self.type_name: "guess: one type for all these pointers"}
+        for name, each in self.declarations.items():
+            ours, remarks[self.name_of(name)] = self.name_of(name), each.remark
+            if each.role == Role.ARGUMENT:
+                default = each.default and f" = {each.default}"
+                declared[name] = f"{ours}: {each.text}{default}", each.remark
+            elif each.role == Role.TUNABLE:
+                declared[name] = f"{ours}: const{each.text and ' = '}{each.text}", each.remark
+        generics = {name: f"{name}: {tuple_of(list(x))}" for name, x in self.generics.items()}
+        opening = f"kernel {self.rewriter.into.name}"
+        one_line = f"{opening}[{', '.join(generics.values())}]" if generics else opening
+        if len(one_line) < WIDTH and not any(remarks[name] for name in generics):
+            return self.rewriter.heading(one_line, declared)
+        lines = [f"{INDENT}{x},{remarks[n] and '  # '}{remarks[n]}" for n, x in generics.items()]
+        return self.rewriter.heading("\n".join([f"{opening}[", *lines, "]"]), declared)
+
+    def _opening(self) -> Iterator[str]:
+        """The headers, and then what the host did before the launch."""
+        if self.grid:
+            yield f"grid({self._renamed(self.grid)})"
+        for name, each in self.declarations.items():
+            if each.requirement:
+                yield f"require({self._renamed(each.requirement.format(name))})"
+        for requirement in self.requirements:
+            yield f"require({requirement})"
+        if self.options:
+            yield f"options({_keywords(self.options)})"
+        for name, each in self.declarations.items():
+            if each.role == Role.DERIVED:
+                yield self._renamed(f"{name} = {each.text}")
+        shapes = {name: x.block_shape for name, x in self.declarations.items() if x.block_shape}
+        if shapes:
+            yield "# A descriptor is a tensor, and the shape of its tiles."
+        for name, shape in shapes.items():
+            yield self._renamed(f"{name} = {name}, {tuple_of(list(shape))}")
+
+    def _variant_lines(self) -> Iterator[str]:
+        picked = {
+            name: tuple_of(list(each.choices))
+            for name, each in self.declarations.items()
+            if each.role == Role.TUNABLE and each.choices
+        }
+        for settings in variant_settings(self.configurations) or [{}]:
+            if merged := {self.name_of(name): x for name, x in (settings | picked).items()}:
+                line = f"variant {self.rewriter.into.name}({_keywords(merged)})"
+                if len(line) > WIDTH:
+                    listed = "".join(f"{INDENT}{name}={x},\n" for name, x in merged.items())
+                    line = f"variant {self.rewriter.into.name}(\n{listed})"
+                yield line
+
+    def _renamed(self, text: str) -> str:
+        return re.sub(r"\b\w+\b(?!\()", lambda word: self.name_of(word[0]), text)
+
+
+def _keywords(settings: Settings) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items())

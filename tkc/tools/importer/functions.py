@@ -1,0 +1,131 @@
+"""A function that runs on the device, and what the names in its body refer to."""
+
+from __future__ import annotations
+
+import ast
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from tkc.tools.importer.host import External, Function, Host, Unknown
+from tkc.tools.importer.sources import Source, arguments_of, parameters_of, stored_names
+from tkc.tools.importer.vocabulary import BUILTINS
+
+LOCAL = object()  # the meaning of anything that is not one known global
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A call of one of Triton's functions, or of its form as a method."""
+
+    name: str  # `tl.sum`, `libdevice.tanh`, or one of Python's such as `range`
+    arguments: dict[str, ast.expr]  # by Triton's names for the parameters
+    receiver: ast.expr | None
+
+
+@dataclass(frozen=True)
+class DeviceFunction:
+    host: Host = field(compare=False)
+    source: Source
+    node: ast.FunctionDef
+    _meanings: dict[ast.expr, Any] = field(default_factory=dict, compare=False)
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @cached_property
+    def parameters(self) -> dict[str, ast.arg]:
+        return parameters_of(self.node)
+
+    @cached_property
+    def local_names(self) -> set[str]:
+        assigned = (name.id for each in self.node.body for name in stored_names(each))
+        return {*self.parameters, *assigned}
+
+    @cached_property
+    def constant_parameters(self) -> list[str]:
+        return [
+            name for name, each in self.parameters.items() if self.is_constexpr(each.annotation)
+        ]
+
+    def is_constexpr(self, annotation: ast.expr | None) -> bool:
+        if isinstance(annotation, ast.Constant):
+            return str(annotation.value).endswith("constexpr")
+        return annotation is not None and self.external(annotation) == "tl.constexpr"
+
+    def decorators(self, name: str) -> list[ast.expr]:
+        """Its decorators that are Triton's `name`."""
+
+        def matches(node: ast.expr) -> bool:
+            called = self.host.external(self.source, getattr(node, "func", node))
+            return called.startswith("triton.") and called.endswith(f".{name}")
+
+        return list(filter(matches, self.node.decorator_list))
+
+    def is_global(self, node: ast.expr) -> bool:
+        """Whether `node` is a name, dotted or not, that starts outside the function."""
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        return isinstance(node, ast.Name) and node.id not in self.local_names
+
+    def meaning(self, node: ast.expr) -> Any:
+        if node not in self._meanings:
+            self._meanings[node] = LOCAL
+            if self.is_global(node):
+                with suppress(Unknown):
+                    self._meanings[node] = self.host.value(self.source, node)
+        return self._meanings[node]
+
+    def external(self, node: ast.expr) -> str:
+        return value.name if isinstance(value := self.meaning(node), External) else ""
+
+    def helper(self, node: ast.expr) -> DeviceFunction | None:
+        match self.meaning(node):
+            case Function(source, ast.FunctionDef() as definition):
+                return DeviceFunction(self.host, source, definition)
+        return None
+
+    def operation(self, call: ast.Call) -> Operation | None:
+        name, receiver = self.external(call.func), None
+        if not name and isinstance(call.func, ast.Attribute) and not self.helper(call.func):
+            name = "tl.cast" if call.func.attr == "to" else f"tl.{call.func.attr}"
+            receiver = call.func.value
+        if not name:
+            return None
+        names = list(BUILTINS[name].parameters) if name in BUILTINS else []
+        first = {names.pop(0): receiver} if receiver and names else {}
+        return Operation(name, first | arguments_of(call, names), receiver)
+
+
+def jit_functions(host: Host, source: Source) -> list[DeviceFunction]:
+    functions = (DeviceFunction(host, source, node) for node in source.functions)
+    return [function for function in functions if function.decorators("jit")]
+
+
+def kernels_among(functions: list[DeviceFunction]) -> list[DeviceFunction]:
+    """Triton marks kernels and helpers alike. A kernel is launched, or else of no use to others."""
+    used = {
+        node.id
+        for function in functions
+        for node in ast.walk(function.node)
+        if isinstance(node, ast.Name) and node.id not in (function.name, *function.local_names)
+    }
+    launched = {
+        node.func.value.id
+        for source in {function.source for function in functions}
+        for node in ast.walk(source.tree)
+        if isinstance(node, ast.Call)
+        and isinstance(node.func, ast.Subscript)
+        and isinstance(node.func.value, ast.Name)
+    }
+    return [
+        function
+        for function in functions
+        if function.name in launched or not (function.name in used or _returns(function.node))
+    ]
+
+
+def _returns(function: ast.FunctionDef) -> bool:
+    return any(isinstance(node, ast.Return) and node.value for node in ast.walk(function))

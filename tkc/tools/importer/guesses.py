@@ -1,0 +1,173 @@
+"""Declare the parameters that no signature describes.
+
+Each gets a list of declarations, the likeliest first, from its annotation, its use in the body,
+what the host passes, and last its name. A wrong type is caught by the launcher. A wrong *value*
+would not be, so a `tl.constexpr` gets a guessed one only if the body needs a constant:
+
+    tested by `if`, or compared with a few names    a generic, which the caller passes by keyword
+    used as any run-time number could be            a scalar, which the caller passes
+    the extent of a block, or the like              a tunable
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from tkc.tools.importer.declarations import Declaration, Role, descriptor
+from tkc.tools.importer.functions import DeviceFunction
+from tkc.tools.importer.host import Unknown
+from tkc.tools.importer.launches import Passed
+from tkc.tools.importer.sources import defaults_of
+from tkc.tools.importer.tuning import Tuning, covering
+from tkc.tools.importer.usage import Usage, Use
+from tkc.tools.importer.vocabulary import TYPES, literal
+
+FLOAT = "\1"  # stands for the generic that all pointers to unknown floats share
+_ANNOTATIONS = TYPES | {"int": "i32", "float": "f32", "bool": "bool"}
+_POINTER_NAME = re.compile(r"ptr|pointer", re.IGNORECASE)
+_INTEGER_NAME = re.compile(r"stride|^n_|^num|size|index|idx|len|dim|seed", re.IGNORECASE)
+_INDICES_NAME = re.compile(r"idx|indices|index|_ids|seqlens|label|offs", re.IGNORECASE)
+_SIZES = ("64", "128", "1024", "16", "4", "1")
+
+
+class Guesser:
+    def __init__(
+        self, kernel: DeviceFunction, usage: Usage, launches: dict[str, Passed], tuning: Tuning
+    ) -> None:
+        self.kernel, self.usage, self.launches, self.tuning = kernel, usage, launches, tuning
+        self.defaults: dict[str, Any] = {}
+        for name, default in defaults_of(kernel.node).items():
+            with suppress(Unknown):
+                literal(value := kernel.host.value(kernel.source, default))
+                self.defaults[name] = value
+
+    def guesses(self, name: str) -> list[Declaration]:
+        uses, passed = self.usage.uses[name], self.launches[name]
+        if Use.DESCRIPTOR in uses:
+            return self._descriptors(name)
+        if Use.POINTER in uses:
+            return self._pointers(name)
+        if name in self.kernel.constant_parameters:
+            return self._constants(name)
+        looks_like_pointer = "tensor" in passed.types or bool(_POINTER_NAME.search(name))
+        is_optional = Use.OPTIONAL in uses or name in self.tuning.optionals
+        if not uses - {Use.OPTIONAL} and (looks_like_pointer or is_optional):
+            return self._pointers(name)
+        return [*self._scalars(name), *self._pointers(name)[:1]]
+
+    def _elements(self, name: str) -> list[str]:
+        uses, passed = self.usage.uses[f"*{name}"], self.launches[name]
+        is_integer = Use.INTEGER in uses or (Use.FLOAT not in uses and _INDICES_NAME.search(name))
+        integers = ["i32", "i64"] if Use.BITS in uses else ["i64", "i32"]
+        stored = self.usage.stored.get(name, "f32")
+        ranked = [
+            *sorted(passed.elements),
+            *[stored] * (stored != "f32"),  # a wide value is often stored to narrow memory
+            *(integers if is_integer else []),
+            *(FLOAT, "f32", "i32", "i8", "f16"),
+        ]
+        return list(dict.fromkeys(ranked))
+
+    def _pointers(self, name: str) -> list[Declaration]:
+        match self.kernel.parameters[name].annotation:
+            case ast.Call(_, [element]) if self.kernel.external(element) in TYPES:
+                return [Declaration(Role.ARGUMENT, "*" + TYPES[self.kernel.external(element)])]
+        is_optional = Use.OPTIONAL in self.usage.uses[name] or name in self.tuning.optionals
+        suffix = " | None" * is_optional
+        return [
+            Declaration(Role.ARGUMENT, f"*{element}{suffix}", remark="guess")
+            for element in self._elements(name)
+        ]
+
+    def _descriptors(self, name: str) -> list[Declaration]:
+        shape = self.tuning.block_shapes.get(name) or self.launches[name].block_shape
+        if not shape:
+            raise self.kernel.source.error(
+                self.kernel.parameters[name],
+                f"cannot tell the block shape of the descriptor `{name}`",
+                "give it in `--signature`, as in `tensordesc<fp16[128, 64]>`",
+            )
+        return [descriptor(name, each, tuple(shape), "guess") for each in self._elements(name)]
+
+    def _scalars(self, name: str, remark: str = "guess") -> list[Declaration]:
+        uses, types = self.usage.uses[name], set(self.launches[name].types)
+        default = self.defaults.get(name)
+        written = "" if default is None else literal(default)
+        annotation = self.kernel.parameters[name].annotation
+        if annotation and (element := _ANNOTATIONS.get(self.kernel.external(annotation))):
+            return [Declaration(Role.ARGUMENT, element, default=written)]
+        types.add(type(default).__name__)
+        if Use.INTEGER in uses:
+            first = "i32"
+        elif "float" in types or any(isinstance(x, float) for x in self.usage.compared[name]):
+            first = "f32"
+        elif uses == {Use.FLAG}:
+            first = "bool"
+        else:
+            # An integer is accepted for a float, so a float is the safer guess.
+            is_count = _INTEGER_NAME.search(name) and ("int" in types or Use.FLOAT not in uses)
+            first = (
+                "f32"
+                if (Use.FLOAT in uses or not uses and "int" not in types) and not is_count
+                else "i32"
+            )
+        return [
+            Declaration(Role.ARGUMENT, element, default=written, remark=remark)
+            for element in dict.fromkeys([first, "i32", "i64", "f32"])
+        ]
+
+    def _constants(self, name: str) -> list[Declaration]:
+        uses, passed = self.usage.uses[name], self.launches[name]
+        compared = self.usage.compared[name]
+        seen = [*([self.defaults[name]] if name in self.defaults else []), *passed.values]
+        if Use.TYPE in uses:
+            types = [literal(each) for each in seen if each is not None]
+            return [Declaration(Role.TUNABLE, x, remark="guess") for x in (*types, FLOAT, "f32")]
+        is_number = bool(uses & {Use.INTEGER, Use.NUMBER, Use.FLOAT, Use.EXTENT})
+        only_flags = bool(compared or seen) and all(isinstance(x, bool) for x in compared + seen)
+        if not is_number and (only_flags or (Use.FLAG in uses and not compared)):
+            first = literal(bool(seen and seen[0]))
+            fixed = Declaration(Role.TUNABLE, first, remark="guess")
+            return [Declaration(Role.GENERIC, first, ("False", "True")), fixed]
+        tunables = self._tunables(name, seen)
+        if any(isinstance(x, str) for x in compared) or (not is_number and len(set(compared)) > 1):
+            kinds = {type(x) for x in compared}
+            choices = tuple(dict.fromkeys(literal(x) for x in seen + compared if type(x) in kinds))
+            remark = "guess: the values that the source mentions"
+            return [Declaration(Role.GENERIC, choices[0], choices, remark=remark), *tunables]
+        is_fixed = bool(passed.values) and not passed.varies and len(set(map(literal, seen))) == 1
+        if uses & {Use.CONSTANT, Use.OPTIONAL} or is_fixed or name in ("num_warps", "num_stages"):
+            return tunables
+        if not uses and not compared and (name.isupper() or seen):
+            return tunables
+        return [self._scalars(name, "guess: a constant in Triton")[0], *tunables]
+
+    def _tunables(self, name: str, seen: list[Any]) -> list[Declaration]:
+        uses, passed = self.usage.uses[name], self.launches[name]
+        values = [literal(each) for each in seen]
+        if values and not passed.varies and len(set(values)) == 1:
+            ranked = [Declaration(Role.TUNABLE, values[0])]
+        elif passed.covers and uses and Use.CONSTANT not in self.usage.uses[passed.covers]:
+            ranked = [covering(passed.covers)]
+        else:
+            ranked = []
+        likely = {"num_warps": "4", "num_stages": "3"}.get(name)
+        if likely is None and Use.EXTENT in uses and Use.UNROLLED not in uses:
+            likely = "1024" if self._is_only_extent(name) else "64"
+        elif likely is None:
+            likely = "None" if Use.OPTIONAL in uses else "4" if uses else "1"
+        values += [likely, *map(literal, self.usage.compared[name]), *_SIZES]
+        guess = Declaration(Role.TUNABLE, remark="guess")
+        return ranked + [replace(guess, text=value) for value in dict.fromkeys(values)]
+
+    def _is_only_extent(self, name: str) -> bool:
+        others = (each for each in self.kernel.parameters if each != name)
+        is_flat = not any(
+            isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Tuple)
+            for node in ast.walk(self.kernel.node)
+        )
+        return is_flat and not any(Use.EXTENT in self.usage.uses[each] for each in others)

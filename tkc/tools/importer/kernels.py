@@ -1,0 +1,131 @@
+"""Import one kernel: gather what is known of its parameters, rewrite its body, and try it."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tkc.diagnostics import Diagnostic
+from tkc.options import option_problem
+from tkc.tools.importer.declarations import Declaration, Role, read_signature
+from tkc.tools.importer.draft import Draft
+from tkc.tools.importer.functions import DeviceFunction
+from tkc.tools.importer.guesses import Guesser
+from tkc.tools.importer.launches import Passed, study_launches
+from tkc.tools.importer.output import Definition, Output
+from tkc.tools.importer.rewriter import Rewriter, Surroundings
+from tkc.tools.importer.trials import Trials
+from tkc.tools.importer.tuning import OPTIONS, Settings, Tuning, read_tuning
+from tkc.tools.importer.usage import Usage, Use, study
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The flags of `triton.tools.compile`."""
+
+    signature: str | None = None
+    grid: str | None = None
+    num_warps: int | None = None
+    num_stages: int | None = None
+
+
+def import_kernel(
+    kernel: DeviceFunction, wishes: Wishes, output: Output, trials: Trials
+) -> Definition:
+    if kernel.node.args.vararg or kernel.node.args.kwarg:
+        raise kernel.source.error(kernel.node, "a kernel cannot take `*` or `**` parameters")
+    usage, launches, tuning = study(kernel), study_launches(kernel), read_tuning(kernel)
+    given = {} if wishes.signature is None else read_signature(kernel, wishes.signature)
+    configurations = _agreeing(tuning.configurations, given, wishes)
+    tuned = {name for each in configurations for name in each}
+
+    guesser = Guesser(kernel, usage, launches, tuning)
+    guesses: dict[str, list[Declaration]] = {}
+    for name in kernel.parameters:
+        if name in given:
+            guesses[name] = [given[name]]
+        elif name in tuning.heuristics:
+            guesses[name] = [tuning.heuristics[name]]
+        elif name in tuned:
+            first = next(each[name] for each in configurations if name in each)
+            guesses[name] = [Declaration(Role.TUNABLE, first)]
+        else:
+            guesses[name] = guesser.guesses(name)
+    declarations = {name: ranked[0] for name, ranked in guesses.items()}
+
+    mentions = kernel.source.text + str(wishes.signature)
+    around = Surroundings(output, usage, bool(re.search(r"float8|fp8e", mentions)))
+    rewriter = Rewriter(around, kernel, Definition(kernel.name))
+    body = rewriter.body(is_kernel=True)
+    options = _options(wishes, launches, tuned | kernel.parameters.keys())
+    draft = Draft(rewriter, body, declarations, configurations, options, _grid(wishes.grid))
+    draft, left_out = trials.settle(draft.bounded(), guesses)
+    warnings = [*_warnings(kernel, draft, usage, tuning, given), *left_out]
+    return replace(draft.definition(), warnings=rewriter.into.warnings + warnings)
+
+
+def _agreeing(
+    configurations: list[Settings], given: dict[str, Declaration], wishes: Wishes
+) -> list[Settings]:
+    """What is left for `variant` lines to say, once the command line has had its say."""
+    fixed = {name: each.text for name, each in given.items()}
+    fixed |= {name: str(value) for name in OPTIONS if (value := getattr(wishes, name))}
+    agreeing = [
+        each for each in configurations if all(fixed.get(n, x) == x for n, x in each.items())
+    ]
+    left = [
+        {name: value for name, value in each.items() if name not in fixed}
+        for each in agreeing or configurations
+    ]
+    only_options = all(name in OPTIONS for each in left for name in each)
+    return left[:1] if given and only_options else left
+
+
+def _options(wishes: Wishes, launches: dict[str, Passed], elsewhere: set[str]) -> Settings:
+    """The flags, or else what every launch in the file asks for."""
+    options = {}
+    for name in OPTIONS:
+        passed = launches[name]
+        if wished := getattr(wishes, name):
+            options[name] = str(wished)
+        elif name not in elsewhere and not passed.varies and len(set(map(str, passed.values))) == 1:
+            if not option_problem(name, passed.values[0]):
+                options[name] = str(passed.values[0])
+    return options
+
+
+def _grid(written: str | None) -> str | None:
+    """Triton's tool pastes the grid into C, where `/` on integers is `//`."""
+    return written and re.sub(r"/+", "//", re.sub(r"\b(triton|tl)\.", "", written.strip()))
+
+
+def _warnings(
+    kernel: DeviceFunction,
+    draft: Draft,
+    usage: Usage,
+    tuning: Tuning,
+    given: dict[str, Declaration],
+) -> Iterator[Diagnostic]:
+    """What the launcher could not catch if it were wrong."""
+    yield from tuning.warnings
+    guessed: list[ast.arg] = []
+    for name, each in draft.declarations.items():
+        parameter, uses = kernel.parameters[name], usage.uses[name]
+        if (
+            each.role == Role.TUNABLE
+            and each.remark
+            and each.text
+            and uses - {Use.TYPE, Use.CONSTANT}
+        ):
+            guessed.append(parameter)
+        is_scalar = each.role == Role.ARGUMENT and not each.text.startswith("*")
+        if Use.OPTIONAL in uses and is_scalar and name not in given:
+            message = f"`{name}` is never `None` here, since a scalar cannot be optional"
+            yield kernel.source.warning(parameter, message, "pass `None` for it in `--signature`")
+    if guessed:
+        values = ", ".join(f"{x.arg}={draft.declarations[x.arg].text}" for x in guessed)
+        message = f"`{kernel.name}` has guessed constants: {values}"
+        advice = "the grid and the data must agree with them; set them in the file or `--signature`"
+        yield kernel.source.warning(guessed[0], message, advice)

@@ -1,0 +1,233 @@
+"""What the host code beside a kernel passes to it.
+
+An argument of `kernel[grid](...)` is traced back through assignments, conditionals, the results of
+functions and their callers, to the expressions that may have made it. `torch.empty(n,
+dtype=torch.int32)` then gives a pointer's type, and `eps=1e-6` a scalar's. The order of statements
+is ignored, so all of this is evidence for a guess, and never a proof.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from tkc.tools.importer.functions import DeviceFunction
+from tkc.tools.importer.host import Function, Host, Unknown
+from tkc.tools.importer.sources import Source, arguments_of, defaults_of, parameters_of
+from tkc.tools.importer.vocabulary import TORCH_TYPES, literal
+
+_MAX_DEPTH = 10
+_VIEWS = ("view", "reshape", "contiguous", "flatten", "squeeze", "unsqueeze", "clone", "detach")
+_CONVERSIONS = {"long": "i64", "int": "i32", "float": "f32", "half": "f16", "bool": "bool"}
+
+
+@dataclass
+class Passed:
+    """What is known of the arguments for one parameter."""
+
+    values: list[Any] = field(default_factory=list)  # the constants among them
+    varies: bool = False  # whether there are others
+    types: set[str] = field(default_factory=set)  # of `int`, `float`, `bool` and `tensor`
+    elements: set[str] = field(default_factory=set)  # of tensors
+    covers: str | None = None  # the parameter whose `next_power_of_2` it is
+    block_shape: list[str] | None = None  # of a descriptor, in terms of the kernel's parameters
+
+
+@dataclass(frozen=True)
+class _Frame:
+    source: Source
+    function: ast.FunctionDef | None
+    call: tuple[ast.Call, _Frame] | None = None  # how the trace came into the function
+
+
+_Origin = tuple[ast.expr, _Frame]
+
+
+def study_launches(kernel: DeviceFunction) -> dict[str, Passed]:
+    evidence: dict[str, Passed] = defaultdict(Passed)
+    tracer = _Tracer(kernel.host)
+    for call, frame in _calls(kernel.source):
+        match call.func:
+            case ast.Subscript(ast.Name(kernel.name)):
+                arguments = arguments_of(call, list(kernel.parameters))
+                origins = {name: tracer.origins(x, frame) for name, x in arguments.items()}
+                for name, found in origins.items():
+                    for origin in found:
+                        tracer.record(evidence[name], origin, origins)
+    return evidence
+
+
+def _calls(source: Source) -> list[tuple[ast.Call, _Frame]]:
+    """Each call in the file, with the innermost function around it."""
+    owners = {
+        node: owner
+        for owner in (None, *source.functions)
+        for node in ast.walk(owner or source.tree)
+        if isinstance(node, ast.Call)
+    }
+    return [(call, _Frame(source, owner)) for call, owner in owners.items()]
+
+
+class _Tracer:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self._calls: dict[Source, list[tuple[ast.Call, _Frame]]] = {}
+        self._seen: set[tuple[ast.expr, _Frame, int | None]] = set()
+
+    def origins(self, node: ast.expr, frame: _Frame) -> list[_Origin]:
+        self._seen = set()
+        return list(self._trace(node, frame, None, 0))
+
+    def _trace(
+        self, node: ast.expr, frame: _Frame, item: int | None, depth: int
+    ) -> Iterator[_Origin]:
+        """The origins of `node`, or of one `item` of the tuple that it is."""
+        if (node, frame, item) in self._seen:
+            return
+        self._seen.add((node, frame, item))
+        steps = list(self._steps(node, frame, item)) if depth < _MAX_DEPTH else []
+        for step in steps:
+            yield from self._trace(*step, depth + 1)
+        if not steps:
+            yield (node if item is None else ast.Subscript(node, ast.Constant(item))), frame
+
+    def _steps(
+        self, node: ast.expr, frame: _Frame, item: int | None
+    ) -> Iterator[tuple[ast.expr, _Frame, int | None]]:
+        match node:
+            case ast.IfExp(_, chosen, otherwise):
+                yield from ((chosen, frame, item), (otherwise, frame, item))
+            case ast.Tuple(parts) if item is not None and item < len(parts):
+                yield parts[item], frame, None
+            case ast.Name(name) if frame.function:
+                for value, position in _assignments(frame.function, name):
+                    yield value, frame, item if position is None else position
+                if name in parameters_of(frame.function):
+                    yield from ((x, where, item) for x, where in self._passed(frame, name))
+            case ast.Attribute(ast.Name("ctx" | "self")):
+                for function in frame.source.functions:
+                    for value, position in _assignments(function, ast.unparse(node)):
+                        yield value, _Frame(frame.source, function), position
+            case ast.Call(ast.Attribute(base, method)) if method in _VIEWS:
+                yield base, frame, item
+            case ast.Call(ast.Name() as callee):
+                match self._value(callee, frame):
+                    case [Function(source, ast.FunctionDef() as function)]:
+                        for each in ast.walk(function):
+                            if isinstance(each, ast.Return) and each.value:
+                                yield each.value, _Frame(source, function, (node, frame)), item
+
+    def _passed(self, frame: _Frame, name: str) -> Iterator[_Origin]:
+        """What a host function's parameter may be."""
+        assert frame.function
+        function, source = frame.function, frame.source
+        if source not in self._calls:
+            self._calls[source] = _calls(source)
+        callers = [frame.call] if frame.call else self._calls[source]
+        for call, caller in callers:
+            if frame.call or (isinstance(call.func, ast.Name) and call.func.id == function.name):
+                if argument := arguments_of(call, list(parameters_of(function))).get(name):
+                    yield argument, caller
+        if default := defaults_of(function).get(name):
+            yield default, _Frame(source, None)
+        if not frame.call:  # anyone may call it, with anything of its annotated type
+            annotation = parameters_of(function)[name].annotation
+            yield ast.Call(annotation or ast.Name(name), [], []), _Frame(source, None)
+
+    def _value(self, node: ast.expr, frame: _Frame) -> list[Any]:
+        """The value of a global expression, if it has one."""
+        local = set(parameters_of(frame.function)) if frame.function else set()
+        for each in ast.walk(node):
+            if isinstance(each, ast.Name) and frame.function:
+                if each.id in local or any(_assignments(frame.function, each.id)):
+                    return []
+        with suppress(Unknown):
+            return [self.host.value(frame.source, node)]
+        return []
+
+    def record(self, passed: Passed, origin: _Origin, others: dict[str, list[_Origin]]) -> None:
+        node, frame = origin
+        is_annotation = isinstance(node, ast.Call) and not node.args and not frame.function
+        for value in [] if is_annotation else self._value(node, frame):
+            with suppress(Unknown):
+                literal(value)
+                passed.values.append(value)
+                passed.types.add(type(value).__name__)
+                return
+        passed.varies = True
+        match node:
+            case ast.Compare() | ast.UnaryOp(ast.Not()):
+                passed.types.add("bool")
+            case ast.Subscript(ast.Attribute(_, "shape")) | ast.BinOp(op=ast.FloorDiv()):
+                passed.types.add("int")
+            case ast.Call(ast.Name("int" | "float" | "bool" as name)):
+                passed.types.add(name)
+            case ast.Call(ast.Attribute(_, "stride" | "size" | "numel")):
+                passed.types.add("int")
+            case ast.Call(callee, arguments):
+                called = ast.unparse(callee)
+                if called.endswith("next_power_of_2") and arguments:
+                    passed.covers = self._parameter(arguments[0], frame, others)
+                elif "TensorDescriptor" in called:
+                    passed.block_shape = self._block_shape(node, frame, others)
+                else:
+                    self._record_tensor(passed, node, frame)
+
+    def _record_tensor(self, passed: Passed, call: ast.Call, frame: _Frame) -> None:
+        if ast.unparse(call.func).startswith("torch."):
+            passed.types.add("tensor")
+        if isinstance(call.func, ast.Attribute) and call.func.attr in _CONVERSIONS:
+            passed.elements.add(_CONVERSIONS[call.func.attr])
+        for argument in (*call.args, *(each.value for each in call.keywords)):
+            if element := TORCH_TYPES.get(self.host.external(frame.source, argument)):
+                passed.elements.add(element)
+
+    def _parameter(
+        self, node: ast.expr, frame: _Frame, others: dict[str, list[_Origin]]
+    ) -> str | None:
+        """The kernel's parameter that is passed the same thing as `node`."""
+
+        def summary(origins: list[_Origin]) -> set[tuple[str, ast.FunctionDef | None]]:
+            return {(ast.unparse(each), where.function) for each, where in origins}
+
+        wanted = self.origins(node, frame)
+        same = [name for name, origins in others.items() if summary(origins) == summary(wanted)]
+        # Two constants may be equal by chance, so go by the very expressions first.
+        return next((name for name in same if others[name] == wanted), same[0] if same else None)
+
+    def _block_shape(
+        self, call: ast.Call, frame: _Frame, others: dict[str, list[_Origin]]
+    ) -> list[str] | None:
+        names = ["base", "block_shape"]
+        if not ast.unparse(call.func).endswith("from_tensor"):
+            names[1:1] = ["shape", "strides"]
+        written = arguments_of(call, names).get("block_shape")
+        match self.origins(written, frame) if written else []:
+            case [(ast.List(extents) | ast.Tuple(extents), where)]:
+                shape = [
+                    ast.unparse(x)
+                    if isinstance(x, ast.Constant)
+                    else self._parameter(x, where, others)
+                    for x in extents
+                ]
+                return None if None in shape else list(filter(None, shape))
+        return None
+
+
+def _assignments(function: ast.FunctionDef, target: str) -> Iterator[tuple[ast.expr, int | None]]:
+    """Each value assigned to `target`, and its position if the value is unpacked."""
+    for statement in ast.walk(function):
+        match statement:
+            case ast.Assign([ast.Tuple(parts)], value):
+                yield from ((value, i) for i, part in enumerate(parts) if _is(part, target))
+            case ast.Assign([written], value) | ast.AnnAssign(written, _, ast.expr() as value):
+                if _is(written, target):
+                    yield value, None
+
+
+def _is(node: ast.expr, text: str) -> bool:
+    return node.id == text if isinstance(node, ast.Name) else ast.unparse(node) == text

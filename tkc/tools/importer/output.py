@@ -1,0 +1,112 @@
+"""The file that is being written: its global names, and what each definition needs.
+
+Text is built with *marks* in it, each of which stands for a place in the Python. They are taken
+out last, which gives every line of the output the line that it came from.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cache
+from pathlib import Path
+
+from tkc.diagnostics import Diagnostic, Span
+from tkc.frontend.modules import Module
+
+_MARK = re.compile("\0([0-9]+)\0")
+
+
+class Section(IntEnum):
+    """The parts of the file, in order."""
+
+    CONSTANTS = 0
+    HELPERS = 1
+    SUPPORT = 2
+
+
+@dataclass
+class Definition:
+    name: str
+    section: Section = Section.HELPERS
+    text: str = ""
+    needs: list[Definition] = field(default_factory=list)
+    warnings: list[Diagnostic] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)  # local names that would hide globals
+
+
+@cache
+def _support() -> dict[str, tuple[str, list[str]]]:
+    """Each helper of `support.tk`, whose syntax is Python's too: its text and the names in it."""
+    text = Path(__file__).with_name("support.tk").read_text()
+    lines = text.split("\n")
+    return {
+        node.name: (
+            "\n".join(lines[node.lineno - 1 : node.end_lineno]),
+            [each.id for each in ast.walk(node) if isinstance(each, ast.Name)],
+        )
+        for node in ast.parse(text).body
+        if isinstance(node, ast.FunctionDef)
+    }
+
+
+class Output:
+    def __init__(self, kernels: Iterable[str]) -> None:
+        self.definitions: dict[Hashable, Definition] = {}
+        self._taken = {*kernels, *Module.builtin_names(), *_support()}
+        self._spans: list[Span] = []
+
+    def declare(self, key: Hashable, name: str, section: Section) -> Definition:
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        self.definitions[key] = Definition(name, section)
+        return self.definitions[key]
+
+    def retract(self, key: Hashable) -> None:
+        self._taken.remove(self.definitions.pop(key).name)
+
+    def support(self, name: str) -> Definition | None:
+        if name in _support() and name not in self.definitions:
+            text, names = _support()[name]
+            self.definitions[name] = definition = Definition(name, Section.SUPPORT, text)
+            definition.needs += filter(None, map(self.support, names))
+        return self.definitions.get(name)
+
+    def mark(self, span: Span) -> str:
+        self._spans.append(span)
+        return f"\0{len(self._spans) - 1}\0"
+
+    def needed_by(self, kernels: Sequence[Definition]) -> list[Definition]:
+        reached, pending = set[int](), list(kernels)
+        while pending:
+            if id(definition := pending.pop()) not in reached:
+                reached.add(id(definition))
+                pending += definition.needs
+        return [each for each in self.definitions.values() if id(each) in reached]
+
+    def assemble(
+        self, kernels: Sequence[Definition], preamble: str = ""
+    ) -> tuple[str, list[Span | None]]:
+        """The text of a file with these kernels, and where each of its lines came from."""
+        needed = self.needed_by(kernels)
+        constants, helpers, support = (
+            [each.text for each in needed if each.section == section] for section in Section
+        )
+        nowhere = self.mark(Span("", 0, 0, 0, ""))
+        parts = [
+            "\n\n".join(filter(None, [preamble, "\n".join(constants)])),
+            *helpers,
+            *(kernel.text for kernel in kernels),
+            *(nowhere + text for text in support),
+        ]
+        lines, origins, current = [], list[Span | None](), None
+        for line in "\n\n\n".join(filter(None, parts)).split("\n"):
+            if found := _MARK.search(line):
+                current = self._spans[int(found[1])]
+            lines.append(_MARK.sub("", line).rstrip())
+            origins.append(current if current and current.line else None)
+        return "\n".join(lines) + "\n", origins

@@ -1,0 +1,301 @@
+"""Turn the body of a Triton function into `.tk`.
+
+The two share their syntax, so this edits the source instead of printing a tree: a node's new text
+is its old text with each child's new text spliced in. Comments, line breaks, parentheses and the
+spelling of numbers all survive that.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from types import EllipsisType
+
+from tkc.errors import CompileError
+from tkc.tools.importer import calls
+from tkc.tools.importer.functions import LOCAL, DeviceFunction
+from tkc.tools.importer.host import External, Unknown
+from tkc.tools.importer.output import Definition, Output, Section
+from tkc.tools.importer.promotions import conversions
+from tkc.tools.importer.sources import Located, defaults_of, last_line, stored_names
+from tkc.tools.importer.usage import Usage
+from tkc.tools.importer.vocabulary import ATTRIBUTES, BUILTINS, TYPES, literal
+
+INDENT = "    "
+WIDTH = 100
+_RESERVED_PARAMETERS = ("grid", "stream", "NUM_SMS")
+_ASSERT = "tl.device_assert"
+_UNSUPPORTED: dict[type[ast.AST], str] = {
+    ast.With: "`with`",
+    ast.Try: "`try`",
+    ast.Lambda: "a lambda",
+    ast.Dict: "a dictionary",
+    ast.ListComp: "a comprehension",
+    ast.GeneratorExp: "a comprehension",
+    ast.FunctionDef: "a nested function",
+    ast.NamedExpr: "`:=`",
+}
+_HANDLE_ATTRIBUTES = {
+    ("descriptor", "dtype"): "[0].dtype",
+    ("descriptor", "shape"): "[0].shape",
+    ("descriptor", "strides"): "[0].strides",
+    ("descriptor", "block_shape"): "[1]",
+    ("block pointer", "dtype"): "[0].ptr.dtype",
+    ("block pointer", "type"): "[0].ptr.dtype",
+}
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a kernel and all its helpers are rewritten with."""
+
+    output: Output
+    usage: Usage
+    has_8_bit_floats: bool
+
+
+class Rewriter:
+    def __init__(self, around: Surroundings, function: DeviceFunction, into: Definition) -> None:
+        self.around, self.function, self.into = around, function, into
+        self.source, self.usage = function.source, around.usage
+        self._conversions = conversions(function, around.usage)
+        self._last_use: dict[str, int] = {}  # the line of each global name
+
+    def body(self, *, is_kernel: bool) -> tuple[str, str, str]:
+        """The docstring, the statements after it, and the indentation that they have."""
+        self._suite()
+        taken = {*self.function.local_names, *self._last_use}
+        for name in sorted(self.function.local_names):
+            reserved = is_kernel and name in _RESERVED_PARAMETERS
+            if self._hides_global(name) or (reserved and name in self.function.parameters):
+                candidates = (name + "_" * count for count in range(1, len(taken) + 1))
+                self.into.renamed[name] = next(each for each in candidates if each not in taken)
+        self.into.warnings.clear()
+        return self._suite()
+
+    def _hides_global(self, name: str) -> bool:
+        """A local name may be a builtin's, as long as the builtin is not needed after it."""
+        if name not in self._last_use:
+            return False
+        if name in self.function.parameters:
+            return True
+        for statement in self.function.node.body:
+            if any(each.id == name for each in stored_names(statement)):
+                is_simple = isinstance(statement, ast.Assign)
+                return self._last_use[name] > (last_line(statement) if is_simple else 0)
+        return False
+
+    def _suite(self) -> tuple[str, str, str]:
+        source, node = self.source, self.function.node
+        first, *_ = statements = list(node.body)
+        indent = source.text[source.offset(first.lineno) : source.start(first)]
+        if indent.strip():  # on the line of the `def`
+            return (
+                "",
+                INDENT + self._splice(statements, source.start(first), source.end(node)),
+                INDENT,
+            )
+        docstring, line = "", first.lineno
+        while source.is_comment(line - 1) or not source.lines[line - 2].strip():
+            line -= 1
+        if ast.get_docstring(node) is not None and len(statements) > 1:
+            line, start = last_line(statements.pop(0)) + 1, source.offset(line)
+            docstring = source.text[start : source.offset(line) - 1]
+        end = last_line(node)
+        while source.is_comment(end + 1) and source.lines[end].startswith(indent):
+            end += 1
+        text = self._splice(statements, source.offset(line), source.offset(end + 1) - 1)
+        margin = re.compile(f"^{indent[: node.col_offset]}", re.MULTILINE)
+        return margin.sub("", docstring), margin.sub("", text), indent[node.col_offset :]
+
+    def _splice(self, children: Sequence[Located], start: int, end: int) -> str:
+        pieces = []
+        for child in sorted(children, key=self.source.start):
+            pieces += [self.source.text[start : self.source.start(child)], self.text(child)]
+            start = self.source.end(child)
+        return "".join([*pieces, self.source.text[start:end]])
+
+    def _spliced(self, node: Located) -> str:
+        children = [each for each in ast.iter_child_nodes(node) if isinstance(each, Located)]
+        return self._splice(children, self.source.start(node), self.source.end(node))
+
+    def text(self, node: Located) -> str:
+        if construct := _UNSUPPORTED.get(type(node)):
+            raise self.source.error(node, f"`.tk` has no counterpart of {construct}")
+        if isinstance(node, ast.stmt):
+            text = self._statement(node)
+            return self._lost_comments(node, text) + self.mark(node) + text
+        if not isinstance(node, ast.expr):
+            return self._spliced(node)
+        text = self._expression(node)
+        if node in self._conversions and not isinstance(getattr(node, "ctx", None), ast.Store):
+            return f"{self.use(self._conversions[node], node)}({text})"
+        return text
+
+    def operand(self, node: ast.expr) -> str:
+        """The text of `node`, safe to put beside any operator."""
+        tight = isinstance(node, ast.Name | ast.Call | ast.Attribute | ast.Subscript | ast.Constant)
+        return self.text(node) if tight else f"({self.text(node)})"
+
+    def mark(self, node: Located) -> str:
+        return self.around.output.mark(self.source.span(node))
+
+    def use(self, name: str, node: Located) -> str:
+        """The name of a builtin or a supporting helper, noted as needed here."""
+        self._last_use[name] = max(self._last_use.get(name, 0), node.lineno)
+        if definition := self.around.output.support(name):
+            self.into.needs.append(definition)
+        return name
+
+    def warn(self, node: Located, message: str, help: str | None = None) -> None:
+        self.into.warnings.append(self.source.warning(node, message, help))
+
+    def _lost_comments(self, statement: ast.stmt, text: str) -> str:
+        """A comment inside a call that was rebuilt moves above its statement."""
+        source, lines = self.source, range(statement.lineno, last_line(statement))
+        comments = [source.comments[line] for line in lines if line in source.comments]
+        indent = source.text[source.offset(statement.lineno) : source.start(statement)]
+        return "".join(f"{each}\n{indent}" for each in comments if each not in text)
+
+    def _statement(self, node: ast.stmt) -> str:
+        match node:
+            case ast.AnnAssign(target, annotation, ast.expr() as value):
+                declared = ": const" * self.function.is_constexpr(annotation)
+                written = (
+                    self.operand(value) if last_line(value) > value.lineno else self.text(value)
+                )
+                return f"{self.text(target)}{declared} = {written}"
+            case ast.AnnAssign() | ast.Expr(ast.Constant(EllipsisType())):
+                return "pass"
+            case ast.Raise(exception):
+                message = literal(ast.unparse(exception) if exception else "raise")
+                return f"{self.use('static_assert', node)}(False, {message})"
+            case ast.Expr(ast.Call() as call) if self.function.external(call.func) == _ASSERT:
+                return calls.device_assert(self, call)
+        return self._spliced(node)
+
+    def _expression(self, node: ast.expr) -> str:
+        if self.function.is_global(node) and (text := self._global(node)):
+            return text
+        match node:
+            case ast.Name(name):
+                return self.into.renamed.get(name, name)
+            case ast.Call():
+                return calls.rewrite(self, node)
+            case ast.Attribute():
+                return self._attribute(node)
+            case ast.JoinedStr():  # only messages can be formatted strings
+                return literal(ast.unparse(node).lstrip("f")[1:-1])
+            case ast.BinOp(left, ast.FloorDiv() | ast.Mod() as symbol, right):
+                flows = self.usage.flow(left), self.usage.flow(right)
+                if all(f.is_constant for f in flows) and any(f.may_be_negative for f in flows):
+                    name = "floor_mod" if isinstance(symbol, ast.Mod) else "floor_div"
+                    return f"{self.use(name, node)}({self.text(left)}, {self.text(right)})"
+        return self._spliced(node)
+
+    def _attribute(self, node: ast.Attribute) -> str:
+        base = self.receiver(node)
+        if suffix := _HANDLE_ATTRIBUTES.get((self.usage.flow(node.value).handle, node.attr)):
+            return base + suffix
+        if node.attr in ("value", "scalar"):  # these only unwrap
+            return base
+        if node.attr == "shape" and isinstance(node.value, ast.Attribute):
+            base = base.removesuffix(".dtype")  # `x.type.shape`
+        return f"{base}.{ATTRIBUTES.get(node.attr, node.attr)}"
+
+    def receiver(self, node: ast.Attribute) -> str:
+        """What stands before the dot, with its parentheses."""
+        return self._spliced(node).rpartition(".")[0].rstrip(" \\\n")
+
+    def _global(self, node: ast.expr) -> str | None:
+        value = self.function.meaning(node)
+        if helper := self.function.helper(node):
+            return self._need(self.helper(helper), node)
+        if isinstance(value, External):
+            if name := TYPES.get(value.name) or getattr(BUILTINS.get(value.name), "name", None):
+                return self.use(name, node)
+            raise calls.unknown(self, node, value.name)
+        if isinstance(node, ast.Attribute) and node.attr == "value":
+            return None
+        with suppress(Unknown):
+            if value is not LOCAL:
+                return self._need(self._constant(node, literal(value)), node)
+        if isinstance(node, ast.Attribute):
+            return None
+        raise self.source.error(
+            node,
+            f"cannot work out `{ast.unparse(node)}` without running Python",
+            "give it a plain value in the module, or make it a parameter",
+        )
+
+    def _need(self, definition: Definition, node: ast.expr) -> str:
+        self.into.needs.append(definition)
+        if (
+            isinstance(node, ast.Name)
+            and len(self.function.host.bindings(self.source, node.id)) > 1
+        ):
+            message = f"`{node.id}` has several definitions, and only running Python could choose"
+            self.warn(node, message, "the first is taken: check that it is the one for NVIDIA GPUs")
+        return self.use(definition.name, node)
+
+    def _constant(self, node: ast.expr, value: str) -> Definition:
+        output, name = self.around.output, ast.unparse(node).rpartition(".")[2]
+        if (name, value) not in output.definitions:
+            definition = output.declare((name, value), name, Section.CONSTANTS)
+            lines = [f"{self.mark(node)}{definition.name} = {value}"]
+            for binding in self.function.host.bindings(self.source, name)[:1]:
+                if isinstance(statement := binding.statement, ast.Assign | ast.AnnAssign):
+                    lines[0] += "  " + self.source.comments.get(last_line(statement), "")
+                    lines[:0] = self.source.comments_above(statement.lineno)
+            definition.text = "\n".join(lines)
+        return output.definitions[name, value]
+
+    def helper(self, helper: DeviceFunction) -> Definition:
+        output = self.around.output
+        if helper not in output.definitions:
+            definition = output.declare(helper, helper.name, Section.HELPERS)
+            try:
+                definition.text = Rewriter(self.around, helper, definition)._helper_text()
+            except CompileError:
+                output.retract(helper)
+                raise
+        return output.definitions[helper]
+
+    def _helper_text(self) -> str:
+        node = self.function.node
+        if node.args.vararg or node.args.kwarg:
+            raise self.source.error(node, "a helper in `.tk` cannot take `*` or `**` parameters")
+        docstring, statements, _ = self.body(is_kernel=False)
+        defaults = {name: f"={self.text(x)}" for name, x in defaults_of(node).items()}
+        declared = {
+            name: (self.into.renamed.get(name, name) + defaults.get(name, ""), "")
+            for name in self.function.parameters
+        }
+        heading = self.heading(f"def {self.into.name}", declared)
+        return "\n".join(filter(None, [heading, docstring, statements]))
+
+    def heading(self, opening: str, declared: dict[str, tuple[str, str]]) -> str:
+        """A definition down to its colon. Each parameter that is `declared` has text and a remark."""
+        source, node = self.source, self.function.node
+        top = min(each.lineno for each in (node, *node.decorator_list))
+        body_top = node.body[0].lineno - len(source.comments_above(node.body[0].lineno))
+        comments = {n: source.comments[n] for n in range(top, body_top) if n in source.comments}
+        lines, remarks = [], []
+        for name, parameter in self.function.parameters.items():
+            above = [n for n in comments if node.lineno <= n < parameter.lineno]
+            lines += [INDENT + comments.pop(n) for n in above]
+            if name in declared:
+                text, remark = declared[name]
+                notes = [comments.pop(parameter.lineno, ""), remark and f"# {remark}"]
+                lines.append("  ".join(filter(None, [f"{INDENT}{text},", *notes])))
+            elif parameter.lineno in comments:
+                remarks.append(f"# {name}:{comments.pop(parameter.lineno)[1:]}")
+        one_line = f"{opening}({', '.join(text for text, _ in declared.values())}):"
+        is_plain = len(one_line.rpartition("\n")[2]) <= WIDTH and not any("#" in x for x in lines)
+        signature = one_line if is_plain else "\n".join([f"{opening}(", *lines, "):"])
+        return "\n".join(
+            [*source.comments_above(top), *remarks, *comments.values(), self.mark(node) + signature]
+        )

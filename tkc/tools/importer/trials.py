@@ -1,0 +1,157 @@
+"""Put drafts of a kernel through the front end, until one compiles.
+
+The front end is the judge of a guess. If no case of a draft compiles, one declaration at a time
+is exchanged for its next guess, and a change is kept if the front end gets further into the body.
+If only some cases fail, they are flags that Triton could not compile together either, and a
+`require` leaves them out.
+"""
+
+from __future__ import annotations
+
+import ast
+import io
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
+from itertools import islice, product
+from pathlib import Path
+
+from tkc.diagnostics import Diagnostic, Note, Span
+from tkc.errors import CompileError
+from tkc.frontend import translate
+from tkc.tools.importer.declarations import Declaration
+from tkc.tools.importer.draft import Draft
+from tkc.tools.importer.sources import last_line
+
+Case = dict[str, str]  # a value for each generic and optional, as `-D` takes it
+
+_MAX_TRIALS = 150
+_TARGET = 90
+
+
+@dataclass(frozen=True)
+class _Failure:
+    diagnostic: Diagnostic  # at its place in the Python
+    progress: int  # the line of the kernel that was reached
+
+
+class Trials:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / "draft.tk"
+
+    def settle(
+        self, draft: Draft, guesses: dict[str, list[Declaration]]
+    ) -> tuple[Draft, list[Diagnostic]]:
+        """A draft that compiles, and warnings of the cases that it leaves out."""
+        failures, budget = self._failures(draft), _MAX_TRIALS
+        while failures and budget > 0:
+            worst = min(failures.values(), key=lambda failure: failure.progress)
+            cases = _cases(draft)
+            case = next(cases[position] for position, each in failures.items() if each is worst)
+            for other in islice(_alternatives(draft, guesses, worst), budget):
+                budget -= 1
+                failure = self._try(other, _nearest(other, case))
+                if failure is None or failure.progress > worst.progress:
+                    draft, failures = other, self._failures(other)
+                    break
+            else:
+                break
+        if len(failures) == len(_cases(draft)):
+            raise CompileError(next(iter(failures.values())).diagnostic)
+        return _without(draft, failures)
+
+    def _failures(self, draft: Draft) -> dict[int, _Failure]:
+        """By the position of the case that fails."""
+        if self._try(draft, {}) is None:
+            return {}
+        outcomes = (self._try(draft, case) for case in _cases(draft))
+        return {position: failure for position, failure in enumerate(outcomes) if failure}
+
+    def _try(self, draft: Draft, case: Case) -> _Failure | None:
+        kernel = draft.rewriter.function
+        # One configuration stands for all: they differ only in sizes.
+        first = replace(draft, configurations=draft.configurations[:1], types=draft.float_types)
+        text, origins = draft.rewriter.around.output.assemble([first.definition()])
+        self._path.write_text(text, encoding="utf-8")
+        try:
+            with redirect_stdout(io.StringIO()):  # `static_print`
+                translate(self._path, sm=_TARGET, defines=case)
+        except CompileError as error:
+            found = error.diagnostics[0]
+        else:
+            return None
+
+        def origin(span: Span | None) -> Span | None:
+            return origins[span.line - 1] if span and span.path == str(self._path) else None
+
+        trail = [found.span, *(note.span for note in found.notes)]
+        places = [span for span in map(origin, trail) if span] or [kernel.source.span(kernel.node)]
+        lines = range(kernel.node.lineno, last_line(kernel.node) + 1)
+        inside = [x.line for x in places if x.path == str(kernel.source.path) and x.line in lines]
+        notes = tuple(Note(note.message) for note in found.notes if note.span is None)
+        message = found.message + (f": {found.label}" if found.label else "")
+        return _Failure(Diagnostic(message, places[0], notes=notes), max(inside, default=0))
+
+
+def _cases(draft: Draft) -> list[Case]:
+    choices = draft.generics | dict.fromkeys(draft.optionals, ("present", "None"))
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+def _nearest(draft: Draft, case: Case) -> Case:
+    return max(_cases(draft), key=lambda other: len(other.items() & case.items()))
+
+
+def _alternatives(
+    draft: Draft, guesses: dict[str, list[Declaration]], failure: _Failure
+) -> Iterator[Draft]:
+    """Each change of one declaration: to the parameters behind the failed line, likeliest first."""
+    assert failure.diagnostic.span
+    function, usage = draft.rewriter.function, draft.rewriter.usage
+    lines = {failure.diagnostic.span.line}
+    for node in ast.walk(function.node):
+        if isinstance(node, ast.expr) and node.lineno == failure.progress:
+            lines.update(range(node.lineno, last_line(node) + 1))
+    suspects = {
+        term.lstrip("*")
+        for node, flow in usage.flows.items()
+        if node.lineno in lines
+        for term in flow.terms
+    }
+    changes = [
+        (name not in suspects, rank, name, declaration)
+        for name, declarations in guesses.items()
+        for rank, declaration in enumerate(declarations)
+        if declaration != draft.declarations[name]
+        and (name in suspects or (rank < 2 and name in function.constant_parameters))
+    ]
+    for *_, name, declaration in sorted(changes, key=lambda change: change[:2]):
+        yield draft.with_(name, declaration)
+
+
+def _without(draft: Draft, failures: dict[int, _Failure]) -> tuple[Draft, list[Diagnostic]]:
+    cases = _cases(draft)
+    working = [case for position, case in enumerate(cases) if position not in failures]
+    excluded: list[Case] = []
+    warnings = []
+    for position, failure in failures.items():
+        cause = dict(cases[position])
+        if any(each.items() <= cause.items() for each in excluded):
+            continue
+        for name in list(cause):  # keep only the values that it takes to fail
+            rest = {key: value for key, value in cause.items() if key != name}
+            if not any(rest.items() <= case.items() for case in working):
+                cause = rest
+        excluded.append(cause)
+        message = f"the case `{_condition(cause)}` is left out: {failure.diagnostic.message}"
+        warnings.append(Diagnostic(message, failure.diagnostic.span, severity="warning"))
+    requirements = tuple(f"not ({_condition(cause)})" for cause in excluded)
+    return replace(draft, requirements=requirements), warnings
+
+
+def _condition(case: Case) -> str:
+    forms = {"True": "{}", "False": "not {}", "None": "{} is None", "present": "{} is not None"}
+    return " and ".join(
+        forms[value].format(name) if value in forms else f"{name} == {value}"
+        for name, value in case.items()
+    )

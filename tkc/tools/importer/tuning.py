@@ -1,0 +1,195 @@
+"""`@triton.autotune` and `@triton.heuristics`, as `variant` lines and conditions."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from math import prod
+
+from tkc.diagnostics import Diagnostic
+from tkc.options import option_problem
+from tkc.tools.importer.declarations import Declaration, Role
+from tkc.tools.importer.functions import DeviceFunction
+from tkc.tools.importer.host import Configuration, Function, Unknown
+from tkc.tools.importer.sources import arguments_of, parameters_of
+from tkc.tools.importer.vocabulary import literal, tuple_of
+
+Settings = dict[str, str]
+
+OPTIONS = ("num_warps", "num_stages")
+BLOCK_SIZES = ("64", "256", "1024", "4096", "16384")  # for a block that must cover an extent
+_LAUNCH_FUNCTIONS = ("min", "max", "cdiv", "next_power_of_2")
+
+
+@dataclass
+class Tuning:
+    configurations: list[Settings] = field(default_factory=list)
+    heuristics: dict[str, Declaration] = field(default_factory=dict)
+    optionals: set[str] = field(default_factory=set)  # what a heuristic compares with `None`
+    block_shapes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # set by a `pre_hook`
+    warnings: list[Diagnostic] = field(default_factory=list)
+
+
+def read_tuning(kernel: DeviceFunction) -> Tuning:
+    tuning = Tuning()
+    for autotune in kernel.decorators("autotune"):
+        if isinstance(autotune, ast.Call):
+            _read_configurations(kernel, autotune, tuning)
+    for decorator in kernel.decorators("heuristics"):
+        if isinstance(decorator, ast.Call):
+            _read_heuristics(kernel, decorator, tuning)
+    return tuning
+
+
+def _read_configurations(kernel: DeviceFunction, autotune: ast.Call, tuning: Tuning) -> None:
+    def warn(message: str, advice: str) -> None:
+        tuning.warnings.append(kernel.source.warning(autotune, message, advice))
+
+    given = arguments_of(autotune, ["configs"])
+    try:
+        found = list(kernel.host.value(kernel.source, given["configs"], lenient=True))
+        if not all(isinstance(each, Configuration) for each in found):
+            raise Unknown
+        tuning.configurations = [
+            {
+                name: literal(value)
+                for name, value in each.settings.items()
+                if name in kernel.parameters
+                or (name in OPTIONS and not option_problem(name, value))
+            }
+            for each in found
+        ]
+    except (Unknown, KeyError, TypeError):
+        warn("cannot work out these configurations without running Python", "add `variant` lines")
+        return
+    if "prune_configs_by" in given:
+        warn("`prune_configs_by` is not kept", "give the `variant` lines `if` conditions")
+    for hook in {each.pre_hook for each in found} - {None}:
+        if not _read_hook(kernel, hook, tuning):
+            warn("a `pre_hook` is not kept", "do what it does before each launch")
+
+
+def _read_hook(kernel: DeviceFunction, hook: Function, tuning: Tuning) -> bool:
+    """Note the block shapes that a hook gives descriptors. Say whether that is all it does."""
+    if not isinstance(hook, Function) or not isinstance(hook.node, ast.FunctionDef):
+        return False
+    inliner, understood = _Inliner(kernel, hook), True
+    for statement in hook.node.body:
+        try:
+            match statement:
+                case ast.Assign([ast.Name(name)], value):
+                    inliner.locals[name] = inliner.inline(value)
+                case ast.Assign([ast.Attribute(owner, "block_shape")], ast.List(extents)):
+                    shape = tuple(ast.unparse(inliner.inline(extent)) for extent in extents)
+                    tuning.block_shapes[ast.unparse(inliner.inline(owner))] = shape
+                case _:
+                    understood &= isinstance(getattr(statement, "value", None), ast.Constant)
+        except Unknown:
+            understood = False
+    return understood
+
+
+def _read_heuristics(kernel: DeviceFunction, decorator: ast.Call, tuning: Tuning) -> None:
+    rules = {}
+    with suppress(Unknown, KeyError, TypeError, ValueError):
+        rules = dict(
+            kernel.host.value(kernel.source, arguments_of(decorator, ["values"])["values"])
+        )
+    if not rules:
+        message = "cannot work out these heuristics without running Python"
+        tuning.warnings.append(kernel.source.warning(decorator, message))
+    for name, rule in rules.items():
+        try:
+            if name not in kernel.parameters or not isinstance(rule, Function):
+                raise Unknown
+            tuning.heuristics[name] = _heuristic(kernel, _Inliner(kernel, rule).result(), tuning)
+        except Unknown:
+            message = f"the heuristic for `{name}` is more than the launcher can work out"
+            tuning.warnings.append(kernel.source.warning(decorator, message, "set it yourself"))
+
+
+def _heuristic(kernel: DeviceFunction, rule: ast.expr, tuning: Tuning) -> Declaration:
+    tested = set()
+    for node in ast.walk(rule):
+        match node:
+            case ast.Compare(ast.Name() as name, _, [ast.Constant(None)]):
+                tested.add(name)
+    tuning.optionals.update(name.id for name in tested)
+    names = {
+        node.id for node in ast.walk(rule) if isinstance(node, ast.Name) and node not in tested
+    }
+    text = ast.unparse(rule)
+    if not names & kernel.parameters.keys():
+        return Declaration(Role.DERIVED, text)
+    match rule:
+        case ast.Compare() | ast.BoolOp() | ast.UnaryOp(ast.Not()):
+            requirement = f"({text}) if {{}} else not ({text})"
+            return Declaration(Role.TUNABLE, "", ("True", "False"), requirement=requirement)
+        case ast.Call(ast.Name("next_power_of_2"), [extent]) if names - {
+            "next_power_of_2",
+            *kernel.constant_parameters,
+        }:
+            return covering(ast.unparse(extent))
+    if names & kernel.parameters.keys() <= set(kernel.constant_parameters):
+        return Declaration(Role.DERIVED, text)
+    raise Unknown
+
+
+def covering(extent: str) -> Declaration:
+    """A block size that the host sets to `next_power_of_2(extent)`."""
+    remark = f"guess: any size that covers `{extent}` will do"
+    return Declaration(
+        Role.TUNABLE, "", BLOCK_SIZES, remark=remark, requirement=f"{extent} <= {{}}"
+    )
+
+
+class _Inliner(ast.NodeTransformer):
+    """Rewrite host code over a dictionary of arguments as a launch expression over their names."""
+
+    def __init__(self, kernel: DeviceFunction, function: Function) -> None:
+        self.kernel, self.function = kernel, function
+        self.arguments = next(iter(parameters_of(function.node)), None)
+        self.locals: dict[str, ast.expr] = {}
+
+    def result(self) -> ast.expr:
+        match self.function.node:
+            case ast.Lambda(body=value) | ast.FunctionDef(body=[ast.Return(ast.expr() as value)]):
+                return self.inline(value)
+        raise Unknown
+
+    def inline(self, node: ast.expr) -> ast.expr:
+        inlined: ast.expr = self.visit(copy.deepcopy(node))
+        return inlined
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        host, source = self.kernel.host, self.function.source
+        match node:
+            case ast.Subscript(ast.Name(self.arguments), ast.Constant(name)) | ast.Call(
+                ast.Attribute(ast.Name(self.arguments), "get"), [ast.Constant(name), *_]
+            ) if name in self.kernel.parameters:
+                return ast.Name(name)
+            case ast.Name(name) if name in self.locals:
+                return self.locals[name]
+            case ast.Name() | ast.Attribute():
+                return ast.parse(literal(host.value(source, node)), mode="eval").body
+            case ast.Call(callee, arguments, []):
+                name = host.external(source, callee).rpartition(".")[2]
+                if name in _LAUNCH_FUNCTIONS:
+                    return ast.Call(ast.Name(name), list(map(self.inline, arguments)), [])
+                raise Unknown
+            case ast.Call() | ast.Subscript() | ast.Div():
+                raise Unknown
+        return self.generic_visit(node)
+
+
+def variant_settings(configurations: Sequence[Settings]) -> list[Settings]:
+    """The settings of each line. Configurations that are a whole product share one."""
+    distinct = list({tuple(each.items()): each for each in configurations}.values())
+    if len(distinct) > 2 and all(each.keys() == distinct[0].keys() for each in distinct):
+        columns = {name: list(dict.fromkeys(x[name] for x in distinct)) for name in distinct[0]}
+        if prod(map(len, columns.values())) == len(distinct):
+            return [{name: x[0] if len(x) == 1 else tuple_of(x) for name, x in columns.items()}]
+    return distinct
