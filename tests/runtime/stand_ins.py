@@ -3,6 +3,7 @@
 import ctypes
 import math
 import struct
+import sys
 import threading
 import traceback
 import types
@@ -162,10 +163,6 @@ class FakeDriver:
     def cuCtxPopCurrent(self):
         return self.OK, self.stack.pop()
 
-    def _get_current(self, slot):
-        memory_at(slot, 1, np.uint64)[0] = int(self.stack[-1]) if self.stack else 0
-        return 0
-
     def cuCtxGetDevice(self):
         if not self.stack:
             return real.CUresult.CUDA_ERROR_INVALID_CONTEXT, None
@@ -194,8 +191,11 @@ class FakeDriver:
         fields = struct.unpack("@7IPPI", ctypes.string_at(configuration, 52))
         gx, gy, gz, bx, by, bz, shared, stream, _, attributes = fields
         function = self.functions[handle - 1]
-        assert function["gpu"] == self.gpu and shared <= function["shared"]
-        assert not extra and not attributes
+        if not self.stack:
+            return int(real.CUresult.CUDA_ERROR_INVALID_CONTEXT)
+        if function["gpu"] != self.gpu:
+            return int(real.CUresult.CUDA_ERROR_INVALID_HANDLE)
+        assert shared <= function["shared"] and not extra and not attributes
         addresses = memory_at(params, len(self.sizes), np.uint64).tolist()
         launch = types.SimpleNamespace(
             gpu=self.gpu,
@@ -214,7 +214,6 @@ class FakeDriver:
     def cuGetProcAddress(self, name, version, flags):
         pointer, number = ctypes.c_void_p, ctypes.c_int
         function, kinds = {
-            b"cuCtxGetCurrent": (self._get_current, [pointer]),
             b"cuLaunchKernelEx": (self._launch, [pointer] * 4),
             b"cuTensorMapEncodeTiled": (
                 self._encode,
@@ -233,6 +232,8 @@ class FakeDriver:
         return self.OK, ctypes.cast(callback, pointer).value, 0
 
     def _encode(self, encoded, element, rank, base, dims, strides, box, steps, *modes):
+        if not self.stack:
+            return int(real.CUresult.CUDA_ERROR_INVALID_CONTEXT)
         lists = [
             (dims, rank, "u8"),
             (strides, rank - 1, "u8"),
@@ -294,9 +295,11 @@ class Tensor:
     """What the loader reads of a `torch.Tensor`."""
 
     def __init__(self, *shape, address=0x7000, dtype="float32", gpu=0, strides=None):
-        self.shape, self.dtype, self.address, self.gpu = shape, f"torch.{dtype}", address, gpu
+        self.shape, self.address, self.gpu = shape, address, gpu
+        self.dtype = sys.intern(f"torch.{dtype}")
         self.strides = strides or np.empty(shape, np.uint8).strides
         self.is_cuda, self.is_cpu = gpu >= 0, gpu < 0
+        self.device = f"cuda:{gpu}" if self.is_cuda else "cpu"
 
     def stride(self):
         return self.strides

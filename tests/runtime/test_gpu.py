@@ -4,11 +4,13 @@ import gc
 import os
 import types
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tkc
+from tkc.runtime.driver import open_driver
 
 pytestmark = pytest.mark.gpu
 
@@ -107,6 +109,39 @@ def test_threads_with_no_context(kernels, torch):
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda n: kernels.fill(views[n], n, grid=1), range(64)))
     assert out.tolist() == list(range(64))
+
+
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_a_launch_goes_to_the_primary_context_whichever_is_current(kernels, torch, own_stream):
+    driver = open_driver()
+    out = torch.zeros(2, dtype=torch.int32, device="cuda")
+    stream = torch.cuda.Stream() if own_stream else torch.cuda.default_stream()
+    kernels.fill(out, 1, grid=2)
+    torch.cuda.synchronize()
+    cuda_13 = driver.api.CUDA_VERSION >= 13000
+    other = driver.call("cuCtxCreate", *[None] * cuda_13, 0, 0)
+    try:
+        with driver.gpu(0).current(), torch.cuda.stream(stream):
+            torch.cuda._sleep(500_000_000)
+            out.fill_(2)  # a launch in another context would not wait for this
+        kernels.fill(out, 3, grid=1, stream=stream)
+        assert int(driver.call("cuCtxGetCurrent")) == int(other)
+    finally:
+        driver.call("cuCtxDestroy", other)
+    torch.cuda.synchronize()
+    assert out.tolist() == [3, 2]
+
+
+def test_tensor_maps_follow_their_tensors_on_any_thread(torch, tmp_path):
+    source = Path(__file__).parents[2] / "examples" / "matmul.tk"
+    options = {"kernels": "matmul", "defines": {"T": "f16"}, "out_dir": tmp_path}
+    matmul = tkc.load(tkc.compile(source, sm="native", **options)).matmul
+    b = torch.randint(-2, 3, (128, 256), device="cuda").half()
+    lefts = [torch.randint(-2, 3, (m, 128), device="cuda").half() for m in range(1, 600, 37)]
+    results = [a.new_zeros(len(a), 256) for a in lefts]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda a, c: matmul(a, b, c), lefts, results))
+    assert all(torch.equal(c, a @ b) for a, c in zip(lefts, results, strict=True))
 
 
 @pytest.mark.parametrize(

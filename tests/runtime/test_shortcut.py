@@ -61,7 +61,7 @@ SPEC = kernel(
 )
 
 
-def random_call(rng):
+def random_call(rng, gpus):
     def mostly(usual, *others):
         return rng.choice(others) if rng.random() < 0.03 else usual
 
@@ -72,7 +72,7 @@ def random_call(rng):
             *shape,
             address=rng.randrange(1, 1 << 40) * 16 + mostly(rng.choice([0, 0, 0, 4]), 1, 2),
             dtype=mostly(dtype, "float32", "int32"),
-            gpu=mostly(0, 1, -1),
+            gpu=mostly(0, gpus - 1, -1),
             strides=tuple(mostly(step, 0, 3) for step in dense),
         )
 
@@ -93,7 +93,9 @@ def random_call(rng):
     return args, named
 
 
-def test_shortcuts_agree_with_the_long_way(driver, tmp_path, monkeypatch):
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_shortcuts_agree_with_the_long_way(install, tmp_path, monkeypatch, gpus):
+    driver = install(*[90] * gpus)
     manifest, rng = save(tmp_path, SPEC), random.Random(0)
     quick, slow = tkc.load(manifest).k, tkc.load(manifest).k
     monkeypatch.setattr(slow, "_learn", lambda *_: None)
@@ -108,13 +110,13 @@ def test_shortcuts_agree_with_the_long_way(driver, tmp_path, monkeypatch):
         return [vars(launch) | {"addresses": None} for launch in driver.launches]
 
     launched = 0
-    for _ in range(4000):
-        call = random_call(rng)
+    for _ in range(3000):
+        call = random_call(rng, gpus)
         wanted = outcome(slow, *call)
         assert outcome(quick, *call) == wanted
         launched += isinstance(wanted, list) and len(wanted)
     # Only the long way remembers what it prepared, so most launches took a shortcut.
-    assert len(quick._prepared) < len(slow._prepared) - launched * 0.7 and launched > 500
+    assert len(quick._prepared) < len(slow._prepared) - launched * 0.7 and launched > 400
 
 
 def test_a_shortcut_takes_the_callers_grid_and_fresh_tensor_maps(driver, tmp_path):

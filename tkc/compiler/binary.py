@@ -69,7 +69,7 @@ class TargetBuild:
             files[f"{stem}.tkir"] = text.encode()
         if "llvm" in emit:
             files[f"{stem}.ll"] = self._llvm_ir().encode()
-        listed = {}
+        listed: dict[str, str] = {}
         for kind, data in (("ptx", self.source.ptx.encode()), ("cubin", assembled.cubin)):
             if kind in emit:
                 files[f"{stem}.{kind}"] = data

@@ -21,7 +21,8 @@ from tkc.version import VERSION
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-_Job, _Result = TypeVar("_Job"), TypeVar("_Result")
+_Job = TypeVar("_Job")
+_Result = TypeVar("_Result")
 
 _QUIET_SECONDS = 0.5  # work that ends sooner shows no bar
 _BAR_WIDTH = 24

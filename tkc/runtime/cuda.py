@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 
 from tkc.artifact.manifest import Artifact, Binary, Entry, TensorMap
 from tkc.errors import ArtifactError
 from tkc.runtime.device import Launch, Limits
-from tkc.runtime.driver import Gpu, open_driver
+from tkc.runtime.driver import Gpu, Launcher, open_driver
 from tkc.runtime.staging import copy_back, staged
 
 _TIMING_SECONDS, _MOST_REPEATS, _MOST_COLD_REPEATS = 0.1, 1000, 25
@@ -59,15 +58,12 @@ class CudaDevice:
                 return processor.cold_seconds(run, min(repeats + 3, _MOST_COLD_REPEATS))
             return processor.seconds(run, min(repeats + 1, _MOST_REPEATS))
 
-    def launcher(self, entry: Entry, codes: tuple[str, ...], gpu: int) -> Callable[..., None]:
-        """See `Gpu.launcher`."""
+    def launcher(self, entry: Entry, codes: tuple[str, ...], gpu: int) -> Launcher:
         processor = self._gpu(gpu)
-        return processor.launcher(
-            self._images[processor], entry.symbol, entry.block, entry.shared_bytes, codes
-        )
+        return processor.launcher(self._images[processor], entry.symbol, entry.shared_bytes, codes)
 
     def encoder(self, spec: TensorMap, gpu: int) -> Callable[..., bytes]:
-        """See `Gpu.encoder`."""
+        """`encode(base, *dims, *strides)`, which gives the bytes of the map."""
         return self._gpu(gpu).encoder(spec.element, spec.box, spec.swizzle)
 
     def _gpu(self, ordinal: int | None) -> Gpu:
@@ -78,8 +74,8 @@ class CudaDevice:
             lambda x: self.encoder(x.spec, gpu.ordinal)(x.base, *x.dims, *x.strides)
         )
         codes = tuple(f"{len(param)}s" for param in params)
-        run = functools.partial(self.launcher(launch.entry, codes, gpu.ordinal), *launch.grid)
-        return lambda stream: run(stream, *params)
+        entry, run = launch.entry, self.launcher(launch.entry, codes, gpu.ordinal)
+        return lambda stream: run(*launch.grid, *entry.block, entry.shared_bytes, stream, *params)
 
     def _no_binary(self, gpu: Gpu) -> ArtifactError:
         found = [

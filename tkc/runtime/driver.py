@@ -17,7 +17,7 @@ import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tkc.errors import DeviceError
@@ -38,6 +38,8 @@ _MAP_TYPES = {
 _Function = ctypes.CFUNCTYPE(ctypes.c_int)
 _Pointer = ctypes.c_void_p
 _LAUNCH, _ENCODE = "cuLaunchKernelEx", "cuTensorMapEncodeTiled"
+_WRONG_CONTEXT = frozenset({201, 400})  # CUDA_ERROR_INVALID_CONTEXT and CUDA_ERROR_INVALID_HANDLE
+_Frame = tuple["ctypes.Array[ctypes.c_char]", Callable[[], int]]
 
 
 @functools.cache
@@ -90,6 +92,9 @@ class Driver:
         cause = f"{name.decode()}: {text.decode()}" if name and text else f"error {int(status)}"
         return DeviceError(f"`{function}` failed with {cause}")
 
+    def __len__(self) -> int:
+        return len(self._gpus)
+
     def __iter__(self) -> Iterator[Gpu]:
         return iter(self._gpus)
 
@@ -111,11 +116,11 @@ class Gpu:
     """One GPU. Its context is made on first use, since that takes memory and time."""
 
     def __init__(self, driver: Driver, ordinal: int) -> None:
-        self._driver, self._api, self._call = driver, driver.api, driver.call
+        self.driver, self._api, self._call = driver, driver.api, driver.call
         self.ordinal, self._device = ordinal, driver.call("cuDeviceGet", ordinal)
         self._lock = threading.Lock()
         self._modules: dict[bytes, Any] = {}
-        self.launcher = functools.cache(self._launcher)
+        self.launcher = functools.cache(functools.partial(Launcher, self))
         self.encoder = functools.cache(self._encoder)
         major = self._attribute("COMPUTE_CAPABILITY_MAJOR")
         self.sm = 10 * major + self._attribute("COMPUTE_CAPABILITY_MINOR")
@@ -144,24 +149,19 @@ class Gpu:
         finally:
             self._api.cuCtxPopCurrent()
 
-    def _caller(self, name: str) -> Callable[..., int]:
-        """A function that calls `name` in this GPU's context, and gives its status."""
-        function = _Function(self._driver.address(name))
-        get_current = _Function(self._driver.address("cuCtxGetCurrent"))
-        context, new_slot = int(self._context), _Pointer * 1
+    def retry(self, function: str, status: int, call: Callable[[], int]) -> None:
+        """`call` has failed. If another context was current, repeat it in ours; or else raise.
 
-        def call(*arguments: object) -> int:
-            get_current(slot := new_slot())
-            if slot[0] == context:
-                status: int = function(*arguments)
-            else:
-                with self.current():
-                    status = function(*arguments)
-            return status
+        Asking beforehand would slow every launch, and ours nearly always is current.
+        """
+        if status in _WRONG_CONTEXT:
+            with self.current():
+                status = call()
+        if status:
+            raise self.driver.failure(function, self._api.CUresult(status))
 
-        return call
-
-    def _function(self, image: bytes, symbol: str, shared_bytes: int) -> _Pointer:
+    def function(self, image: bytes, symbol: str, shared_bytes: int) -> int:
+        """The entry `symbol` of a cubin or of PTX."""
         with self._lock, self.current():
             if image not in self._modules:
                 # PTX is read as a C string.
@@ -171,41 +171,11 @@ class Gpu:
                 names = self._api.CUfunction_attribute
                 limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 self._call("cuFuncSetAttribute", function, limit, shared_bytes)
-        return _Pointer(int(function))
-
-    def _launcher(
-        self,
-        image: bytes,
-        symbol: str,
-        block: tuple[int, int, int],
-        shared_bytes: int,
-        codes: tuple[str, ...],
-    ) -> Callable[..., None]:
-        """`run(x, y, z, stream, *parameters)`, for the entry `symbol` of a cubin or of PTX.
-
-        `codes` say how `struct` packs each parameter. Threads may share the function.
-        """
-        function, launch = self._function(image, symbol, shared_bytes), self._caller(_LAUNCH)
-        layout, offsets = _frame_layout(codes)
-        fill, (width, height, depth) = layout.pack_into, block
-        idle: list[tuple[Any, Any]] = []  # the driver reads a frame while other threads run
-
-        def run(x: int, y: int, z: int, stream: int, *parameters: object) -> None:
-            try:
-                memory, table = frame = idle.pop()
-            except IndexError:
-                memory, table = frame = _new_frame(layout.size, offsets)
-            fill(memory, 0, x, y, z, width, height, depth, shared_bytes, stream, *parameters)
-            status = launch(memory, function, table, None)
-            idle.append(frame)
-            if status:
-                raise self._driver.failure(_LAUNCH, self._api.CUresult(status))
-
-        return run
+        return int(function)
 
     def _encoder(self, element: str, box: tuple[int, ...], swizzle: int) -> Callable[..., bytes]:
         """`encode(base, *dims, *strides)`, which gives the bytes of a `CUtensorMap`."""
-        api, rank, encode_tiled = self._api, len(box), self._caller(_ENCODE)
+        api, rank, encode_tiled = self._api, len(box), _Function(self.driver.address(_ENCODE))
         type = int(
             getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[element]}")
         )
@@ -224,13 +194,17 @@ class Gpu:
         def encode(base: int, *numbers: int) -> bytes:
             dims, strides = numbers[:rank], numbers[rank:]
             layout = _Pointer(base), new_numbers(*dims), new_numbers(*strides)
-            with lock:
-                if not (status := encode_tiled(encoded, type, rank, *layout, *modes)):
+            call = functools.partial(encode_tiled, encoded, type, rank, *layout, *modes)
+            try:
+                with lock:
+                    if status := call():
+                        self.retry(_ENCODE, status, call)
                     return bytes(encoded)
-            raise DeviceError(
-                f"{self._driver.failure(_ENCODE, api.CUresult(status))} (base {base:#x}, "
-                f"dims {dims}, strides {strides}, box {box}, swizzle {swizzle})"
-            )
+            except DeviceError as error:
+                raise DeviceError(
+                    f"{error} (base {base:#x}, dims {dims}, strides {strides}, box {box}, "
+                    f"swizzle {swizzle})"
+                ) from None
 
         return encode
 
@@ -295,22 +269,48 @@ class Gpu:
         return float(self._call("cuEventElapsedTime", start, end)) / 1000
 
 
-def _frame_layout(codes: Sequence[str]) -> tuple[struct.Struct, list[int]]:
-    """A *frame* holds a launch's configuration and then its parameters. Say where each starts."""
-    layout, offsets = _LAUNCH_CONFIGURATION, []
-    for code in codes:
-        end = struct.calcsize(layout)
-        padding = -end % (_MAP_ALIGNMENT if code == _MAP_CODE else 8)
-        layout += f"{padding}x{code}"
-        offsets.append(end + padding)
-    return struct.Struct(layout), offsets
+class Launcher:
+    """Launches one entry, whose parameters `struct` packs as `codes` say.
 
+    A *frame* is memory for a launch's configuration and parameters, with a function that launches
+    from it. A call takes an idle frame, since other threads run while the driver reads it.
+    """
 
-def _new_frame(size: int, offsets: Sequence[int]) -> tuple[Any, Any]:
-    """Memory for a frame, and the table of pointers to its parameters that the driver takes."""
-    memory = _aligned(size)
-    start = ctypes.addressof(memory)
-    return memory, (_Pointer * len(offsets))(*(start + offset for offset in offsets))
+    def __init__(
+        self, gpu: Gpu, image: bytes, symbol: str, shared_bytes: int, codes: tuple[str, ...]
+    ) -> None:
+        self._driver, self._offsets, layout = gpu.driver, list[int](), _LAUNCH_CONFIGURATION
+        self._find = functools.partial(gpu.function, image, symbol, shared_bytes)
+        for code in codes:
+            end = struct.calcsize(layout)
+            padding = -end % (_MAP_ALIGNMENT if code == _MAP_CODE else 8)
+            layout += f"{padding}x{code}"
+            self._offsets.append(end + padding)
+        self._size, self.fill = struct.calcsize(layout), struct.Struct(layout).pack_into
+        self.idle: list[_Frame] = []
+        self.retry = functools.partial(gpu.retry, _LAUNCH)
+
+    def __call__(self, *fields: object) -> None:
+        """It takes the grid, the block, the shared bytes, the stream and the parameters.
+
+        `shortcut` writes out these same steps, to save the call.
+        """
+        try:
+            memory, launch = frame = self.idle.pop()
+        except IndexError:
+            memory, launch = frame = self.new_frame()
+        self.fill(memory, 0, *fields)
+        if status := launch():
+            self.retry(status, launch)
+        self.idle.append(frame)
+
+    def new_frame(self) -> _Frame:
+        """The first of these loads the entry."""
+        memory, offsets = _aligned(self._size), self._offsets
+        table = (_Pointer * len(offsets))(*(ctypes.addressof(memory) + each for each in offsets))
+        function, launch = _Pointer.from_param(self._find()), self._driver.address(_LAUNCH)
+        arguments = ctypes.byref(memory), function, ctypes.byref(table), None
+        return memory, functools.partial(_Function(launch), *arguments)
 
 
 def _aligned(size: int) -> ctypes.Array[ctypes.c_char]:

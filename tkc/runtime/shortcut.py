@@ -6,11 +6,12 @@ all that is left is to read some integers, compare them, and pass them on. So af
 form has gone the long way, we write a Python function for that form. For `x: f32[n]` it is like:
 
     v1, = args
-    if type(v1) is not c1 or v1.dtype != c2 or v1.get_device() != c3: return False
-    v2, = v1.shape
+    if type(v1) is not c1 or v1.dtype is not c2 or v1.device != c3: return False
+    v2 = v1.numel()
     v3 = v1.data_ptr()
     if v3 % c4 == 0:
-        launcher(0)(cdiv(v2, c5), 1, 1, stream, v3, v2)
+        fill(memory, 0, cdiv(v2, c5), 1, 1, c6, c7, c8, c9, stream, v3, v2)
+        launch()
         return True
 
 It remembers nothing of earlier calls, so new addresses, shapes and scalars cost nothing extra.
@@ -22,7 +23,6 @@ numbered, and every constant, even a number, is an object that the text only ref
 
 from __future__ import annotations
 
-import functools
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -34,6 +34,7 @@ from tkc.runtime.arrays import is_torch_tensor, stream_handle, torch_stream_find
 from tkc.runtime.binding import Binding, array_keys
 from tkc.runtime.cuda import CudaDevice
 from tkc.runtime.dispatch import GRID_LIMITS, Dispatcher, parse_grid
+from tkc.runtime.driver import open_driver
 from tkc.runtime.elements import integer_range, pack, round_float
 
 # It takes the call's `args`, `named`, `stream` and `grid`, and says whether it launched.
@@ -90,6 +91,7 @@ class _Writer:
         self.objects: dict[str, object] = {}
         self.variables = 0
         self.scope: dict[str, str] = {}  # the text that gives each leaf
+        self.alignments: dict[str, int] = {}  # that each address must have, for its elements
         # Generics, defaults and absent arguments keep these values. The rest are read anew.
         self.fixed = {NUM_SMS.name: self.limits.num_sms, **binding.scope}
 
@@ -141,8 +143,11 @@ class _Writer:
             if name in self.binding.generics:
                 doubts.append(f"{variable} != {self.constant(value)}")
             elif name in self.binding.arrays:
-                doubts.append(f"{variable}.dtype != {self.constant(value.dtype)}")
-                doubts += [f"not {variable}.is_cuda", f"{variable}.get_device() != {self.gpu}"]
+                doubts.append(f"{variable}.dtype is not {self.constant(value.dtype)}")
+                if len(open_driver()) == 1:
+                    doubts.append(f"not {variable}.is_cuda")  # which says as much, and sooner
+                else:
+                    doubts.append(f"{variable}.device != {self.constant(value.device)}")
             self.decline_if(*doubts)
 
         for parameter in self.signature.params:
@@ -182,20 +187,26 @@ class _Writer:
                 layout = self.read_layout(parameter, variable)
             else:
                 self.decline_if(f"not {variable}.numel()")
-        self.decline_if(f"{address} % {ELEMENT_BYTES[self.element(parameter)]}")
+        self.alignments[address] = ELEMENT_BYTES[self.element(parameter)]
         self.scope |= zip(array_keys(parameter), ["0", address, address, *layout], strict=True)
 
     def read_layout(self, parameter: Parameter, variable: str) -> list[str]:
         rank = len(parameter.extents)
-        shape = self.unpack(f"{variable}.shape", rank)
         strides = self.unpack(f"{variable}.stride()", rank)
-        dense = "1"
-        for extent, stride in reversed(list(zip(shape, strides, strict=True))):
+        if rank == 1:
+            shape = [self.assign(f"{variable}.numel()")]  # quicker than making a `torch.Size`
+        else:
+            shape = self.unpack(f"{variable}.shape", rank)
+        dense, doubts = "1", [f"not {extent}" for extent in shape]
+        for axis in reversed(range(rank)):
+            extent, stride = shape[axis], strides[axis]
+            if axis == rank - 1 and not parameter.strided:
+                doubts.append(f"({stride} != 1 and {extent} != 1)")
+                strides[axis], dense = "1", extent
+                continue
             self.line(f"if {extent} == 1: {stride} = {dense}")  # as in `canonical`
+            doubts += [f"not {stride}"] * parameter.written
             dense = f"max({extent} * {stride}, 1)"
-        doubts = [f"not {each}" for each in (shape + strides if parameter.written else shape)]
-        if rank and not parameter.strided:
-            doubts.append(f"{strides[-1]} != 1")
         self.decline_if(*doubts)
 
         for axis, name, offset in self.signature.sources[parameter.name]:
@@ -234,22 +245,41 @@ class _Writer:
         if any(arrays[p.name].element != entry.constants[p.type] for p in typed):
             self.line("return False")
             return
+        self.check_alignments(entry)
         self.check_extents(p for name, p in self.signature.workspaces.items() if name in arrays)
         if entry.grid is None:
             self.decline_if("grid is None")
             grid = self.unpack(f"{self.constant(parse_grid)}(grid)", 3)
         else:
             self.decline_if("grid is not None")
-            grid = [self.assign(self.value(extent)) for extent in entry.grid]
-        self.decline_if(*(f"not 0 < {x} <= {n}" for x, n in zip(grid, GRID_LIMITS, strict=True)))
+            grid = ["1" if x == Constant(1) else self.assign(self.value(x)) for x in entry.grid]
+        limited = zip(grid, GRID_LIMITS, strict=True)
+        self.decline_if(*(f"not 0 < {x} <= {limit}" for x, limit in limited if x != "1"))
 
         arguments = [self.argument(argument) for argument in entry.args]
         codes = tuple(code for code, _ in arguments)
-        # An entry is looked up in its module when it is first chosen, since that may load it.
-        launcher = functools.cache(functools.partial(self.device.launcher, entry, codes, self.gpu))
-        values = ", ".join([*grid, "stream", *(text for _, text in arguments)])
-        self.line(f"{self.constant(launcher)}()({values})")
+        launcher = self.device.launcher(entry, codes, self.gpu)
+        parts = launcher.idle, launcher.new_frame, launcher.fill, launcher.retry
+        idle, new_frame, fill, retry = map(self.constant, parts)
+        sizes = map(self.constant, (*entry.block, entry.shared_bytes))
+        fields = ", ".join([*grid, *sizes, "stream", *(text for _, text in arguments)])
+        self.line(f"try: memory, launch = frame = {idle}.pop()")
+        self.line(f"except IndexError: memory, launch = frame = {new_frame}()")
+        self.line(f"{fill}(memory, 0, {fields})")
+        self.line(f"if status := launch(): {retry}(status, launch)")
+        self.line(f"{idle}.append(frame)")
         self.line("return True")
+
+    def check_alignments(self, entry: Entry) -> None:
+        """Those that the entry's own conditions have not shown already."""
+        left = dict(self.alignments)
+        for condition in entry.when:
+            match condition:
+                case Binary("==", Binary("%", x, Constant(n)), Constant(0)):
+                    address = self.scope.get(str(x), "")
+                    if address in left and n % left[address] == 0:
+                        del left[address]
+        self.decline_if(*(f"{address} % {size}" for address, size in left.items()))
 
     def argument(self, argument: Argument | TensorMap) -> tuple[str, str]:
         """The argument's `struct` code, and the text of its value."""
@@ -285,7 +315,7 @@ class _Writer:
             case Binary("==", Binary("%", x, Constant(n) as y), Constant(0)) if 0 < n < 1 << 63:
                 return f"(not {part(x)} % {part(y)})"  # however `%` rounds
             case Binary("cdiv", x, Constant(n) as y) if 2 < n < 1 << 63:
-                return f"(-(-{part(x)} // {part(y)}))"  # too small to wrap
+                return f"(({part(x)} - 1) // {part(y)} + 1)"  # too small to wrap
             case Binary("and" | "or" as symbol, x, y):
                 return f"(1 if {part(x)} {'and' if symbol == 'and' else 'or'} {part(y)} else 0)"
             case Binary(symbol, x, y) if symbol in _COMPARISONS:

@@ -16,7 +16,7 @@ from tkc.runtime.device import Array, Launch, host_bytes
 from tkc.runtime.dispatch import argument_evaluator
 from tkc.runtime.driver import Gpu
 
-_ALIGNMENT = 256
+ALIGNMENT = 256  # of a GPU's allocations
 
 
 @contextlib.contextmanager
@@ -26,7 +26,7 @@ def staged(launch: Launch, gpu: Gpu, stream: int) -> Iterator[Launch]:
     arrays, scope = dict(launch.arrays), dict(launch.scope)
     with contextlib.ExitStack() as allocations:
         for region in _regions(array.span for array in hosted.values()):
-            padding = region.start % _ALIGNMENT
+            padding = region.start % ALIGNMENT
             copy = allocations.enter_context(gpu.allocation(padding + len(region))) + padding
             gpu.upload(copy, region.start, len(region), stream)
             for name, array in hosted.items():
