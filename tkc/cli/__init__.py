@@ -10,6 +10,7 @@ failure ends here, as a message and an exit status, and never as a traceback:
 
 from __future__ import annotations
 
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -21,12 +22,15 @@ import click
 from tkc.cli.check import check_command
 from tkc.cli.compile import compile_command
 from tkc.cli.explain import explain_command
+from tkc.cli.importer import import_command
 from tkc.cli.inspect import inspect_command
 from tkc.cli.run import run_command
+from tkc.cli.tune import tune_command
 from tkc.cli.where import where_command
 from tkc.errors import CompileError, CompileWarning, Error, InternalError, LocatedFault
 from tkc.version import VERSION
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # a compile makes many, and nearly all of them live on
 _MISTAKE, _BUG, _INTERRUPTED = 1, 70, 130
 
 
@@ -36,7 +40,9 @@ _MISTAKE, _BUG, _INTERRUPTED = 1, 70, 130
         run_command,
         check_command,
         explain_command,
+        import_command,
         inspect_command,
+        tune_command,
         where_command,
     ]
 )
@@ -46,10 +52,13 @@ def commands() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with warnings.catch_warnings():
         warnings.simplefilter("always", CompileWarning)
         warnings.showwarning = _show_warning
-        sys.exit(_status(arguments))
+        status = _status(arguments)
+    gc.freeze()  # nothing is worth collecting on the way out
+    sys.exit(status)
 
 
 def _status(arguments: Sequence[str] | None) -> int:
