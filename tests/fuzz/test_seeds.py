@@ -6,9 +6,14 @@ from fuzz.generator import generate
 from fuzz.shrink import shrink
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(24), *(pytest.param(n, marks=pytest.mark.full) for n in range(24, 200))]
-)
+def seeds():
+    """The short kernels among the first run by default, since long ones compile slowly."""
+    for seed in range(200):
+        quick = seed < 40 and len(generate(seed).lines) <= 30
+        yield pytest.param(seed, marks=[pytest.mark.full] * (not quick))
+
+
+@pytest.mark.parametrize("seed", list(seeds()))
 def test_a_random_kernel_agrees_with_the_interpreter(seed, device, sm):
     if device == "interpret":
         pytest.skip("the interpreter is the reference")
