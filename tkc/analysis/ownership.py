@@ -18,8 +18,8 @@ def may_be_one_array(a: Value, b: Value) -> bool:
 
 
 def _rank(pointer: Value) -> int | None:
-    own = isinstance(pointer, ops.Tile) and _strides(pointer)[:1] == [None]
-    return len(pointer.sizes) if isinstance(pointer, ops.Tile) and own else None
+    base = pointer.base if isinstance(pointer, ops.Tile) else None
+    return base.rank if isinstance(base, Argument) else None
 
 
 def same_threads(a: ops.Access, b: ops.Access, known: KnownFacts, *, stale: bool) -> bool:

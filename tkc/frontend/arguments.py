@@ -37,8 +37,11 @@ class Arguments:
                 shape = tuple(map(self._extent, each.extents))
                 variables[each.name.text] = replace(tensor, shape=shape)
 
-    def _argument(self, name: str, element: Element, low: int | None = None) -> Argument:
-        return self.by_name.setdefault(name, Argument(name, element, low, span=self.scope.b.span))
+    def _argument(
+        self, name: str, element: Element, low: int | None = None, rank: int | None = None
+    ) -> Argument:
+        new = Argument(name, element, low, rank=rank, span=self.scope.b.span)
+        return self.by_name.setdefault(name, new)
 
     def _parameter(self, constants: Scope, parameter: Parameter) -> Op | Tensor:
         name, public = parameter.name.text, parameter.public
@@ -46,7 +49,8 @@ class Arguments:
         if public.kind == "scalar":
             return self._argument(name, element)
         address = f"{name}.ptr" if public.kind == "tensor" else name
-        pointer = self._argument(address, Pointer(element))
+        rank = len(public.extents) if public.kind == "tensor" else None
+        pointer = self._argument(address, Pointer(element), rank=rank)
         self.owners[pointer] = name
         if public.kind == "pointer":
             return pointer

@@ -183,7 +183,7 @@ class Argument(Op):
     """A scalar that the launcher passes. `name` is the launch expression that gives it.
 
     The rest is what the launcher guarantees: bounds on an integer, and a power of two that
-    divides an integer or (in bytes) an address.
+    divides an integer or (in bytes) an address, and the rank of the tensor at an address.
     """
 
     name: str
@@ -191,6 +191,7 @@ class Argument(Op):
     low: int | None = None
     high: int | None = None
     divisor: int = 1
+    rank: int | None = None
 
     def infer(self) -> Type:
         return Block((), self.held)

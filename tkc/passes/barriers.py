@@ -60,8 +60,16 @@ class _Walk:
     def __init__(self, kernel: Kernel) -> None:
         self.known, self.origins = KnownFacts(kernel), Origins(kernel)
         self.needs_barrier: set[Op] = set()
+        self._walked: dict[tuple[Region, _Pending, int], _Pending] = {}
 
     def region(self, region: Region, pending: _Pending) -> _Pending:
+        """Remembered, or nested loops would be walked a number of times exponential in depth."""
+        key = region, pending, len(self.needs_barrier)
+        if key not in self._walked:
+            self._walked[key] = self._ops(region, pending)
+        return self._walked[key]
+
+    def _ops(self, region: Region, pending: _Pending) -> _Pending:
         for op in region.ops:
             match op:
                 case ops.If(_, then, otherwise):

@@ -42,13 +42,13 @@ class _Scratch(Rewriter):
                 size = value.element.size
                 boxes = prod(tensor_maps.store_box(tile, size)) * size << len(new.layout.warp)
                 whole = bits.volume(tile.shape) * size
-                new = new.clone(scratch=self._bytes(max(boxes, min(self.room, whole))))
+                new = new.clone(scratch=self._bytes(boxes, max(min(self.room, whole) // boxes, 1)))
             case ops.Access() if self.users[op] and new.races:
                 return self._agreed(self.emit(new))
         return self.emit(new)
 
-    def _bytes(self, count: int) -> Value:
-        return view_of(self, self.emit(staging.Alloc(U8, shared.row_major((count,), 1))))
+    def _bytes(self, count: int, times: int = 1) -> Value:
+        return view_of(self, self.emit(staging.Alloc(U8, shared.row_major((count,), 1), times)))
 
     def _agreed(self, value: Value) -> Value:
         """The owner's `value`, in all its copies: each might read memory at a different time."""
