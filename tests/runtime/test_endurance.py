@@ -21,7 +21,8 @@ kernel number_rows(x: i8[m, n]):
     grid(m, cdiv(n, 4096))
     row, j = program_id(0), program_id(1) * 4096
     store(x[row, j : j + 4096], ((row.to(i64) * n + j + arange(0, 4096)) % 127 + 1).to(i8))
-
+"""
+COUNT = """
 kernel count(total: i32[1], step: i32):
     grid(1)
     atomic_add(total.ptr, step)
@@ -49,14 +50,16 @@ def test_more_than_two_to_the_31_elements_are_all_written(manifest, torch, kerne
     assert not room[:offset].any() and not room[offset + len(x) :].any()
 
 
-def test_launches_loads_and_unloads_leak_nothing(manifest, torch):
+def test_launches_loads_and_unloads_leak_nothing(write, tmp_path, torch):
     """The free memory is the whole GPU's, so nothing else may be using it."""
+    manifest = tkc.compile(write(COUNT), sm="native", out_dir=tmp_path)
     totals = torch.zeros(110_000, dtype=torch.int32, device="cuda")
+    views = totals.split(1)
 
     def load_launch_and_drop(first):
         count = tkc.load(manifest).count
         for index in range(first, first + 100):
-            count(totals[index : index + 1], index)
+            count(views[index], index)
 
     def used_after(threads, start, stop):
         list(threads.map(load_launch_and_drop, range(start, stop, 100)))
