@@ -269,3 +269,14 @@ def test_the_simulator_faults_without(source, sm, arguments, instruction, compil
     assert removed
     with pytest.raises(tkc.KernelFault):
         made.simulated(broken)(*arguments(rng))
+
+
+def test_an_atomic_on_the_odd_bytes_at_both_ends_of_an_array(build):
+    source = """
+    kernel k(x: i8[2]):
+        grid(1)
+        atomic_add(x[:], 1)
+    """
+    room = np.zeros(2, np.int16).view(np.int8)
+    build(source).k(room[1:3])
+    assert room.tolist() == [0, 1, 1, 0]

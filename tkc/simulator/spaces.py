@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -158,17 +159,24 @@ class GlobalSpace:
         self.memory = memory
         self.log = GlobalLog(memory)
         self._running = running
+        # There is no atomic on one byte, so it is done on the aligned pair, even at an array's end.
+        self._in_pairs = HostMemory(
+            replace(span, address=span.address & ~1, size=(span.end + 1 & ~1) - (span.address & ~1))
+            for span in memory.spans
+        )
 
     def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:
         with blaming(threads):
-            data = self.memory.load_vectors(addresses, np.uint8, size)
+            memory = self._in_pairs if atomic and size == 2 else self.memory
+            data = memory.load_vectors(addresses, np.uint8, size)
         if not atomic:
             self.log.add(Access(self._running(), addresses, threads, size))
         return data
 
     def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
         with blaming(threads):
-            self.memory.store_vectors(addresses, data)
+            memory = self._in_pairs if atomic and data.shape[1] == 2 else self.memory
+            memory.store_vectors(addresses, data)
         if not atomic:
             self.log.add(Access(self._running(), addresses, threads, data.shape[1], data))
 
