@@ -223,15 +223,19 @@ class Planner:
             kept.append(candidate)
 
     def _warn_of_hidden(self) -> None:
-        for (span, settings), hider in self._hidden.items():
-            if hider is not None:
-                first = describe_variant(Case({}, ()), hider.tunables | hider.options)
-                self.module.loader.translation.warn(
-                    f"the variant `{settings or 'with the defaults'}` can never be reached",
-                    span,
-                    f"`{first or 'the defaults'}` comes first, and takes all its launches",
-                    "order variants from the most particular, and set them apart with `if`",
-                )
+        """Once for a kernel: a list of candidates for tuning may hide dozens."""
+        hidden = [(key, hider) for key, hider in self._hidden.items() if hider is not None]
+        if not hidden:
+            return
+        (span, settings), hider = hidden[0]
+        more = f", nor can {len(hidden) - 1} more" if len(hidden) > 1 else ""
+        first = describe_variant(Case({}, ()), hider.tunables | hider.options)
+        self.module.loader.translation.warn(
+            f"the variant `{settings or 'with the defaults'}` can never be reached{more}",
+            span,
+            f"`{first or 'the defaults'}` comes first, and takes all its launches",
+            "order variants from the most particular, and set them apart with `if`",
+        )
 
 
 def _has_if(line: syntax.Variant | None) -> bool:

@@ -66,7 +66,7 @@ class Draft:
     @property
     def _variants(self) -> int:
         choices = prod(len(each.choices) or 1 for each in self.declarations.values())
-        return choices * 2 ** len(self.optionals) * (len(self.configurations) or 1)
+        return (choices << len(self.optionals)) * (len(self.configurations) or 1)
 
     def bounded(self) -> Draft:
         """Turn the last generics into tunables, until the variants are few enough."""

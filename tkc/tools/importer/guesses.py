@@ -94,31 +94,31 @@ class Guesser:
         return [descriptor(name, each, tuple(shape), "guess") for each in self._elements(name)]
 
     def _scalars(self, name: str, remark: str = "guess") -> list[Declaration]:
-        uses, types = self.usage.uses[name], set(self.launches[name].types)
         default = self.defaults.get(name)
         written = "" if default is None else literal(default)
         annotation = self.kernel.parameters[name].annotation
         if annotation and (element := _ANNOTATIONS.get(self.kernel.external(annotation))):
             return [Declaration(Role.ARGUMENT, element, default=written)]
-        types.add(type(default).__name__)
-        if Use.INTEGER in uses:
-            first = "i32"
-        elif "float" in types or any(isinstance(x, float) for x in self.usage.compared[name]):
-            first = "f32"
-        elif uses == {Use.FLAG}:
-            first = "bool"
-        else:
-            # An integer is accepted for a float, so a float is the safer guess.
-            is_count = _INTEGER_NAME.search(name) and ("int" in types or Use.FLOAT not in uses)
-            first = (
-                "f32"
-                if (Use.FLOAT in uses or not uses and "int" not in types) and not is_count
-                else "i32"
-            )
+        first = self._scalar_type(name)
         return [
             Declaration(Role.ARGUMENT, element, default=written, remark=remark)
             for element in dict.fromkeys([first, "i32", "i64", "f32"])
         ]
+
+    def _scalar_type(self, name: str) -> str:
+        uses = self.usage.uses[name]
+        examples = [self.defaults.get(name), *self.usage.compared[name]]
+        types = self.launches[name].types | {type(each).__name__ for each in examples}
+        if Use.INTEGER in uses:
+            return "i32"
+        if "float" in types:
+            return "f32"
+        if uses == {Use.FLAG}:
+            return "bool"
+        if _INTEGER_NAME.search(name) and ("int" in types or Use.FLOAT not in uses):
+            return "i32"
+        # An integer is accepted for a float, so a float is the safer guess.
+        return "i32" if "int" in types and Use.FLOAT not in uses else "f32"
 
     def _constants(self, name: str) -> list[Declaration]:
         uses, passed = self.usage.uses[name], self.launches[name]
@@ -131,14 +131,13 @@ class Guesser:
         only_flags = bool(compared or seen) and all(isinstance(x, bool) for x in compared + seen)
         if not is_number and (only_flags or (Use.FLAG in uses and not compared)):
             first = literal(bool(seen and seen[0]))
-            fixed = Declaration(Role.TUNABLE, first, remark="guess")
-            return [Declaration(Role.GENERIC, first, ("False", "True")), fixed]
-        tunables = self._tunables(name, seen)
+            return [Declaration(Role.GENERIC, first, ("False", "True"))]
         if any(isinstance(x, str) for x in compared) or (not is_number and len(set(compared)) > 1):
             kinds = {type(x) for x in compared}
             choices = tuple(dict.fromkeys(literal(x) for x in seen + compared if type(x) in kinds))
             remark = "guess: the values that the source mentions"
-            return [Declaration(Role.GENERIC, choices[0], choices, remark=remark), *tunables]
+            return [Declaration(Role.GENERIC, choices[0], choices, remark=remark)]
+        tunables = self._tunables(name, seen)
         is_fixed = bool(passed.values) and not passed.varies and len(set(map(literal, seen))) == 1
         if uses & {Use.CONSTANT, Use.OPTIONAL} or is_fixed or name in ("num_warps", "num_stages"):
             return tunables

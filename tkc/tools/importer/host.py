@@ -101,7 +101,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "triton.runtime.driver.active.get_current_target": lambda: External("target"),
     "torch.cuda.is_available": lambda: True,
 }
-_METHODS = {str: "lower upper strip", list: "append extend", dict: "get items keys values"}
+_METHODS: dict[type, str] = {
+    str: "lower upper strip",
+    list: "append extend",
+    dict: "get items keys values",
+}
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

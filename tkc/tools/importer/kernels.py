@@ -88,11 +88,11 @@ def _options(wishes: Wishes, launches: dict[str, Passed], elsewhere: set[str]) -
     options = {}
     for name in OPTIONS:
         passed = launches[name]
+        is_fixed = not passed.varies and len(set(map(str, passed.values))) == 1
         if wished := getattr(wishes, name):
             options[name] = str(wished)
-        elif name not in elsewhere and not passed.varies and len(set(map(str, passed.values))) == 1:
-            if not option_problem(name, passed.values[0]):
-                options[name] = str(passed.values[0])
+        elif name not in elsewhere and is_fixed and not option_problem(name, passed.values[0]):
+            options[name] = str(passed.values[0])
     return options
 
 

@@ -17,7 +17,13 @@ from typing import Any
 
 from tkc.tools.importer.functions import DeviceFunction
 from tkc.tools.importer.host import Function, Host, Unknown
-from tkc.tools.importer.sources import Source, arguments_of, defaults_of, parameters_of
+from tkc.tools.importer.sources import (
+    Source,
+    arguments_of,
+    defaults_of,
+    parameters_of,
+    stored_names,
+)
 from tkc.tools.importer.vocabulary import TORCH_TYPES, literal
 
 _MAX_DEPTH = 10
@@ -129,9 +135,9 @@ class _Tracer:
             self._calls[source] = _calls(source)
         callers = [frame.call] if frame.call else self._calls[source]
         for call, caller in callers:
-            if frame.call or (isinstance(call.func, ast.Name) and call.func.id == function.name):
-                if argument := arguments_of(call, list(parameters_of(function))).get(name):
-                    yield argument, caller
+            argument = arguments_of(call, list(parameters_of(function))).get(name)
+            if argument and (frame.call or _is(call.func, function.name)):
+                yield argument, caller
         if default := defaults_of(function).get(name):
             yield default, _Frame(source, None)
         if not frame.call:  # anyone may call it, with anything of its annotated type
@@ -140,11 +146,10 @@ class _Tracer:
 
     def _value(self, node: ast.expr, frame: _Frame) -> list[Any]:
         """The value of a global expression, if it has one."""
-        local = set(parameters_of(frame.function)) if frame.function else set()
-        for each in ast.walk(node):
-            if isinstance(each, ast.Name) and frame.function:
-                if each.id in local or any(_assignments(frame.function, each.id)):
-                    return []
+        if function := frame.function:
+            local = {*parameters_of(function), *(name.id for name in stored_names(function))}
+            if any(isinstance(each, ast.Name) and each.id in local for each in ast.walk(node)):
+                return []
         with suppress(Unknown):
             return [self.host.value(frame.source, node)]
         return []

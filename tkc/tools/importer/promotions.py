@@ -75,7 +75,7 @@ def _arguments(usage: Usage, operation: Operation, call: ast.Call) -> _Conversio
 def _narrow_floats(usage: Usage, operands: Sequence[ast.expr], conversion: str) -> _Conversions:
     for operand in operands:
         flow = usage.flow(operand)
-        if flow.width == "narrow" and flow.kind != "integer" and flow.element != "f16":
-            yield operand, conversion
-        elif flow.element == "f16" and conversion == "widen":
+        if (flow.width == "narrow" and flow.kind != "integer" and flow.element != "f16") or (
+            flow.element == "f16" and conversion == "widen"
+        ):
             yield operand, conversion

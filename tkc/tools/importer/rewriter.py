@@ -278,9 +278,9 @@ class Rewriter:
         return "\n".join(filter(None, [heading, docstring, statements]))
 
     def heading(self, opening: str, declared: dict[str, tuple[str, str]]) -> str:
-        """A definition down to its colon. Each parameter that is `declared` has text and a remark."""
+        """A definition down to its colon. `declared` has each parameter's text and remark."""
         source, node = self.source, self.function.node
-        top = min(each.lineno for each in (node, *node.decorator_list))
+        top = min([node.lineno, *(each.lineno for each in node.decorator_list)])
         body_top = node.body[0].lineno - len(source.comments_above(node.body[0].lineno))
         comments = {n: source.comments[n] for n in range(top, body_top) if n in source.comments}
         lines, remarks = [], []

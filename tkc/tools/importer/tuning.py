@@ -161,7 +161,8 @@ class _Inliner(ast.NodeTransformer):
         raise Unknown
 
     def inline(self, node: ast.expr) -> ast.expr:
-        inlined: ast.expr = self.visit(copy.deepcopy(node))
+        inlined = self.visit(copy.deepcopy(node))
+        assert isinstance(inlined, ast.expr)
         return inlined
 
     def visit(self, node: ast.AST) -> ast.AST:

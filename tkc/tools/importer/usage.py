@@ -187,7 +187,7 @@ class _Walk:
             case ast.Subscript(base, index):
                 whole, position = flow(base), flow(index)
                 if position.known and position.known[0] in range(len(whole.items)):
-                    return whole.items[position.known[0]]
+                    return whole.items[int(position.known[0])]
                 return reduce(either, whole.items) if whole.items else whole
             case ast.Starred(value):
                 return flow(value)

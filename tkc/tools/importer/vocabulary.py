@@ -20,17 +20,30 @@ _INTEGERS = {f"{u}int{n}": f"{u or 'i'}{n}" for u in ("", "u") for n in (8, 16, 
 _FLOATS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 TYPES = {
     **{f"tl.{name}": element for name, element in (_INTEGERS | _FLOATS).items()},
-    **{"tl.int1": "bool", "tl.float8e4nv": "f8e4m3", "tl.float8e5": "f8e5m2"},
+    "tl.int1": "bool",
+    "tl.float8e4nv": "f8e4m3",
+    "tl.float8e5": "f8e5m2",
 }
 TORCH_TYPES = {
     **{f"torch.{name}": element for name, element in (_INTEGERS | _FLOATS).items()},
-    **{"torch.bool": "bool", "torch.int": "i32", "torch.long": "i64", "torch.half": "f16"},
-    **{"torch.float": "f32", "torch.float8_e4m3fn": "f8e4m3", "torch.float8_e5m2": "f8e5m2"},
+    "torch.bool": "bool",
+    "torch.int": "i32",
+    "torch.long": "i64",
+    "torch.half": "f16",
+    "torch.float": "f32",
+    "torch.float8_e4m3fn": "f8e4m3",
+    "torch.float8_e5m2": "f8e5m2",
 }
 SIGNATURE_TYPES = {
     **{element: element for element in _INTEGERS.values()},
-    **{"i1": "bool", "u1": "bool", "fp16": "f16", "bf16": "bf16", "fp32": "f32", "fp64": "f64"},
-    **{"fp8e4nv": "f8e4m3", "fp8e5": "f8e5m2"},
+    "i1": "bool",
+    "u1": "bool",
+    "fp16": "f16",
+    "bf16": "bf16",
+    "fp32": "f32",
+    "fp64": "f64",
+    "fp8e4nv": "f8e4m3",
+    "fp8e5": "f8e5m2",
 }
 
 

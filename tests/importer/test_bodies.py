@@ -1,0 +1,260 @@
+"""Imported bodies compute what Triton's do, and read as they did."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+ELEMENTWISE = """
+from triton.language.extra import libdevice
+
+@triton.jit
+def k(x_ptr, out_ptr):
+    i = tl.arange(0, 8)
+    x = tl.load(x_ptr + i)
+    tl.store(out_ptr + i, {})
+"""
+X = np.array([-2.5, -1.25, -0.5, 0.25, 0.5, 1.0, 1.5, 3.0], np.float32)
+
+
+@pytest.mark.parametrize(
+    ("expression", "want"),
+    [
+        ("tl.math.exp2(x) + libdevice.tanh(x)", np.exp2(X) + np.tanh(X)),
+        ("tl.extra.cuda.libdevice.pow(x.abs(), 1.5)", abs(X) ** 1.5),
+        ("libdevice.sinh(x) * libdevice.cosh(x)", np.sinh(X) * np.cosh(X)),
+        ("libdevice.log10(tl.abs(x)) + libdevice.exp10(x)", np.log10(abs(X)) + 10**X),
+        ("libdevice.copysign(libdevice.trunc(x), -x)", np.copysign(np.trunc(X), -X)),
+        ("libdevice.llrint(x) + libdevice.tan(x)", np.rint(X) + np.tan(X)),
+        ("tl.fdiv(x + 1, 2 - x) * 3", (X + 1) / (2 - X) * 3),
+        ("max(x, 0.0, x * x) - x.max(0)", np.maximum(X, X * X) - 3),
+        ("tl.max(x, 0, return_indices=True)[1]", np.full(8, 7)),
+        ("tl.softmax(x)", np.exp(X) / np.exp(X).sum()),
+        ("tl.cumsum(x > 0, 0, dtype=tl.float32)", np.cumsum(X > 0)),
+        ("tl.xor_sum(i + 1, 0) + tl.reduce_or(i, 0)", np.full(8, 8 + 7)),
+        ("tl.histogram(i // 3, 8)", [3, 3, 2, 0, 0, 0, 0, 0]),
+        ("tl.cast(x, tl.int32, None, True) >> 31", -1 * (X < 0)),
+        ("tl.ravel(tl.trans(x.reshape(2, 4)))", X.reshape(2, 4).T.ravel()),
+        ("tl.maximum(tl.sqrt(x), 0.0, propagate_nan=tl.PropagateNan.ALL) != 0", X != 0),
+        ("x.dtype.is_fp32() + x_ptr.type.element_ty.is_floating()", np.full(8, 2)),
+        ("(-7) // 2 * 10 + (1 - 8) % 4", np.full(8, -39)),
+        ("(i - 7) // 2", np.trunc((np.arange(8) - 7) / 2)),
+        ("tl.cdiv(i - 7, 2)", np.trunc((np.arange(8) - 6) / 2)),
+    ],
+)
+def test_expression(kernels, close, expression, want):
+    out = np.zeros(8, np.float32)
+    kernels(ELEMENTWISE.format(expression), signature="*fp32, *fp32").k(X, out, grid=(1,))
+    close(out, want, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "expression", ["x * three", "x * (i * 0 + 3)", "tl.maximum(x, 0) * 3", "tl.max(x) * 3"]
+)
+def test_narrow_floats_widen_where_triton_widens_them(kernels, expression):
+    source = ELEMENTWISE.replace("    tl.store", "    three = 3.0\n    tl.store")
+    x, out = np.full(8, 255, ml_dtypes.bfloat16), np.zeros(8, np.float32)
+    kernels(source.format(expression), signature="*bf16, *fp32").k(x, out, grid=(1,))
+    assert (out == 765).all()  # which `bf16` cannot hold
+
+
+@pytest.mark.parametrize(
+    ("arguments", "signature", "want"),
+    [
+        ("", "*fp32", 'dot(a, a, input_precision="tf32")'),
+        (", allow_tf32=False", "*fp32", "dot(a, a)"),
+        (", None, 'tf32x3'", "*fp32", "dot(a, a, None, input_precision='tf32x3')"),
+        ("", "*fp8e4nv", "fast_accum=True"),
+    ],
+)
+def test_dot_keeps_tritons_defaults(imported, arguments, signature, want):
+    source = f"""
+    @triton.jit
+    def k(p):
+        at = p + tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+        a = tl.load(at)
+        tl.store(at, tl.dot(a, a{arguments}))
+    """
+    assert want in imported(source, signature=signature).text
+
+
+BLOCK_POINTERS = """
+@triton.jit
+def step(pointer, by):
+    return tl.load(pointer, boundary_check=(0, 1)), tl.advance(pointer, by)
+
+@triton.jit
+def k(a, b, c, M, N, K, B: tl.constexpr):
+    m, n = tl.program_id(0) * B, tl.program_id(1) * B
+    pa = tl.make_block_ptr(a, (M, K), (K, 1), (m, 0), (B, B), order=(1, 0))
+    pb = tl.make_block_ptr(base=b, shape=(K, N), strides=(N, 1), offsets=(0, n),
+                           block_shape=(B, B), order=(1, 0))
+    acc = tl.zeros((B, B), tl.float32)
+    for _ in tl.range(0, K, B, num_stages=2):
+        x, pa = step(pa, (0, B))
+        acc += tl.dot(x, tl.load(pb, boundary_check=(0, 1), padding_option="zero"))
+        pb = pb.advance((B, 0))
+    pc = tl.make_block_ptr(c, (M, N), (N, 1), (m, n), (B, B), (1, 0))
+    tl.store(pc, acc.to(pc.dtype.element_ty), boundary_check=(0, 1))
+"""
+DESCRIPTORS = """
+@triton.jit
+def k(a, b, c, M, N, K, B: tl.constexpr):
+    m, n = tl.program_id(0) * B, tl.program_id(1) * B
+    da = tl.make_tensor_descriptor(a, [M, K], [K, 1], [B, B])
+    db = tl.make_tensor_descriptor(b, shape=[K, N], strides=[N, 1], block_shape=[B, B])
+    dc = tl.make_tensor_descriptor(c, [M, N], [N, 1], [B, B])
+    acc = tl.zeros(dc.block_shape, tl.float32)
+    for i in range(0, K, B):
+        acc = tl.dot(da.load([m, i]), tl.load_tensor_descriptor(db, [i, n]), acc)
+    dc.store([m, n], acc.to(dc.dtype))
+"""
+
+
+@pytest.mark.parametrize("source", [BLOCK_POINTERS, DESCRIPTORS], ids=["blocks", "descriptors"])
+def test_tiled_product(kernels, rng, close, source):
+    a, b = (rng.standard_normal(shape).astype(np.float16) for shape in [(20, 40), (40, 24)])
+    c = np.zeros((20, 24), np.float16)
+    kernels(source, defines={"B": 16}).k(a, b, c, 20, 24, 40, grid=(2, 2))
+    close(c, a.astype(np.float32) @ b, 2e-3)
+
+
+def test_an_unchecked_axis_of_a_block_pointer_has_no_bounds(kernels):
+    source = """
+    @triton.jit
+    def k(x, out):
+        p = tl.make_block_ptr(x, (1, 3), (4, 1), (0, 0), (2, 4), (1, 0))
+        v = tl.load(p, boundary_check=(1,), padding_option="nan")
+        tl.store(tl.make_block_ptr(out, (2, 4), (4, 1), (0, 0), (2, 4), (1, 0)), v)
+    """
+    out = np.zeros(8, np.float32)
+    kernels(source).k(X, out, grid=(1,))
+    np.testing.assert_array_equal(out, np.where(np.arange(8) % 4 == 3, np.nan, X))
+
+
+def test_names_that_would_hide_a_builtin_are_changed(kernels):
+    source = """
+    @triton.jit
+    def exp(sum):
+        return tl.sum(sum) + 100
+
+    @triton.jit
+    def k(cos, grid):
+        max = tl.max(tl.load(cos + tl.arange(0, 8)))
+        one = tl.max(tl.cos(tl.zeros((2,), tl.float32)))
+        tl.store(cos, one + max + exp(sum=tl.arange(0, grid)))
+    """
+    x = X.copy()
+    kernels(source, signature="*fp32, 4").k(x, grid=(1,))
+    assert x[0] == 1 + 3 + 106
+
+
+def test_comments_and_layout_are_kept(imported):
+    source = '''
+    # Bits of the low half.
+    LOW = tl.constexpr(255)  # inclusive
+
+    # About the kernel.
+    @triton.jit
+    def k(
+        p,  # the data
+        n,
+    ):
+        """Docs, naïvely."""
+        # first
+        v = tl.load(
+            p,  # where
+            # why
+            mask=n > 0,
+        )  # after
+
+        for i in tl.range(0, n,  # the bounds
+                          num_stages=3):
+            v += (i & 0xF) * LOW
+        tl.store(p, v)
+        # last
+    '''
+    text = imported(source, signature="*i32, i32").text
+    assert (
+        text
+        == '''\
+# Bits of the low half.
+LOW = 255  # inclusive
+
+
+# About the kernel.
+kernel k(
+    p: *i32,  # the data
+    n: i32,
+):
+    """Docs, naïvely."""
+    # first
+    v = load(
+        p,  # where
+        # why
+        mask=n > 0,
+    )  # after
+
+    # the bounds
+    for i in range(0, n):
+        v += (i & 0xF) * LOW
+    store(p, v)
+    # last
+'''
+    )
+
+
+def test_helpers_and_constants_come_from_other_modules_unrun(kernels, tmp_path):
+    (package := tmp_path / "library").mkdir()
+    (package / "__init__.py").write_text("from .inner import twice\nraise SystemExit")
+    (package / "numbers.py").write_text("import math\nTWO = math.sqrt(2**2)\n")
+    (package / "inner.py").write_text(
+        "from triton import jit\nfrom . import numbers\n"
+        "@jit\ndef twice(x): return x * numbers.TWO\n"
+    )
+    source = """
+    import library
+    try:
+        from triton.language.extra.libdevice import tanh as squash
+    except ImportError:
+        squash = None
+    open("ran", "w")
+
+    def make():
+        @triton.jit
+        def k(p):
+            tl.store(p, library.twice(squash(tl.load(p))))
+    """
+    x = np.ones(1, np.float32)
+    kernels(source).k(x, grid=(1,))
+    assert x[0] == pytest.approx(2 * np.tanh(1))
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("tl.dot_scaled(p)", "no counterpart of `tl.dot_scaled`"),
+        ("v = tl.load(p).to(tl.float16, fp_downcast_rounding='rtz')", "`fp_downcast_rounding`"),
+        ("with p: pass", "no counterpart of `with`"),
+        ("v = absent.helper(p)", "cannot find the source of `absent.helper`"),
+        ("v = SCALE", "cannot work out `SCALE`"),
+        ("v = tl.arange(0, 4) + tl.arange(0, 8)", "do not broadcast"),
+    ],
+)
+def test_what_cannot_be_kept_is_reported_at_its_line(imported, statement, message):
+    source = f"""import absent
+SCALE = absent.scale()
+
+@triton.jit
+def bad(p):
+    tl.store(p, 1.0)
+    {statement}
+
+@triton.jit
+def good(p):
+    tl.store(p, 2.0)
+"""
+    result = imported(source)
+    assert (result.kernels, result.left_out) == (("good",), ("bad",))
+    (error,) = result.diagnostics
+    assert message in error.message and error.span.line == 9 and error.span.path.endswith("ops.py")
+    assert "bad" not in result.text

@@ -1,0 +1,190 @@
+"""Signatures that are given, and those that are guessed."""
+
+import numpy as np
+import pytest
+
+import tkc
+from tkc.cli import main
+
+SCALE = """
+@triton.jit
+def k(x, stride, n, factor, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x + i * stride, tl.load(i * stride + x, i < n) * factor, i < n)
+"""
+
+
+def test_the_flags_of_tritons_tool(imported, kernels):
+    wishes = {"signature": "*fp32:16, i32:1, i64:16, fp32, 8", "grid": "(n + 7) / 8, 1, 1"}
+    text = imported(SCALE, num_warps=2, num_stages=1, **wishes).text
+    assert "x: *f32, stride: const = 1, n: i64, factor: f32, BLOCK: const = 8" in text
+    assert "options(num_warps=2, num_stages=1)" in text and "guess" not in text
+    x, k = np.ones(32, np.float32), kernels(SCALE, **wishes).k
+    k(x, 16, 3.0)
+    assert x.tolist() == [3] * 16 + [1] * 16
+    with pytest.raises(tkc.LaunchError, match="n % 16 == 0"):
+        k(x, 17, 3.0)
+
+
+@pytest.mark.parametrize(
+    ("signature", "message"),
+    [
+        ("*fp32, i32", "has 5 parameters, but the signature has 2"),
+        ("*fp33, i32, i32, fp32, 8", "`*fp33` does not fit `x`"),
+        ("*fp32:8, i32, i32, fp32, 8", "`*fp32:8` does not fit `x`"),
+        ("*fp32, i32, i32, fp32, i32", "constant"),
+    ],
+)
+def test_a_wrong_signature(imported, signature, message):
+    result = imported(SCALE, signature=signature)
+    assert result.left_out == ("k",) and message in result.diagnostics[0].message
+
+
+def test_a_stride_of_one_is_guarded_by_the_fast_entry(imported, write, tmp_path):
+    source = write(imported(SCALE, signature="*fp32, i32, i32, fp32, 1024").text)
+    assert "stride == 1" in tkc.compile(source, out_dir=tmp_path, emit="ptx").read_text()
+
+
+def test_types_are_guessed_from_use_and_from_the_launch(imported):
+    source = """
+    import torch
+
+    @triton.jit
+    def k(table, rows, out, total, bias, width: tl.constexpr, eps, seed: tl.uint64,
+          NEGATE: tl.constexpr, MODE: tl.constexpr, BLOCK: tl.constexpr):
+        j = tl.arange(0, BLOCK)
+        v = tl.load(table + tl.load(rows + tl.program_id(0)) * width + j, j < width) + eps
+        if bias is not None:
+            v += tl.load(bias + j, j < width)
+        if NEGATE and MODE != "plain":
+            v = -v
+        tl.store(out + j, v.to(tl.float16), j < width)
+        tl.atomic_add(total, tl.sum(v))
+
+    def host(table, rows, out, bias, width, negate):
+        total = torch.zeros(1, dtype=torch.float64)
+        block = triton.next_power_of_2(width)
+        k[(1,)](table, rows, out, total, bias, width, 1e-6, 0, negate, "fancy", block, num_warps=8)
+    """
+    text = imported(source).text
+    guessed = "table: *T", "rows: *i64", "out: *f16", "total: *f64", "bias: *T | None", "eps: f32"
+    for declaration in (*guessed, "width: i32", 'MODE: ("fancy", "plain")', "BLOCK: const"):
+        assert f"    {declaration},  # guess" in text
+    for line in ("seed: u64,", "NEGATE: (False, True),", "require(width <= BLOCK)"):
+        assert f"    {line}\n" in text
+    assert "options(num_warps=8)" in text
+
+
+def test_a_guessed_value_is_warned_of(imported):
+    (warning,) = imported(SCALE).diagnostics
+    assert warning.severity == "warning" and "BLOCK=1024" in warning.message
+
+
+def test_a_guess_that_does_not_compile_gives_way_to_the_next(imported):
+    source = """
+    @triton.jit
+    def k(p, N: tl.constexpr):
+        tl.static_assert(N <= 16)
+        tl.store(p + tl.arange(0, N), 0.0)
+    """
+    assert "N: const = 16,  # guess" in imported(source).text
+
+
+def test_flags_that_cannot_go_together_are_required_not_to(imported):
+    source = """
+    @triton.jit
+    def k(p, LOAD: tl.constexpr, SPARE: tl.constexpr, STORE: tl.constexpr):
+        if LOAD or SPARE and False:
+            v = tl.load(p)
+        if STORE:
+            tl.store(p, v)
+    """
+    result = imported(source)
+    assert "    require(not (not LOAD and STORE))\n" in result.text
+    assert [each.span.line for each in result.diagnostics] == [9]
+
+
+@pytest.mark.parametrize(
+    ("configurations", "want"),
+    [
+        (
+            "[triton.Config({'BLOCK': 64}), triton.Config({'BLOCK': 128}, 8, num_stages=2)]",
+            "variant k(BLOCK=64, num_warps=4, num_stages=3)\n"
+            "variant k(BLOCK=128, num_warps=8, num_stages=2)\n",
+        ),
+        ("sizes()", "variant k(BLOCK=(32, 64), num_warps=(1, 2), num_stages=3)\n"),
+    ],
+)
+def test_configurations_become_variants(imported, configurations, want):
+    source = f"""
+def sizes():
+    found = []
+    for shift in range(5, 8):
+        found += [triton.Config(dict(BLOCK=1 << shift), num_warps=w) for w in (1, 2) if shift < 7]
+    return found
+
+@triton.autotune({configurations}, key=["n"]){SCALE}"""
+    assert imported(source).text.endswith(want)
+
+
+def test_configurations_that_never_end_are_given_up(imported):
+    source = f"def more(): return more() + more()\n@triton.autotune(more(), key=[]){SCALE}"
+    result = imported(source)
+    assert result.kernels == ("k",) and "cannot work out" in result.diagnostics[0].message
+
+
+def test_heuristics_become_optionals_and_conditions(kernels):
+    source = """
+    @triton.heuristics({"HAS_BIAS": lambda args: args["bias"] is not None})
+    @triton.heuristics({
+        "BLOCK": lambda args: triton.next_power_of_2(args["n"]),
+        "EVEN": lambda args: args["n"] % 2 == 0,
+    })
+    @triton.jit
+    def k(out, bias, n, HAS_BIAS: tl.constexpr, EVEN: tl.constexpr, BLOCK: tl.constexpr):
+        i = tl.arange(0, BLOCK)
+        v = 2.0 if EVEN else 1.0
+        if HAS_BIAS:
+            v += tl.load(bias)
+        tl.store(out + i, v, i < n)
+    """
+    k, out = kernels(source).k, np.zeros(300, np.float32)
+    k(out, None, 300, grid=(1,))
+    assert (out == 2).all()
+    k(out, np.full(1, 10, np.float32), 3, grid=(1,))
+    assert out[:4].tolist() == [11, 11, 11, 2]
+
+
+@pytest.mark.parametrize("signature", [None, "tensordesc<fp32[2, 4]>"])
+def test_a_descriptor_from_the_host_is_a_tensor(kernels, signature):
+    source = """
+    def shapes(named):
+        rows = named["ROWS"]
+        named["d"].block_shape = [rows, 4]
+
+    @triton.autotune([triton.Config({"ROWS": 2}, pre_hook=shapes)], key=[])
+    @triton.jit
+    def k(d, ROWS: tl.constexpr):
+        d.store([1, 0], d.load([0, 0]) + 1)
+    """
+    x = np.zeros((4, 3), np.float32)
+    kernels(source, signature=signature).k(x, grid=(1,))
+    assert x.sum(1).tolist() == [0, 3, 3, 0]
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "said", "is_written"),
+    [
+        (SCALE + "@triton.jit\ndef bad(p): tl.nonsense(p)", [], "ops.py:9:13: error:", True),
+        (SCALE, ["-n", "kk"], "no `@triton.jit` function `kk`", False),
+        (SCALE + SCALE.replace("k(", "j(", 1), ["-s", "i32"], "with `--kernel-name`", False),
+        ("def (", [], "ops.py:3:5: error: this is not Python", False),
+        ("", [], "has no Triton kernel", False),
+    ],
+)
+def test_command_reports_mistakes(tmp_path, capsys, source, flags, said, is_written):
+    (tmp_path / "ops.py").write_text("import triton\nimport triton.language as tl\n" + source)
+    with pytest.raises(SystemExit) as stop:
+        main(["import", str(tmp_path / "ops.py"), "-o", str(tmp_path / "ops.tk"), *flags])
+    assert stop.value.code == 1 and said in capsys.readouterr().err
+    assert (tmp_path / "ops.tk").exists() == is_written
