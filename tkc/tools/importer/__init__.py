@@ -4,6 +4,7 @@ From the outside in:
 
     kernels                 one kernel, from start to end
     trials, draft           choices of declarations, judged by the front end
+    fitting                 which configurations fit which targets
     guesses, declarations   a parameter's declaration, guessed or given
     tuning, launches        what decorators and host code say of the parameters
     rewriter, calls         a body, edited in place

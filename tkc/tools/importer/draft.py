@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from math import prod
 
+from tkc.target import SUPPORTED
 from tkc.tools.importer.declarations import Declaration, Role
 from tkc.tools.importer.guesses import FLOAT
 from tkc.tools.importer.output import Definition
@@ -29,6 +31,7 @@ class Draft:
     options: Settings
     grid: str | None
     requirements: tuple[str, ...] = ()
+    targets: tuple[tuple[int, ...], ...] = ()  # those that each configuration fits, if not all
     types: tuple[str, ...] = ()  # overrides `float_types`
 
     def name_of(self, parameter: str) -> str:
@@ -132,13 +135,24 @@ class Draft:
             for name, each in self.declarations.items()
             if each.role == Role.TUNABLE and each.choices
         }
-        for settings in variant_settings(self.configurations) or [{}]:
-            if merged := {self.name_of(name): x for name, x in (settings | picked).items()}:
-                line = f"variant {self.rewriter.into.name}({_keywords(merged)})"
-                if len(line) > WIDTH:
-                    listed = "".join(f"{INDENT}{name}={x},\n" for name, x in merged.items())
-                    line = f"variant {self.rewriter.into.name}(\n{listed})"
-                yield line
+        groups: dict[tuple[int, ...], list[Settings]] = {}
+        for settings, targets in zip_longest(self.configurations, self.targets, fillvalue=None):
+            groups.setdefault(SUPPORTED if targets is None else targets, []).append(settings or {})
+        for targets, configurations in (groups or {SUPPORTED: [{}]}).items():
+            for settings in variant_settings(configurations):
+                if merged := {self.name_of(name): x for name, x in (settings | picked).items()}:
+                    yield self._variant_line(merged, targets)
+
+    def _variant_line(self, settings: Settings, targets: tuple[int, ...]) -> str:
+        opening = f"variant {self.rewriter.into.name}("
+        if not targets:
+            return f"# Needs too much shared memory: {_keywords(settings)}"
+        condition = "" if targets == SUPPORTED else f" if SM in {targets}"
+        if len(line := f"{opening}{_keywords(settings)}){condition}") <= WIDTH:
+            return line
+        if len(listed := INDENT + _keywords(settings)) > WIDTH:
+            listed = "\n".join(f"{INDENT}{name}={x}," for name, x in settings.items())
+        return f"{opening}\n{listed}\n){condition}"
 
     def _renamed(self, text: str) -> str:
         return re.sub(r"\b\w+\b(?!\()", lambda word: self.name_of(word[0]), text)

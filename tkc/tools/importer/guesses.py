@@ -151,22 +151,25 @@ class Guesser:
         if values and not passed.varies and len(set(values)) == 1:
             ranked = [Declaration(Role.TUNABLE, values[0])]
         elif passed.covers and uses and Use.CONSTANT not in self.usage.uses[passed.covers]:
-            ranked = [covering(passed.covers)]
+            ranked = [covering(passed.covers, is_flat=self._extent() == "1024")]
         else:
             ranked = []
         likely = {"num_warps": "4", "num_stages": "3"}.get(name)
         if likely is None and Use.EXTENT in uses and Use.UNROLLED not in uses:
-            likely = "1024" if self._is_only_extent(name) else "64"
+            likely = self._extent()
         elif likely is None:
             likely = "None" if Use.OPTIONAL in uses else "4" if uses else "1"
         values += [likely, *map(literal, self.usage.compared[name]), *_SIZES]
         guess = Declaration(Role.TUNABLE, remark="guess")
         return ranked + [replace(guess, text=value) for value in dict.fromkeys(values)]
 
-    def _is_only_extent(self, name: str) -> bool:
-        others = (each for each in self.kernel.parameters if each != name)
-        is_flat = not any(
+    def _extent(self) -> str:
+        """A size that keeps blocks small, however many such extents multiply."""
+        extents = sum(Use.EXTENT in self.usage.uses[name] for name in self.kernel.parameters)
+        has_axes = any(
             isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Tuple)
             for node in ast.walk(self.kernel.node)
         )
-        return is_flat and not any(Use.EXTENT in self.usage.uses[each] for each in others)
+        if extents == 1 and not has_axes:
+            return "1024"
+        return "64" if self.usage.multiplies_matrices else "32" if extents < 3 else "16"

@@ -61,7 +61,7 @@ def _external(dotted: str) -> External:
         if "libdevice" in path:
             return External(f"libdevice.{last}")
         if last not in ("extra", "cuda", "libdevice", "math", "core", "standard", "PropagateNan"):
-            return External(f"tl.{last}")
+            return External(f"tl.{last.removeprefix('_experimental_')}")
     return External(dotted)
 
 

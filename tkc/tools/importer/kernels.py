@@ -11,6 +11,7 @@ from tkc.diagnostics import Diagnostic
 from tkc.options import option_problem
 from tkc.tools.importer.declarations import Declaration, Role, read_signature
 from tkc.tools.importer.draft import Draft
+from tkc.tools.importer.fitting import fitted
 from tkc.tools.importer.functions import DeviceFunction
 from tkc.tools.importer.guesses import Guesser
 from tkc.tools.importer.launches import Passed, study_launches
@@ -63,7 +64,7 @@ def import_kernel(
     draft = Draft(rewriter, body, declarations, configurations, options, _grid(wishes.grid))
     draft, left_out = trials.settle(draft.bounded(), guesses)
     warnings = [*_warnings(kernel, draft, usage, tuning, given), *left_out]
-    return replace(draft.definition(), warnings=rewriter.into.warnings + warnings)
+    return replace(fitted(draft, trials).definition(), warnings=rewriter.into.warnings + warnings)
 
 
 def _agreeing(

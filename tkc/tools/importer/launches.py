@@ -60,11 +60,23 @@ def study_launches(kernel: DeviceFunction) -> dict[str, Passed]:
         match call.func:
             case ast.Subscript(ast.Name(kernel.name)):
                 arguments = arguments_of(call, list(kernel.parameters))
+                arguments |= _unpacked(call, frame, kernel)
                 origins = {name: tracer.origins(x, frame) for name, x in arguments.items()}
                 for name, found in origins.items():
                     for origin in found:
                         tracer.record(evidence[name], origin, origins)
     return evidence
+
+
+def _unpacked(call: ast.Call, frame: _Frame, kernel: DeviceFunction) -> dict[str, ast.expr]:
+    """The arguments that go by `**extra`, after `extra["name"] = ...`."""
+    return {
+        name: value
+        for keyword in call.keywords
+        if keyword.arg is None and frame.function
+        for name in kernel.constant_parameters
+        for value, _ in _assignments(frame.function, f"{ast.unparse(keyword.value)}[{name!r}]")
+    }
 
 
 def _calls(source: Source) -> list[tuple[ast.Call, _Frame]]:

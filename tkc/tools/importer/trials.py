@@ -11,17 +11,18 @@ from __future__ import annotations
 import ast
 import io
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from itertools import islice, product
 from pathlib import Path
 
 from tkc.diagnostics import Diagnostic, Note, Span
 from tkc.errors import CompileError
-from tkc.frontend import translate
+from tkc.frontend import KernelDefinition, translate
 from tkc.tools.importer.declarations import Declaration
 from tkc.tools.importer.draft import Draft
 from tkc.tools.importer.sources import last_line
+from tkc.tools.importer.tuning import Settings
 
 Case = dict[str, str]  # a value for each generic and optional, as `-D` takes it
 
@@ -60,6 +61,25 @@ class Trials:
             raise CompileError(next(iter(failures.values())).diagnostic)
         return _without(draft, failures)
 
+    def first_case(self, draft: Draft, settings: Settings, sm: int) -> KernelDefinition:
+        """The block IR of one configuration, in the first case that no `require` leaves out."""
+        self._write(draft, [settings])
+        *others, last = _cases(draft)
+        for case in others:
+            with suppress(CompileError):
+                return self._translate(case, sm)
+        return self._translate(last, sm)
+
+    def _write(self, draft: Draft, configurations: list[Settings]) -> list[Span | None]:
+        narrowed = replace(draft, configurations=configurations, types=draft.float_types)
+        text, origins = draft.rewriter.around.output.assemble([narrowed.definition()])
+        self._path.write_text(text, encoding="utf-8")
+        return origins
+
+    def _translate(self, case: Case, sm: int) -> KernelDefinition:
+        with redirect_stdout(io.StringIO()):  # `static_print`
+            return translate(self._path, sm=sm, defines=case).kernels[0]
+
     def _failures(self, draft: Draft) -> dict[int, _Failure]:
         """By the position of the case that fails."""
         if self._try(draft, {}) is None:
@@ -70,12 +90,9 @@ class Trials:
     def _try(self, draft: Draft, case: Case) -> _Failure | None:
         kernel = draft.rewriter.function
         # One configuration stands for all: they differ only in sizes.
-        first = replace(draft, configurations=draft.configurations[:1], types=draft.float_types)
-        text, origins = draft.rewriter.around.output.assemble([first.definition()])
-        self._path.write_text(text, encoding="utf-8")
+        origins = self._write(draft, draft.configurations[:1])
         try:
-            with redirect_stdout(io.StringIO()):  # `static_print`
-                translate(self._path, sm=_TARGET, defines=case)
+            self._translate(case, _TARGET)
         except CompileError as error:
             found = error.diagnostics[0]
         else:

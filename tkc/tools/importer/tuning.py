@@ -7,7 +7,6 @@ import copy
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from math import prod
 
 from tkc.diagnostics import Diagnostic
 from tkc.options import option_problem
@@ -20,7 +19,6 @@ from tkc.tools.importer.vocabulary import literal, tuple_of
 Settings = dict[str, str]
 
 OPTIONS = ("num_warps", "num_stages")
-BLOCK_SIZES = ("64", "256", "1024", "4096", "16384")  # for a block that must cover an extent
 _LAUNCH_FUNCTIONS = ("min", "max", "cdiv", "next_power_of_2")
 
 
@@ -138,12 +136,11 @@ def _heuristic(kernel: DeviceFunction, rule: ast.expr, tuning: Tuning) -> Declar
     raise Unknown
 
 
-def covering(extent: str) -> Declaration:
+def covering(extent: str, *, is_flat: bool = True) -> Declaration:
     """A block size that the host sets to `next_power_of_2(extent)`."""
+    sizes = ("64", "256", "1024", "4096", "16384") if is_flat else ("16", "64", "256")
     remark = f"guess: any size that covers `{extent}` will do"
-    return Declaration(
-        Role.TUNABLE, "", BLOCK_SIZES, remark=remark, requirement=f"{extent} <= {{}}"
-    )
+    return Declaration(Role.TUNABLE, "", sizes, remark=remark, requirement=f"{extent} <= {{}}")
 
 
 class _Inliner(ast.NodeTransformer):
@@ -187,10 +184,16 @@ class _Inliner(ast.NodeTransformer):
 
 
 def variant_settings(configurations: Sequence[Settings]) -> list[Settings]:
-    """The settings of each line. Configurations that are a whole product share one."""
-    distinct = list({tuple(each.items()): each for each in configurations}.values())
-    if len(distinct) > 2 and all(each.keys() == distinct[0].keys() for each in distinct):
-        columns = {name: list(dict.fromkeys(x[name] for x in distinct)) for name in distinct[0]}
-        if prod(map(len, columns.values())) == len(distinct):
-            return [{name: x[0] if len(x) == 1 else tuple_of(x) for name, x in columns.items()}]
-    return distinct
+    """The settings of each line. Lines that differ in one setting become one, with a tuple."""
+    lines = [{name: (value,) for name, value in each.items()} for each in configurations]
+    for name in reversed(dict.fromkeys(name for line in lines for name in line)):
+        merged: dict[object, dict[str, tuple[str, ...]]] = {}
+        for line in lines:
+            others = tuple((key, key != name and values) for key, values in line.items())
+            first = merged.setdefault(others, line)
+            if name in line:
+                first[name] = tuple(dict.fromkeys(first[name] + line[name]))
+        lines = list(merged.values())
+    return [
+        {n: x[0] if len(x) == 1 else tuple_of(list(x)) for n, x in line.items()} for line in lines
+    ]

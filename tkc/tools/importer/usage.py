@@ -336,7 +336,8 @@ class _Walk:
     ) -> Flow:
         address, value = given["pointer"], given["value" if name == "store" else "val"]
         if operation.receiver and rest and rest[0].items:  # `descriptor.load([i, j])`
-            self._mark(Flow(address.terms), Use.DESCRIPTOR)
+            if address.parameter:
+                self._mark(address, Use.DESCRIPTOR)
             self._mark(rest[0], Use.INTEGER)
             value = rest[-1] if len(rest) > 1 else Flow()
         pointers = self._pointers(address)
