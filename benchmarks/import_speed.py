@@ -157,6 +157,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     add_wheel_option(parser)
     parser.add_argument("--keep", type=Path, help="a folder for the imported and compiled files")
+    parser.add_argument("--only", default="", help="only the operators with this in their module")
     options = parser.parse_args()
     torch.manual_seed(0)
     ratios, failures = [], 0
@@ -165,7 +166,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         sys.path.insert(0, str(unpack(options.wheel, Path(folder))))
         (kept := options.keep or Path(folder)).mkdir(parents=True, exist_ok=True)
-        for module, name, inputs in workloads():
+        for module, name, inputs in (each for each in workloads() if options.only in each[0]):
             try:
                 operators = importlib.import_module(f"liger_kernel.ops.{module}")
                 for launch in launches_of(getattr(operators, f"Liger{name}Function"), inputs()):
