@@ -45,6 +45,11 @@ def test_a_load_that_feeds_no_product_runs_ahead(fast_entry):
     assert fast_entry(ROW_MAXIMA).num_stages == 3
 
 
+def test_a_row_that_is_read_twice_is_left_to_the_cache(fast_entry):
+    loop = ROW_MAXIMA[ROW_MAXIMA.index("    for j") : ROW_MAXIMA.index("    store")]
+    assert fast_entry(ROW_MAXIMA.replace(loop, 2 * loop)).num_stages == 1
+
+
 def test_a_streamed_load_still_gives_its_other(build, rng):
     top = build(ROW_MAXIMA).top
     for cols in (4, 512, 1100, 2051):

@@ -163,6 +163,9 @@ class FakeDriver:
     def cuCtxPopCurrent(self):
         return self.OK, self.stack.pop()
 
+    def cuCtxGetCurrent(self):
+        return self.OK, real.CUcontext(len(self.stack))
+
     def cuCtxGetDevice(self):
         if not self.stack:
             return real.CUresult.CUDA_ERROR_INVALID_CONTEXT, None

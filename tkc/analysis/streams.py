@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from math import copysign
 
@@ -35,13 +36,21 @@ def operand_loads(kernel: Kernel) -> set[ops.Load]:
 
 
 def streamed_loads(kernel: Kernel, num_threads: int) -> set[ops.Load]:
-    """Those, and the other loads in loops that give each thread a whole vector or more."""
-    loops = (op for op in kernel.body.walk() if isinstance(op, ops.For))
+    """Those, and the other loads in loops that give each thread a whole vector or more.
+
+    A parameter that two loops read is left alone: the second counts on the cache, and running
+    ahead would push out what it needs.
+    """
+    loops = [op for op in kernel.body.walk() if isinstance(op, ops.For)]
+    loads = [(loop, op) for loop in loops for op in loop.body.ops if isinstance(op, ops.Load)]
+    if not loads:
+        return operand_loads(kernel)
+    origins = Origins(kernel)
+    passes = Counter(origin for _, origin in {(loop, origins[op.pointer]) for loop, op in loads})
     return operand_loads(kernel) | {
         op
-        for loop in loops
-        for op in loop.body.ops
-        if isinstance(op, ops.Load) and can_copy(op) and not (op.cache or op.eviction)
+        for _, op in loads
+        if can_copy(op) and not (op.cache or op.eviction) and passes[origins[op.pointer]] == 1
         if op.block.numel * op.element.size >= num_threads * VECTOR_BYTES
     }
 

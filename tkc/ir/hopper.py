@@ -23,11 +23,13 @@ from tkc.ir.types import I32, NOTHING, U64, Block, Results, Shared, Type
 class Ring(Op):
     """Set up a ring. `barriers` has two for each slot, and `fills` arrivals make a slot full.
 
-    A slot is free once the consumers of `cluster` programs have released it.
+    A slot is free once the consumers of `cluster` programs have released it: one lane for each
+    warp, or `each_thread` for itself.
     """
 
     barriers: Value
     fills: int
+    each_thread: bool = False
     cluster: int = 1
 
     def infer(self) -> Type:

@@ -82,11 +82,11 @@ def barrier(t: Thread, ring: Value, slot: Scalar, *, full: bool) -> ptx.Address:
 
 
 def set_up(t: Thread, ring: hopper.Ring) -> None:
-    b = t.b
+    b, readers = t.b, t.num_warps * ring.cluster * (WARP_SIZE if ring.each_thread else 1)
 
     def initialise() -> None:
         for slot in map(integer, range(ring.slots)):
-            for full, arrivals in ((True, ring.fills), (False, t.num_warps * ring.cluster)):
+            for full, arrivals in ((True, ring.fills), (False, readers)):
                 ptx.emit(
                     b, "mbarrier.init.shared::cta.b64", barrier(t, ring, slot, full=full), arrivals
                 )
@@ -115,14 +115,18 @@ def publish_copies(t: Thread, op: hopper.PublishCopies) -> None:
 
 
 def release(t: Thread, op: hopper.Release) -> None:
-    """One lane speaks for each warp, to each program of the cluster, once all lanes have read."""
+    """Tell each program of the cluster. Usually lane `i` speaks to program `i` for its warp."""
     assert isinstance(op.ring, hopper.Ring)
-    b, slot, lane = t.b, t.scalar(op.slot), t.lane()
-    empty, space = barrier(t, op.ring, slot, full=False), "cta"
-    when = b.all(b.compare("ult", lane, op.ring.cluster), b.compare("sge", slot, 0))
-    if op.ring.cluster > 1:
-        program = b.binary("and", lane, op.ring.cluster - 1)
-        remote = ptx.compute(b, "mapa.shared::cluster.u32", "i32", empty.base, program)
-        empty, space = ptx.Address(remote), "cluster"
-    t.warp_barrier()
-    ptx.emit(b, f"mbarrier.arrive.shared::{space}.b64", "_", empty, when=when)
+    b, slot, cluster = t.b, t.scalar(op.slot), op.ring.cluster
+    empty, when = barrier(t, op.ring, slot, full=False), b.compare("sge", slot, 0)
+    programs = list(map(integer, range(cluster)))
+    if not op.ring.each_thread:
+        t.warp_barrier()
+        programs = [b.binary("and", t.lane(), cluster - 1)]
+        when = b.all(when, b.compare("ult", t.lane(), cluster))
+    for program in programs:
+        target, space = empty, "cta"
+        if cluster > 1:
+            remote = ptx.compute(b, "mapa.shared::cluster.u32", "i32", empty.base, program)
+            target, space = ptx.Address(remote), "cluster"
+        ptx.emit(b, f"mbarrier.arrive.shared::{space}.b64", "_", target, when=when)

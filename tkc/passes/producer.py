@@ -20,12 +20,13 @@ from tkc.ir import hopper, ops, staging
 from tkc.ir.builder import Builder
 from tkc.ir.core import Kernel, Op, Region, Value, Write
 from tkc.ir.origins import Origins, overlap
-from tkc.ir.rewrite import Duplicator, Replacement, Rewriter, inputs
+from tkc.ir.rewrite import Duplicator, Replacement, Rewriter, inputs, users
 from tkc.ir.types import U64, Element
 from tkc.layout import bits, shared
 from tkc.layout.distributed import WARP_SIZE
 from tkc.layout.fragments import WARPGROUP
 from tkc.layout.shared import SharedLayout
+from tkc.passes.await_products import is_wgmma
 from tkc.passes.dead_code import keep_only, live_ops
 from tkc.passes.legalize import view_of
 from tkc.records import record
@@ -97,6 +98,7 @@ class _Ring:
     slots: int
     buffers: list[Value] = field(default_factory=list)
     op: Value = field(init=False)
+    read_by_threads: bool = False  # and not only by `wgmma`
 
     @property
     def copies(self) -> bool:
@@ -165,12 +167,14 @@ def _allocate(b: Builder, ring: _Ring, producer_warps: int, loads: list[ops.Load
     arrivals = (
         sum(fill.run is None for fill in ring.fills) + ring.copies * producer_warps * WARP_SIZE
     )
-    ring.op = b.emit(hopper.Ring(view_of(b, barriers), arrivals))
+    # `compute-sanitizer` cannot see that one lane speaks for a warp's reads of copied bytes.
+    each_thread = ring.copies and ring.read_by_threads
+    ring.op = b.emit(hopper.Ring(view_of(b, barriers), arrivals, each_thread))
 
 
 class _Plan:
     def __init__(self, kernel: Kernel, fills: dict[ops.Load, _Fill], stages: int) -> None:
-        self.fills, self.stages = fills, stages
+        self.fills, self.stages, self.users = fills, stages, users(kernel.body)
         self.rings: dict[Hashable, _Ring] = {}
         self.groups: list[_Group] = []
         self.loops = False  # whether any fill is in a loop
@@ -194,6 +198,13 @@ class _Plan:
             ring = self.rings.setdefault((depth, number, fills, new.slots), new)
             self.groups.append(_Group(loads, ring, _last_user(region, loads)))
             self.loops |= in_loop
+            ring.read_by_threads |= not all(map(self._only_for_wgmma, loads))
+
+    def _only_for_wgmma(self, value: Value) -> bool:
+        return all(
+            self._only_for_wgmma(user) if isinstance(user, ops.Permute) else is_wgmma(user)
+            for user in self.users[value]
+        )
 
 
 def _last_user(region: Region, loads: Collection[Op]) -> Op:
@@ -252,9 +263,7 @@ class _Consumer(Rewriter):
         self.groups = groups
         self.group_of: dict[Op, _Group] = {load: group for group in groups for load in group.loads}
         self.slot: dict[Op, Value] = {}  # by each group's first load
-        self.wgmma = any(
-            isinstance(op, ops.Dot) and op.unit == "wgmma" for op in kernel.body.walk()
-        )
+        self.wgmma = any(map(is_wgmma, kernel.body.walk()))
 
     def visit(self, op: Op) -> Replacement:
         new = self._read(op, self.group_of[op]) if op in self.group_of else self.copy(op)

@@ -103,8 +103,8 @@ class Driver:
 
     def current_gpu(self) -> int:
         """The GPU of this thread's context, or the first if it has none."""
-        status, device = self.api.cuCtxGetDevice()
-        return 0 if status else int(device)
+        # Asked in two steps, since `compute-sanitizer` reports any call that fails.
+        return int(self.call("cuCtxGetDevice")) if int(self.call("cuCtxGetCurrent")) else 0
 
     def gpu_of(self, address: int) -> int:
         attribute = self.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
