@@ -1,27 +1,31 @@
 """Call a module's functions in another process, so that the caller survives whatever they do.
 
 LLVM aborts on what it cannot compile, and a GPU fault spoils its whole process. An `Isolated` is a
-fresh interpreter that imports one module and then answers pickled calls, one at a time. It starts
-in the background, so its imports cost nothing to a caller who has other work to do first. It is
-not forked, since the caller may have threads, a GPU context, or an LLVM with other options.
+process that imports one module and then answers pickled calls, one at a time. It starts in the
+background, so a caller who has other work to do first does not wait for its imports.
+
+It is a new interpreter, unless the caller allows a fork and has no other thread, whose locks a
+fork would copy. A fork saves a fifth of the time of a small compile.
 """
 
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import os
 import pickle
 import select
 import signal
-import subprocess
 import sys
 import tempfile
+import threading
+from collections.abc import Sequence
 from typing import Any
 
 from tkc.errors import InternalError
 
-_START = "import sys; sys.path[:] = sys.argv[2:]; import tkc.isolation; tkc.isolation.serve()"
+_START = "import sys; _, m, *sys.path = sys.argv; from tkc.isolation import serve; serve(m)"
 _LAST_WORDS = 5  # lines
 
 
@@ -30,21 +34,21 @@ class Died(Exception):
 
 
 class Isolated:
-    def __init__(self, module: str) -> None:
+    def __init__(self, module: str, *, may_fork: bool = False) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115, it lasts until `close`
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, module, *map(str, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            process_group=0,  # an interrupt at the terminal is for the caller alone
-        )
-        assert self._process.stdin and self._process.stdout
-        self._requests, self._replies = self._process.stdin, self._process.stdout
+        (their_input, requests), (replies, their_output) = os.pipe(), os.pipe()
+        self._requests, self._replies = os.fdopen(requests, "wb"), os.fdopen(replies, "rb")
+        start = _fork if may_fork and _is_only_thread() else _spawn
+        try:
+            self._pid = start(module, (their_input, their_output, self._log.fileno()))
+        finally:
+            os.close(their_input)
+            os.close(their_output)
+        self._status: int | None = None
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return self._wait(os.WNOHANG) is None
 
     def call(self, function: str, *arguments: object, timeout: float | None = None) -> Any:
         """What `function` returns or raises. After `Died` or `TimeoutError` it is closed."""
@@ -67,14 +71,24 @@ class Isolated:
         return result
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        if self.alive:
+            os.kill(self._pid, signal.SIGKILL)
+            self._wait()
         for file in self._requests, self._replies, self._log:
             with contextlib.suppress(BrokenPipeError):
                 file.close()
 
+    def _wait(self, flags: int = 0) -> int | None:
+        if self._status is None:
+            try:
+                pid, status = os.waitpid(self._pid, flags)
+            except ChildProcessError:  # it has ended, in a program that reaps all its children
+                pid, status = self._pid, 0
+            self._status = os.waitstatus_to_exitcode(status) if pid else None
+        return self._status
+
     def _last_words(self) -> str:
-        status = self._process.wait()
+        status = self._wait() or 0
         self._log.seek(0)
         lines = self._log.read().decode(errors="replace").strip().splitlines()[-_LAST_WORDS:]
         return "\n".join([how_it_ended(status), *lines])
@@ -86,16 +100,48 @@ def how_it_ended(status: int) -> str:
     return f"it was stopped by signal {-status} ({signal.strsignal(-status)})"
 
 
-def serve() -> None:
-    """The other end. It stops when the caller does, even in the middle of a call."""
-    import threading
+def _is_only_thread() -> bool:
+    try:
+        return len(os.listdir("/proc/self/task")) == 1  # `threading` does not know of C's threads
+    except OSError:
+        return False
 
-    replies = os.fdopen(os.dup(1), "wb")
+
+# Either way it gets a process group of its own: an interrupt at the terminal is for the caller.
+
+
+def _spawn(module: str, streams: Sequence[int]) -> int:
+    command = [sys.executable, "-c", _START, module, *map(str, sys.path)]
+    moves = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
+    return os.posix_spawn(sys.executable, command, os.environ, file_actions=moves, setpgroup=0)
+
+
+def _fork(module: str, streams: Sequence[int]) -> int:
+    if pid := os.fork():
+        return pid
+    try:
+        gc.freeze()  # the caller's garbage is not ours to finalise
+        os.setpgid(0, 0)
+        for number, stream in enumerate(streams):
+            os.dup2(stream, number)
+        for name in os.listdir("/proc/self/fd"):
+            if int(name) >= len(streams):
+                os.closerange(int(name), int(name) + 1)  # or the caller's pipes would never end
+        serve(module)
+    except BaseException as error:
+        os.write(2, f"{type(error).__name__}: {error}".encode())
+    finally:
+        os._exit(1)
+
+
+def serve(name: str) -> None:
+    """The other end. It stops when the caller does, even in the middle of a call."""
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what the module prints must not mix with the replies
     threading.Thread(target=_exit_with_caller, daemon=True).start()
-    module = importlib.import_module(sys.argv[1])
+    module = importlib.import_module(name)
     while True:
-        function, arguments = pickle.load(sys.stdin.buffer)
+        function, arguments = pickle.load(requests)
         try:
             reply = pickle.dumps((getattr(module, function)(*arguments), None))
         except Exception as error:
@@ -113,6 +159,6 @@ def _pickled_error(error: Exception) -> bytes:
 
 def _exit_with_caller() -> None:
     hang_up = select.poll()
-    hang_up.register(sys.stdin, select.POLLHUP)
+    hang_up.register(0, select.POLLHUP)
     hang_up.poll()
     os._exit(0)

@@ -195,9 +195,26 @@ def test_llvm_may_die(write, tmp_path, monkeypatch, capsys):
     assert "LLVM died" in said and "constraint" in said and "please report" in said
     assert command(write(FILL), "-o", tmp_path) == 0
     for idle in llvm_process._idle[os.getpid()]:
-        idle._process.kill()
-        idle._process.wait()
+        os.kill(idle._pid, signal.SIGKILL)
+        os.waitpid(idle._pid, 0)
     assert command(write(FILL), "-o", tmp_path) == 0
+
+
+def test_a_forked_llvm_may_die_too(write, tmp_path):
+    """A process with one thread forks it, which `pytest` may have too many threads to do."""
+    script = """if True:
+        import os, tkc.cli, tkc.compiler.llvm_process as llvm
+        llvm.start_llvm()
+        (process,) = llvm._idle[os.getpid()]
+        assert open(f"/proc/{process._pid}/cmdline").read() == open("/proc/self/cmdline").read()
+        import tkc.lower.module
+        body = '%x = call i32 asm "", "=?"()  ret i32 %x'
+        tkc.lower.module.Module.text = lambda _: f"define i32 @k() {{ {body} }}"
+        tkc.cli.main()
+    """
+    command = [sys.executable, "-c", script, "compile", write(FILL), "-o", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 70 and "LLVM died" in done.stderr and "constraint" in done.stderr
 
 
 def test_ptxas_may_die_even_on_the_users_assembly(write, tmp_path, monkeypatch, capsys):

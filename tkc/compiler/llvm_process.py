@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 from collections import defaultdict
 
 from tkc.errors import InternalError
@@ -37,7 +38,8 @@ def _take() -> Isolated:
         while not (process := _idle[os.getpid()].pop()).alive:
             process.close()
     except IndexError:
-        return Isolated("tkc.emit_ptx")
+        # An LLVM that the caller has loaded may have been given other options.
+        return Isolated("tkc.emit_ptx", may_fork="llvmlite.binding" not in sys.modules)
     return process
 
 
