@@ -1,5 +1,7 @@
 """Kernels that are bound by memory: loads that run ahead, and rows that fill the registers."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -43,6 +45,12 @@ def fast_entry(write, tmp_path):
 
 def test_a_load_that_feeds_no_product_runs_ahead(fast_entry):
     assert fast_entry(ROW_MAXIMA).num_stages == 3
+
+
+def test_what_ran_ahead_is_read_in_whole_vectors(write, tmp_path):
+    manifest = tkc.compile(write(ROW_MAXIMA), out_dir=tmp_path, fast_only=True)
+    loop = manifest.with_suffix(".sm_80.ptx").read_text().split("cp.async.wait_group")[1]
+    assert set(re.findall(r"ld\.shared\S*", loop)) == {"ld.shared.v4.b32"}
 
 
 def test_a_row_that_is_read_twice_is_left_to_the_cache(fast_entry):

@@ -30,12 +30,16 @@ class Search:
 
     def run(self) -> Assignment:
         nodes = self.graph.nodes
-        anchors = [*self.fixed, *sorted(self.widths, key=lambda node: -node.weight)]
+        reads = [node for node in nodes if isinstance(node.op, staging.ReadShared)]
+        anchors = dict.fromkeys(
+            [*self.fixed, *sorted([*self.widths, *reads], key=lambda n: -n.weight)]
+        )
         proposals: list[Assignment] = []
         reached: set[Node] = set()
         for node, layout in [(node, self.chosen[node]) for node in (*anchors, *nodes)]:
-            is_anchor = node in self.fixed or node in self.widths
-            if (is_anchor or node not in reached) and all(p.get(node) != layout for p in proposals):
+            if (node in anchors or node not in reached) and all(
+                p.get(node) != layout for p in proposals
+            ):
                 proposals.append(self._spread(node, layout))
                 reached.update(proposals[-1])
         # A proposal that lost may win once others have settled its neighbours.
@@ -86,11 +90,14 @@ class Search:
         return None if shape else distributed.replicated(shape, node.num_warps)
 
     def _preferred(self, node: Node) -> Layout:
-        if (wide := self.widths.get(node)) is None:
-            return distributed.blocked(node.shape, node.num_warps)
+        axis, run = None, 1
+        if isinstance(node.op, staging.ReadShared):
+            axis = staging.arrangement(node.op.view).major_axis
+            run = min(shared.CHUNK // node.op.element.size, bits.lowest_bit(node.shape[axis]))
+        elif wide := self.widths.get(node):
+            axis, run = wide.axis, 1 if isinstance(node.op, ops.Atomic) else wide.run
         share = max(bits.volume(node.shape) // (WARP_SIZE * node.num_warps), 1)
-        run = 1 if isinstance(node.op, ops.Atomic) else min(wide.run, share)
-        return distributed.blocked(node.shape, node.num_warps, wide.axis, run)
+        return distributed.blocked(node.shape, node.num_warps, axis, min(run, share))
 
     def _spread(self, start: Node, layout: Layout) -> Assignment:
         """The layouts that would let nodes near `start` agree with it."""
