@@ -258,3 +258,43 @@ def good(p):
     (error,) = result.diagnostics
     assert message in error.message and error.span.line == 9 and error.span.path.endswith("ops.py")
     assert "bad" not in result.text
+
+
+def test_a_helper_that_takes_a_pointer_or_a_descriptor(kernels):
+    source = """
+    @triton.jit
+    def described(x, n):
+        if isinstance(x, tl.tensor_descriptor):
+            return x
+        else:
+            return tl.make_tensor_descriptor(x, [n], [1], [4])
+
+    @triton.jit
+    def k(addresses, x, n):
+        described(x, n).store([0], tl.full([4], 7, tl.float32))
+        if n == 0:
+            tl.store(tl.load(addresses).to(tl.pointer_type(tl.float16)), 0)
+    """
+    x = np.zeros(4, np.float32)
+    kernels(source).k(np.zeros(1, np.int64), x, 3, grid=(1,))
+    assert x.tolist() == [7, 7, 7, 0]
+
+
+def test_a_constant_that_depends_on_the_machine_is_warned_of(imported):
+    source = """
+    import torch
+    PRECISION = "tf32" if torch.cuda.get_device_capability()[0] < 8 else "bf16x6"
+    if torch.version.cuda:
+        STEP = 1
+    else:
+        STEP = 2
+
+    @triton.jit
+    def k(p):
+        a = tl.full((16, 16), STEP, tl.float32)
+        tl.store(p, tl.sum(tl.dot(a, a, input_precision="bf16x3")) + len(PRECISION))
+    """
+    result = imported(source)
+    said = "\n".join(each.message for each in result.diagnostics)
+    assert result.kernels == ("k",) and 'input_precision="tf32x3"' in result.text
+    assert all(word in said for word in ("`STEP`", "`PRECISION`", "`bf16x3`"))

@@ -19,6 +19,7 @@ from tkc.tools.importer.vocabulary import BUILTINS, TEMPLATES, TYPE_QUESTIONS
 if TYPE_CHECKING:
     from tkc.tools.importer.rewriter import Rewriter
 
+_NEAREST_PRECISION = {"bf16x3": "tf32x3", "bf16x6": "ieee"}
 _ATOMIC_OPTIONS = ("sem", "scope")
 
 
@@ -70,6 +71,8 @@ def rewrite(r: Rewriter, node: ast.Call) -> str:
         return _descriptor_access(r, node, name[3:].partition("_")[0], operands)
     if receiver and r.usage.flow(receiver).handle == "descriptor":
         return _descriptor_access(r, node, name.removeprefix("tl."), operands)
+    if name == "isinstance" and r.function.external(operands[-1]) == "tl.tensor_descriptor":
+        return str(r.usage.flow(operands[0]).handle == "descriptor")
     if name in TEMPLATES and len(operands) > ("{1}" in TEMPLATES[name]):
         return TEMPLATES[name].format(*map(r.operand, operands))
     if name in ("min", "max") and len(node.args) > 1 and not node.keywords:
@@ -204,6 +207,11 @@ def _dot(call: _Call) -> None:
         precision = precision or ('"ieee"' if allowed == "False" else '"tf32"')
     else:
         precision = f'"tf32" if {allowed} else "ieee"'
+    if written := call.operation.arguments.get("input_precision"):
+        for asked in call.r.usage.flow(written).known:
+            if asked in _NEAREST_PRECISION:
+                precision = f'"{_NEAREST_PRECISION[asked]}"'
+                call.r.warn(written, f"there is no `{asked}`, so this takes the finer {precision}")
     operands = [call.r.usage.flow(each) for each in list(call.operation.arguments.values())[:2]]
     if precision != '"ieee"' and not any(each.element in ("f16", "bf16") for each in operands):
         call.add("input_precision", precision)

@@ -39,9 +39,6 @@ class Flow:
     def has_data(self) -> bool:
         return any(term.startswith("*") for term in self.terms)
 
-    def attribute(self, name: str) -> Flow:
-        return Flow(kind="integer", is_constant=True) if name in ("shape", "numel") else Flow()
-
     def assigned(self, value: ast.expr) -> Flow:
         """The value once it is in a variable."""
         if not self.is_constant or self.items or self.element:

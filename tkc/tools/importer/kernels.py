@@ -13,7 +13,7 @@ from tkc.tools.importer.declarations import Declaration, Role, read_signature
 from tkc.tools.importer.draft import Draft
 from tkc.tools.importer.fitting import fitted
 from tkc.tools.importer.functions import DeviceFunction
-from tkc.tools.importer.guesses import Guesser
+from tkc.tools.importer.guesses import FLOAT, Guesser
 from tkc.tools.importer.launches import Passed, study_launches
 from tkc.tools.importer.output import Definition, Output
 from tkc.tools.importer.rewriter import Rewriter, Surroundings
@@ -114,12 +114,8 @@ def _warnings(
     guessed: list[ast.arg] = []
     for name, each in draft.declarations.items():
         parameter, uses = kernel.parameters[name], usage.uses[name]
-        if (
-            each.role == Role.TUNABLE
-            and each.remark
-            and each.text
-            and uses - {Use.TYPE, Use.CONSTANT}
-        ):
+        is_guess = each.role == Role.TUNABLE and each.remark and each.text
+        if is_guess and (uses or usage.compared[name]):
             guessed.append(parameter)
         is_scalar = each.role == Role.ARGUMENT and not each.text.startswith("*")
         if Use.OPTIONAL in uses and is_scalar and name not in given:
@@ -127,6 +123,6 @@ def _warnings(
             yield kernel.source.warning(parameter, message, "pass `None` for it in `--signature`")
     if guessed:
         values = ", ".join(f"{x.arg}={draft.declarations[x.arg].text}" for x in guessed)
-        message = f"`{kernel.name}` has guessed constants: {values}"
+        message = f"`{kernel.name}` has guessed constants: {values.replace(FLOAT, draft.type_name)}"
         advice = "the grid and the data must agree with them; set them in the file or `--signature`"
         yield kernel.source.warning(guessed[0], message, advice)

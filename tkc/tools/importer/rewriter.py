@@ -225,6 +225,11 @@ class Rewriter:
                 return self._need(self._constant(node, literal(value)), node)
         if isinstance(node, ast.Attribute):
             return None
+        with suppress(Unknown):
+            likely = literal(self.function.host.value(self.source, node, lenient=True))
+            message = f"only running Python could settle `{ast.unparse(node)}`, so it is `{likely}`"
+            self.warn(node, message, "check the constant in the imported file")
+            return self._need(self._constant(node, likely), node)
         raise self.source.error(
             node,
             f"cannot work out `{ast.unparse(node)}` without running Python",

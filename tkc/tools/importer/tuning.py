@@ -33,9 +33,12 @@ class Tuning:
 
 def read_tuning(kernel: DeviceFunction) -> Tuning:
     tuning = Tuning()
-    for autotune in kernel.decorators("autotune"):
-        if isinstance(autotune, ast.Call):
-            _read_configurations(kernel, autotune, tuning)
+    for decorator in kernel.node.decorator_list:
+        # A library's wrapper of `autotune` takes the same keyword.
+        if isinstance(decorator, ast.Call) and (
+            decorator in kernel.decorators("autotune") or "configs" in arguments_of(decorator, [])
+        ):
+            _read_configurations(kernel, decorator, tuning)
     for decorator in kernel.decorators("heuristics"):
         if isinstance(decorator, ast.Call):
             _read_heuristics(kernel, decorator, tuning)

@@ -134,7 +134,12 @@ class _Walk:
                 case ast.Return(ast.expr() as value):
                     results.append(self._flow(function, value, scope))
                 case ast.If(test, inner, otherwise) | ast.While(test, inner, otherwise):
-                    self._test(self._flow(function, test, scope))
+                    self._test(condition := self._flow(function, test, scope))
+                    if isinstance(test, ast.Call) and condition.known:  # `isinstance`
+                        self.run(
+                            function, inner if condition.known[0] else otherwise, scope, results
+                        )
+                        continue
                     self.run(function, inner, taken := dict(scope), results)
                     self.run(function, otherwise, scope, results)
                     _merge(scope, taken)
@@ -183,7 +188,10 @@ class _Walk:
             case ast.Attribute(ast.Attribute(base, "dtype" | "type"), "element_ty"):
                 self._pointers(flow(base))
             case ast.Attribute(base, name):
-                return flow(base) if name in ("T", "value") else flow(base).attribute(name)
+                owner = flow(base)
+                if name in ("shape", "numel"):
+                    return Flow(kind="integer", is_constant=not owner.handle)
+                return owner if name in ("T", "value") else Flow()
             case ast.Subscript(base, index):
                 whole, position = flow(base), flow(index)
                 if position.known and position.known[0] in range(len(whole.items)):
@@ -285,6 +293,10 @@ class _Walk:
             self._mark(combined(given[key] for key in ("shape", "strides", "offsets")), Use.INTEGER)
             bases = frozenset((pointer,) for pointer in self._pointers(given["base"]))
             return Flow(bases=bases, handle="block pointer" if "block" in name else "descriptor")
+        if name == "isinstance":
+            return constant(first.handle == "descriptor")
+        if name == "pointer_type":
+            return Flow(element="i64")  # what is cast to it holds an address
         if name == "advance":
             self._mark(given["offsets"], Use.INTEGER)
             return replace(given["base"], handle="block pointer")
