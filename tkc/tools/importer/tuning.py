@@ -188,6 +188,7 @@ class _Inliner(ast.NodeTransformer):
 
 def variant_settings(configurations: Sequence[Settings]) -> list[Settings]:
     """The settings of each line. Lines that differ in one setting become one, with a tuple."""
+    lines: list[dict[str, tuple[str, ...]]]
     lines = [{name: (value,) for name, value in each.items()} for each in configurations]
     for name in reversed(dict.fromkeys(name for line in lines for name in line)):
         merged: dict[object, dict[str, tuple[str, ...]]] = {}
