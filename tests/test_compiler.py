@@ -280,3 +280,17 @@ def test_an_atomic_on_the_odd_bytes_at_both_ends_of_an_array(build):
     room = np.zeros(2, np.int16).view(np.int8)
     build(source).k(room[1:3])
     assert room.tolist() == [0, 1, 1, 0]
+
+
+@pytest.mark.filterwarnings("ignore::tkc.errors.CompileWarning")
+def test_an_entry_that_must_spill_uses_every_register_first(write, tmp_path):
+    source = """
+    kernel k(x: f32[rows, 16384], out: f32[rows, 16384]):
+        grid(rows)
+        options(num_warps=1)
+        v = load(x[program_id(0), :])
+        store(out[program_id(0), :], v - max(v))
+    """
+    manifest = tkc.compile(write(source), out_dir=tmp_path, fast_only=True)
+    entry = tkc.load(manifest, device="sim").k.spec.entries[0]
+    assert entry.spill_bytes > 0 and entry.registers == 255

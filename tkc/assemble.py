@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -26,6 +27,7 @@ class Usage:
 
 @record
 class Assembled:
+    ptx: str  # as it was assembled
     cubin: bytes
     usage: dict[str, Usage]  # by symbol
 
@@ -38,6 +40,18 @@ class Source:
 
 
 def assemble(source: Source) -> Assembled:
+    """Where it must spill, `ptxas` may retreat to 32 registers and spill ten times as much.
+
+    An entry that spills is therefore told that one program to a multiprocessor is enough.
+    """
+    first = _assemble(source)
+    spilling = "|".join(symbol for symbol, used in first.usage.items() if used.spill_bytes)
+    header = rf"(\.entry (?:{spilling})\((?:(?!\.minnctapersm)[^{{])*)\{{"
+    ptx = re.sub(header, r"\1.minnctapersm 1\n{", source.ptx) if spilling else source.ptx
+    return first if ptx == source.ptx else _assemble(replace(source, ptx=ptx))
+
+
+def _assemble(source: Source) -> Assembled:
     with tempfile.TemporaryDirectory() as folder:
         cubin = Path(folder, "out.cubin")
         # The flags are recorded in the cubin, so they must not vary.
@@ -46,7 +60,7 @@ def assemble(source: Source) -> Assembled:
         report = process.communicate(source.ptx.encode())[0].decode(errors="replace").strip()
         if process.returncode:
             raise _failure(process.returncode, report, source)
-        return Assembled(cubin.read_bytes(), _usage(report))
+        return Assembled(source.ptx, cubin.read_bytes(), _usage(report))
 
 
 def _failure(status: int, report: str, source: Source) -> Error:

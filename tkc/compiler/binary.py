@@ -70,7 +70,7 @@ class TargetBuild:
         if "llvm" in emit:
             files[f"{stem}.ll"] = self._llvm_ir().encode()
         listed: dict[str, str] = {}
-        for kind, data in (("ptx", self.source.ptx.encode()), ("cubin", assembled.cubin)):
+        for kind, data in (("ptx", assembled.ptx.encode()), ("cubin", assembled.cubin)):
             if kind in emit:
                 files[f"{stem}.{kind}"] = data
                 listed |= {kind: f"{stem}.{kind}", f"{kind}_sha256": sha256(data)}

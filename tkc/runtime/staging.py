@@ -10,11 +10,15 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from tkc.artifact.manifest import ELEMENT_BYTES
 from tkc.runtime.device import Array, Launch, host_bytes
 from tkc.runtime.dispatch import argument_evaluator
 from tkc.runtime.driver import Gpu
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 ALIGNMENT = 256  # of a GPU's allocations
 
@@ -50,6 +54,16 @@ def copy_back(launch: Launch, moved: Launch, gpu: Gpu, stream: int) -> None:
             gpu.download(array.span.start, source, len(array.span), stream)
         else:
             _download_elements(array, source, gpu, stream)
+
+
+def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
+    """A copy that is aligned as a GPU's allocations are. NumPy's 16 bytes would cost speed."""
+    import numpy as np
+
+    room = np.empty(array.nbytes + ALIGNMENT, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % ALIGNMENT)
+    copy[...] = array
+    return copy
 
 
 def _download_elements(array: Array, source: int, gpu: Gpu, stream: int) -> None:

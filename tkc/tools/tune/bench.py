@@ -24,7 +24,7 @@ from tkc.runtime.device import HostDevice
 from tkc.runtime.driver import open_driver
 from tkc.runtime.elements import element_name
 from tkc.runtime.kernels import Kernel, gpu_seconds
-from tkc.runtime.staging import ALIGNMENT
+from tkc.runtime.staging import aligned_copy
 
 # Candidates may round and sum in another order. Integers must be equal.
 _TOLERANCES = {"f64": 1e-9, "f32": 1e-3, "f16": 1e-2, "bf16": 3e-2, "f8e4m3": 0.15, "f8e5m2": 0.3}
@@ -54,7 +54,7 @@ def prepare(
     """Make the data, take the baseline's results as the right ones, and say what was passed."""
     kernel = _load(device, baseline)
     signature, made = Signature(kernel.spec), make_arguments(kernel).items()
-    arguments = {name: _copy(x) if isinstance(x, np.ndarray) else x for name, x in made}
+    arguments = {name: aligned_copy(x) if isinstance(x, np.ndarray) else x for name, x in made}
     results = _run(kernel, arguments)
     if not results:
         raise LaunchError(f"`{kernel.spec.name}` writes no array, so it cannot be checked")
@@ -103,7 +103,7 @@ def _fitted(kernel: Kernel, arguments: dict[str, Any]) -> dict[str, Any]:
     workspaces = Signature(kernel.spec).workspaces
     plan = kernel.plan(**arguments) if workspaces else None
     return arguments | {
-        name: _copy(np.zeros(shape, arguments[name].dtype))
+        name: aligned_copy(np.zeros(shape, arguments[name].dtype))
         for name, shape in (plan.workspaces.items() if plan else ())
         if shape != arguments[name].shape
     }
@@ -111,17 +111,11 @@ def _fitted(kernel: Kernel, arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _run(kernel: Kernel, arguments: dict[str, Any]) -> dict[str, NDArray[Any]]:
     written = (p.name for p in kernel.spec.params if p.written)
-    outputs = {name: _copy(arguments[name]) for name in written if arguments[name] is not None}
+    outputs = {
+        name: aligned_copy(arguments[name]) for name in written if arguments[name] is not None
+    }
     kernel(**arguments | outputs)
     return outputs
-
-
-def _copy(array: NDArray[Any]) -> NDArray[Any]:
-    """A copy that is aligned as a GPU's allocations are. NumPy's 16 bytes would cost speed."""
-    room = np.empty(array.nbytes + ALIGNMENT, np.uint8)
-    copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % ALIGNMENT)
-    copy[...] = array
-    return copy
 
 
 def _difference(
