@@ -5,6 +5,7 @@ import pytest
 
 import tkc
 from tkc.cli import main
+from tkc.frontend import translate
 
 SCALE = """
 @triton.jit
@@ -188,3 +189,25 @@ def test_command_reports_mistakes(tmp_path, capsys, source, flags, said, is_writ
         main(["import", str(tmp_path / "ops.py"), "-o", str(tmp_path / "ops.tk"), *flags])
     assert stop.value.code == 1 and said in capsys.readouterr().err
     assert (tmp_path / "ops.tk").exists() == is_written
+
+
+def test_configurations_stay_off_targets_that_they_do_not_fit(imported, write):
+    source = """
+    @triton.autotune([triton.Config({"K": k}, num_stages=4) for k in (64, 32, 192, 512)], key=[])
+    @triton.jit
+    def k(a, c, n, K: tl.constexpr):
+        i, j = tl.arange(0, 64), tl.arange(0, K)
+        acc = tl.zeros((64, 64), tl.float32)
+        for step in range(n):
+            x = tl.load(a + (step * 64 + i[:, None]) * K + j[None, :])
+            acc += tl.dot(x, tl.load(a + (step * K + j[:, None]) * 64 + i[None, :]))
+        tl.store(c + i[:, None] * 64 + i[None, :], acc)
+    """
+    text = imported(source, signature="*fp16, *fp32, i32").text
+    assert text.splitlines()[-3:] == [
+        "variant k(K=(64, 32), num_warps=4, num_stages=4)",
+        "variant k(K=192, num_warps=4, num_stages=4) if SM in (90,)",
+        "# Fits no target: K=512, num_warps=4, num_stages=4",
+    ]
+    (warning,) = translate(write(text), sm=90).warnings
+    assert warning.message.endswith("can never be reached, nor can 1 more")

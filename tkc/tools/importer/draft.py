@@ -146,7 +146,7 @@ class Draft:
     def _variant_line(self, settings: Settings, targets: tuple[int, ...]) -> str:
         opening = f"variant {self.rewriter.into.name}("
         if not targets:
-            return f"# Needs too much shared memory: {_keywords(settings)}"
+            return f"# Fits no target: {_keywords(settings)}"
         condition = "" if targets == SUPPORTED else f" if SM in {targets}"
         if len(line := f"{opening}{_keywords(settings)}){condition}") <= WIDTH:
             return line
