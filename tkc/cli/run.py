@@ -88,7 +88,10 @@ def run_command(
                 save_array(out_dir / f"{parameter.name}.npy", array)
     if timed and device == "cuda":
         from tkc.runtime.kernels import gpu_seconds
+        from tkc.runtime.staging import aligned_copy
 
+        arrays = (p.name for p in kernel.spec.params if p.kind != "scalar")
+        arguments |= {x: aligned_copy(arguments[x]) for x in arrays if arguments.get(x) is not None}
         click.echo(f"{kernel.spec.name}: {gpu_seconds(kernel, arguments, grid) * 1e6:.1f} us")
     elif timed:
         click.echo(f"{kernel.spec.name}: {seconds:.3f} s on the CPU, which says nothing of a GPU")

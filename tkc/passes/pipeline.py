@@ -35,8 +35,8 @@ Pass = Callable[[Kernel], Kernel]
 def run(kernel: Kernel, passes: Iterable[Pass]) -> Kernel:
     """Verifying costs little beside a pass, so it is never switched off."""
     for step in passes:
-        kernel = step(kernel)
-        verify(kernel)
+        if (changed := step(kernel)) is not kernel:
+            verify(kernel := changed)
     return kernel
 
 

@@ -66,7 +66,8 @@ class Search:
     def _chained_products(self) -> set[Op]:
         """Products whose rows are reduced or multiplied again, and those that multiply them."""
         chained: set[Op] = set()
-        for node in self.graph.nodes:
+        multiplies = any(isinstance(node.op, ops.Dot) for node in self.graph.nodes)
+        for node in self.graph.nodes if multiplies else ():
             match node.op:
                 case ops.Dot(left) | ops.Reduce((left, *_)):
                     if earlier := [op for op in sources([left]) if isinstance(op, ops.Dot)]:
