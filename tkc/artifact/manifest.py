@@ -122,7 +122,7 @@ class KernelSpec:
     @property
     def workspaces(self) -> list[str]:
         """The tensors whose shape is known only once an entry has been chosen."""
-        late = {NUM_SMS.name, *self.entries[0].constants}
+        late = {NUM_SMS.name, *(name for entry in self.entries for name in entry.constants)}
         return [
             parameter.name
             for parameter in self.params

@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tkc.artifact.expressions import evaluate, leaves
+from tkc.artifact.expressions import deducible, evaluate, leaves
 from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Parameter
 from tkc.errors import LaunchError
-from tkc.runtime.binding import Signature, deducible
+from tkc.runtime.binding import Signature
 from tkc.runtime.elements import element_name, numpy_dtype
 from tkc.runtime.kernels import Kernel, Kernels
 

@@ -59,21 +59,19 @@ def scheduling(target: Target, num_warps: int, num_stages: int, cluster: int) ->
     """What is done for each entry, once its guard is known."""
     return [
         simplify,  # a guard may have made an argument constant
-        store_tiles,
+        store_tiles,  # judges the whole kernel, so before that is split into roles
         partial(add_producer, target=target, num_warps=num_warps, stages=num_stages),
         partial(multicast, cluster=cluster),
-        partial(
-            run_ahead, stages=num_stages, num_warps=num_warps
-        ),  # for the loads that no producer took
+        partial(run_ahead, stages=num_stages, num_warps=num_warps),  # what no producer took
         legalize,  # after the ring, which will not run ahead of shared accesses
         simplify,
         hoist_invariants,
         stage_operands,  # finds the ring's slots, and must see what was hoisted
         remove_dead_code,
         partial(assign_layouts, num_warps=num_warps),  # no pass below may merge or move blocks
-        recompute,
-        skip_masks,
-        await_products,
+        recompute,  # `simplify` would merge what it repeats
+        skip_masks,  # its branch would have hidden one product from the next
+        await_products,  # a conversion is a use too
         trim_buffers,
     ]
 

@@ -18,10 +18,7 @@ from typing import Any
 
 from tkc.artifact.expressions import (
     NUM_SMS,
-    Binary,
-    Constant,
-    Expression,
-    Name,
+    deducible,
     evaluator,
     leaves,
 )
@@ -59,11 +56,8 @@ class Signature:
         self.names = [parameter.name for parameter in kernel.params]
         late = {NUM_SMS.name, *(name for entry in kernel.entries for name in entry.constants)}
         self.tunable_types = [p for p in kernel.params if p.type in late]
-        self.workspaces = {
-            p.name: p
-            for p in kernel.params
-            if any(str(leaf) in late for extent in p.extents for leaf in leaves(extent))
-        }
+        workspaces = kernel.workspaces
+        self.workspaces = {p.name: p for p in kernel.params if p.name in workspaces}
         self._extents = {p.name: [evaluator(e) for e in p.extents] for p in kernel.params}
         self._keys = {p.name: array_keys(p) for p in kernel.params}
         # For each tensor: an axis, the name that its extent gives, and the offset to take off.
@@ -252,18 +246,6 @@ class Signature:
         raise LaunchError(
             f"`{name}` must have the shape {list(expected)}{why}, but has {list(found)}"
         )
-
-
-def deducible(extent: Expression) -> tuple[str, int] | None:
-    """The name and the offset, if `extent` is a name plus a constant."""
-    match extent:
-        case Name(name):
-            return name, 0
-        case Binary("+", Name(name), Constant(offset)) | Binary("+", Constant(offset), Name(name)):
-            return name, offset
-        case Binary("-", Name(name), Constant(offset)):
-            return name, -offset
-    return None
 
 
 def canonical(array: Array) -> Array:
