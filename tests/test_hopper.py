@@ -8,9 +8,11 @@ import pytest
 
 import tkc
 from tkc.artifact.reader import read_artifact
+from tkc.runtime.elements import numpy_dtype
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 pytestmark = pytest.mark.filterwarnings("error::tkc.errors.CompileWarning")
+WGMMA_TYPES = {"bf16": "bf16", "f32": "tf32", "i8": "s8", "f8e5m2": "e5m2"}
 
 MATMUL = """
 kernel matmul(a: f16[M, K], b: f16[K, N], c: f16[M, N],
@@ -84,6 +86,35 @@ def test_tiles_of_any_size(build, rng, bm, bn, bk, warps):
     check_matmul(
         build(MATMUL, defines, num_warps=warps, fast_only=True).matmul, rng, (200, 328, 72)
     )
+
+
+@pytest.mark.parametrize("left", ["a[:, k : k + 64]", "a[k : k + 64, :]"], ids=["mk", "km"])
+@pytest.mark.parametrize("right", ["b[k : k + 64, :]", "b[:, k : k + 64]"], ids=["kn", "nk"])
+@pytest.mark.parametrize("element, name", WGMMA_TYPES.items(), ids=WGMMA_TYPES)
+def test_every_type_reaches_wgmma_in_either_order(
+    build, fast_entry, rng, element, name, left, right
+):
+    flips = left.endswith(":]"), right.endswith("64]")
+    a_shape, b_shape = (
+        "K, 64" if flip == (side == 0) else "64, K" for side, flip in enumerate(flips)
+    )
+    total = "i32" if element == "i8" else "f32"
+    source = f"""
+    kernel k(a: {element}[{a_shape}], b: {element}[{b_shape}], c: {total}[64, 64]):
+        grid(1)
+        acc = zeros((64, 64), {total})
+        for k in range(0, K, 64):
+            x, y = load({left}){".T" * flips[0]}, load({right}){".T" * flips[1]}
+            acc = dot(x, y, acc, input_precision="{"tf32" if element == "f32" else "ieee"}")
+        store(c[:, :], acc)
+    """
+    assert re.search(rf"wgmma\.mma_async\S*\.{name}\.{name} ", fast_entry(source)[1])
+    a, b = integers(rng, 64, 144), integers(rng, 144, 64)
+    pairs = zip((a, b), flips, strict=True)
+    stored = [np.ascontiguousarray(x.T if flip else x, numpy_dtype(element)) for x, flip in pairs]
+    c = np.zeros((64, 64), numpy_dtype(total))
+    build(source, fast_only=True).k(*stored, c)
+    assert np.array_equal(c, a.astype(np.float64) @ b)
 
 
 def test_a_buffer_has_no_room_for_padding(fast_entry):
