@@ -67,6 +67,10 @@ def test_a_matmul_goes_by_tma_with_one_product_in_flight(fast_entry):
     assert not re.search(r"(ld|st)\.global", ptx)
 
 
+def test_the_stages_reported_are_those_of_the_ring_and_not_of_the_store(fast_entry):
+    assert fast_entry(MATMUL, {"BN": 128}, num_warps=4, num_stages=2)[0].num_stages == 2
+
+
 def test_portable_code_has_nothing_that_later_gpus_lack(fast_entry):
     _, ptx = fast_entry(MATMUL, portable=True)
     assert "mma.sync" in ptx and re.search(r"\.target sm_90\b", ptx)

@@ -30,7 +30,7 @@ class Scheduled:
 
     @property
     def num_stages(self) -> int:
-        return max((buffer.slots for buffer in allocations(self.kernel)), default=1)
+        return max((buffer.slots for buffer in allocations(self.kernel) if buffer.ring), default=1)
 
     @property
     def num_threads(self) -> int:
@@ -86,7 +86,8 @@ def _too_much_shared_memory(
     largest = sorted(allocations(entry.kernel), key=lambda buffer: -buffer.bytes)[:3]
     notes = [
         Note(
-            f"this takes {buffer.bytes} bytes" + f", in {buffer.slots} stages" * (buffer.slots > 1),
+            f"this takes {buffer.bytes} bytes"
+            + f", in {buffer.slots} stages" * (buffer.ring and buffer.slots > 1),
             buffer.span,
         )
         for buffer in largest
