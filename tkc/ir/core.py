@@ -212,6 +212,10 @@ class Region:
             for name in op.region_fields:
                 yield from getattr(op, name).walk()
 
+    def nested(self) -> list[Region]:
+        """This region, and every one inside it."""
+        return [self, *(region for op in self.walk() for region in op.regions)]
+
 
 @record(eq=False)
 class Kernel:

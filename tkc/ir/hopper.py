@@ -14,7 +14,7 @@ carries on across loops: the next tile's operands arrive during this tile's epil
 from __future__ import annotations
 
 from tkc.ir.core import Effect, Kernel, Observable, Op, Read, Region, Sync, Value, Write, define
-from tkc.ir.ops import Access, Statement, Tile
+from tkc.ir.ops import Access, Dot, Statement, Tile
 from tkc.ir.staging import View
 from tkc.ir.types import I32, NOTHING, U64, Block, Results, Shared, Type
 
@@ -200,6 +200,10 @@ class TakeTurn(Statement):
 class PassTurn(Statement):
     def infer(self) -> Type:
         return NOTHING
+
+
+def is_wgmma(op: Op) -> bool:
+    return isinstance(op, Dot) and op.unit == "wgmma"
 
 
 def cluster_size(kernel: Kernel) -> int:

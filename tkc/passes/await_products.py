@@ -27,10 +27,6 @@ def await_products(kernel: Kernel) -> Kernel:
     return _Awaiter().run(kernel)
 
 
-def is_wgmma(op: Op) -> bool:
-    return isinstance(op, ops.Dot) and op.unit == "wgmma"
-
-
 @dataclass
 class _Deferred:
     product: ops.Dot
@@ -43,7 +39,7 @@ class _Deferred:
 
 def _deferred(loop: ops.For) -> _Deferred | None:
     body = loop.body.ops
-    products = [op for op in body if isinstance(op, ops.Dot) and is_wgmma(op)]
+    products = [op for op in body if isinstance(op, ops.Dot) and hopper.is_wgmma(op)]
     if not products or loop.following.count(last := products[-1]) != 1:
         return None
     index = loop.following.index(last)
@@ -95,7 +91,7 @@ class _Awaiter(Rewriter):
         if any(op in plan.releases for plan in self.plans):
             return ()
         new = self.copy(op)
-        if not is_wgmma(op):
+        if not hopper.is_wgmma(op):
             return new
         plan = next((plan for plan in self.plans if op in (plan.product, plan.retired_by)), None)
         if plan is None:

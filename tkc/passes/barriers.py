@@ -142,10 +142,8 @@ class _Inserter(Rewriter):
     def __init__(self, kernel: Kernel, needs_barrier: set[Op]) -> None:
         super().__init__()
         self.needs_barrier = needs_barrier
-        products = [op for op in kernel.body.walk() if isinstance(op, ops.Dot)]
-        self.read_by_wgmma = {
-            buffer for dot in products if dot.unit == "wgmma" for buffer in hopper.buffers(dot)
-        }
+        products = filter(hopper.is_wgmma, kernel.body.walk())
+        self.read_by_wgmma = {buffer for dot in products for buffer in hopper.buffers(dot)}
 
     def visit(self, op: Op) -> Replacement:
         if op in self.needs_barrier:

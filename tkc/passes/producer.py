@@ -26,7 +26,6 @@ from tkc.layout import bits, shared
 from tkc.layout.distributed import WARP_SIZE
 from tkc.layout.fragments import WARPGROUP
 from tkc.layout.shared import SharedLayout
-from tkc.passes.await_products import is_wgmma
 from tkc.passes.dead_code import keep_only, live_ops
 from tkc.passes.legalize import view_of
 from tkc.records import record
@@ -202,7 +201,7 @@ class _Plan:
 
     def _only_for_wgmma(self, value: Value) -> bool:
         return all(
-            self._only_for_wgmma(user) if isinstance(user, ops.Permute) else is_wgmma(user)
+            self._only_for_wgmma(user) if isinstance(user, ops.Permute) else hopper.is_wgmma(user)
             for user in self.users[value]
         )
 
@@ -263,7 +262,7 @@ class _Consumer(Rewriter):
         self.groups = groups
         self.group_of: dict[Op, _Group] = {load: group for group in groups for load in group.loads}
         self.slot: dict[Op, Value] = {}  # by each group's first load
-        self.wgmma = any(map(is_wgmma, kernel.body.walk()))
+        self.wgmma = any(map(hopper.is_wgmma, kernel.body.walk()))
 
     def visit(self, op: Op) -> Replacement:
         new = self._read(op, self.group_of[op]) if op in self.group_of else self.copy(op)

@@ -36,7 +36,6 @@ from tkc.ir.rewrite import Duplicator, Replacement, Rewriter, inputs
 from tkc.ir.types import I32
 from tkc.layout import shared
 from tkc.layout.distributed import WARP_SIZE
-from tkc.passes.await_products import is_wgmma
 from tkc.passes.legalize import view_of
 from tkc.records import record
 from tkc.target import VECTOR_BYTES
@@ -117,7 +116,7 @@ class _Pipeliner(Rewriter):
         cursor = [has_first(self, start, stop, step), start]
         cursor += (self[loop.init[index]] for index in plan.carried)
         multiplies = any(isinstance(op, ops.Dot) for op in loop.body.ops)
-        lags = self.stages > 3 and any(map(is_wgmma, loop.body.ops))
+        lags = self.stages > 3 and any(map(hopper.is_wgmma, loop.body.ops))
         distance = self.stages - 1 - lags
         for slot in range(distance):
             cursor = self._fill(plan, rings, self.const(slot, I32), cursor)

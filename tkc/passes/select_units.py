@@ -31,8 +31,7 @@ class _Accumulator(Rewriter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()
         self.users = users(kernel.body)
-        regions = [kernel.body, *(region for op in kernel.body.walk() for region in op.regions)]
-        self.home = {op: region for region in regions for op in region.ops}
+        self.home = {op: region for region in kernel.body.nested() for op in region.ops}
 
     def visit(self, op: Op) -> Replacement:
         if isinstance(op, ops.Binary) and op.function == "add":

@@ -44,7 +44,7 @@ class _Stager(Rewriter):
         self.wanted: dict[Value, list[SharedLayout]] = {}
         self.choice: dict[tuple[Op, int], SharedLayout | None] = {}  # `None`: where it already is
         self.buffers: dict[tuple[Value, SharedLayout], Value] = {}
-        for region in (kernel.body, *(r for op in kernel.body.walk() for r in op.regions)):
+        for region in kernel.body.nested():
             for op in region.ops:
                 if isinstance(op, ops.Dot):
                     self._choose(op, 0, region)

@@ -23,7 +23,7 @@ def storable(kernel: Kernel) -> set[ops.Store]:
     ordered = (op for op in everything if isinstance(op, ops.Atomic | ops.Barrier))
     if any(isinstance(effect, Fence | Sync) for op in ordered for effect in op.effects()):
         return set()
-    shapes = {op.shape for op in everything if isinstance(op, ops.Dot) and op.unit == "wgmma"}
+    shapes = {op.shape for op in everything if hopper.is_wgmma(op)}
     return {
         op
         for op in accesses

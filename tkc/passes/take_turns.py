@@ -19,7 +19,6 @@ from tkc.ir import hopper, ops
 from tkc.ir.core import Kernel, Op, Sync, all_effects
 from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.layout.fragments import WARPGROUP
-from tkc.passes.await_products import is_wgmma
 
 
 def take_turns(kernel: Kernel, num_warps: int) -> Kernel:
@@ -35,7 +34,7 @@ def _heavy_gap(loop: ops.For) -> tuple[Op, Op] | None:
         return None
     if any(isinstance(op, ops.Dot) and op not in body for op in loop.body.walk()):
         return None
-    places = [index for index, op in enumerate(body) if is_wgmma(op)]
+    places = [index for index, op in enumerate(body) if hopper.is_wgmma(op)]
 
     def work(gap: tuple[int, int]) -> int:
         return sum(len(op.layout.registers) for op in body[gap[0] + 1 : gap[1]] if op.layout)
