@@ -1,15 +1,28 @@
 """Whether two global accesses that meet at an address meet there in one thread.
 
-A thread sees its own accesses in order, so such a pair needs no barrier. The usual case is an
-elementwise kernel, which must also work when its input and its output are one array.
+A thread sees its own accesses in order, so such a pair needs no barrier. The usual cases are an
+elementwise kernel, which must also work when its input and its output are one array, and a loop
+that sweeps along a row in place:
+
+    for i in range(0, n, 1024):
+        store(x + i + arange(0, 1024), f(load(x + i + arange(0, 1024))))
+
+Each block here is contiguous, and all start a multiple of 1024 apart. So an address has the same
+position in every block that holds it, and with one layout, the same thread.
 """
 
 from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container, Hashable
 
 from tkc.analysis.facts import KnownFacts
 from tkc.ir import ops
 from tkc.ir.core import Argument, Value
 from tkc.ir.types import Pointer
+from tkc.layout import bits
+
+_MOST_TERMS = 64  # a sum may use one value many times over
 
 
 def may_be_one_array(a: Value, b: Value) -> bool:
@@ -22,16 +35,18 @@ def _rank(pointer: Value) -> int | None:
     return base.rank if isinstance(base, Argument) else None
 
 
-def same_threads(a: ops.Access, b: ops.Access, known: KnownFacts, *, stale: bool) -> bool:
-    """`stale` says that `a` ran in an earlier iteration, with other values."""
+def same_threads(
+    a: ops.Access, b: ops.Access, known: KnownFacts, changed: Container[Value]
+) -> bool:
+    """`a` ran first, and the values `changed` may have been computed again since."""
     if not (_by_owners(a) and _by_owners(b)):
         return False
     if a.pointer.block.numel == b.pointer.block.numel == 1:
         return True  # thread 0 does both
-    if stale or a.layout != b.layout or not _same_places(a.pointer, b.pointer):
+    if a.layout != b.layout or not all(_is_contiguous(x.pointer, known) for x in (a, b)):
         return False
-    distinct = max(axis.contiguous for axis in known.of(a.pointer).axes)
-    return distinct >= a.pointer.block.numel
+    start = _start(a.pointer, known, changed)
+    return start is not None and start == _start(b.pointer, known, changed)
 
 
 def _by_owners(access: ops.Access) -> bool:
@@ -41,29 +56,56 @@ def _by_owners(access: ops.Access) -> bool:
     return isinstance(access, ops.Load) and bool(access.layout and all(access.layout.thread))
 
 
-def _same_places(a: Value, b: Value) -> bool:
-    """Whether the addresses are equal, supposing that their parameters are one array."""
-    while a is not b:
-        match a, b:
-            case Argument(held=Pointer()), Argument(held=Pointer()):
-                return a.element == b.element
-            case ops.Offset(), ops.Offset() if a.index is b.index:
-                a, b = a.pointer, b.pointer
-            case ops.Splat(), ops.Splat():
-                a, b = a.scalar, b.scalar
-            case ops.Tile(), ops.Tile() if (a.starts, a.sizes) == (b.starts, b.sizes):
-                if _strides(a) != _strides(b):
-                    return False
-                a, b = a.base, b.base
+def _is_contiguous(pointer: Value, known: KnownFacts) -> bool:
+    return max(axis.contiguous for axis in known.of(pointer).axes) >= pointer.block.numel
+
+
+def _start(
+    pointer: Value, known: KnownFacts, changed: Container[Value]
+) -> Counter[Hashable] | None:
+    """The terms that add up to the block's first address, leaving out multiples of its size.
+
+    All parameters of one type count as one term, since they may be one array.
+    """
+    period = bits.volume(pointer.shape)
+    terms, pending = Counter[Hashable](), [pointer]
+    for _ in range(_MOST_TERMS):
+        if not pending:
+            return terms
+        match value := pending.pop():
+            case _ if value.element.is_integer and _first_divisor(value, known) >= period:
+                pass
+            case Argument(held=Pointer()):
+                terms[value.element] += 1
+            case ops.Splat(x) | ops.Broadcast(x) | ops.Reshape(x):
+                pending.append(x)
+            # Wrapping at 32 bits or more moves an index by a multiple of any block's size.
+            case ops.Cast(x) if x.element.is_integer and min(x.element.bits, value.to.bits) >= 32:
+                pending.append(x)
+            case ops.Offset(x, y) | ops.Binary("add", x, y) if value.element.bits >= 32:
+                pending += (x, y)
+            case ops.Tile(base, _, strides, starts):
+                pending.append(base)
+                for axis, (start, stride) in enumerate(zip(starts, strides, strict=True)):
+                    if known.of(start).divisor * known.of(stride).divisor >= period:
+                        continue
+                    if start in changed or stride in changed:
+                        return None
+                    terms[start, axis if _is_own_stride(base, axis, stride) else stride] += 1
+            case _ if value in changed:
+                return None
             case _:
-                return False
-    return True
+                terms[value] += 1
+    return None
 
 
-def _strides(tile: ops.Tile) -> list[Value | None]:
-    """The strides, with `None` for each that is simply the parameter's own."""
-    tensor = tile.base.name.removesuffix(".ptr") if isinstance(tile.base, Argument) else None
-    return [
-        None if isinstance(x, Argument) and x.name == f"{tensor}.strides[{axis}]" else x
-        for axis, x in enumerate(tile.strides)
-    ]
+def _first_divisor(value: Value, known: KnownFacts) -> int:
+    facts = known.of(value)
+    return max([facts.divisor, *(axis.lead for axis in facts.axes)])
+
+
+def _is_own_stride(base: Value, axis: int, stride: Value) -> bool:
+    """Whether `stride` is simply that of the parameter at `base`."""
+    if not (isinstance(base, Argument) and isinstance(stride, Argument)):
+        return False
+    return stride.name == f"{base.name.removesuffix('.ptr')}.strides[{axis}]"

@@ -13,7 +13,8 @@ involved:
     write %b      pending: write [0, 2048)
 
 A loop body is walked until its pending set stops growing, since the end of one iteration meets the
-start of the next. A loop may also run zero times, so what leaves it includes what entered.
+start of the next. What was pending before the loop needs at most one barrier, ahead of the loop.
+Without that barrier it is still pending afterwards, since the loop may run zero times.
 
 Not handled here: the slots of one ring, which its own protocol orders.
 """
@@ -25,11 +26,13 @@ from dataclasses import replace
 from tkc.analysis.facts import KnownFacts
 from tkc.analysis.ownership import may_be_one_array, same_threads
 from tkc.ir import hopper, ops, staging
-from tkc.ir.core import Fence, Kernel, Op, Read, Region, Sync, Write
+from tkc.ir.core import Fence, Kernel, Op, Read, Region, Sync, Value, Write
 from tkc.ir.origins import Origins, overlap
 from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.ir.types import Shared
 from tkc.records import record
+
+_AnyLoop = ops.For | ops.Loop
 
 
 def place_barriers(kernel: Kernel) -> Kernel:
@@ -48,8 +51,8 @@ class _SharedAccess:
 class _GlobalAccess:
     op: ops.Access
     writes: bool
-    # From an earlier iteration, where the same values may have been different addresses.
-    stale: bool = False
+    # The outermost loop that has ended an iteration since, and so may have changed its values.
+    since: _AnyLoop | None = None
 
 
 _Event = _SharedAccess | _GlobalAccess | Fence
@@ -60,16 +63,10 @@ class _Walk:
     def __init__(self, kernel: Kernel) -> None:
         self.known, self.origins = KnownFacts(kernel), Origins(kernel)
         self.needs_barrier: set[Op] = set()
-        self._walked: dict[tuple[Region, _Pending, int], _Pending] = {}
+        self._left_by: dict[_AnyLoop, _Pending] = {}
+        self._values_of: dict[_AnyLoop | None, set[Value]] = {None: set()}
 
     def region(self, region: Region, pending: _Pending) -> _Pending:
-        """Remembered, or nested loops would be walked a number of times exponential in depth."""
-        key = region, pending, len(self.needs_barrier)
-        if key not in self._walked:
-            self._walked[key] = self._ops(region, pending)
-        return self._walked[key]
-
-    def _ops(self, region: Region, pending: _Pending) -> _Pending:
         for op in region.ops:
             match op:
                 case ops.If(_, then, otherwise):
@@ -78,11 +75,38 @@ class _Walk:
                     self.region(producer, frozenset())
                     pending = self.region(consumer, frozenset())
                 case ops.For() | ops.Loop():
-                    while not (leaving := _aged(self.region(op.body, pending))) <= pending:
-                        pending |= leaving
+                    pending = self._loop(op, pending)
                 case _:
                     pending = self._op(op, pending)
         return pending
+
+    def _loop(self, loop: _AnyLoop, entering: _Pending) -> _Pending:
+        if loop not in self._left_by:
+            self._values_of[loop] = {x for r in loop.body.nested() for x in (*r.params, *r.ops)}
+            own: _Pending = frozenset()
+            while not (leaving := _aged(self.region(loop.body, own), loop)) <= own:
+                own |= leaving
+            self._left_by[loop] = own
+        first: list[_Event] = []
+        self._until_barrier(loop.body, first)
+        if any(self._conflict(old, new) for old in entering for new in first):
+            self.needs_barrier.add(loop)
+        return self._left_by[loop] | (frozenset() if loop in self.needs_barrier else entering)
+
+    def _until_barrier(self, region: Region, events: list[_Event]) -> bool:
+        """Add the events that no barrier precedes, and say whether some path meets none at all."""
+        for op in region.ops:
+            if op in self.needs_barrier:
+                return False
+            for effect in op.effects():
+                if isinstance(effect, Sync):
+                    return False
+                if isinstance(effect, Read | Write | Fence):
+                    events.append(_event(op, effect))
+            passable = [self._until_barrier(inner, events) for inner in op.regions]
+            if isinstance(op, ops.If) and not any(passable):
+                return False
+        return True
 
     def _op(self, op: Op, earlier: _Pending) -> _Pending:
         own: set[_Event] = set()  # an op orders its own accesses
@@ -93,7 +117,7 @@ class _Walk:
                 earlier, own = frozenset(), set()
             if not isinstance(effect, Read | Write | Fence):
                 continue
-            event = effect if isinstance(effect, Fence) else _access(op, effect)
+            event = _event(op, effect)
             if any(self._conflict(old, event) for old in earlier):
                 self.needs_barrier.add(op)
                 earlier = frozenset()
@@ -117,18 +141,20 @@ class _Walk:
             ordered = old.writes or new.writes
         else:  # the caller may pass one array as an input and as an output
             ordered = not old.writes and new.writes and may_be_one_array(a.pointer, b.pointer)
-        return ordered and not same_threads(a, b, self.known, stale=old.stale)
+        return ordered and not same_threads(a, b, self.known, self._values_of[old.since])
 
 
-def _access(op: Op, effect: Read | Write) -> _Event:
+def _event(op: Op, effect: Read | Write | Fence) -> _Event:
+    if isinstance(effect, Fence):
+        return effect
     if isinstance(effect.target.type, Shared):
         return _SharedAccess(staging.allocation(effect.target), isinstance(effect, Write))
     assert isinstance(op, ops.Access)
     return _GlobalAccess(op, isinstance(effect, Write))
 
 
-def _aged(pending: _Pending) -> _Pending:
-    return frozenset(replace(e, stale=True) if isinstance(e, _GlobalAccess) else e for e in pending)
+def _aged(pending: _Pending, loop: _AnyLoop) -> _Pending:
+    return frozenset(replace(e, since=loop) if isinstance(e, _GlobalAccess) else e for e in pending)
 
 
 def _share_bytes(a: staging.Alloc, b: staging.Alloc) -> bool:
