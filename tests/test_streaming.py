@@ -83,3 +83,10 @@ def test_a_recomputed_row_is_right(build, rng, close):
     out, e = np.zeros_like(x), np.exp(x.astype(np.float64))
     build(SOFTMAX, fast_only=True).softmax(x, out)
     close(out, e / e.sum(), 1e-3)
+
+
+def test_a_row_that_only_feeds_two_sums_is_not_recomputed(write, tmp_path):
+    sums = "store(out[program_id(0), 0], sum(e) + sum(e * e))\n"
+    source = write(SOFTMAX[: SOFTMAX.index("store")] + sums)
+    manifest = tkc.compile(source, out_dir=tmp_path, fast_only=True)
+    assert manifest.with_suffix(".sm_80.ptx").read_text().count("ex2.") == 32768 // (16 * 32)

@@ -11,6 +11,8 @@ costs a few instructions each, and lets two programs overlap:
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tkc.ir import ops, staging
 from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.rewrite import Duplicator, Replacement, Rewriter, inputs
@@ -43,6 +45,19 @@ def _chain(value: Value) -> list[Op] | None:
     return chain[::-1] if narrow else None
 
 
+def _must_wait(block: Value, total: Value, later: Sequence[Op]) -> bool:
+    """If `block` only feeds reductions that do not need `total`, those can shrink it early."""
+    from_block, from_total = {block}, {total}
+    for op in later:
+        used = inputs(op)
+        from_total.update([op] * (not from_total.isdisjoint(used)))
+        if not from_block.isdisjoint(used):
+            if op in from_total or not isinstance(op, ops.Elementwise | ops.Reduce):
+                return True
+            from_block.update([op] * isinstance(op, ops.Elementwise))
+    return False
+
+
 class _Recomputer(Rewriter):
     def __init__(self) -> None:
         super().__init__()
@@ -54,7 +69,9 @@ class _Recomputer(Rewriter):
             alive.discard(op)
             if isinstance(op, ops.Result) and isinstance(op.source, ops.Reduce) and not op.shape:
                 earlier = (x for x in region.ops[:index] if x in alive and x.layout)
-                self.crossing[op] = list(filter(None, map(_chain, earlier)))
+                later = region.ops[index + 1 :]
+                held = (x for x in earlier if x in region.results or _must_wait(x, op, later))
+                self.crossing[op] = list(filter(None, map(_chain, held)))
             alive.update(inputs(op))
         return super().rebuild(region)
 
