@@ -1,6 +1,7 @@
 """A generated kernel, and the arguments to try it on."""
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,12 +24,14 @@ class Tensor:
     strided: bool
     bound: float  # on the magnitude of its elements, which are whole numbers
     private: bool  # its first axis is the program's, so that programs do not race
+    wide: bool = False  # its dimensions have 64 bits
     same_as: str | None = None  # the input whose array the caller passes again
 
     @property
     def declaration(self):
         pairs = enumerate(zip(self.extents, self.fixed, strict=True))
-        extents = [str(n) if fixed else f"{self.name}_{axis}" for axis, (n, fixed) in pairs]
+        width = ": i64" * self.wide
+        extents = [str(n) if fixed else f"{self.name}_{axis}{width}" for axis, (n, fixed) in pairs]
         return f"{self.name}: {'strided ' * self.strided}{self.element}[{', '.join(extents)}]"
 
 
@@ -37,7 +40,7 @@ class Line:
     depth: int
     text: str
     simpler: str | None = None  # what shrinking may put in its place
-    needed: bool = False  # without it a loop would not end
+    needed: bool = False  # without it a loop would not end, or programs would race
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Case:
     @property
     def source(self):
         body = "".join(f"{'    ' * (line.depth + 1)}{line.text}\n" for line in self.lines)
+        if any(tensor.wide for tensor in self.tensors):  # which widens these too
+            body = re.sub(r"(program_id|num_programs)\(0\)", r"\g<0>.to(i32)", body)
         helpers = "".join(f"{text}\n\n" for name, text in self.helpers.items() if name in body)
         params = [tensor.declaration for tensor in self.tensors]
         params += [f"{name}: i32" for name in self.scalars]

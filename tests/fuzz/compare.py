@@ -1,4 +1,4 @@
-"""Run a generated kernel on the interpreter and on a device, and say how the two differ."""
+"""Run a generated kernel on the interpreter and on other devices, and say how they differ."""
 
 import tempfile
 import traceback
@@ -25,7 +25,7 @@ class Outcome:
         return self.kind not in (SAME, TOO_LARGE)
 
 
-def compare(case, sm, device):
+def compare(case, sm, devices):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", tkc.CompileWarning)
         path = Path(folder) / "fuzzed.tk"
@@ -38,10 +38,12 @@ def compare(case, sm, device):
         try:
             # Only with lines can the simulator tell a race between stores from a scatter.
             manifest = tkc.compile(path, sm=sm, out_dir=folder, lineinfo=True)
-            compiled = tkc.load(manifest, device=device).fuzzed
-            for trial, wanted in expected.items():
-                if difference := _difference(_run(compiled, case, trial), wanted):
-                    return Outcome("wrong result", f"on arrays that are {trial}, {difference}")
+            for device in devices:
+                compiled = tkc.load(manifest, device=device).fuzzed
+                for trial, wanted in expected.items():
+                    if difference := _difference(_run(compiled, case, trial), wanted):
+                        detail = f"on arrays that are {trial}, {difference}"
+                        return Outcome(f"wrong result on {device}", detail)
         except Exception as error:
             if isinstance(error, tkc.CompileError) and "bytes of shared memory" in str(error):
                 return Outcome(TOO_LARGE)

@@ -128,6 +128,45 @@ def _float_arithmetic(w, element, shape, depth):
     return w.define(text, element, shape, forms[text])
 
 
+def _math(w, element, shape, depth):
+    """On small whole numbers, none of these comes near a tie, so they round the same everywhere."""
+    if element not in FLOATS:
+        return None
+    x = small_expression(w, element, shape, depth)
+    wide = f"{x}.to({w.choice(['f32', 'f64'])})"
+    forms = [
+        *(f"{name}({wide})" for name in ("exp", "expm1")),
+        *(f"{name}({wide}) * 20" for name in ("sin", "cos", "tanh", "erf", "sigmoid")),
+        *(f"{name}(abs({wide}) + 1) * 8" for name in ("log", "log2", "log1p", "sqrt", "rsqrt")),
+        f"exp2({wide}) * 8",
+        f"{wide} / 3",
+    ]
+    return w.define(f"rint({w.choice(forms)}).to({element})", element, shape, 64)
+
+
+def _not_finite(w, element, shape, depth):
+    """NaNs and infinities pass through one op, and are then made small numbers again."""
+    if element not in FLOATS:
+        return None
+    x, y = (small_expression(w, element, shape, each) for each in (depth, 0))
+    odd, made = w.fresh("z"), w.fresh("z")
+    w.line(f"{odd} = where({mask(w, shape)}, {w.choice(['nan', 'nan', 'inf', '-inf'])}, {x})")
+    forms = [
+        *(f"{name}({odd}, {y})" for name in ("maximum", "minimum")),
+        *(f"{odd} {operator} {y}" for operator in ("+", "*", "<", ">=", "==", "!=")),
+        *(f"{odd}.to({other})" for other in w.sample([*EXACT, *INTEGERS, "bool"], 4)),
+        f"{odd} - {odd}",
+        f"isinf({odd})",
+    ]
+    if shape:
+        axis = w.randrange(len(shape))
+        names = ["max", "min", "argmax", "argmin", *["sum"] * (element in ("f32", "f64"))]
+        forms += [f"{name}({odd}, axis={axis}, keep_dims=True)" for name in names]
+    w.line(f"{made} = broadcast_to({w.choice(forms)}, {shape}).to(f32)")
+    text = f"where(isnan({made}), 9, clamp({made}, -8, 8)).to({element})"
+    return w.define(text, element, shape, 9)
+
+
 def _logic(w, element, shape, depth):
     if element != "bool":
         return None
@@ -302,6 +341,8 @@ _RULES = {
     _counting: 1,
     _integer_arithmetic: 6,
     _float_arithmetic: 6,
+    _math: 1,
+    _not_finite: 1.5,
     _logic: 12,
     _select: 2,
     _cast: 2,

@@ -1,5 +1,6 @@
 """Where an access goes: a tile, a gather, or pointers under a mask. None leaves its tensor."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from fuzz.case import ANY
@@ -99,8 +100,35 @@ def place(w, tensor, shape, *, unique):
             first = start(w, size, extent)
             parts.append(f":{size}" if first == "0" else f"{first} : {first} + {size}")
     if style != "pointers":
-        return Place(f"{tensor.name}[{', '.join(parts)}]")
-    return pointers(tensor, parts)
+        name = _view(w, tensor) if w.chance(0.06) else tensor.name
+        return Place(f"{name}[{', '.join(parts)}]")
+    plain = pointers(tensor, parts)
+    return _moved(w, plain, tensor.element, shape) if shape and w.chance(0.25) else plain
+
+
+def _view(w, tensor):
+    """A tensor made in the kernel, which lacks some of the start of one axis."""
+    name, view = tensor.name, w.fresh("u")
+    axis, cut = w.randrange(tensor.private, len(tensor.extents)), w.choice([0, 1, 8, w.scalar()])
+    extents = [f"{name}.shape[{each}]" for each in range(len(tensor.extents))]
+    extents[axis] += f" - {cut}"
+    base = f"{name}.ptr + {cut} * {name}.strides[{axis}]"
+    w.line(f"{view} = tensor({base}, ({', '.join(extents)},), {name}.strides)", f"{view} = {name}")
+    return view
+
+
+def _moved(w, plain, element, shape):
+    """The same addresses, as a block of pointers that is data: it moves between threads."""
+    axis, address, inside = w.randrange(len(shape)), w.fresh("p"), w.fresh("m")
+    w.line(f"{address}, {inside} = {plain.address}, {' & '.join(plain.masks)}")
+    rotated = along(f"(arange(0, {shape[axis]}) + 3) % {shape[axis]}", axis, len(shape))
+    forms = [f"flip({{}}, {axis})", f"gather({{}}, broadcast_to({rotated}, {shape}), {axis})"]
+    form = w.choice([*forms, "{}"])
+    with w.block(f"if {w.condition()}:") if w.chance(0.4) else nullcontext():
+        w.line(f"{address}, {inside} = {form.format(address)}, {form.format(inside)}")
+    if w.chance(0.3):
+        w.line(f"{address} = {address}.to(i64).to(pointer_type({element}))")
+    return Place(address, (inside,))
 
 
 def pointers(tensor, parts):

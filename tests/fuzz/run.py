@@ -1,6 +1,6 @@
-"""Compare random kernels on the interpreter with the simulator or a GPU.
+"""Compare random kernels on the interpreter with the simulator, a GPU or both.
 
-    python tests/fuzz/run.py --seeds 0:5000 --sm 90 --device cuda -j 16 --seconds 300
+    python tests/fuzz/run.py --seeds 0:5000 --sm 90 --device sim,cuda -j 16 --seconds 300
 
 Each failure is printed with its source, and the last line counts the outcomes. With `--shrink`, a
 failure is first cut down to the lines that it needs.
@@ -41,7 +41,7 @@ class Worker:
             outcome = self.pipe.recv() if finished else Outcome("timed out")
         except EOFError:
             finished, outcome = False, Outcome("crashed")
-        if not finished or (outcome.failed and self.options.device == "cuda"):
+        if not finished or (outcome.failed and "cuda" in self.options.device):
             self.stop()
         return outcome
 
@@ -89,14 +89,20 @@ def _seeds(text):
     return [int(seed) for seed in text.split(",")]
 
 
+def _devices(text):
+    if not set(devices := text.split(",")) <= {"sim", "cuda"}:
+        raise argparse.ArgumentTypeError(f"unknown device in `{text}`")
+    return devices
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--seeds", type=_seeds, default="0:100", help="A:B, A:B:STEP or A,B,C")
     parser.add_argument("--sm", type=int, default=80)
-    parser.add_argument("--device", choices=["sim", "cuda"], default="sim")
+    parser.add_argument("--device", type=_devices, default="sim", help="sim, cuda or sim,cuda")
     parser.add_argument("-j", "--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start none after this")
-    parser.add_argument("--timeout", type=float, default=60, help="seconds for one kernel")
+    parser.add_argument("--timeout", type=float, default=120, help="seconds for one kernel")
     parser.add_argument("--shrink", action="store_true")
     options = parser.parse_args()
 
@@ -105,7 +111,8 @@ def main():
         jobs = [threads.submit(_work, seeds, deadline, options) for _ in range(options.jobs)]
     counts = sum((job.result() for job in jobs), Counter())
     listed = ", ".join(f"{count} {kind}" for kind, count in counts.most_common())
-    print(f"{counts.total()} kernels for sm_{options.sm} on {options.device}: {listed}")
+    devices = " and ".join(options.device)
+    print(f"{counts.total()} kernels for sm_{options.sm} on {devices}: {listed}")
     return any(Outcome(kind).failed for kind in counts)
 
 

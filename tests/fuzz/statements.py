@@ -1,7 +1,7 @@
 """Random statements: stores, atomics, variables and control flow.
 
-Programs never race. Each writes only its own plane of a tensor, but for atomics that commute and
-whose results go unused.
+Programs never race. Each writes only its own plane of a tensor, but for updates that commute and
+whose results go unused: atomics, and sums under a lock.
 """
 
 import math
@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from fuzz.case import ANY
 from fuzz.expressions import expression, load, load_from, mask, reduced, small_expression
-from fuzz.places import holds, place, tensor_for
+from fuzz.places import Place, holds, place, pointers, tensor_for
 from fuzz.writer import EXACT, SMALL, Counter, Value, filled
 from support import DTYPES, FLOATS, INTEGERS
 
@@ -196,6 +196,56 @@ def _stream(w):
         statements(w, w.chance(0.3))
 
 
+def _sweep(w):
+    """Loops that update a row in place, by blocks that may or may not overlap."""
+    if w.depth >= _DEEPEST:
+        return
+    element, size = w.choice(INTEGERS), w.choice([32, 48, 64, 128]) * w.choice([1, w.warps])
+    tensor = w.tensor(element, [4 * size], ANY, private=True)
+    w.readable.append(tensor)
+    w.writable.append(tensor)
+
+    def block():
+        first = f"{w.counters[-1].name} + {w.choice([0, 0, 0, size, 4, f'{w.scalar()} * 16'])}"
+        row = ["program_id(0)"] * tensor.private
+        if w.chance(0.5):
+            return Place(f"{tensor.name}[{', '.join([*row, f'{first} : {first} + {size}'])}]")
+        return pointers(tensor, [*row, f"{first} + arange(0, {size})"])
+
+    for _ in range(w.choice([1, 1, 2])):
+        if w.chance(0.3):
+            show(w, load_from(w, tensor, w.choice([(), (size,)])))
+        with loop(w, w.choice([size, size, size, size // 2, 2 * size])):
+            source = block()
+            x = w.define(source.call("load"), element, (size,))
+            changed = f"{x} * 3 + {expression(w, element, w.choice([(), (size,)]), 0)}"
+            w.line((source if w.chance(0.6) else block()).call("store", changed))
+
+
+def _locked(w):
+    """Every program adds to one block with a plain load and store, under a lock."""
+    element, shape = w.choice(INTEGERS), w.shape()
+    value = expression(w, element, shape, 1)
+    lock = f"{w.tensor('i32', [1], 0, private=False, fixed=1).name}[0]"
+    where = place(w, tensor_for(w, element, shape, private=False), shape, unique=True)
+    w.line(f"while atomic_cas({lock}, 0, 1) != 0: pass", needed=True)
+    w.line(where.call("store", f"{where.call('load')} + {value}"))
+    w.line(f"atomic_xchg({lock}, 0)", needed=True)
+
+
+def _long_row(w):
+    """A narrow row that fills the registers, and that is needed on both sides of a reduction."""
+    if w.warps < 16 or w.depth:
+        return
+    element, shape = w.choice(["f16", "bf16", "i8", "i16"]), (w.choice([24576, 32768]),)
+    tensor = w.tensor(element, shape, SMALL, private=False)
+    row, total = w.fresh("r"), w.fresh("r")
+    w.line(f"{row} = load({tensor.name}[:{shape[0]}]).to(f32) * 2")
+    w.line(f"{total} = {w.choice(['max', 'sum'])}({row})")
+    w.line(f"{row} = ({row} - {total}).to(i32)")
+    show(w, w.define(f"sum({row}) + max({row} ^ 5)", "i32", ()))
+
+
 def leave(w):
     ways = ["break", "continue"] * 2 * bool(w.counters) + ["return"]
     with w.block(f"if {w.condition()} and {w.condition()}:"):
@@ -235,6 +285,9 @@ _RULES = {
     _branch: 2,
     _loop: 3,
     _stream: 1.5,
+    _sweep: 1.5,
+    _locked: 0.5,
+    _long_row: 1,
     leave: 0.5,
     _barrier: 0.3,
 }

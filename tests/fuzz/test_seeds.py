@@ -19,7 +19,7 @@ def test_a_random_kernel_agrees_with_the_interpreter(seed, device, sm):
         pytest.skip("the interpreter is the reference")
     # The simulator has every target, and a GPU only its own.
     case, target = generate(seed), (90, 90, 80)[seed % 3] if device == "sim" else sm
-    outcome = compare(case, target, device)
+    outcome = compare(case, target, [device])
     assert not outcome.failed, f"{outcome.kind}: {outcome.detail}\n{case.source}"
 
 

@@ -44,6 +44,7 @@ class Writer(random.Random):
         self.warps, self.cluster = 4, 1
         self.tidy = self.chance(0.5)  # whether to favour the accesses that real kernels make
         self.large = self.chance(0.1)  # whether blocks may be too large to convert in one round
+        self.wide = self.chance(0.08)  # whether dimensions may have 64 bits
         self.scalars = ("n0", "n1", "n2")
         self.lines, self.tensors = [], []
         self.readable, self.writable = [], []  # tensors
@@ -100,11 +101,13 @@ class Writer(random.Random):
         self.depth -= 1
         self.values, self.variables, self.counters = outer
 
-    def tensor(self, element, extents, bound, *, private):
+    def tensor(self, element, extents, bound, *, private, fixed=0.15):
+        """`fixed` is the chance for each extent that it is a constant."""
         private = private and (self.programs > 1 or self.chance(0.3))
         extents = (self.programs,) * private + tuple(extents)
-        fixed = tuple(self.chance(0.15) for _ in extents)
-        tensor = Tensor(self.fresh("t"), element, extents, fixed, self.chance(0.1), bound, private)
+        fixed = tuple(self.chance(fixed) for _ in extents)
+        strided, wide = self.chance(0.1), self.wide and self.chance(0.6)
+        tensor = Tensor(self.fresh("t"), element, extents, fixed, strided, bound, private, wide)
         self.tensors.append(tensor)
         return tensor
 
