@@ -1,13 +1,20 @@
 """Very large tensors and very many launches, on a real GPU."""
 
+import ctypes
 import gc
 import os
+import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
+from artifact.c_harness import Launcher, build_launcher
 
 import tkc
+from tkc.runtime.driver import open_driver
 
 pytestmark = pytest.mark.gpu
 
@@ -23,11 +30,24 @@ kernel number_rows(x: i8[m, n]):
     store(x[row, j : j + 4096], ((row.to(i64) * n + j + arange(0, 4096)) % 127 + 1).to(i8))
 """
 COUNT = """
-kernel count(total: i32[1], step: i32):
+kernel count(totals: i32[n], index: i32):
     grid(1)
-    atomic_add(total.ptr, step)
+    atomic_add(totals.ptr + index, 1)
 """
-MIB = 1 << 20
+# The loop is in C, so that the threads are in the launcher at the same time.
+COUNT_IN_C = """
+int kernel_count_some(void *totals, int32_t n, int32_t first, int32_t step) {
+    const tkc_tensor tensor = {totals, TKC_I32, 1, {n}, {1}};
+    int status = 0;
+    for (int32_t i = first; i < n && !status; i += step) status = kernel_count(NULL, &tensor, i);
+    return status;
+}
+"""
+THREADS, LAUNCHES_PER_LOAD = 8, 100
+WARMING_LOADS, ALL_LOADS = 104, 1104  # the first fill the allocators and the driver's queues
+# Under one object or one kilobyte for each load. Resident bytes move by whole huge pages, and are
+# there for what bypasses `malloc`.
+MOST_GROWTH = {"GPU bytes": 0, "objects": 900, "malloc bytes": 10**6, "resident bytes": 16 << 20}
 
 
 @pytest.fixture(scope="module")
@@ -50,32 +70,98 @@ def test_more_than_two_to_the_31_elements_are_all_written(manifest, torch, kerne
     assert not room[:offset].any() and not room[offset + len(x) :].any()
 
 
-def test_launches_loads_and_unloads_leak_nothing(write, tmp_path, torch):
-    """The free memory is the whole GPU's, so nothing else may be using it."""
-    manifest = tkc.compile(write(COUNT), sm="native", out_dir=tmp_path)
-    totals = torch.zeros(110_000, dtype=torch.int32, device="cuda")
-    views = totals.split(1)
+class MallocInfo(ctypes.Structure):
+    NAMES = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = tuple((name, ctypes.c_size_t) for name in NAMES.split())
 
-    def load_launch_and_drop(first):
+
+def memory_in_use():
+    """The GPU's figure is the whole GPU's, so no other process may be using it."""
+    gpu, libc = open_driver().gpu(0), ctypes.CDLL(None)
+    gpu.synchronize(0)
+    with gpu.current():
+        free = gpu.driver.call("cuMemGetInfo")
+    gc.collect()
+    sys._clear_type_cache()  # it keeps the names that were looked up last
+    libc.malloc_trim(0)
+    libc.mallinfo2.restype = MallocInfo
+    heap, pages = libc.mallinfo2(), int(Path("/proc/self/statm").read_text().split()[1])
+    return {
+        "GPU bytes": -free,
+        "resident bytes": pages * os.sysconf("SC_PAGE_SIZE"),
+        "malloc bytes": heap.uordblks + heap.hblkhd,
+        "objects": sys.getallocatedblocks(),
+    }
+
+
+def check_for_leaks(run):
+    """`run(loads)` makes each load in a range, with its launches."""
+    used = []
+    for loads in range(WARMING_LOADS), range(WARMING_LOADS, ALL_LOADS):
+        start = time.perf_counter()
+        run(loads)
+        used.append(memory_in_use())
+        print(f"{len(loads)} loads took {time.perf_counter() - start:.1f} s", flush=True)
+    growth = {name: used[1][name] - used[0][name] for name in MOST_GROWTH}
+    print("growth:", growth, flush=True)
+    assert all(growth[name] <= most for name, most in MOST_GROWTH.items()), growth
+
+
+@pytest.fixture
+def on_every_thread():
+    """Call `work(thread)` on all the threads at once. They are the same threads each time."""
+    start = threading.Barrier(THREADS)
+
+    def together(work, thread):
+        start.wait()
+        return work(thread)
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        yield lambda work: list(pool.map(together, [work] * THREADS, range(THREADS)))
+
+
+def test_c_launches_loads_and_unloads_leak_nothing(write, tmp_path, on_every_thread):
+    """Each load and unload reaches the driver. The launching threads have no context."""
+    manifest = tkc.compile(write(COUNT), sm="native", emit="c", out_dir=tmp_path)
+    source = manifest.with_suffix(".c")
+    source.write_text(source.read_text() + COUNT_IN_C)
+    c = Launcher(build_launcher(source), manifest.with_suffix(".h"))
+    gpu, totals = open_driver().gpu(0), np.zeros(LAUNCHES_PER_LOAD, np.int32)
+
+    def launch(thread):
+        return c("count_some", ctypes.c_void_p(memory), len(totals), thread, THREADS)
+
+    def run(loads):
+        for _ in loads:
+            assert c("load") == (0, "")
+            assert on_every_thread(launch) == [(0, "")] * THREADS
+            gpu.synchronize(0)
+            assert c("unload") == (0, "")
+
+    with gpu.allocation(totals.nbytes) as memory:
+        gpu.upload(memory, totals.ctypes.data, totals.nbytes, 0)
+        check_for_leaks(run)
+        gpu.download(totals.ctypes.data, memory, totals.nbytes, 0)
+    assert (totals == ALL_LOADS).all()
+
+
+def test_python_launches_and_loads_leak_nothing(write, tmp_path, torch, on_every_thread):
+    """Each load is dropped. Python never unloads, so all of them must share one module."""
+    manifest = tkc.compile(write(COUNT), sm="native", emit="cubin", out_dir=tmp_path)
+    totals = torch.zeros(ALL_LOADS, LAUNCHES_PER_LOAD, dtype=torch.int32, device="cuda")
+    rows, gpu = totals.unbind(), open_driver().gpu(0)
+
+    def load_launch_and_drop(row):
         count = tkc.load(manifest).count
-        for index in range(first, first + 100):
-            count(views[index], index)
+        # Few go without a context: each takes four driver calls, and gives up the GIL at each.
+        for index in range(2):
+            count(row, index)
+        with gpu.current():
+            for index in range(2, LAUNCHES_PER_LOAD):
+                count(row, index)
 
-    def used_after(threads, start, stop):
-        list(threads.map(load_launch_and_drop, range(start, stop, 100)))
-        torch.cuda.synchronize()
-        gc.collect()
-        pages = int(Path("/proc/self/statm").read_text().split()[1])
-        return (
-            pages * os.sysconf("SC_PAGE_SIZE"),
-            -torch.cuda.mem_get_info()[0],
-            len(gc.get_objects()),
-        )
+    def run(loads):
+        on_every_thread(lambda n: [load_launch_and_drop(rows[load]) for load in loads[n::THREADS]])
 
-    with ThreadPoolExecutor(8) as threads:
-        before = used_after(threads, 0, 10_000)  # allocators and the driver's queues fill up
-        after = used_after(threads, 10_000, 110_000)
-    host, device, objects = (new - old for old, new in zip(before, after, strict=True))
-    print(f"growth: {host} bytes on the host, {device} on the GPU, and {objects} objects")
-    assert host < 4 * MIB and device <= 0 and objects < 500
-    assert totals.tolist() == list(range(110_000))
+    check_for_leaks(run)
+    assert (totals.cpu().numpy() == 1).all()
