@@ -10,11 +10,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, INVALID_HANDLE = 400 };
+enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, INVALID_HANDLE = 400, IS_DESTROYED = 709 };
 
 /* Tests set and read this. */
 struct {
-    int sm, shared_bytes, init_result, load_result, launch_result;
+    int sm, shared_bytes, was_reset, init_result, load_result, launch_result;
     int inits, loads, unloads, launches, encodings;
     const char *image;
 } state = {.sm = 90, .shared_bytes = 227 * 1024};
@@ -37,7 +37,9 @@ int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, 0; }
 int cuDeviceGetName(char *name, int size, int device) {
     return snprintf(name, size, "Fake GPU"), 0;
 }
-int cuDevicePrimaryCtxRetain(uintptr_t *context, int device) { return *context = 1, 0; }
+int cuDevicePrimaryCtxRetain(uintptr_t *context, int device) {
+    return state.was_reset = 0, *context = 1, 0;
+}
 int cuCtxGetDevice(int *device) { return *device = 0, current ? 0 : INVALID_CONTEXT; }
 int cuCtxGetCurrent(uintptr_t *context) { return *context = current, 0; }
 int cuCtxSetCurrent(uintptr_t context) { return current = context, 0; }
@@ -45,10 +47,12 @@ int cuCtxPushCurrent_v2(uintptr_t context) { return below = current, current = c
 int cuCtxPopCurrent_v2(uintptr_t *context) { return *context = current, current = below, 0; }
 
 int cuCtxGetId(uintptr_t context, unsigned long long *id) {
-    return (*id = context ? context : current) ? 0 : INVALID_CONTEXT;
+    if (!(*id = context ? context : current)) return INVALID_VALUE; /* any failure is allowed */
+    return *id == 1 && state.was_reset ? IS_DESTROYED : 0;
 }
 
 int cuStreamGetCtx(uintptr_t stream, uintptr_t *context) {
+    if (stream > 100) return INVALID_HANDLE;
     return (*context = stream ? stream : current) ? 0 : INVALID_CONTEXT;
 }
 

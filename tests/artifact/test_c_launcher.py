@@ -148,6 +148,16 @@ def test_unloading_touches_only_the_current_context(c, driver):
 def test_a_thread_with_no_context_borrows_one_and_gives_it_back(c, driver):
     assert c("run", None, X) == c("run", 5, X) == (0, "")  # the stream of context 5
     assert driver.state.loads == 2 and driver.context() is None
+    assert "`cuStreamGetCtx` failed" in c("run", 999, X)[1]
+
+
+def test_a_device_that_was_reset_is_started_again_unless_its_context_is_current(c, driver):
+    assert c("run", None, X) == (0, "")
+    driver.state.was_reset = True
+    driver.enter(1)
+    assert "`cuCtxGetId` failed" in c("run", None, X)[1]
+    driver.enter(None)
+    assert c("run", None, X) == (0, "")
 
 
 AWKWARD = '''

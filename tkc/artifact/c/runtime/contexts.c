@@ -97,14 +97,24 @@ static int tkc_get_module(uint64_t key, const tkc_module **module) {
 }
 
 /* The primary context of the first GPU, where the CUDA runtime starts a new thread. */
-static int tkc_default_context(void **context) {
+static int tkc_default_context(void **context, unsigned long long *id) {
     static void *retained; /* atomic; a race retains it twice, which is harmless */
     int device;
-    if ((*context = __atomic_load_n(&retained, __ATOMIC_ACQUIRE))) return TKC_SUCCESS;
+    *context = __atomic_load_n(&retained, __ATOMIC_ACQUIRE);
+    /* After `cudaDeviceReset` it has no id until it is retained again. */
+    if (*context && tkc_driver.cuCtxGetId(*context, id) == 0) return TKC_SUCCESS;
     TKC_TRY(TKC_CALL(cuDeviceGet, &device, 0));
     TKC_TRY(TKC_CALL(cuDevicePrimaryCtxRetain, context, device));
     __atomic_store_n(&retained, *context, __ATOMIC_RELEASE);
-    return TKC_SUCCESS;
+    return TKC_CALL(cuCtxGetId, *context, id);
+}
+
+/* For a thread that has no context. The default streams then have none either. */
+static int tkc_context_of(void *stream, void **context, unsigned long long *id) {
+    const int result = stream ? tkc_driver.cuStreamGetCtx(stream, context) : TKC_INVALID_CONTEXT;
+    if (result == TKC_INVALID_CONTEXT) return tkc_default_context(context, id);
+    TKC_TRY(tkc_driver_status("cuStreamGetCtx", result));
+    return TKC_CALL(cuCtxGetId, *context, id);
 }
 
 typedef int tkc_action(uint64_t key, void *request);
@@ -116,10 +126,11 @@ static int tkc_in_context(void *stream, tkc_action *action, void *request) {
     if (!tkc_driver_started()) TKC_TRY(tkc_start_driver());
     const int result = tkc_driver.cuCtxGetId(NULL, &id);
     if (result == 0) return action(id + 1, request);
-    if (result != TKC_INVALID_CONTEXT) return tkc_driver_status("cuCtxGetId", result);
+    /* Which failure means that there is no context is not documented. */
+    TKC_TRY(TKC_CALL(cuCtxGetCurrent, &context));
+    if (context) return tkc_driver_status("cuCtxGetId", result);
 
-    if (tkc_driver.cuStreamGetCtx(stream, &context)) TKC_TRY(tkc_default_context(&context));
-    TKC_TRY(TKC_CALL(cuCtxGetId, context, &id));
+    TKC_TRY(tkc_context_of(stream, &context, &id));
     TKC_TRY(TKC_CALL(cuCtxPushCurrent_v2, context));
     const int status = action(id + 1, request);
     tkc_driver.cuCtxPopCurrent_v2(&context);

@@ -26,6 +26,7 @@ enum {
     X(cuDeviceGetName, (char *, int, int)) \
     X(cuDeviceGetAttribute, (int *, int, int)) \
     X(cuDevicePrimaryCtxRetain, (void **, int)) \
+    X(cuCtxGetCurrent, (void **)) \
     X(cuCtxGetId, (void *, unsigned long long *)) \
     X(cuCtxGetDevice, (int *)) \
     X(cuCtxPushCurrent_v2, (void *)) \
