@@ -191,6 +191,20 @@ def test_arithmetic_on_8_bit_floats_gives_f32(build, rng, element, shape, warps)
     check(build, warps, {"a": a, "b": b}, {"a + b": x + y, "a - b": x - y, "a * b": x * y})
 
 
+@pytest.mark.parametrize("element", FLOATS8)
+def test_the_magnitude_of_every_8_bit_float(build, element):
+    a = np.arange(256, dtype=np.uint8).view(DTYPES[element])
+    check(build, 1, {"a": a}, {"abs(a)": (bits(a) & 127).view(a.dtype)})
+
+
+def test_the_sign_spreads_whatever_the_type_of_the_count(build):
+    a, s = np.array([-128, -5, 5, 127], np.int8), np.array([7, 1, 2, 0], np.uint8)
+    expected = {
+        f"a >> s.to({element})": wrapped(wide(a) >> wide(s), element) for element in INTEGERS
+    }
+    check(build, 1, {"a": a, "s": s}, expected)
+
+
 @pytest.mark.parametrize("element", FLOATS)
 def test_negation_flips_the_sign_bit_of_zeros_and_subnormals(build, element):
     a = np.zeros(4, DTYPES[element])

@@ -96,6 +96,19 @@ def test_argmax_and_argmin_take_the_first(build, rng, element, shape, warps):
     check(build, warps, {"x": x}, expected)
 
 
+def test_the_extremes_of_f8e5m2_may_be_infinite(build):
+    rows = [[1, np.inf, 57344, -np.inf], [np.nan] * 4, [-2, 2.0**-16, np.nan, -57344]]
+    x = np.array(rows).astype(DTYPES["f8e5m2"])
+    highest, lowest = np.array([1, 0, 1], np.int32), np.array([3, 0, 3], np.int32)
+    expected = {
+        "argmax(x, axis=1)": highest,
+        "argmin(x, axis=1)": lowest,
+        "max(x, axis=1)": x[range(3), highest],
+        "min(x, axis=1)": x[range(3), lowest],
+    }
+    check(build, 1, {"x": x}, expected)
+
+
 @matrix(4, 30, shape=SHAPES, warps=WARPS)
 def test_reduce_with_helpers(build, rng, shape, warps):
     helpers = """

@@ -140,6 +140,88 @@ def test_constants_take_the_type_and_shape_of_the_other_paths(build):
     assert np.array_equal(out, [2 * total, narrow, x[1:].max(0), total])
 
 
+def test_a_range_may_end_at_the_greatest_u64(build):
+    source = """
+    kernel k(stop: u64, out: *i32):
+        grid(1)
+        for i in range(stop):
+            store(out, i)
+            if i == 5:
+                break
+    """
+    build(source).k(2**64 - 1, out := np.zeros(1, np.int32))
+    assert out[0] == 5
+
+
+def test_a_constant_is_rounded_only_to_the_type_that_it_ends_in(build):
+    source = """
+    kernel k(x: f64[n], out: f64[3]):
+        grid(1)
+        product, least = 0.1, 1e300
+        pinned: f64 = 0.0
+        for i in range(n):
+            for repeat in range(1):
+                product *= load(x[i])
+            least = minimum(least, load(x[i]))
+            if i > 0:
+                pinned = 1e-300
+        for i in static_range(3):
+            store(out[i], (product, least, pinned)[i])
+    """
+    build(source).k(np.array([2.0**500, 2.0**502]), out := np.zeros(3))
+    assert out.tolist() == [0.1 * 2.0**1002, 2.0**500, 1e-300]
+
+
+def test_an_annotation_does_not_narrow_the_other_choice_of_a_result(build):
+    source = """
+    def relu(x):
+        zero: f16 = 0.0
+        if x < 0:
+            return zero
+        return x
+
+    kernel k(x: f32, out: f32[2]):
+        grid(1)
+        zero: f16 = 0.0
+        store(out[:], join(relu(x), zero if x < 0 else x))
+    """
+    build(source).k(1e6, out := np.zeros(2, np.float32))
+    assert out.tolist() == [1e6, 1e6]
+
+
+def test_a_loop_carries_a_constant_of_the_file_that_it_rebinds(build):
+    source = """
+    FIRST, LEFT = 10, 3
+
+    kernel k(out: i32[2, n]):
+        grid(1)
+        for i in range(n):
+            FIRST += 1
+            max = max(arange(0, 2))
+            store(out[0, i], FIRST * max)
+        while LEFT:
+            LEFT -= 1
+            store(out[1, LEFT], LEFT)
+    """
+    build(source).k(out := np.zeros((2, 3), np.int32))
+    assert out.tolist() == [[11, 12, 13], [0, 1, 2]]
+
+
+def test_a_method_takes_its_receiver_out_of_a_loop(build):
+    source = """
+    kernel k(p: *i32, out: *i32):
+        grid(1)
+        while True:
+            total = load(p + arange(0, 2)).sum
+            p += 1
+            if load(p) > 2:
+                break
+        store(out, total())
+    """
+    build(source).k(np.arange(8, dtype=np.int32), out := np.zeros(1, np.int32))
+    assert out[0] == 2 + 3
+
+
 def test_and_or_and_if_do_not_load_what_they_skip(build):
     source = """
     kernel k(p: *i32, n: i32, out: i32[3]):
@@ -205,6 +287,19 @@ def test_a_range_that_nothing_leaves_is_a_for(write):
         store(p + arange(0, size), i)
     """
     assert structure(write, body) == [ops.For, ops.If]
+
+
+def test_a_return_leaves_the_constants_of_an_unrolled_loop_alone(write):
+    body = """
+    size = 1
+    for i in static_range(3):
+        if n < i:
+            return
+        size *= 2
+        store(p + arange(0, size), i)
+    static_assert(size == 8)
+    """
+    assert set(structure(write, body)) == {ops.If}
 
 
 def test_a_constant_may_be_indexed_before_the_loop_makes_it_a_block(write):

@@ -41,6 +41,7 @@ def shown(write, capsys):
         ("float('-inf'), int(2.9), bool(()), abs(-3), len('ab')", "-inf 2 False 3 2"),
         ("max(1, 5, 3), min((4, 2)), max(nan, 1), minimum(1, 2.0)", "5 2 1.0 1.0"),
         ("sqrt(4), exp(0.0), round(-2.5), rint(2.5), floor(3)", "2.0 1.0 -3.0 2.0 3"),
+        ("ceil(-0.5), floor(-0.0), rint(-0.25), round(-0.25)", "-0.0 -0.0 -0.0 -0.0"),
         ("(1, 2) + [3], (0,) * 2, (1, 2, 3)[1:], (1, 2)[-1]", "(1, 2, 3) (0, 0) (2, 3) 2"),
         ("(*(1, 2), 3), max(*(1, 2)), 2 in (1, 2), f16 not in (f32,)", "(1, 2, 3) 2 True True"),
         ("0 or 'a', 1 and None, 0 and undefined, 1 if True else undefined", "a None 0 1"),
@@ -70,6 +71,10 @@ def test_constants(shown, expression, value):
         ("sum(of(bool, (4,))), sum(of(u8, (4,))), sum(of(f16, (4,)))", "i32 u32 f16"),
         ("of(f16) if n else 0, where(n, of(u8), 1), where(n, 1, 2.0)", "f16 u8 f32"),
         ("(1.0).to(f16), i64(n), float(n), p - p, p.to(u64)", "f16 i64 f32 i64 u64"),
+        (
+            "float(of(f64)), float(of(f16)), dot(of(i8, (1, 1)), of(i8, (1, 1)), 0.5)",
+            "f64 f32 f32[1, 1]",
+        ),
         ("of(i32, (4, 1)) < of(f32, (3,)), not of(f32, (2,))", "bool[4, 3] bool[2]"),
         ("n > 0 and of(i32, (4,)), p + of(u8, (4,))", "bool[4] *f32[4]"),
         ("of(i8, (3, 5))[None, :, None], of(i8, (2, 3, 5)).T", "i8[1, 3, 1, 5] i8[2, 5, 3]"),

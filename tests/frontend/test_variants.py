@@ -1,5 +1,7 @@
 """Which variants a file has, in which order, and under which conditions."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -96,6 +98,24 @@ kernel k[D: (0, 8)](p: *f32, x: f32[n] | None):
         "D=8, x=None if p % 16 == 0",
     ]
     assert list(map(str, variants.all[0].grid)) == [str(1 << 37), "min(min(NUM_SMS, 4), p)", "1"]
+
+
+@pytest.mark.parametrize(
+    "expression, python",
+    [
+        ("n or 7", None),
+        ("(n and m) + 1", None),
+        ("m or n or flag or 3", None),
+        ("1 + (flag and n > 2) + (flag or m)", None),
+        ("-~n", None),
+        ("1 + ~flag + 2 * ~((n > 2) & flag)", "1 + (not flag) + 2 * (not (n > 2 and flag))"),
+    ],
+)
+def test_the_launchers_logic_is_pythons_and_inverts_a_bool(write, expression, python):
+    kernel = tkc.interpret(write(f"kernel k(n: i32, m: i32, flag: bool): grid({expression})")).k
+    for n, m, flag in product((0, 5), (0, 9), (False, True)):
+        want = eval(python or expression, {"n": n, "m": m, "flag": flag})
+        assert kernel.plan(n, m, flag).grid == (want, 1, 1)
 
 
 @pytest.mark.parametrize(

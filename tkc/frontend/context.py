@@ -29,6 +29,7 @@ from tkc.frontend.values import Helper, Operand, Value, Variables, as_operand, s
 from tkc.ir import ops
 from tkc.ir.builder import Builder, OpenRegion
 from tkc.ir.core import AnyOp, Op
+from tkc.ir.numbers import Scalar
 from tkc.ir.types import BOOL, F32, I32, I64, Block, Element, Number, Pointer, Shape
 from tkc.records import record
 
@@ -61,6 +62,7 @@ class Context(Builder, ABC):
         self.translation = translation
         self.index_type = I32  # of `program_id`
         self.give: dict[Op, Give] = {}
+        self.exact: dict[Op, Scalar] = {}  # the constant that such a value is, before any rounding
         self.polynomials = Polynomials()
         self.printed: list[str] = []  # by `static_print`
         self._nesting = 0

@@ -14,7 +14,7 @@ from tkc.frontend.calls import Argument, call_builtin, call_helper
 from tkc.frontend.constants import check_size
 from tkc.frontend.context import Context, Give
 from tkc.frontend.indexing import Index, Slice, subscript
-from tkc.frontend.merging import Fork, can_speculate
+from tkc.frontend.merging import RESULT, Fork, can_speculate
 from tkc.frontend.modules import Module, Undefined
 from tkc.frontend.problems import Problem, located, suggest
 from tkc.frontend.promotion import common_type
@@ -111,6 +111,16 @@ class Scope:
                 raise Problem("`*` unpacks only inside a tuple or a call")
             case _:
                 assert_never(node)
+
+    def adopt(self, names: Iterable[str]) -> None:
+        """Make variables of those `names` that are still the file's constants or `inf` and such.
+
+        A loop that rebinds one must carry it. A function is left alone, so that `max = max(x)`
+        works in a loop as it does outside.
+        """
+        for name in names:
+            if not isinstance(value := self._find(name), Undefined | Unusable | Helper | Builtin):
+                self.variables[name] = value
 
     def _find(self, name: str) -> Value | Unusable | Undefined:
         return self.variables[name] if name in self.variables else self.module.lookup(name)
@@ -245,7 +255,7 @@ class Scope:
         self, holds: Op, regions: tuple[OpenRegion, OpenRegion], x: Value, y: Value, span: Span
     ) -> Value:
         fork = Fork(self.b, regions, ("if the condition holds", "if not"), span)
-        result = fork.join(holds, {None: {"": x}}, {None: {"": y}})[None][""]
+        result = fork.join(holds, {None: {RESULT: x}}, {None: {RESULT: y}})[None][RESULT]
         if isinstance(result, Unusable):
             raise Problem(result.problem("this").message, help=result.help)
         return result

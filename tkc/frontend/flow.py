@@ -33,9 +33,6 @@ class Place(Enum):
     CALLER = auto()  # one variable: `RESULT`
 
 
-RESULT = "return"  # a keyword, so no variable's name
-
-
 @record
 class Flow:
     """The variables at each place that some path reaches, and flags that tell which one did."""
@@ -56,9 +53,9 @@ class Flow:
 
     def given(self, flag: Op) -> Flow:
         """What is left of this flow where `flag` is known to be set."""
-        scopes = dict(self.scopes)
-        scopes.pop(Place.NEXT_STATEMENT, None)
         left, returned = (True if each is flag else each for each in (self.left, self.returned))
+        reached = {Place.CALLER} if returned is True else set(Place) - {Place.NEXT_STATEMENT}
+        scopes = {place: scope for place, scope in self.scopes.items() if place in reached}
         return Flow(scopes, True, left, returned)
 
 

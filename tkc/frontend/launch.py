@@ -12,7 +12,16 @@ from functools import partial, reduce
 
 from tkc import syntax
 from tkc.artifact import expressions
-from tkc.artifact.expressions import NUM_SMS, Binary, Constant, Expression, IsNone, Select, Unary
+from tkc.artifact.expressions import (
+    NUM_SMS,
+    Binary,
+    Constant,
+    Expression,
+    IsNone,
+    Name,
+    Select,
+    Unary,
+)
 from tkc.errors import LaunchError
 from tkc.frontend.expressions import Scope
 from tkc.frontend.problems import Problem, located
@@ -70,17 +79,14 @@ class Lowering:
             case syntax.Unary("+", operand):
                 return number(operand)
             case syntax.Unary(symbol, operand):
-                return _fold(Unary(symbol, (truth if symbol == "not" else number)(operand)))
+                x = (truth if symbol == "not" else number)(operand)
+                return _fold(Unary("not" if symbol == "~" and self._is_bool(x) else symbol, x))
             case syntax.Binary(_, "/", _):
                 raise Problem("a launch expression has no `/`", help="write `//` or `cdiv`")
             case syntax.Binary(left, symbol, right) if symbol not in ("**", "@"):
                 return _fold(Binary(symbol, number(left), number(right)))
             case syntax.Logical(left, symbol, right):
-                first = truth(left)
-                if not isinstance(first, Constant):
-                    return _logical(symbol, first, truth(right))
-                decided = bool(first.value) == (symbol == "or")
-                return first if decided else self._lower(right, as_truth=as_truth)
+                return self._either(left, symbol, right, as_truth)
             case syntax.Compare(operands, symbols):
                 links = map(self._comparison, operands, symbols, operands[1:])
                 return reduce(partial(_logical, "and"), links)
@@ -96,6 +102,33 @@ class Lowering:
                         terms = map(number, arguments)
                         return reduce(lambda x, y: _fold(Binary(name, x, y)), terms)
         return None
+
+    def _either(
+        self, left: syntax.Expression, symbol: str, right: syntax.Expression, as_truth: bool
+    ) -> Expression:
+        """`and` or `or`. The launcher's give 0 or 1, so `grid(n or 1)` needs a choice."""
+        first = self._lower(left, as_truth=as_truth)
+        if isinstance(first, Constant) and bool(first.value) == (symbol == "or"):
+            return first
+        second = self._lower(right, as_truth=as_truth)
+        if isinstance(first, Constant):
+            return second
+        if as_truth or (self._is_bool(first) and self._is_bool(second)):
+            return _logical(symbol, first, second)
+        holds = self._lower(left, as_truth=True)
+        return (
+            Select(holds, first, second) if symbol == "or" else Select(holds, second, Constant(0))
+        )
+
+    def _is_bool(self, expression: Expression) -> bool:
+        """Whether the body would give it the type `bool`."""
+        match expression:
+            case Name(name):
+                value = self.scope.variables.get(name)
+                return isinstance(value, Argument) and value.element.is_bool
+            case Binary("&" | "|" | "^" | "min" | "max", x, y) | Select(_, x, y):
+                return self._is_bool(x) and self._is_bool(y)
+        return _is_truth(expression)
 
     def _is_builtin(self, name: str) -> bool:
         return name not in self.scope.variables and name not in self.scope.module.names

@@ -97,7 +97,7 @@ class LoopBuilder:
             widened: Variables = {}
             following: Variables = {}
             for name in entry:
-                met = meeting.reconcile(entry[name], end[name])
+                met = meeting.reconcile(name, entry[name], end[name])
                 widened[name], following[name] = (met, met) if isinstance(met, Unusable) else met
             if all(_form(widened[name]) == _form(entry[name]) for name in entry):
                 return _Trace(region, flow, widened, following)

@@ -13,6 +13,7 @@ meets only other constants, which lets an inner loop settle what an outer one be
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import partial
 from itertools import filterfalse
 
 from tkc.diagnostics import Note, Span
@@ -37,6 +38,8 @@ from tkc.ir.numbers import Scalar
 from tkc.ir.types import BOOL, Block, Element, Number, Shape
 from tkc.records import record
 
+RESULT = "return"  # what a helper or a ternary gives; a keyword, so no variable's name
+
 
 class _Disagreement(Exception):
     pass
@@ -49,7 +52,7 @@ def loosen(b: Context, value: Value) -> Value:
     if not isinstance(value, Scalar):
         return value
     x = b.materialize(value)
-    b.give[x] = Give.TYPE_AND_SHAPE
+    b.give[x], b.exact[x] = Give.TYPE_AND_SHAPE, value
     return x
 
 
@@ -70,14 +73,16 @@ class Meeting:
     words: tuple[str, str]  # how a message refers to each path
     span: Span
 
-    def reconcile(self, x: Value | Unusable, y: Value | Unusable) -> tuple[Value, Value] | Unusable:
+    def reconcile(
+        self, name: str, x: Value | Unusable, y: Value | Unusable
+    ) -> tuple[Value, Value] | Unusable:
         """Convert the two values until they differ in nothing but their leaves' contents."""
         if isinstance(x, Unusable):
             return x
         if isinstance(y, Unusable):
             return y
         try:
-            return self._reconcile(x, y)
+            return self._reconcile(x, y, assigned=name != RESULT)
         except _Disagreement:
             advice = None
             if isinstance(x, Op) and isinstance(y, Op):
@@ -89,32 +94,42 @@ class Meeting:
                 (Note("which one is decided at run time, here", self.span),),
             )
 
-    def _reconcile(self, x: Value, y: Value) -> tuple[Value, Value]:
+    def _reconcile(self, x: Value, y: Value, *, assigned: bool) -> tuple[Value, Value]:
         if identical(x, y):
             return x, y
         if isinstance(x, Operand) and isinstance(y, Operand):
-            return self._reconcile_operands(x, y)
+            return self._reconcile_operands((x, y), assigned)
         first, second = parts(x), parts(y)
         if first is None or second is None or type(x) is not type(y) or len(first) != len(second):
             raise _Disagreement
-        pairs = list(map(self._reconcile, first, second))
+        pairs = list(map(partial(self._reconcile, assigned=assigned), first, second))
         return rebuild(x, tuple(p for p, _ in pairs)), rebuild(y, tuple(q for _, q in pairs))
 
-    def _reconcile_operands(self, *sides: Operand) -> tuple[Op, Op]:
+    def _reconcile_operands(self, sides: tuple[Operand, Operand], assigned: bool) -> tuple[Op, Op]:
         b = self.b
         loose: list[Op] = []
         for side, region in zip(sides, self.regions, strict=True):
             with b.inside(region):
                 loose += leaves(loosen(b, side))
-        element, shape = _joint_type(b, *loose)
+        element, shape = _joint_type(b, loose[0], loose[1], assigned)
         settled = []
         for x, region in zip(loose, self.regions, strict=True):
             with b.inside(region):
-                settled.append(inherit_give(b, b.conform(x, element, shape), x))
+                settled.append(inherit_give(b, _adapt(b, x, element, shape), x))
         return settled[0], settled[1]
 
 
-def _joint_type(b: Context, x: Op, y: Op) -> tuple[Element, Shape]:
+def _adapt(b: Context, x: Op, element: Element, shape: Shape) -> Op:
+    """A constant is rounded only to the type that it ends in: 0.1 is not an `f32` on the way."""
+    if x not in b.exact:
+        return b.conform(x, element, shape)
+    adapted = b.broadcast(x if x.element == element else b.const(b.exact[x], element), shape)
+    b.exact[adapted] = b.exact[x]
+    return adapted
+
+
+def _joint_type(b: Context, x: Op, y: Op, assigned: bool) -> tuple[Element, Shape]:
+    """An annotation narrows what is `assigned` in its place, but not another choice of result."""
     if x.type == y.type:
         return x.element, x.shape
     shape = broadcast_shapes(x.shape, y.shape)
@@ -123,12 +138,18 @@ def _joint_type(b: Context, x: Op, y: Op) -> tuple[Element, Shape]:
     if x.element == y.element:
         return x.element, shape
     if isinstance(x.element, Number) and isinstance(y.element, Number):
-        match [side.number for side in (x, y) if b.give.get(side) is Give.SHAPE]:
-            case [pinned] if kind(pinned) == max(kind(x.element), kind(y.element)):
+        match [side.number for side in (x, y) if assigned and b.give.get(side) is Give.SHAPE]:
+            case [pinned] if _can_take(b, pinned, x) and _can_take(b, pinned, y):
                 return pinned, shape
             case [] if x in b.give or y in b.give:
                 return promote(x.element, y.element), shape
     raise _Disagreement
+
+
+def _can_take(b: Context, pinned: Number, x: Op) -> bool:
+    if kind(x.number) > kind(pinned):
+        return False
+    return not pinned.is_integer or pinned.lowest <= b.exact.get(x, 0) <= pinned.highest
 
 
 class Fork(Meeting):
@@ -180,7 +201,8 @@ class Fork(Meeting):
         changed = [name for name, value in x.items() if y.get(name, unbound) is not value]
         changed += filterfalse(x.__contains__, y)
         return {
-            name: self.reconcile(x.get(name, unbound), y.get(name, unbound)) for name in changed
+            name: self.reconcile(name, x.get(name, unbound), y.get(name, unbound))
+            for name in changed
         }
 
 

@@ -27,7 +27,7 @@ from tkc.frontend.values import (
 from tkc.ir import ops
 from tkc.ir.core import Op
 from tkc.ir.numbers import Scalar
-from tkc.ir.types import BOOL, I32, I64, Block, Element, Pointer
+from tkc.ir.types import BOOL, I32, I64, Block, Element, Pointer, integer
 
 _ARITHMETIC: dict[str, ops.BinaryFunction] = {"+": "add", "-": "sub", "*": "mul"}
 _BITWISE: dict[str, ops.BinaryFunction] = {
@@ -178,6 +178,10 @@ def _bitwise(b: Context, symbol: str, x: Operand, y: Operand) -> Op:
         if symbol in ("&", "|"):
             advice = f"`{symbol}` binds tighter than a comparison: write `(a < b) {symbol} (c < d)`"
         raise Problem(f"cannot apply `{symbol}` to {describe(x)} and {describe(y)}", help=advice)
+    if symbol == ">>" and isinstance(x, Op) and x.element.is_signed:
+        # An unsigned count makes the result unsigned, but must not stop the sign from spreading.
+        signed = integer(element.bits, signed=True)
+        return b.cast(b.binary("shr", *b.agree(signed, x, y)), element)
     return b.binary(_BITWISE[symbol], *b.agree(element, x, y))
 
 

@@ -18,8 +18,9 @@ from tkc.frontend import library, limits, operators
 from tkc.frontend.assignments import assign, assigned_in
 from tkc.frontend.context import Context, Translation
 from tkc.frontend.expressions import Scope
-from tkc.frontend.flow import RESULT, Flow, Place, branch, resume
+from tkc.frontend.flow import Flow, Place, branch, resume
 from tkc.frontend.loops import LoopBuilder
+from tkc.frontend.merging import RESULT
 from tkc.frontend.modules import Assignment, Module
 from tkc.frontend.problems import Problem, located
 from tkc.frontend.values import (
@@ -216,6 +217,7 @@ class _Body:
 
     def _while(self, scope: Scope, statement: syntax.While) -> Flow:
         span, assigned = statement.condition.span, assigned_in(scope, statement)
+        scope.adopt(assigned)
         test = syntax.If(statement.condition, statement.body, (syntax.Break(span=span),), span=span)
         fresh = [name for name in assigned if _is_fresh(scope.variables, name)]
         carried = [name for name in assigned if name in scope.variables]
@@ -230,6 +232,7 @@ class _Body:
             with located(span):
                 raise mismatch("`range(...)`, `static_range(...)` or a tuple", iterable)
         assigned, name = assigned_in(scope, statement), statement.variable.text
+        scope.adopt(assigned)
         carried = [each for each in assigned if each in scope.variables and each != name]
         body = self._iteration(_Loop(carried), statement.body, span)
         return LoopBuilder(self.b, scope.variables, assigned, body, span).build_for(name, iterable)

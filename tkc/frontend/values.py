@@ -92,6 +92,7 @@ class Unusable:
 
 
 Variables = dict[str, "Value | Unusable"]
+_Bundle = Tensor | Tile | Range | Method
 
 
 def pointee(pointers: Op) -> Number:
@@ -102,7 +103,7 @@ def pointee(pointers: Op) -> Number:
 def is_constant(value: Value) -> bool:
     if isinstance(value, tuple):
         return all(map(is_constant, value))
-    return not isinstance(value, Op | Tensor | Tile | Method | Range)
+    return not isinstance(value, Op | _Bundle)
 
 
 def identical(a: Value, b: Value) -> bool:
@@ -114,16 +115,13 @@ def identical(a: Value, b: Value) -> bool:
 
 def parts(value: Value | Unusable) -> tuple[Value, ...] | None:
     """What a bundle holds, or None if `value` is not a bundle."""
-    match value:
-        case tuple():
-            return value
-        case Tensor() | Tile() | Range():
-            return tuple(vars(value).values())
-    return None
+    if isinstance(value, _Bundle):
+        return tuple(vars(value).values())
+    return value if isinstance(value, tuple) else None
 
 
 def rebuild(bundle: Value, contents: tuple[Any, ...]) -> Value:
-    return type(bundle)(*contents) if isinstance(bundle, Tensor | Tile | Range) else contents
+    return type(bundle)(*contents) if isinstance(bundle, _Bundle) else contents
 
 
 def leaves(value: Value | Unusable) -> Iterator[Op]:

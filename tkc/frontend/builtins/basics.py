@@ -10,7 +10,7 @@ from tkc.frontend.builtins.registry import builtin
 from tkc.frontend.context import Context
 from tkc.frontend.indexing import as_index, scalar_integer
 from tkc.frontend.problems import Problem, blaming
-from tkc.frontend.promotion import arithmetic_type, number_type
+from tkc.frontend.promotion import arithmetic_type, math_type, number_type
 from tkc.frontend.values import (
     Operand,
     Range,
@@ -22,7 +22,7 @@ from tkc.frontend.values import (
 )
 from tkc.ir import ops
 from tkc.ir.core import Op
-from tkc.ir.types import BOOL, F32, I32, I64, Number, Pointer
+from tkc.ir.types import BOOL, I32, I64, U64, Number, Pointer
 
 
 @builtin()
@@ -75,9 +75,15 @@ def range_(b: Context, start: Value, end: Value = None, step: Value = 1) -> Rang
     indices = []
     for name, bound in (*ends, ("step", step)):
         with blaming(name):
-            indices.append(as_index(b, scalar_integer(bound)))
+            indices.append(_loop_bound(b, scalar_integer(bound)))
     element = I64 if any(index.element == I64 for index in indices) else I32
     return Range(*b.agree(element, *indices))
+
+
+def _loop_bound(b: Context, bound: Op | int) -> Op:
+    if isinstance(bound, Op) and bound.element == U64:
+        bound = b.binary("min", bound, I64.highest)  # or a huge end would become a negative one
+    return as_index(b, bound)
 
 
 @builtin()
@@ -125,7 +131,7 @@ def int_(b: Context, x: Operand) -> Operand:
 def float_(b: Context, x: Value) -> Operand:
     if not isinstance(x, str):
         x = as_operand(x)
-        return cast(b, x, F32) if isinstance(x, Op) else float(x)
+        return b.cast(x, math_type(number_type(x))) if isinstance(x, Op) else float(x)
     try:
         return float(x)
     except ValueError:

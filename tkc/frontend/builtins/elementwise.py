@@ -16,7 +16,7 @@ from tkc.frontend.values import Operand, Value, show
 from tkc.ir import ops
 from tkc.ir.core import Op
 from tkc.ir.numbers import Scalar
-from tkc.ir.types import BOOL, F32, I64, U64, Element, Number, Pointer
+from tkc.ir.types import BOOL, F8E5M2, F16, F32, I64, U8, U16, U64, Element, Number, Pointer
 
 
 @builtin()
@@ -60,7 +60,16 @@ def abs_(b: Context, x: Operand) -> Operand:
     element = common_type(x)
     if not (element.is_float or element.is_signed):
         return x
-    return b.cast(b.emit(ops.Unary("abs", b.cast(x, arithmetic_type(x)))), element)
+    return narrow_back(b, b.emit(ops.Unary("abs", b.cast(x, arithmetic_type(x)))), element)
+
+
+def narrow_back(b: Context, x: Op, element: Number) -> Op:
+    """Convert values that `element` holds exactly. A cast to `f8e5m2` would saturate infinity."""
+    if element != F8E5M2:
+        return b.cast(x, element)
+    # It is the high byte of an `f16`.
+    bits = b.emit(ops.Bitcast(b.cast(x, F16), U16))
+    return b.emit(ops.Bitcast(b.cast(b.binary("shr", bits, 8), U8), element))
 
 
 @builtin()
@@ -146,7 +155,7 @@ def _define_math(name: ops.UnaryFunction, fold: Callable[[float], float]) -> Non
         if not isinstance(x, Op):
             # Python raises where IEEE has an infinity or a NaN. The device will give that.
             with suppress(ArithmeticError, ValueError):
-                return float(fold(x))
+                return math.copysign(fold(x), x) if name in _ROUNDINGS else fold(x)
         result = b.emit(ops.Unary(name, b.convert(x, math_type(element))))
         return b.cast(result, element) if element.is_float else result
 

@@ -28,7 +28,7 @@ def dot(
     shape = (*a.shape[:-1], b.shape[-1])
     element = (F64 if a.element == F64 else F32) if a.element.is_float else promote(a.number, I32)
     with blaming("acc"):
-        total = promote(number_type(acc), element) if isinstance(acc, Op) else element
+        total = promote(number_type(acc), element) if isinstance(acc, Op | float) else element
         start = c.conform(0 if acc is None else acc, total, shape)
 
     if a.element.is_float or a.element == I8:

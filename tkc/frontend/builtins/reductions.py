@@ -7,7 +7,7 @@ from functools import partial
 from functools import reduce as fold
 from typing import Literal
 
-from tkc.frontend.builtins.elementwise import extremum
+from tkc.frontend.builtins.elementwise import extremum, narrow_back
 from tkc.frontend.builtins.registry import METHODS, builtin
 from tkc.frontend.context import Context, check_axis
 from tkc.frontend.problems import Problem, blaming, count
@@ -65,7 +65,7 @@ def _define_extremum(function: Literal["min", "max"]) -> None:
             return [b.materialize(extremum(b, function, p, q))]
 
         wide = b.cast(x, F32 if is_f8(element) else element)
-        return b.cast(_reduce(b, [wide], axis, keep_dims, combine)[0], element)
+        return narrow_back(b, _reduce(b, [wide], axis, keep_dims, combine)[0], element)
 
     @builtin(function)
     def of_any(
