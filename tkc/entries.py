@@ -11,9 +11,9 @@ from tkc.errors import CompileError
 from tkc.frontend import Variant
 from tkc.ir.core import Kernel
 from tkc.ir.hopper import Roles, cluster_size
+from tkc.ir.staging import allocations, shared_bytes
 from tkc.layout.distributed import WARP_SIZE
 from tkc.passes import defaults, guards, pipeline
-from tkc.passes.pack_shared import allocations, shared_bytes
 from tkc.records import record
 from tkc.target import KIB, Target
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from tkc.diagnostics import Span
 from tkc.ir import numbers, ops
 from tkc.ir.core import AnyOp, Op, Param, Region, Value
-from tkc.ir.types import I64, Block, Element, Number, Pointer, Results, Shape
+from tkc.ir.types import I32, I64, Block, Element, Number, Pointer, Results, Shape
 
 
 @dataclass
@@ -115,3 +115,11 @@ class Builder:
     def coordinate(self, axis: int, shape: Shape) -> Value:
         """Each element's own position along `axis`."""
         return self.along(self.emit(ops.Arange(shape[axis])), axis, shape)
+
+    def flat_index(self, shape: Shape, within: Shape) -> Value:
+        """For each element of `shape`, the row-major index of its coordinates in `within`."""
+        index = self.const(0, I32, shape)
+        for axis, extent in enumerate(within):
+            scaled = self.binary("mul", index, extent)
+            index = self.binary("add", scaled, self.coordinate(axis, shape))
+        return index

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tkc.ir.core import Effect, Op, Read, Sync, Value, Write, define
+from tkc.ir.builder import Builder
+from tkc.ir.core import Effect, Kernel, Op, Read, Sync, Value, Write, define
 from tkc.ir.ops import Access, Statement
 from tkc.ir.types import I32, NOTHING, Block, Element, Shared, Type
 from tkc.layout.exchange import stays_within_warps
@@ -79,6 +80,19 @@ class View(Op):
         self.check(isinstance(self.buffer, Alloc), "it views an allocation")
         self.expect(self.slot, Block((), I32))
         return Shared(tuple(self.buffer.shape[axis] for axis in self.order), self.buffer.element)
+
+
+def view_of(b: Builder, buffer: Value, slot: Value | None = None) -> Value:
+    order = tuple(range(len(buffer.shape)))
+    return b.emit(View(buffer, slot or b.const(0, I32), order))
+
+
+def allocations(kernel: Kernel) -> list[Alloc]:
+    return [op for op in kernel.body.walk() if isinstance(op, Alloc)]
+
+
+def shared_bytes(kernel: Kernel) -> int:
+    return max(((alloc.offset or 0) + alloc.bytes for alloc in allocations(kernel)), default=0)
 
 
 def allocation(view: Value) -> Alloc:

@@ -10,11 +10,11 @@ from tkc.analysis.tensor_maps import TensorMap
 from tkc.diagnostics import Span
 from tkc.ir.core import Argument, Kernel
 from tkc.ir.hopper import Roles, cluster_size
+from tkc.ir.staging import shared_bytes
 from tkc.layout.shared import SWIZZLE_PERIOD
 from tkc.lower.kernel import KernelLowering
 from tkc.lower.llvm import quoted
 from tkc.lower.shared_memory import SYMBOL
-from tkc.passes.pack_shared import shared_bytes
 from tkc.target import Target
 
 _TENSOR_MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'

@@ -19,8 +19,8 @@ from tkc.ir import hopper, ops, staging
 from tkc.ir.core import Kernel, Op, Param, Region, Value
 from tkc.ir.counting import has_first
 from tkc.ir.rewrite import Replacement, Rewriter, inputs
+from tkc.ir.staging import view_of
 from tkc.ir.types import I32, Block
-from tkc.passes.legalize import view_of
 
 
 def await_products(kernel: Kernel) -> Kernel:

@@ -36,14 +36,6 @@ def pack_shared_memory(kernel: Kernel) -> Kernel:
     return _Placer(dict(zip(lives, place(list(lives.values())), strict=True))).run(kernel)
 
 
-def allocations(kernel: Kernel) -> list[staging.Alloc]:
-    return [op for op in kernel.body.walk() if isinstance(op, staging.Alloc)]
-
-
-def shared_bytes(kernel: Kernel) -> int:
-    return max(((alloc.offset or 0) + alloc.bytes for alloc in allocations(kernel)), default=0)
-
-
 def place(buffers: list[Buffer]) -> list[int]:
     """An aligned offset for each buffer, such that none overlap in both bytes and time."""
     offsets: dict[int, int] = {}

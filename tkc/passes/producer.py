@@ -21,13 +21,13 @@ from tkc.ir.builder import Builder
 from tkc.ir.core import Kernel, Op, Region, Value, Write
 from tkc.ir.origins import Origins, overlap
 from tkc.ir.rewrite import Duplicator, Replacement, Rewriter, inputs, users
+from tkc.ir.staging import view_of
 from tkc.ir.types import U64, Element
 from tkc.layout import bits, shared
 from tkc.layout.distributed import WARP_SIZE
 from tkc.layout.fragments import WARPGROUP
 from tkc.layout.shared import SharedLayout
 from tkc.passes.dead_code import keep_only, live_ops
-from tkc.passes.legalize import view_of
 from tkc.records import record
 from tkc.target import MAX_THREADS, REGISTER_FILE, Target
 

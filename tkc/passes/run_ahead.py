@@ -33,10 +33,10 @@ from tkc.ir.core import Kernel, Op, Value, all_effects
 from tkc.ir.counting import has_first, has_next
 from tkc.ir.origins import Origins
 from tkc.ir.rewrite import Duplicator, Replacement, Rewriter, inputs
+from tkc.ir.staging import view_of
 from tkc.ir.types import I32
 from tkc.layout import shared
 from tkc.layout.distributed import WARP_SIZE
-from tkc.passes.legalize import view_of
 from tkc.records import record
 from tkc.target import VECTOR_BYTES
 

@@ -8,9 +8,9 @@ from tkc.analysis import tensor_maps
 from tkc.ir import hopper, ops, staging
 from tkc.ir.core import Kernel, Op, Value
 from tkc.ir.rewrite import Replacement, Rewriter, users
+from tkc.ir.staging import view_of
 from tkc.ir.types import U8
 from tkc.layout import bits, exchange, shared
-from tkc.passes.legalize import view_of
 
 
 def add_scratch(kernel: Kernel, room: int) -> Kernel:

@@ -14,7 +14,6 @@ from tkc.ir.core import Kernel, Op, Value
 from tkc.ir.rewrite import Replacement, Rewriter, users
 from tkc.ir.types import F16, F32, F64, I8, U32, Block
 from tkc.layout import bits, fragments
-from tkc.passes.legalize import flat_index
 from tkc.passes.simplify import constant
 from tkc.target import Target
 
@@ -91,7 +90,7 @@ class _Selector(Rewriter):
             return x
         shape = tuple(n + -n % multiple * (i == axis) for i, n in enumerate(x.shape))
         inside = self.compare("lt", self.coordinate(axis, shape), x.shape[axis])
-        index = flat_index(self, shape, x.shape)
+        index = self.flat_index(shape, x.shape)
         return self.emit(ops.Take(x, self.select(inside, index, self.like(index, -1))))
 
     def _three_products(self, dot: ops.Dot, a: Value, b: Value, acc: Value) -> Value:

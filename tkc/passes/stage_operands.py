@@ -13,9 +13,9 @@ from tkc.analysis.widths import width
 from tkc.ir import ops, staging
 from tkc.ir.core import Kernel, Op, Param, Region, Value
 from tkc.ir.rewrite import Replacement, Rewriter
+from tkc.ir.staging import view_of
 from tkc.layout import shared
 from tkc.layout.shared import SharedLayout
-from tkc.passes.legalize import view_of
 
 
 def stage_operands(kernel: Kernel) -> Kernel:

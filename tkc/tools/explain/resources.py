@@ -6,8 +6,8 @@ from tkc.artifact.manifest import Entry
 from tkc.frontend.problems import count
 from tkc.ir import hopper, ops, staging
 from tkc.ir.core import Kernel, Op
+from tkc.ir.staging import allocations
 from tkc.layout.distributed import WARP_SIZE
-from tkc.passes.pack_shared import allocations
 from tkc.target import KIB, REGISTER_FILE, Target
 from tkc.tools.explain.report import Buffer, Occupancy
 

@@ -1,0 +1,50 @@
+"""The ops that the front end emits, a file for each family.
+
+Nothing is implicit here: the operands of an elementwise op have one shape and one element type,
+and every broadcast and conversion is an op of its own. The docstrings are the semantics, which the
+interpreter makes executable.
+"""
+
+from tkc.ir.ops.collectives import Dot, Precision, Reduce, Scan
+from tkc.ir.ops.control import For, If, Loop, Result
+from tkc.ir.ops.elementwise import (
+    COMMUTATIVE,
+    Binary,
+    BinaryFunction,
+    Bitcast,
+    Cast,
+    Compare,
+    Elementwise,
+    Fma,
+    InlineAsm,
+    Offset,
+    Predicate,
+    Promise,
+    Select,
+    Unary,
+    UnaryFunction,
+)
+from tkc.ir.ops.memory import (
+    Access,
+    Atomic,
+    AtomicFunction,
+    Barrier,
+    Eviction,
+    InBounds,
+    Load,
+    Prefetch,
+    Store,
+    Tile,
+)
+from tkc.ir.ops.shapes import Broadcast, Join, Permute, Reshape, Splat, Split, Take
+from tkc.ir.ops.sources import Arange, Const, NumPrograms, ProgramId
+from tkc.ir.ops.statements import Assert, Assume, Print, Statement
+
+__all__ = [
+    "COMMUTATIVE", "Access", "Arange", "Assert", "Assume", "Atomic", "AtomicFunction", "Barrier",
+    "Binary", "BinaryFunction", "Bitcast", "Broadcast", "Cast", "Compare", "Const", "Dot",
+    "Elementwise", "Eviction", "Fma", "For", "If", "InBounds", "InlineAsm", "Join", "Load", "Loop",
+    "NumPrograms", "Offset", "Permute", "Precision", "Predicate", "Prefetch", "Print", "ProgramId",
+    "Promise", "Reduce", "Reshape", "Result", "Scan", "Select", "Splat", "Split", "Statement",
+    "Store", "Take", "Tile", "Unary", "UnaryFunction",
+]  # fmt: skip

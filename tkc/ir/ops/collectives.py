@@ -1,0 +1,93 @@
+"""Reductions, scans and products, in which many elements meet."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from tkc.ir.core import Effect, Op, Read, Region, Sync, Value, Write, define
+from tkc.ir.types import F32, F64, I8, I32, Block, Results, Type
+
+
+def _check_combiner(op: Op, inputs: tuple[Value, ...], axis: int, combine: Region) -> None:
+    shape = inputs[0].shape
+    op.check(all(x.shape == shape for x in inputs) and 0 <= axis < len(shape), "it has the axis")
+    scalars = [Block((), x.element) for x in inputs]
+    op.check([p.type for p in combine.params] == 2 * scalars, "the region takes two of each input")
+    op.check([r.type for r in combine.results] == scalars, "the region gives one of each input")
+
+
+def _exchange_through(scratch: Value | None) -> tuple[Effect, ...]:
+    return () if scratch is None else (Write(scratch), Sync(), Read(scratch))
+
+
+@define
+class Reduce(Op):
+    """Fold `axis` away, in any fixed order. `combine` takes `(*left, *right)` and has no effects.
+
+    `scratch`, the shared memory through which warps meet, is added once layouts are known.
+    """
+
+    inputs: tuple[Value, ...]
+    axis: int
+    combine: Region
+    scratch: Value | None = None
+
+    def infer(self) -> Type:
+        _check_combiner(self, self.inputs, self.axis, self.combine)
+        shape = self.inputs[0].shape
+        kept = shape[: self.axis] + shape[self.axis + 1 :]
+        return Results(tuple(Block(kept, x.element) for x in self.inputs))
+
+    def effects(self) -> tuple[Effect, ...]:
+        return _exchange_through(self.scratch)
+
+
+@define
+class Scan(Op):
+    """Inclusive prefixes along `axis`. `combine` takes `(*earlier, *later)` in scan order."""
+
+    inputs: tuple[Value, ...]
+    axis: int
+    combine: Region
+    reverse: bool = False
+    scratch: Value | None = None
+
+    def infer(self) -> Type:
+        _check_combiner(self, self.inputs, self.axis, self.combine)
+        return Results(tuple(x.block for x in self.inputs))
+
+    def effects(self) -> tuple[Effect, ...]:
+        return _exchange_through(self.scratch)
+
+
+Precision = Literal["ieee", "tf32", "tf32x3"]
+
+
+@define
+class Dot(Op):
+    """`acc + a @ b`, of rank 2 or batched rank 3. Later passes may put `a` or `b` in shared memory.
+
+    `precision` applies to `f32` operands: `tf32` first rounds or truncates them to 10 mantissa
+    bits. `unit` is the hardware that `select_units` chose.
+    """
+
+    a: Value
+    b: Value
+    acc: Value
+    precision: Precision = "ieee"
+    fast_accum: bool = False
+    unit: Literal["", "fma", "mma", "wgmma"] = ""
+
+    def infer(self) -> Type:
+        a, b = self.a.number, self.b.number
+        self.check(len(self.a.shape) == len(self.b.shape) in (2, 3), "the ranks are 2 or 3")
+        *batch, m, k = self.a.shape
+        n = self.b.shape[-1]
+        self.check(self.b.shape == (*batch, k, n), "the extents agree")
+        both_f8 = a.is_float and b.is_float and a.bits == b.bits == 8
+        self.check(both_f8 or (a == b and (a.is_float or a == I8)), "the elements agree")
+        self.expect(self.acc, Block((*batch, m, n), {I8: I32, F64: F64}.get(a, F32)))
+        return self.acc.type
+
+    def effects(self) -> tuple[Effect, ...]:
+        return tuple(Read(x) for x in (self.a, self.b) if not isinstance(x.type, Block))

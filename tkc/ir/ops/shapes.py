@@ -1,0 +1,92 @@
+"""Ops that only move elements."""
+
+from __future__ import annotations
+
+from math import prod
+
+from tkc.ir.core import Op, Value, define
+from tkc.ir.types import I32, Block, Shape, Type
+
+
+@define
+class Splat(Op):
+    scalar: Value
+    extents: Shape
+
+    def infer(self) -> Type:
+        self.check(not self.scalar.block.shape and bool(self.extents), "a scalar becomes a block")
+        return Block(self.extents, self.scalar.element)
+
+
+@define
+class Broadcast(Op):
+    """Stretch axes of extent 1. The rank stays."""
+
+    x: Value
+    extents: Shape
+
+    def infer(self) -> Type:
+        self.check(len(self.x.shape) == len(self.extents), "the rank stays")
+        pairs = zip(self.x.shape, self.extents, strict=True)
+        self.check(all(old in (1, new) for old, new in pairs), "only unit axes stretch")
+        return Block(self.extents, self.x.element)
+
+
+@define
+class Reshape(Op):
+    """The same elements in row-major order. Either side may be a scalar."""
+
+    x: Value
+    extents: Shape
+
+    def infer(self) -> Type:
+        self.check(self.x.block.numel == prod(self.extents), "the number of elements stays")
+        return Block(self.extents, self.x.element)
+
+
+@define
+class Permute(Op):
+    """Axis `i` of the result is axis `order[i]` of `x`."""
+
+    x: Value
+    order: tuple[int, ...]
+
+    def infer(self) -> Type:
+        self.check(sorted(self.order) == list(range(len(self.x.shape))), "it is a permutation")
+        return Block(tuple(self.x.shape[axis] for axis in self.order), self.x.element)
+
+
+@define
+class Join(Op):
+    """Stack `a` and `b` along a new last axis."""
+
+    a: Value
+    b: Value
+
+    def infer(self) -> Type:
+        self.expect(self.b, self.a.type)
+        return Block((*self.a.shape, 2), self.a.element)
+
+
+@define
+class Split(Op):
+    """`x[..., half]`, where the last axis has extent 2."""
+
+    x: Value
+    half: int
+
+    def infer(self) -> Type:
+        self.check(self.x.shape[-1:] == (2,) and self.half in (0, 1), "the last axis is a pair")
+        return Block(self.x.shape[:-1], self.x.element)
+
+
+@define
+class Take(Op):
+    """The elements of `x` at the row-major positions `index`. A position outside gives zero."""
+
+    x: Value
+    index: Value
+
+    def infer(self) -> Type:
+        self.check(self.index.element == I32 and bool(self.x.shape), "`i32`s index a block")
+        return Block(self.index.shape, self.x.element)
