@@ -63,10 +63,9 @@ def small_limits(monkeypatch):
     [
         ("kernel k(): spin(2000)\nkernel j(): spin(1); spin(static_range(1).n)", "1,000 steps"),
         ("A = spin(300)\nB = spin(300)\nkernel k(): pass", "1,000 steps"),
-        ("kernel k[A: static_range(20)](): spin(300); static_assert(A < 2)", "10,000 steps"),
         ("kernel k[A: static_range(20)](): pass\nkernel j[A: static_range(20)](): pass", "30 var"),
     ],
-    ids=["later-kernels", "constants", "foreseen", "variants"],
+    ids=["later-kernels", "constants", "variants"],
 )
 def test_the_work_of_a_whole_file_counts(refusal, small_limits, source, words):
     assert words in refusal(SPIN + source)
@@ -74,3 +73,34 @@ def test_the_work_of_a_whole_file_counts(refusal, small_limits, source, words):
 
 def test_each_variant_has_its_own_allowance(write, small_limits):
     assert list(tkc.interpret(write(SPIN + "kernel k[A: static_range(8)](): spin(400)"))) == ["k"]
+
+
+def kernels(*sizes):
+    """A kernel for each size, of about twice that many steps. It prints when it is compiled."""
+    lines = (f"kernel k{i}(): spin({size}); static_print({i})\n" for i, size in enumerate(sizes))
+    return SPIN + "".join(lines)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        SPIN + "kernel k[A: static_range(20)](): spin(400); static_print(A)",
+        kernels(*[400] * 20),
+        kernels(*[1] * 4, *[400] * 26),
+    ],
+    ids=["variants", "kernels", "small-ones-first"],
+)
+def test_too_much_work_is_foreseen(refusal, small_limits, capsys, source):
+    assert "10,000 steps" in refusal(source)
+    assert len(capsys.readouterr().out.split()) <= 5
+
+
+@pytest.mark.parametrize("large", [1, 3, 6])
+def test_a_few_large_kernels_do_not_speak_for_the_rest(write, small_limits, capsys, large):
+    assert len(tkc.interpret(write(kernels(*[450] * large, *[5] * (30 - large))))) == 30
+    assert capsys.readouterr().out.split() == list(map(str, range(30)))
+
+
+def test_the_mistake_reported_is_that_of_the_first_variant_to_have_one(write):
+    with pytest.raises(tkc.CompileError, match=r"with A=3$"):
+        tkc.interpret(write("kernel k[A: static_range(20)](): static_assert(A < 3)"))

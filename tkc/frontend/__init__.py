@@ -6,29 +6,28 @@ ops, and helpers are inlined. From the outside in:
     modules, library                  files, imports and the standard library
     signature, defines, variants      what there is to compile
     headers, launch, arguments        what the launcher must check, compute and pass
-    kernels                           one variant after another
+    kernels, program                  each variant's IR, and the form in which it is handed on
     statements, assignments           a body
     flow, loops, merging              run-time control flow, without jumps
     expressions, calls, attributes    an expression
     operators, indexing, builtins     the IR for each operation
     constants, promotion, polynomials the rules that those follow
-    context, values, problems         what all of them share
+    context, values                   what all of them share
+    problems, mistakes, habits        a mistake, the ones to report, and advice
+    limits                            when to give up
 """
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tkc import syntax
-from tkc.diagnostics import Diagnostic
-from tkc.errors import CompileError
 from tkc.frontend.context import Translation
 from tkc.frontend.defines import check_names
-from tkc.frontend.kernels import define_kernel
-from tkc.frontend.limits import Exhausted
+from tkc.frontend.kernels import PlannedKernel
+from tkc.frontend.limits import Budget, sampling_order
+from tkc.frontend.mistakes import Mistakes
 from tkc.frontend.modules import Loader, Module
 from tkc.frontend.problems import Problem, listing, suggest
 from tkc.frontend.program import KernelDefinition, Program, Variant
@@ -40,7 +39,6 @@ from tkc.parser import parse_file
 __all__ = ["KernelDefinition", "Program", "Variant", "translate"]
 
 _NO_OPTIONS = Options()
-_STACK_DEPTH = 8000  # Python frames: room for any one of the limits on nesting to be reached
 
 
 def translate(
@@ -61,41 +59,41 @@ def translate(
     """
     translation = Translation(sm, debug)
     loader = Loader(translation, [Path(folder) for folder in include], evaluate_constants)
-    errors: dict[object, Diagnostic] = {}
-    selected, preferred, definitions = [], [], []
-    with _collecting(errors):
+    mistakes = Mistakes()
+    with mistakes.collecting():
         module = loader.load(Path(path))
         module.check()
         preferred = _read_variants(module, variants)
-        chosen = _select(module, kernels)
+        selected = _select(module, kernels)
         check_names(defines, module.kernels)
-        selected = chosen
-    for kernel in selected:
+    mistakes.report()
+
+    plans: dict[int, PlannedKernel] = {}
+    for position, kernel in enumerate(selected):
         lines = [line for line in preferred if line.kernel.text == kernel.name.text]
-        with _collecting(errors):
-            definitions.append(define_kernel(module, kernel, options, defines, lines))
-    if errors:
-        raise CompileError(*errors.values())
-    sources = (*loader.sources, *map(Path, variants))
-    return Program(tuple(definitions), tuple(translation.warnings.values()), sources)
-
-
-@contextmanager
-def _collecting(errors: dict[object, Diagnostic]) -> Iterator[None]:
-    """Keep a mistake for later, once: several kernels may call the helper that has it."""
-    depth = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(depth, _STACK_DEPTH))
+        with mistakes.collecting(position):
+            plans[position] = PlannedKernel(module, kernel, options, defines, lines)
+            translation.budget.add_variants(len(plans[position].candidates), kernel.name.span)
     try:
-        yield
-    except Problem as problem:
-        errors.setdefault((problem.span, problem.message), problem.diagnostic())
-        if isinstance(problem, Exhausted):
-            raise CompileError(*errors.values()) from None
-    except RecursionError:
-        message = "calls, branches and expressions together nest deeper than the compiler's limit"
-        errors[message] = Diagnostic(message)
+        _compile_bodies(plans, translation.budget, mistakes)
     finally:
-        sys.setrecursionlimit(depth)
+        for line in (line for plan in plans.values() for line in plan.printed()):
+            print(line)
+    mistakes.report()
+    definitions = tuple(plan.definition() for plan in plans.values())
+    sources = (*loader.sources, *map(Path, variants))
+    return Program(definitions, translation.warnings(), sources)
+
+
+def _compile_bodies(plans: Mapping[int, PlannedKernel], budget: Budget, mistakes: Mistakes) -> None:
+    bodies = [
+        (position, n) for position, plan in plans.items() for n in range(len(plan.candidates))
+    ]
+    for done, (position, number) in enumerate(sampling_order(bodies)):
+        if not mistakes.has_earlier(position, number):
+            plan, remaining = plans[position], len(bodies) - done
+            with mistakes.collecting(position, number), budget.for_variant(remaining, plan.span):
+                plan.compile(number)
 
 
 def _select(module: Module, names: Sequence[str]) -> list[syntax.Kernel]:

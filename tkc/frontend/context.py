@@ -9,7 +9,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import field
 from enum import Enum, auto
 from math import prod
 
@@ -31,22 +30,25 @@ from tkc.ir.builder import Builder, OpenRegion
 from tkc.ir.core import AnyOp, Op
 from tkc.ir.numbers import Scalar
 from tkc.ir.types import BOOL, F32, I32, I64, Block, Element, Number, Pointer, Shape
-from tkc.records import record
 
 
-@record
 class Translation:
     """What every kernel and constant of one translation shares."""
 
-    sm: int
-    debug: bool
-    warnings: dict[tuple[Span | None, str], Diagnostic] = field(default_factory=dict)
-    budget: limits.Budget = field(default_factory=limits.Budget)
+    def __init__(self, sm: int, debug: bool) -> None:
+        self.sm, self.debug = sm, debug
+        self.budget = limits.Budget()
+        self._warnings: dict[tuple[str, int, int, str], Diagnostic] = {}
 
     def warn(self, message: str, span: Span | None, label: str = "", help: str = "") -> None:
         """Say it once, however many variants and unrolled iterations come upon it."""
+        place = (span.path, span.line, span.column) if span else ("", 0, 0)
         warning = Diagnostic(message, span, label, help or None, severity="warning")
-        self.warnings.setdefault((span, message), warning)
+        self._warnings.setdefault((*place, message), warning)
+
+    def warnings(self) -> tuple[Diagnostic, ...]:
+        """In the order of the source."""
+        return tuple(self._warnings[key] for key in sorted(self._warnings))
 
 
 class Give(Enum):

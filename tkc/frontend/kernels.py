@@ -23,27 +23,42 @@ from tkc.ir.types import I64
 from tkc.options import Options
 
 
-def define_kernel(
-    module: Module,
-    kernel: syntax.Kernel,
-    options: Options,
-    defines: Mapping[str, object],
-    preferred: Sequence[syntax.Variant],
-) -> KernelDefinition:
-    scope = Scope(Tracer(module.loader.translation), module, {})
-    signature = read_signature(scope, kernel)
-    overrides = read_overrides(scope, kernel.name.text, signature, options, defines)
-    variants, written = [], set[str]()
-    candidates = Planner(module, kernel, signature, overrides).plan(preferred)
-    budget, costs = module.loader.translation.budget, list[int]()
-    budget.add_variants(len(candidates), kernel.name.span)
-    for candidate in candidates:
-        # Those that remain are taken to be no smaller than the smallest so far.
-        budget.expect(min(costs, default=0) * (len(candidates) - len(costs)), kernel.name.span)
-        with budget.for_variant(costs):
-            variants.append(variant := _compile(kernel, signature, candidate))
-        written.update(candidate.arguments.owners[x] for x in written_arguments(variant.kernel))
-    return KernelDefinition(_spec(kernel, signature, written), tuple(variants), kernel.name.span)
+class PlannedKernel:
+    """A kernel whose variants are known. Their bodies may then be compiled in any order."""
+
+    def __init__(
+        self,
+        module: Module,
+        kernel: syntax.Kernel,
+        options: Options,
+        defines: Mapping[str, object],
+        preferred: Sequence[syntax.Variant],
+    ) -> None:
+        scope = Scope(Tracer(module.loader.translation), module, {})
+        self._kernel, self._signature = kernel, read_signature(scope, kernel)
+        overrides = read_overrides(scope, kernel.name.text, self._signature, options, defines)
+        self.candidates = Planner(module, kernel, self._signature, overrides).plan(preferred)
+        self.span = kernel.name.span
+        self._variants: dict[int, Variant] = {}
+        for candidate in self.candidates:
+            candidate.tracer.printed.clear()  # a header may have been evaluated several times
+
+    def compile(self, number: int) -> None:
+        self._variants[number] = _compile(self._kernel, self._signature, self.candidates[number])
+
+    def printed(self) -> list[str]:
+        """What `static_print` has said, variant by variant."""
+        return [line for candidate in self.candidates for line in candidate.tracer.printed]
+
+    def definition(self) -> KernelDefinition:
+        variants = tuple(self._variants[number] for number in range(len(self.candidates)))
+        written = {
+            candidate.arguments.owners[pointer]
+            for candidate, variant in zip(self.candidates, variants, strict=True)
+            for pointer in written_arguments(variant.kernel)
+        }
+        spec = _spec(self._kernel, self._signature, written)
+        return KernelDefinition(spec, variants, self.span)
 
 
 def _compile(kernel: syntax.Kernel, signature: Signature, candidate: Candidate) -> Variant:
@@ -51,13 +66,8 @@ def _compile(kernel: syntax.Kernel, signature: Signature, candidate: Candidate) 
     if I64 in signature.dimensions.values():
         tracer.index_type = I64
     description = describe_variant(case, candidate.tunables)
-    tracer.printed.clear()
-    try:
-        with in_variant(kernel, description), tracer.region() as body:
-            tracer.run(scope.module, candidate.headers.body, scope.variables, kernel.name.span)
-    finally:
-        for line in tracer.printed:
-            print(line)
+    with in_variant(kernel, description), tracer.region() as body:
+        tracer.run(scope.module, candidate.headers.body, scope.variables, kernel.name.span)
     options: dict[str, Any] = candidate.options
     arguments = tuple(candidate.arguments.by_name.values())
     return Variant(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from math import sqrt
+from typing import TypeVar
 
 from tkc.diagnostics import Span
 from tkc.frontend.problems import Problem
@@ -19,6 +21,8 @@ MAX_STEPS = 100_000  # of one variant, after unrolling and inlining
 MAX_FILE_STEPS = 1_000_000  # in all the variants of a file
 MAX_VARIANTS = 1024  # of a file, counting generics and optionals
 
+_Item = TypeVar("_Item")
+
 
 class Exhausted(Problem):
     """Too much work. The other kernels of the file are not tried: each might take as long."""
@@ -28,43 +32,54 @@ class Budget:
     """The work that one file has taken.
 
     A step is a statement, an expression, or an op that one emits. Each variant may take
-    `MAX_STEPS`. So may all that happens between variants: constants, signatures and headers.
+    `MAX_STEPS`. So may all that comes before the variants: constants, signatures and headers.
+
+    Taking `MAX_FILE_STEPS` is too slow a way to learn that a file needs more. So the variants are
+    compiled in an order that makes the first ones a fair sample, and the total is forecast.
     """
 
     def __init__(self) -> None:
-        self.steps = self.variants = 0
+        self._steps = self._variants = 0
         self._deadline = MAX_STEPS
+        self._costs: list[int] = []
 
     def step(self) -> None:
-        self.steps += 1
-        if self.steps > self._deadline:
+        self._steps += 1
+        if self._steps > self._deadline:
             raise Exhausted(
                 f"unrolled and inlined, the code is over the limit of {MAX_STEPS:,} steps",
                 help="a `range` loop is compiled once, however often it runs",
             )
 
-    @contextmanager
-    def for_variant(self, costs: list[int]) -> Iterator[None]:
-        """Give a variant its own allowance, and append what it took to `costs`."""
-        start, left = self.steps, self._deadline - self.steps
-        self._deadline = start + MAX_STEPS
-        try:
-            yield
-        finally:
-            costs.append(self.steps - start)
-            self._deadline = self.steps + left
-
     def add_variants(self, count: int, kernel: Span) -> None:
-        self.variants += count
-        if self.variants > MAX_VARIANTS:
+        self._variants += count
+        if self._variants > MAX_VARIANTS:
             message = f"with this kernel, the file is over the limit of {MAX_VARIANTS:,} variants"
             raise Exhausted(message, kernel, help="split the file, or pick kernels with `--kernel`")
 
-    def expect(self, steps: int, kernel: Span) -> None:
-        """Refuse now, and not after a minute, if `steps` more would be too many."""
-        if self.steps + steps > MAX_FILE_STEPS:
+    @contextmanager
+    def for_variant(self, remaining: int, kernel: Span) -> Iterator[None]:
+        """Give a variant its allowance, unless the `remaining` ones, with it, will be too much."""
+        if self._steps + remaining * self._typical_cost() > MAX_FILE_STEPS:
             raise Exhausted(
                 f"together, the file's variants are over the limit of {MAX_FILE_STEPS:,} steps",
                 kernel,
                 help="compile fewer variants at a time, or unroll less",
             )
+        start, self._deadline = self._steps, self._steps + MAX_STEPS
+        yield
+        self._costs.append(self._steps - start)
+
+    def _typical_cost(self) -> float:
+        """The mean less its standard error, to err on the low side; 0 for too small a sample."""
+        total, n = sum(self._costs), len(self._costs)
+        if total <= MAX_STEPS:
+            return 0
+        variance = sum((cost - total / n) ** 2 for cost in self._costs) / (n - 1)
+        return total / n - sqrt(variance / n)
+
+
+def sampling_order(items: Sequence[_Item]) -> list[_Item]:
+    """The items, first one first, such that those up to any point are spread evenly over all."""
+    golden_ratio = (1 + sqrt(5)) / 2
+    return [items[i] for i in sorted(range(len(items)), key=lambda i: i * golden_ratio % 1)]
