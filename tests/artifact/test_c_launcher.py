@@ -22,7 +22,6 @@ from runtime.stand_ins import entry, kernel, save, tensor
 import tkc
 from tkc.artifact.c import c_files
 from tkc.artifact.reader import read_artifact
-from tkc.runtime.cuda import best_binary
 
 X = Tensor(4096, DTYPE["f32"], 1, (8,), (1,))
 TARGETS = ("80", "86", "90a", "100")
@@ -98,12 +97,18 @@ def test_each_failure_of_the_driver_is_named_and_can_be_retried(c, driver, monke
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("sm", [80, 86, 87, 89, 90, 91, 100, 103, 120])
-def test_it_chooses_the_binary_that_python_does(manifest, c, driver, sm):
+CHOICES = {
+    80: "80.cubin", 86: "86.cubin", 87: "86.ptx", 89: "86.cubin", 90: "90.cubin", 91: "86.ptx",
+    100: "100.cubin", 101: "100.ptx", 103: "100.cubin", 120: "100.ptx", 200: "100.ptx",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("sm", "wanted"), CHOICES.items())
+def test_the_best_binary_is_loaded(c, driver, sm, wanted):
     driver.state.sm = sm
-    binary, file = best_binary(read_artifact(manifest).manifest.binaries, sm)
     assert c("run", None, X) == (0, "")
-    assert (driver.state.image.decode(), driver.launches[0][0]) == (file, f"big_{binary.sm}")
+    assert driver.state.image.decode() == f"k.sm_{wanted}"
+    assert driver.launches[0][0] == f"big_{wanted.partition('.')[0]}"
 
 
 def test_a_gpu_with_no_fitting_binary_is_named(c, driver):

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import tkc
+from tkc.artifact.images import best_image
 from tkc.artifact.reader import read_artifact
 from tkc.cli import main
-from tkc.runtime.cuda import best_binary
 
 SHARED_KIB = {80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
 PRODUCT = """
@@ -37,7 +37,7 @@ def manifest(tmp_path_factory):
 @pytest.mark.parametrize("target", SHARED_KIB)
 def test_each_target_is_chosen_for_its_gpu_and_is_right(manifest, target, rng):
     binaries = read_artifact(manifest).manifest.binaries
-    assert best_binary(binaries, target)[1] == f"product.sm_{target}.cubin"
+    assert best_image(binaries, target).file == f"product.sm_{target}.cubin"
     a, b = rng.integers(-2, 3, (2, 64, 64)).astype(np.float16)
     tkc.load(manifest, device="sim", sm=target).product(a, b, c := np.zeros((64, 64), np.float32))
     assert np.array_equal(c, a @ b)
@@ -45,16 +45,16 @@ def test_each_target_is_chosen_for_its_gpu_and_is_right(manifest, target, rng):
 
 def test_other_gpus_get_a_compatible_cubin_or_portable_ptx(manifest):
     binaries = read_artifact(manifest).manifest.binaries
-    assert [best_binary(binaries, sm)[1] for sm in (87, 91, 103, 110, 130)] == [
-        f"product.sm_{file}" for file in ("86.cubin", "89.ptx", "100.cubin", "100.ptx", "120.ptx")
+    assert [best_image(binaries, sm).file for sm in (87, 91, 103, 110, 130)] == [
+        f"product.sm_{file}" for file in ("86.ptx", "89.ptx", "100.cubin", "100.ptx", "120.ptx")
     ]
-    assert best_binary(binaries, 75) is None
+    assert best_image(binaries, 75) is None
 
 
 def test_portable_code_for_hopper_runs_on_later_gpus(manifest, tmp_path):
     source = manifest.with_suffix(".tk")
     portable = tkc.compile(source, sm=90, out_dir=tmp_path, fast_only=True, portable=True)
-    assert best_binary(read_artifact(portable).manifest.binaries, 120)[1] == "product.sm_90.ptx"
+    assert best_image(read_artifact(portable).manifest.binaries, 120).file == "product.sm_90.ptx"
     assert "wgmma" not in (tmp_path / "product.sm_90.ptx").read_text()
     assert "wgmma" in manifest.with_name("product.sm_90.ptx").read_text()
 

@@ -151,6 +151,9 @@ def test_threads_share_one_module_and_keep_their_own_arguments(driver, k, tmp_pa
         (90, "80 90a", "ptx", "90.ptx"),
         (100, "80 90a", "cubin ptx", "80.ptx"),
         (120, "90 100", "cubin ptx", "100.ptx"),
+        (87, "80 86", "cubin ptx", "86.ptx"),  # Tegra runs no other GPU's cubin
+        (101, "100", "cubin ptx", "100.ptx"),
+        (87, "80 86", "cubin", None),
         (90, "80", "cubin", None),
         (100, "90a", "cubin ptx", None),
         (80, "86", "cubin ptx", None),

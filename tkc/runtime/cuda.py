@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
+from tkc.artifact.images import best_image, images
 from tkc.artifact.manifest import Artifact, Binary, Entry, TensorMap
 from tkc.errors import ArtifactError
 from tkc.runtime.device import Launch, Limits
@@ -22,9 +23,9 @@ class CudaDevice:
         self._images: dict[Gpu, bytes] = {}
         self._limits: dict[Gpu, Limits] = {}
         for gpu in self._driver:
-            if choice := best_binary(binaries, gpu.sm):
-                self._images[gpu] = artifact.files[choice[1]]
-                self._limits[gpu] = Limits(choice[0].sm, gpu.shared_bytes, gpu.num_sms)
+            if image := best_image(binaries, gpu.sm):
+                self._images[gpu] = artifact.files[image.file]
+                self._limits[gpu] = Limits(image.binary.sm, gpu.shared_bytes, gpu.num_sms)
         if not self._images:
             raise self._no_binary(self._gpu(None))
 
@@ -78,25 +79,8 @@ class CudaDevice:
         return lambda stream: run(*launch.grid, *entry.block, entry.shared_bytes, stream, *params)
 
     def _no_binary(self, gpu: Gpu) -> ArtifactError:
-        found = [
-            f"{binary.arch} {kind}"
-            for binary in self._binaries
-            for kind, file in (("cubin", binary.cubin), ("PTX", binary.ptx))
-            if file
-        ]
+        found = [image.name for image in images(self._binaries)]
         return ArtifactError(
             f"nothing compiled from `{self._artifact.manifest.source_file}` runs on the "
             f"{gpu.name}, which is sm_{gpu.sm}; there is {', '.join(found) or 'no cubin or PTX'}"
         )
-
-
-def best_binary(binaries: Iterable[Binary], sm: int) -> tuple[Binary, str] | None:
-    """The binary for a GPU, and the file to load.
-
-    A cubin runs on later GPUs of its major version, and PTX on all later ones. Code for an `a`
-    architecture runs on that GPU alone.
-    """
-    usable = [b for b in binaries if b.sm == sm or (b.sm < sm and b.portable)]
-    usable.sort(key=lambda binary: -binary.sm)
-    cubins = [(b, b.cubin) for b in usable if b.cubin and b.sm // 10 == sm // 10]
-    return next(iter(cubins + [(b, b.ptx) for b in usable if b.ptx]), None)

@@ -15,6 +15,7 @@ from tkc.artifact.c.formulas import c_expression
 from tkc.artifact.c.interface import Interface
 from tkc.artifact.c.spelling import braces, string
 from tkc.artifact.expressions import NUM_SMS, Binary, Constant, Expression, deducible, leaves
+from tkc.artifact.images import Image, images
 from tkc.artifact.manifest import (
     ELEMENT_BYTES,
     Argument,
@@ -42,12 +43,16 @@ class Tables:
         self.sizes = Counter[str]()
         self._names: dict[tuple[str, ...], str] = {}
         self.kernels = [_KernelTables(self, interface).name for interface in interfaces]
-        images = self._images(artifact)
+        embedded = [
+            self._image(image, artifact.files[image.file])
+            for image in images(artifact.manifest.binaries)
+            if image.is_cubin or image.binary.portable  # other PTX adds nothing to its cubin
+        ]
         library = braces(
             string(artifact.manifest.source_file),
-            len(images),
+            len(embedded),
             len(self.kernels),
-            self.array("tkc_image", images),
+            self.array("tkc_image", embedded),
             self.array("tkc_kernel *const", self.kernels),
         )
         self.definitions.append(f"static const tkc_library tkc_file = {library};")
@@ -75,21 +80,12 @@ class Tables:
             self.definitions.append(before + name + after)
         return self._names[before, after]
 
-    def _images(self, artifact: Artifact) -> list[str]:
-        """In the order that the loader prefers them: cubins before PTX, and later targets first."""
-        binaries = sorted(artifact.manifest.binaries, key=lambda binary: -binary.sm)
-        images = [
-            (f"{b.arch} cubin", b.sm, b.sm // 10 * 10 + 9 if b.portable else b.sm, b.cubin)
-            for b in binaries
-            if b.cubin
-        ]
-        images += [
-            (f"{b.arch} PTX", b.sm, 1 << 30, b.ptx) for b in binaries if b.ptx and b.portable
-        ]
-        return [
-            braces(string(name), sm, last_sm, self.array("uint64_t", _words(artifact.files[file])))
-            for name, sm, last_sm, file in images
-        ]
+    def _image(self, image: Image, data: bytes) -> str:
+        sm = image.binary.sm
+        runs_on = sum(image.runs_on(sm + step) << step for step in range(64))
+        return braces(
+            string(image.name), sm, f"{runs_on:#x}u", self.array("uint64_t", _words(data))
+        )
 
 
 def _words(data: bytes) -> list[str]:

@@ -33,6 +33,10 @@ static int tkc_refuse_gpu(int device, int sm) {
     return TKC_ARTIFACT_ERROR;
 }
 
+static bool tkc_runs_on(const tkc_image *image, int sm) {
+    return sm >= image->sm && (image->runs_on >> tkc_min(sm - image->sm, 63) & 1);
+}
+
 static int tkc_choose_image(const tkc_image **chosen, tkc_limits *limits) {
     int device, major, minor, shared_bytes;
     TKC_TRY(TKC_CALL(cuCtxGetDevice, &device));
@@ -44,7 +48,7 @@ static int tkc_choose_image(const tkc_image **chosen, tkc_limits *limits) {
     const int sm = 10 * major + minor;
     for (int i = 0; i < tkc_file.image_count; i++) {
         *chosen = &tkc_file.images[i];
-        if (sm < (*chosen)->sm || sm > (*chosen)->last_sm) continue;
+        if (!tkc_runs_on(*chosen, sm)) continue;
         limits->sm = (*chosen)->sm;
         limits->shared_bytes = (uint32_t)shared_bytes;
         return TKC_SUCCESS;

@@ -113,10 +113,11 @@ typedef struct {
     bool asks_gpu; /* whether the choice of entry may depend on NUM_SMS */
 } tkc_kernel;
 
-/* A cubin or PTX, and the range of GPUs that it runs on. */
+/* A cubin or PTX. */
 typedef struct {
     const char *name;
-    int sm, last_sm;
+    int sm;
+    uint64_t runs_on; /* bit i stands for the GPU `sm + i`, and the last bit for all later ones */
     const uint64_t *words;
 } tkc_image;
 
