@@ -2,7 +2,7 @@
  *
  * It keeps the rules that a caller can get wrong: most calls need a current context, a function
  * belongs to one context and dies with its module, more than 48 KiB of shared memory must be asked
- * for, and a tensor map is aligned. A tensor map that it encodes holds its own description.
+ * for, and a tensor map has limits. A tensor map that it encodes holds its own description.
  */
 
 #include <stdint.h>
@@ -97,6 +97,9 @@ int cuTensorMapEncodeTiled(uint64_t *map, int type, unsigned rank, uintptr_t bas
                            int fill) {
     if ((uintptr_t)map % 64 || base % 16 || interleave || fill || promotion != 2)
         return INVALID_VALUE;
+    for (unsigned i = 0; i < rank; i++)
+        if (dims[i] - 1 >= 1ull << 32 || (i && (strides[i - 1] % 16 || strides[i - 1] >> 40)))
+            return INVALID_VALUE;
     memset(map, 0, 128);
     *map++ = type | swizzle << 8;
     *map++ = base;
