@@ -98,13 +98,15 @@ class FakeDriver:
     """Answers as `cuda.bindings.driver` does, and records launches. GPU memory is host memory.
 
     It keeps the rules that a caller can get wrong: most calls need a current context, a function
-    belongs to one context, and more than 48 KiB of shared memory must be asked for.
+    belongs to one context, more than 48 KiB of shared memory must be asked for, a device's handle
+    need not be its ordinal, and a tensor map has limits.
     """
 
     OK = real.CUresult.CUDA_SUCCESS
 
-    def __init__(self, sms=(90,), shared_bytes=227 * 1024):
-        self.sms, self.shared_bytes = sms, shared_bytes
+    def __init__(self, sms=(90,), shared_bytes=227 * 1024, version=12000):
+        self.sms, self.shared_bytes, self.version = sms, shared_bytes, version
+        self.handles = [9 - ordinal for ordinal in range(len(sms))]
         self.thread = threading.local()
         self.sizes = []  # of the kernel's parameters, which a real driver reads from the binary
         self.body = lambda launch: None
@@ -128,6 +130,9 @@ class FakeDriver:
     def cuInit(self, flags):
         return (self.OK if self.sms else real.CUresult.CUDA_ERROR_NO_DEVICE,)
 
+    def cuDriverGetVersion(self):
+        return self.OK, self.version
+
     def cuGetErrorName(self, status):
         return self.OK, status.name.encode()
 
@@ -138,23 +143,24 @@ class FakeDriver:
         return self.OK, len(self.sms)
 
     def cuDeviceGet(self, ordinal):
-        return self.OK, real.CUdevice(ordinal)
+        return self.OK, real.CUdevice(self.handles[ordinal])
 
     def cuDeviceGetName(self, length, device):
         return self.OK, b"Fake GPU\0".ljust(length)
 
     def cuDeviceGetAttribute(self, attribute, device):
+        sm = self.sms[self.handles.index(int(device))]
         return self.OK, {
-            "COMPUTE_CAPABILITY_MAJOR": self.sms[int(device)] // 10,
-            "COMPUTE_CAPABILITY_MINOR": self.sms[int(device)] % 10,
+            "COMPUTE_CAPABILITY_MAJOR": sm // 10,
+            "COMPUTE_CAPABILITY_MINOR": sm % 10,
             "MULTIPROCESSOR_COUNT": 132,
             "L2_CACHE_SIZE": 1024,
             "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": self.shared_bytes,
         }[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
 
     def cuDevicePrimaryCtxRetain(self, device):
-        self.retained.append(int(device))
-        return self.OK, real.CUcontext(1000 + int(device))
+        self.retained.append(ordinal := self.handles.index(int(device)))
+        return self.OK, real.CUcontext(1000 + ordinal)
 
     def cuCtxPushCurrent(self, context):
         self.stack.append(context)
@@ -169,7 +175,7 @@ class FakeDriver:
     def cuCtxGetDevice(self):
         if not self.stack:
             return real.CUresult.CUDA_ERROR_INVALID_CONTEXT, None
-        return self.OK, real.CUdevice(self.gpu)
+        return self.OK, real.CUdevice(self.handles[self.gpu])
 
     def cuPointerGetAttribute(self, attribute, address):
         return self.OK, self.owners[address]
@@ -245,7 +251,9 @@ class FakeDriver:
         ]
         self.maps.append([element, base, *(memory_at(*each).tolist() for each in lists), *modes])
         ctypes.memset(encoded, len(self.maps), 128)
-        return int(encoded % 128 != 0 or base % 16 != 0)
+        dims, strides = self.maps[-1][2:4]
+        fits = all(0 < n <= 2**32 for n in dims) and all(n % 16 == 0 and n < 2**40 for n in strides)
+        return int(encoded % 128 != 0 or base % 16 != 0 or not fits)
 
     def cuMemAlloc(self, size):
         assert size > 0 and self.stack
@@ -274,6 +282,7 @@ class FakeDriver:
         return self._copy(target, bytes([value]) * size, size, on_gpu=target)
 
     def cuStreamSynchronize(self, stream):
+        assert stream, "0 may mean the thread's own stream"
         self.waits.append((self.gpu, stream))
         return (self.OK,)
 
@@ -281,6 +290,7 @@ class FakeDriver:
         return self.OK, {}
 
     def cuEventRecord(self, event, stream):
+        assert stream, "0 may mean the thread's own stream"
         event["launches"] = len(self.launches)
         return (self.OK,)
 

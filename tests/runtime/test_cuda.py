@@ -49,6 +49,21 @@ def test_no_gpu_points_to_the_simulator(install, tmp_path):
         tkc.load(save(tmp_path, scale()))
 
 
+def test_a_driver_that_is_too_old_is_named(install, tmp_path):
+    install(90, version=11080)
+    with pytest.raises(tkc.DeviceError, match="must be of CUDA 12 or later"):
+        tkc.load(save(tmp_path, scale()))
+
+
+def test_a_function_that_the_driver_lacks_is_a_device_error(driver, k):
+    def missing(start, end):
+        raise RuntimeError('Function "cuEventElapsedTime_v2" not found')
+
+    driver.cuEventElapsedTime = missing
+    with pytest.raises(tkc.DeviceError, match="cuEventElapsedTime_v2"):
+        gpu_seconds(k, {"x": Tensor(4), "out": Tensor(4)}, grid=None)
+
+
 def test_a_launch_goes_to_the_arrays_gpu_and_current_stream(driver, k):
     assert not driver.retained and not driver.loaded
     k(Tensor(100, address=0x1000, gpu=1), Tensor(100, address=0x2000, gpu=1), 0.5)
@@ -130,7 +145,7 @@ def test_dlpack_is_told_the_stream_and_is_waited_for_if_there_is_none(driver, k)
     k(foreign, foreign, stream=9)
     assert (told, driver.waits) == ([9, 9], [])
     k(foreign, foreign)
-    assert (told[2:], driver.waits) == ([1, 1], [(1, 0)])
+    assert (told[2:], driver.waits) == ([1, 1], [(1, 1)])
 
 
 def test_threads_share_one_module_and_keep_their_own_arguments(driver, k, tmp_path):

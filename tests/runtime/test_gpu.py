@@ -119,7 +119,7 @@ def test_a_launch_goes_to_the_primary_context_whichever_is_current(kernels, torc
     kernels.fill(out, 1, grid=2)
     torch.cuda.synchronize()
     cuda_13 = driver.api.CUDA_VERSION >= 13000
-    other = driver.call("cuCtxCreate", *[None] * cuda_13, 0, 0)
+    other = driver.call("cuCtxCreate", *[None] * cuda_13, 0, driver.gpu(0).handle)
     try:
         with driver.gpu(0).current(), torch.cuda.stream(stream):
             torch.cuda._sleep(500_000_000)

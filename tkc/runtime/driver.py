@@ -38,7 +38,12 @@ _MAP_TYPES = {
 _Function = ctypes.CFUNCTYPE(ctypes.c_int)
 _Pointer = ctypes.c_void_p
 _LAUNCH, _ENCODE = "cuLaunchKernelEx", "cuTensorMapEncodeTiled"
-_WRONG_CONTEXT = frozenset({201, 400})  # CUDA_ERROR_INVALID_CONTEXT and CUDA_ERROR_INVALID_HANDLE
+# CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE and CUDA_ERROR_CONTEXT_IS_DESTROYED.
+_WRONG_CONTEXT = frozenset({201, 400, 709})
+_CUDA_12 = 12000
+# The stream 0 of a launch is `CU_STREAM_LEGACY`. To the bindings it must be given by that name,
+# since an environment variable can make their 0 the thread's own stream.
+_LEGACY_STREAM = 1
 _Frame = tuple["ctypes.Array[ctypes.c_char]", Callable[[], int]]
 
 
@@ -49,8 +54,7 @@ def open_driver() -> Driver:
         from cuda.bindings import driver
 
         return Driver(driver)
-    # The bindings raise `RuntimeError` when they cannot find the driver's library.
-    except (ImportError, RuntimeError, DeviceError) as error:
+    except (ImportError, DeviceError) as error:
         raise DeviceError(
             f"there is no usable GPU ({str(error).strip().rstrip('.')}); "
             'to run on the simulator, pass device="sim" or `--device sim`'
@@ -69,21 +73,27 @@ class Driver:
     def __init__(self, api: Any) -> None:
         self.api = api
         self.call("cuInit", 0)
+        if self.call("cuDriverGetVersion") < _CUDA_12:
+            raise DeviceError("the driver must be of CUDA 12 or later")
         self._gpus = [Gpu(self, ordinal) for ordinal in range(self.call("cuDeviceGetCount"))]
         if not self._gpus:
             raise DeviceError("the driver sees none")
+        self._ordinals = {int(gpu.handle): gpu.ordinal for gpu in self._gpus}
 
     def call(self, function: str, *args: object) -> Any:
         """Call a driver function, and return its result if it has one."""
-        status, *results = getattr(self.api, function)(*args)
+        try:
+            status, *results = getattr(self.api, function)(*args)
+        except RuntimeError as error:  # the bindings cannot find the driver, or this function in it
+            raise DeviceError(str(error)) from None
         if status:
             raise self.failure(function, status)
         return results[0] if results else None
 
     def address(self, function: str) -> int:
-        found = int(self.call("cuGetProcAddress", function.encode(), 12000, 0) or 0)
+        found = int(self.call("cuGetProcAddress", function.encode(), _CUDA_12, 0) or 0)
         if not found:
-            raise DeviceError(f"this driver has no `{function}`; tkc needs CUDA 12 or later")
+            raise DeviceError(f"this driver has no `{function}`")
         return found
 
     def failure(self, function: str, status: Any) -> DeviceError:
@@ -102,9 +112,11 @@ class Driver:
         return self._gpus[ordinal]
 
     def current_gpu(self) -> int:
-        """The GPU of this thread's context, or the first if it has none."""
+        """The ordinal of the GPU of this thread's context, or 0 if it has none."""
         # Asked in two steps, since `compute-sanitizer` reports any call that fails.
-        return int(self.call("cuCtxGetDevice")) if int(self.call("cuCtxGetCurrent")) else 0
+        if not int(self.call("cuCtxGetCurrent")):
+            return 0
+        return self._ordinals[int(self.call("cuCtxGetDevice"))]
 
     def gpu_of(self, address: int) -> int:
         attribute = self.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
@@ -117,7 +129,7 @@ class Gpu:
 
     def __init__(self, driver: Driver, ordinal: int) -> None:
         self.driver, self._api, self._call = driver, driver.api, driver.call
-        self.ordinal, self._device = ordinal, driver.call("cuDeviceGet", ordinal)
+        self.ordinal, self.handle = ordinal, driver.call("cuDeviceGet", ordinal)
         self._lock = threading.Lock()
         self._modules: dict[bytes, Any] = {}
         self.launcher = functools.cache(functools.partial(Launcher, self))
@@ -130,16 +142,16 @@ class Gpu:
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(self._call("cuDeviceGetAttribute", attribute, self._device))
+        return int(self._call("cuDeviceGetAttribute", attribute, self.handle))
 
     @property
     def name(self) -> str:
-        padded: bytes = self._call("cuDeviceGetName", 256, self._device)
+        padded: bytes = self._call("cuDeviceGetName", 256, self.handle)
         return padded.partition(b"\0")[0].decode().strip()
 
     @functools.cached_property
     def _context(self) -> Any:
-        return self._call("cuDevicePrimaryCtxRetain", self._device)
+        return self._call("cuDevicePrimaryCtxRetain", self.handle)
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -220,24 +232,24 @@ class Gpu:
 
     def upload(self, target: int, source: int, size: int, stream: int) -> None:
         with self.current():
-            self._call("cuMemcpyHtoDAsync", target, source, size, stream)
+            self._call("cuMemcpyHtoDAsync", target, source, size, stream or _LEGACY_STREAM)
 
     def download(self, target: int, source: int, size: int, stream: int) -> None:
         with self.current():
-            self._call("cuMemcpyDtoHAsync", target, source, size, stream)
-            self._call("cuStreamSynchronize", stream)
+            self._call("cuMemcpyDtoHAsync", target, source, size, stream or _LEGACY_STREAM)
+        self.synchronize(stream)
 
     def synchronize(self, stream: int) -> None:
         with self.current():
-            self._call("cuStreamSynchronize", stream)
+            self._call("cuStreamSynchronize", stream or _LEGACY_STREAM)
 
     def seconds(self, run: Callable[[int], None], repeats: int) -> float:
         """The GPU's mean time for `run`, launched back to back on the default stream."""
         with self._events(2) as (start, end):
-            self._call("cuEventRecord", start, 0)
+            self._call("cuEventRecord", start, _LEGACY_STREAM)
             for _ in range(repeats):
                 run(0)
-            self._call("cuEventRecord", end, 0)
+            self._call("cuEventRecord", end, _LEGACY_STREAM)
             return self._elapsed(start, end) / repeats
 
     def cold_seconds(self, run: Callable[[int], None], repeats: int) -> float:
@@ -249,10 +261,10 @@ class Gpu:
         with self.allocation(size) as scrub, self._events(2 * repeats) as events:
             pairs = list(zip(events[::2], events[1::2], strict=True))
             for start, end in pairs:
-                self._call("cuMemsetD8Async", scrub, 0, size, 0)
-                self._call("cuEventRecord", start, 0)
+                self._call("cuMemsetD8Async", scrub, 0, size, _LEGACY_STREAM)
+                self._call("cuEventRecord", start, _LEGACY_STREAM)
                 run(0)
-                self._call("cuEventRecord", end, 0)
+                self._call("cuEventRecord", end, _LEGACY_STREAM)
             return sorted(self._elapsed(*pair) for pair in pairs)[repeats // 2]
 
     @contextlib.contextmanager
