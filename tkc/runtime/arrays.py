@@ -1,8 +1,8 @@
 """Turn whatever a caller passes into a description that belongs to no framework.
 
 A description is hashable and holds all that a launch depends on, so two calls with equal
-descriptions are the same launch. Describing never raises: what cannot be used becomes `Unusable`,
-and the binder, which knows the parameter's name, reports it.
+descriptions are the same launch. What cannot be used becomes `Unusable`, and the binder, which
+knows the parameter's name, reports it.
 
 PyTorch, CuPy and NumPy arrays are read through their own attributes, which is many times quicker
 than through a protocol. No framework is imported here: a caller who has its array has imported it.
@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES
 from tkc.errors import LaunchError
 from tkc.runtime import dlpack
-from tkc.runtime.device import Array
+from tkc.runtime.device import Array, dense_strides
 from tkc.runtime.driver import open_driver
 from tkc.runtime.elements import element_name
 
@@ -173,7 +173,7 @@ def _cuda_array(interface: dict[str, Any], stream: int) -> Description:
         return Unusable("a masked array")
     dtype, shape = np.dtype(interface["typestr"]), tuple(map(operator.index, interface["shape"]))
     address, read_only = interface["data"]
-    strides = interface.get("strides") or dlpack.dense_strides(shape, dtype.itemsize)
+    strides = interface.get("strides") or dense_strides(shape, dtype.itemsize)
     driver = open_driver()
     # An empty array may have no address to ask about.
     gpu = driver.current_gpu() if 0 in shape else driver.gpu_of(address)

@@ -16,12 +16,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tkc.artifact.expressions import (
-    NUM_SMS,
-    deducible,
-    evaluator,
-    leaves,
-)
+from tkc.artifact.expressions import NUM_SMS, deducible, evaluator, leaves
 from tkc.artifact.manifest import (
     ELEMENT_BYTES,
     FLOAT_TYPES,

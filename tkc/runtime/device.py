@@ -10,6 +10,7 @@ A device that runs on the CPU subclasses `HostDevice`, and is then ready to be c
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -42,6 +43,10 @@ class Array(NamedTuple):
         steps = [(n - 1) * step * size for n, step in zip(self.shape, self.strides, strict=True)]
         low = self.address + sum(step for step in steps if step < 0)
         return range(low, self.address + sum(step for step in steps if step > 0) + size)
+
+
+def dense_strides(shape: tuple[int, ...], unit: int = 1) -> tuple[int, ...]:
+    return tuple(unit * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 class EncodedMap(NamedTuple):

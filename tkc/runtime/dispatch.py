@@ -15,8 +15,7 @@ from tkc.artifact.expressions import NUM_SMS, Expression, Scope, evaluator, leav
 from tkc.artifact.manifest import Argument, Entry, KernelSpec, TensorMap, Value, same
 from tkc.errors import LaunchError
 from tkc.runtime.binding import Binding, Signature, canonical
-from tkc.runtime.device import Array, Device, EncodedMap, Launch, Limits
-from tkc.runtime.dlpack import dense_strides
+from tkc.runtime.device import Array, Device, EncodedMap, Launch, Limits, dense_strides
 
 Grid = tuple[int, int, int]
 ArgumentValues = tuple[int | float | EncodedMap, ...]

@@ -7,10 +7,9 @@ The memory belongs to the caller's array, as it does for every other kind of arg
 from __future__ import annotations
 
 import ctypes
-import math
 from typing import Any
 
-from tkc.runtime.device import Array
+from tkc.runtime.device import Array, dense_strides
 
 FRAMEWORK = "DLPack"
 
@@ -83,10 +82,6 @@ def read(value: Any, stream: int) -> Array:
     strides = tuple(tensor.strides[: tensor.rank]) if tensor.strides else dense_strides(shape)
     address = tensor.data + tensor.byte_offset
     return Array(_element(tensor), shape, strides, address, gpu, not flags & _READ_ONLY, FRAMEWORK)
-
-
-def dense_strides(shape: tuple[int, ...], unit: int = 1) -> tuple[int, ...]:
-    return tuple(unit * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _element(tensor: _Tensor) -> str:
