@@ -1,10 +1,12 @@
 """What `--sm 90` makes of plain source, and that each schedule gives the right answer."""
 
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
+from simulator.harness import aligned
 
 import tkc
 from tkc.artifact.reader import read_artifact
@@ -183,3 +185,24 @@ def test_repeats_give_identical_bits(build, rng, device):
         attention(q, k, v, out, CAUSAL=True)
         seen.add((hash(c.tobytes()), hash(out.tobytes())))
     assert len(seen) == 1 and c.any() and out.any()
+
+
+@pytest.mark.parametrize(
+    ("warps", "columns", "left"), [(16, 256, "x"), (16, 192, "x + 1"), (32, 96, "x")]
+)
+def test_a_product_wider_than_a_threads_registers(warps, columns, left, build, rng):
+    source = f"""
+    kernel k(a: f16[{16 * warps}, K], b: f16[K, {columns}], c: f32[{16 * warps}, {columns}]):
+        grid(1)
+        options(num_warps={warps}, num_stages=2)
+        acc = zeros(c.shape, f32)
+        for k in range(0, K, 32):
+            x = load(a[:, k : k + 32])
+            acc = dot({left}, load(b[k : k + 32, :]), acc)
+        store(c[:, :], acc)
+    """
+    x, b = aligned(integers(rng, 16 * warps, 96)), aligned(integers(rng, 96, columns))
+    c = aligned(np.zeros((16 * warps, columns), np.float32))
+    with warnings.catch_warnings(action="ignore"):  # it spills
+        build(source, fast_only=True).k(x, b, c)
+    assert np.array_equal(c, (x + (left != "x")).astype(np.float64) @ b)

@@ -10,7 +10,7 @@ from tkc.diagnostics import Diagnostic, Note, Span
 from tkc.errors import CompileError
 from tkc.frontend import Variant
 from tkc.ir.core import Kernel
-from tkc.ir.hopper import Roles, cluster_size
+from tkc.ir.hopper import cluster_size, producer_warps
 from tkc.ir.staging import allocations, shared_bytes
 from tkc.layout.distributed import WARP_SIZE
 from tkc.passes import defaults, guards, pipeline
@@ -34,8 +34,7 @@ class Scheduled:
 
     @property
     def num_threads(self) -> int:
-        added = sum(op.producer_warps for op in self.kernel.body.ops if isinstance(op, Roles))
-        return (self.num_warps + added) * WARP_SIZE
+        return (self.num_warps + producer_warps(self.kernel)) * WARP_SIZE
 
     @property
     def shared_bytes(self) -> int:

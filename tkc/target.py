@@ -7,6 +7,8 @@ from tkc.records import record
 KIB = 1024
 MAX_THREADS = 1024
 REGISTER_FILE = 65536  # per multiprocessor
+REGISTER_STEP = 8  # a thread gets registers in multiples of this
+_MAX_THREAD_REGISTERS = 255
 VECTOR_BYTES = 16  # the widest access that one thread makes
 
 # For each target: the shared memory that one CTA may use, and the PTX version that it needs.
@@ -45,6 +47,12 @@ class Target:
     @property
     def has_wgmma(self) -> bool:
         return self.sm == 90 and not self.portable
+
+
+def thread_registers(warps: int) -> int:
+    """The most that each thread of a program can have. Warps go to four partitions, in turn."""
+    share = REGISTER_FILE // (32 * (warps + -warps % 4))
+    return min(share - share % REGISTER_STEP, _MAX_THREAD_REGISTERS)
 
 
 def parse_sm(text: str) -> int:

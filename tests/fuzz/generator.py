@@ -18,12 +18,12 @@ def generate(seed):
     """Odd seeds give loops of products, and even ones everything else."""
     w = Writer(seed)
     w.warps = w.choice(
-        [4, 4, 4, 4, 8, 8, 8, 1, 2, 16] if seed % 2 else [1, 1, 2, 4, 4, 4, 8, 16, 32]
+        [4, 4, 4, 4, 4, 8, 8, 8, 8, 1, 2, 16, 16, 32] if seed % 2 else [1, 1, 2, 4, 4, 4, 8, 16, 32]
     )
     options = [f"num_warps={w.warps}"] * w.chance(0.9)
-    options += [f"num_stages={w.choice([1, 2, 2, 3, 3, 4, 5])}"] * w.chance(0.75)
+    options += [f"num_stages={w.choice([1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 9])}"] * w.chance(0.75)
     if seed % 2 and w.chance(0.25):
-        w.programs, w.cluster = w.choice([(2, 2), (2, 2), (4, 2), (4, 4), (3, 2)])
+        w.programs, w.cluster = w.choice([(2, 2), (2, 2), (4, 2), (4, 4), (3, 2), (8, 8)])
         options.append(f"cluster={w.cluster}")
     w.line(f"grid({w.programs})", needed=True)
     if options:

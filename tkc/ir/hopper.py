@@ -206,6 +206,10 @@ def is_wgmma(op: Op) -> bool:
     return isinstance(op, Dot) and op.unit == "wgmma"
 
 
+def producer_warps(kernel: Kernel) -> int:
+    return sum(op.producer_warps for op in kernel.body.ops if isinstance(op, Roles))
+
+
 def cluster_size(kernel: Kernel) -> int:
     return next((op.cluster for op in kernel.body.ops if isinstance(op, Roles)), 1)
 

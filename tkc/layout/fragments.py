@@ -19,6 +19,7 @@ FRAGMENT_DEPTH_BYTES = 32
 WARPGROUP = 4  # warps
 WGMMA_ROWS = WARPGROUP * FRAGMENT_ROWS
 WGMMA_MAX_COLUMNS = 256
+WGMMA_SLAB_COLUMNS = 64  # an instruction starts on a slab of the right operand
 
 
 def at(shape: Shape, row: int, column: int) -> int:

@@ -19,7 +19,6 @@ from tkc.lower.thread import Registers, Thread
 
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 _ADDRESS_MASK = 0x3FFFF
-_SLAB_COLUMNS = 64
 _UNIT = 16  # descriptors count in these many bytes
 
 
@@ -99,8 +98,9 @@ def instruction_tiles(op: ops.Dot, registers: list[int]) -> dict[int, list[int]]
     """
     corners = bits.span((at(op.shape, 0, 1), at(op.shape, 8, 0)))
     columns = max(bits.coordinate(op.shape, 1, register) for register in registers) + 1
-    instructions = -(-columns // fragments.WGMMA_MAX_COLUMNS)
-    each = -(-columns // (instructions * _SLAB_COLUMNS)) * _SLAB_COLUMNS
+    instructions = -(-columns // (op.widest or fragments.WGMMA_MAX_COLUMNS))
+    each = -(-columns // instructions)
+    each += -each % fragments.WGMMA_SLAB_COLUMNS
     tiles: dict[int, list[int]] = {}
     for register in registers:
         if not register & corners[-1]:

@@ -15,6 +15,7 @@ from tkc.passes.inductions import carry_scalars
 from tkc.passes.layouts import assign_layouts
 from tkc.passes.legalize import legalize
 from tkc.passes.multicast import multicast
+from tkc.passes.narrow_products import narrow_products
 from tkc.passes.pack_shared import pack_shared_memory
 from tkc.passes.producer import add_producer
 from tkc.passes.recompute import recompute
@@ -67,6 +68,7 @@ def scheduling(target: Target, num_warps: int, num_stages: int, cluster: int) ->
         simplify,
         hoist_invariants,
         stage_operands,  # finds the ring's slots, and must see what was hoisted
+        partial(narrow_products, num_warps=num_warps),  # asks where the left operand is
         remove_dead_code,
         partial(assign_layouts, num_warps=num_warps),  # no pass below may merge or move blocks
         recompute,  # `simplify` would merge what it repeats

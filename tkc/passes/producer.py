@@ -29,9 +29,8 @@ from tkc.layout.fragments import WARPGROUP
 from tkc.layout.shared import SharedLayout
 from tkc.passes.dead_code import keep_only, live_ops
 from tkc.records import record
-from tkc.target import MAX_THREADS, REGISTER_FILE, Target
+from tkc.target import MAX_THREADS, REGISTER_STEP, Target, thread_registers
 
-_REGISTER_STEP = 8
 _PRODUCER_REGISTERS = {True: 24, False: 88}  # by whether it is a single thread
 
 
@@ -147,13 +146,12 @@ def _registers(kernel: Kernel, num_warps: int, single: bool) -> tuple[int, int] 
     products = [op for op in kernel.body.walk() if isinstance(op, ops.Dot)]
     largest = sorted(bits.volume(op.shape) for op in products)[-2:]
     groups = num_warps // WARPGROUP
-    even = REGISTER_FILE // ((num_warps + WARPGROUP) * WARP_SIZE)
-    even -= even % _REGISTER_STEP
+    even = thread_registers(num_warps + WARPGROUP)
     if groups < 2 or sum(largest) // (num_warps * WARP_SIZE) < even // 2:
         return None
     kept = min(_PRODUCER_REGISTERS[single], even)
     each = even + (even - kept) // groups
-    return kept, each - each % _REGISTER_STEP
+    return kept, each - each % REGISTER_STEP
 
 
 def _allocate(b: Builder, ring: _Ring, producer_warps: int, loads: list[ops.Load]) -> None:

@@ -14,12 +14,12 @@ from tkc.ir.core import Kernel, Op, Value
 from tkc.ir.rewrite import Replacement, Rewriter, users
 from tkc.ir.types import F16, F32, F64, I8, U32, Block
 from tkc.layout import bits, fragments
+from tkc.passes.narrow_products import widest_wgmma
 from tkc.passes.simplify import constant
 from tkc.target import Target
 
 _TF32_DROPPED_BITS = 13
 _F8_DEPTH = 128  # how many 8-bit products `wgmma` may sum, at its reduced precision
-_MIN_COLUMNS_PER_WARPGROUP = 64  # so that each starts on a slab of the right operand
 
 
 def select_units(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
@@ -78,11 +78,13 @@ class _Selector(Rewriter):
         groups = self.num_warps // fragments.WARPGROUP
         if not (self.target.has_wgmma and groups and len(result.shape) == 2):
             return False
+        if not widest_wgmma(self.num_warps, from_registers=True):
+            return False
         m, n = result.shape
         if m % fragments.WGMMA_ROWS or n % (16 if a.element == I8 else 8):
             return False
         parts = groups * fragments.WGMMA_ROWS // bits.padded(m)
-        return parts <= 1 or (n == bits.padded(n) and n // parts >= _MIN_COLUMNS_PER_WARPGROUP)
+        return parts <= 1 or (n == bits.padded(n) and n // parts >= fragments.WGMMA_SLAB_COLUMNS)
 
     def _padded(self, x: Value, axis: int, multiple: int) -> Value:
         """`x` with zeros added along `axis`, up to a whole number of instructions."""

@@ -77,6 +77,7 @@ class Dot(Op):
     precision: Precision = "ieee"
     fast_accum: bool = False
     unit: Literal["", "fma", "mma", "wgmma"] = ""
+    widest: int | None = None  # the columns of one instruction, if fewer than the unit could take
 
     def infer(self) -> Type:
         a, b = self.a.number, self.b.number
