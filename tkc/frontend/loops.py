@@ -30,6 +30,7 @@ from tkc.frontend.values import (
 from tkc.ir import ops
 from tkc.ir.builder import OpenRegion
 from tkc.ir.core import Op, Param
+from tkc.ir.counting import has_first
 from tkc.ir.types import integer
 from tkc.records import record
 
@@ -75,7 +76,8 @@ class LoopBuilder:
         def skip() -> Flow:
             return Flow.onward(self._after(trace.entry))
 
-        return branch(b, _has_first(b, bounds), iterate, skip, self.span)
+        runs = has_first(b, bounds.start, bounds.stop, bounds.step)
+        return branch(b, runs, iterate, skip, self.span)
 
     def _trace(self, *counters: tuple[str, Op]) -> _Trace:
         """Compile the body. A `for` loop has one counter, given by its name and first value."""
@@ -174,16 +176,6 @@ def _form(value: Value | Unusable) -> Hashable:
         return Unusable
     contents = parts(value)
     return show(value) if contents is None else tuple(map(_form, contents))
-
-
-def _has_first(b: Context, bounds: Range) -> Op:
-    rising = b.binary(
-        "and", b.compare("gt", bounds.step, 0), b.compare("lt", bounds.start, bounds.stop)
-    )
-    falling = b.binary(
-        "and", b.compare("lt", bounds.step, 0), b.compare("gt", bounds.start, bounds.stop)
-    )
-    return b.binary("or", rising, falling)
 
 
 def _has_next(b: Context, counter: Op, bounds: Range) -> Op:

@@ -9,7 +9,7 @@ from tkc.frontend.problems import Problem
 from tkc.frontend.values import Operand, mismatch
 from tkc.ir.core import Op
 from tkc.ir.numbers import Scalar
-from tkc.ir.types import BOOL, F32, I32, I64, U64, Number, Shape
+from tkc.ir.types import BOOL, F32, I32, I64, U64, Element, Number, Pointer, Shape
 
 
 def kind(element: Number) -> int:
@@ -61,6 +61,11 @@ def common_type(*operands: Operand) -> Number:
         if not isinstance(operand, Op) and _constant_kind(operand) > highest:
             typed.append(natural_type(operand))
     return reduce(promote, typed)
+
+
+def common_element(x: Operand, y: Operand) -> Element:
+    """For operands that are only chosen or rearranged, and so may be pointers."""
+    return x.element if isinstance(x, Op) and isinstance(x.element, Pointer) else common_type(x, y)
 
 
 def _constant_kind(constant: Scalar) -> int:

@@ -12,7 +12,7 @@ from typing import Literal
 
 from tkc import syntax
 from tkc.artifact import manifest
-from tkc.artifact.expressions import Binary, Constant, Expression, Name
+from tkc.artifact.expressions import Binary, Constant, Expression, Name, deducible
 from tkc.diagnostics import Span
 from tkc.frontend.assignments import is_const
 from tkc.frontend.context import check_fits
@@ -108,10 +108,8 @@ def _check_unreserved(name: syntax.Name, role: str) -> None:
 
 def binding(extent: Expression) -> str | None:
     """The name that the launcher can read from an extent of this form."""
-    match extent:
-        case Name(name) | Binary("+" | "-", Name(name), Constant()):
-            return name
-    return None
+    found = deducible(extent)
+    return found[0] if found else None
 
 
 def public_value(value: Value) -> manifest.Value:
@@ -163,13 +161,10 @@ def _parameter(scope: Scope, written: syntax.Parameter, settled_later: list[str]
 
 def element_type(scope: Scope, node: syntax.Expression) -> Number:
     value = scope.constant(node)
-    if isinstance(value, Number):
-        return value
-    problem = mismatch("an element type", value)
-    if isinstance(value, Builtin) and value.name in ("int", "float"):
-        problem.help = f"name its width, as in `{value.name[0]}32`"
-    problem.locate(node.span)
-    raise problem
+    if not isinstance(value, Number):
+        with located(node.span):
+            raise mismatch("an element type", value)
+    return value
 
 
 def _check_form(annotation: syntax.Annotation, category: str, rank: int) -> None:

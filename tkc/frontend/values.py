@@ -197,6 +197,8 @@ def mismatch(wanted: str, found: Value) -> Problem:
             advice = "index the tensor to get a tile, as in `load(x[i : i + BLOCK])`"
         case None:
             advice = "if this is an optional parameter, use it only under `if ... is not None:`"
+        case Builtin("int" | "float" as name) if "type" in wanted:
+            advice = f"name its width, as in `{name[0]}32`"
         case Op() if "constant" in wanted:
             advice = "use a tunable such as `BLOCK: const = 1024`, and mask what lies past the end"
     return Problem(f"expected {wanted}, found {describe(found)}", help=advice)

@@ -5,11 +5,13 @@ files fills the tables.
 """
 
 from tkc.frontend.builtins import (
+    assembly,
     basics,
     debugging,
     elementwise,
     matrices,
     memory,
+    promises,
     reductions,
     shapes,
 )
@@ -18,11 +20,13 @@ from tkc.frontend.builtins.registry import FUNCTIONS, METHODS
 __all__ = [
     "FUNCTIONS",
     "METHODS",
+    "assembly",
     "basics",
     "debugging",
     "elementwise",
     "matrices",
     "memory",
+    "promises",
     "reductions",
     "shapes",
 ]

@@ -11,7 +11,13 @@ from tkc.frontend import operators
 from tkc.frontend.builtins.registry import METHODS, builtin
 from tkc.frontend.context import Context
 from tkc.frontend.problems import Problem, blaming
-from tkc.frontend.promotion import arithmetic_type, common_shape, common_type, math_type
+from tkc.frontend.promotion import (
+    arithmetic_type,
+    common_element,
+    common_shape,
+    common_type,
+    math_type,
+)
 from tkc.frontend.values import Operand, Value, show
 from tkc.ir import ops
 from tkc.ir.core import Op
@@ -44,9 +50,7 @@ def cast(b: Context, x: Operand, dtype: Element, *, bitcast: bool = False) -> Op
 
 @builtin()
 def where(b: Context, condition: Operand, x: Operand, y: Operand) -> Op:
-    is_address = isinstance(x, Op) and isinstance(x.element, Pointer)
-    element = x.element if isinstance(x, Op) and is_address else common_type(x, y)
-    shape = common_shape(condition, x, y)
+    element, shape = common_element(x, y), common_shape(condition, x, y)
     with blaming("x"):
         first = b.conform(x, element, shape)
     with blaming("y"):

@@ -56,10 +56,7 @@ def as_shape(value: Value) -> Shape:
 def _instance(kind: type | UnionType, wanted: str) -> Callable[[Context, Value], object]:
     def check(_: Context, value: Value) -> object:
         if not isinstance(value, kind):
-            problem = mismatch(wanted, value)
-            if isinstance(value, Builtin) and value.name in ("int", "float"):
-                problem.help = f"name its width, as in `{value.name[0]}32`"
-            raise problem
+            raise mismatch(wanted, value)
         return value
 
     return check

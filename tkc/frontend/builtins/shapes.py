@@ -7,11 +7,11 @@ from math import prod
 from tkc.frontend.builtins.registry import as_shape, builtin
 from tkc.frontend.context import Context, check_axis, check_shape
 from tkc.frontend.problems import Problem, blaming
-from tkc.frontend.promotion import common_type, natural_type, promote
+from tkc.frontend.promotion import common_element, natural_type, promote
 from tkc.frontend.values import Operand, Value, as_integer, describe, mismatch, show
 from tkc.ir import ops
 from tkc.ir.core import Op
-from tkc.ir.types import I32, I64, Element, Pointer, Shape
+from tkc.ir.types import I32, I64, Element, Shape
 
 
 @builtin()
@@ -92,15 +92,9 @@ def trans(b: Context, x: Op, *dims: Value) -> Op:
     return _permute(b, x, (*range(rank - 2), rank - 1, rank - 2))
 
 
-def _joint_element(x: Operand, y: Operand) -> Element:
-    if isinstance(x, Op) and isinstance(x.element, Pointer):
-        return x.element
-    return common_type(x, y)
-
-
 @builtin()
 def join(c: Context, a: Operand, b: Operand) -> Op:
-    joined = c.emit(ops.Join(*c.agree(_joint_element(a, b), a, b)))
+    joined = c.emit(ops.Join(*c.agree(common_element(a, b), a, b)))
     check_shape(joined.shape)
     return joined
 
@@ -120,7 +114,7 @@ def cat(c: Context, a: Op, b: Op, axis: int = 0, *, can_reorder: bool = False) -
     if len(b.shape) != rank or _without(a.shape, axis) != _without(b.shape, axis):
         message = f"cannot concatenate `{a.type}` and `{b.type}` along axis {axis}"
         raise Problem(message, label="the other extents must be equal", blames="b")
-    element = _joint_element(a, b)
+    element = common_element(a, b)
     first, second, boundary = c.convert(a, element), c.convert(b, element), a.shape[axis]
     shape = (*a.shape[:axis], boundary + b.shape[axis], *a.shape[axis + 1 :])
     if a.shape == b.shape:
