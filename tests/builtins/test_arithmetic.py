@@ -197,6 +197,12 @@ def test_the_magnitude_of_every_8_bit_float(build, element):
     check(build, 1, {"a": a}, {"abs(a)": (bits(a) & 127).view(a.dtype)})
 
 
+def test_a_negative_power_of_an_integer_truncates(build):
+    a, e = np.meshgrid([-128, -3, -1, 1, 2, 127], [-128, -3, -2, -1, 0, 1])
+    expected = {"a ** e": np.trunc(a.astype(np.float64) ** e).astype(np.int8)}
+    check(build, 1, {"a": a.astype(np.int8), "e": e.astype(np.int8)}, expected)
+
+
 def test_the_sign_spreads_whatever_the_type_of_the_count(build):
     a, s = np.array([-128, -5, 5, 127], np.int8), np.array([7, 1, 2, 0], np.uint8)
     expected = {

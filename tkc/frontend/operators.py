@@ -234,4 +234,9 @@ def _integer_power(b: Context, base: Op, exponent: Op) -> Op:
             b.binary("shr", bits, 1),
         )
     start, stop, step = (b.const(bound, I32) for bound in (0, base.element.bits, 1))
-    return b.results(ops.For(start, stop, step, init, body.finish()))[0]
+    power = b.results(ops.For(start, stop, step, init, body.finish()))[0]
+    if not base.element.is_signed:
+        return power
+    # A negative power truncates to zero, except of 1 and -1, which the loop has got right.
+    large = b.binary("or", b.compare("gt", base, 1), b.compare("lt", base, -1))
+    return b.select(b.binary("and", large, b.compare("lt", exponent, 0)), b.like(base, 0), power)

@@ -88,7 +88,8 @@ def minimum(b: Context, x: Operand, y: Operand) -> Operand:
 
 def extremum(b: Context, function: Literal["min", "max"], x: Operand, y: Operand) -> Operand:
     if not isinstance(x, Op) and not isinstance(y, Op):
-        chosen = y if x != x else max(x, y) if function == "max" else min(x, y)
+        choose = max if function == "max" else min
+        chosen = y if x != x else choose(x, y, key=lambda each: (each, math.copysign(1, each)))
         return float(chosen) if isinstance(x, float) or isinstance(y, float) else chosen
     if common_type(x, y) == BOOL:
         return b.binary("or" if function == "max" else "and", *b.agree(BOOL, x, y))

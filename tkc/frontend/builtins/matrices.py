@@ -10,7 +10,7 @@ from tkc.frontend.values import Operand, describe
 from tkc.ir import ops
 from tkc.ir.core import Op
 from tkc.ir.ops import Precision
-from tkc.ir.types import F32, F64, I8, I32, Block, Number
+from tkc.ir.types import F32, F64, I8, I32, U8, U16, Block, Number
 
 
 @builtin()
@@ -74,6 +74,13 @@ def _promote(c: Context, a: Op, b: Op) -> tuple[Op, Op]:
         element = second if is_f8(first) else first  # which holds every 8-bit float exactly
     elif is_f8(element):
         element = F32
+    elif element in (U8, U16) and (first.is_signed or second.is_signed):
+        # The sum is 32 bits wide, so the wrap would not cancel out as it does in `a * b`.
+        c.translation.warn(
+            f"this product takes both operands as `{element}`, so negative elements wrap",
+            c.span,
+            help="convert both to a type that holds them, as with `.to(i32)`",
+        )
     return c.cast(a, element), c.cast(b, element)
 
 
