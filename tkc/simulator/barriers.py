@@ -44,7 +44,6 @@ class NamedBarriers:
         return not self._open
 
     def arrive(self, warp: int, number: int, expected: int | None, wait: bool, live: Mask) -> None:
-        threads = _threads_of([warp])
         if number >= _NAMED_BARRIERS:
             raise Fault(f"there is no barrier {number}", warp * WARP)
         if expected is not None and (expected % WARP or not expected):
@@ -58,9 +57,9 @@ class NamedBarriers:
         arrivals.warps.append(warp)
         if wait:
             arrivals.waiters.append(warp)
-            self.waiting[threads] = True
+            self.waiting[warp * WARP : (warp + 1) * WARP] = True
         else:
-            arrivals.clocks.append(self._ordering.release(threads))
+            arrivals.clocks.append(self._ordering.release(_threads_of([warp])))
         self._complete_if_full(key, live)
 
     def notice_exit(self, live: Mask) -> None:

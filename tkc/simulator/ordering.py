@@ -109,7 +109,10 @@ class Ordering:
 
     def acquire(self, threads: Indices, clock: Clock) -> None:
         rows = _rows(threads)
-        self._clocks[rows] = np.maximum(self._clocks[rows], clock)
+        if isinstance(rows, slice):  # in place: a wide cluster's clocks are many megabytes
+            np.maximum(self._clocks[rows], clock, out=self._clocks[rows])
+        else:
+            self._clocks[rows] = np.maximum(self._clocks[rows], clock)
 
     def learn(self, threads: Indices, agents: Array) -> None:
         """Tell each thread of all that its agent has done."""

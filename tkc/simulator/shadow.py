@@ -173,6 +173,8 @@ class Shadow:
         if size < self._cell_size:
             self._split(self._cell_size // size)
         first = offsets >> self._cell_size.bit_length() - 1
+        if size == self._cell_size:
+            return first[:, None]
         return first[:, None] + np.arange(size // self._cell_size)
 
     def _split(self, parts: int) -> None:

@@ -86,6 +86,9 @@ def _set_predicate(instruction: Instruction) -> None:
 
     def run(cluster: Cluster, lanes: Lanes) -> None:
         truth = test.relation(a(cluster), b(cluster))
+        if not (second or other):
+            first.set(cluster, lanes, truth[::2] if test.operand.is_packed else truth)
+            return
         # The second predicate is the upper half's result, or else the first one's complement.
         results = [truth[::2], truth[1::2]] if test.operand.is_packed else [truth, ~truth]
         if test.connective and other:
