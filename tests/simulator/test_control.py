@@ -161,6 +161,8 @@ def test_a_barrier_does_not_wait_for_a_warp_that_exited():
         ("min.xorsign.abs.f32 %r0, %r1, %r2;", "unsupported modifier `.xorsign`"),
         ("add.u32 %r0, %r1;", "unsupported operands"),
         ("mov.u32 %r0, %envreg3;", "unknown operand `%envreg3`"),
+        ("mul.wide.u64 %d0, %d1, %d2;", "unsupported operands"),
+        ("add.f32 %r0, %r1, 1;", "`1` is an integer"),
         ("bra nowhere;", "unknown label"),
         ("trap;", "trapped"),
         ("ld.shared.u32 %r0, [%mine+4];", r"out-of-bounds .* shared(.|\n)*thread \(4, 0, 0\)"),
@@ -209,5 +211,7 @@ def test_a_launch_is_checked_and_a_fault_is_located():
         module.launch("absent", (1, 1, 1), (3, 2, 1), 0, params, memory)
     with pytest.raises(LaunchError, match="blocks of"):
         module.launch("place", (1, 1, 1), (6, 1, 1), 0, params, memory)
+    with pytest.raises(LaunchError, match="a grid of"):
+        module.launch("place", (1, 65536, 1), (3, 2, 1), 0, params, memory)
     with pytest.raises(LaunchError, match="parameters"):
         module.launch("place", (1, 1, 1), (3, 2, 1), 0, params[::-1], memory)

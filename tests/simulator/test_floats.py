@@ -180,3 +180,20 @@ def test_approximations_and_packed_halves():
     assert same(actual.view(ml_dtypes.bfloat16), [6, 0])
     actual = evaluate("fma.rn.f16x2", np.uint32, *[np.float16([2, -3]).view(np.uint32)] * 3)
     assert same(actual.view(np.float16), [6, 6])
+
+
+def test_the_nans_that_the_isa_specifies():
+    nan = np.uint64([0xFFF8000000000123])
+    assert evaluate("abs.f64", np.uint64, nan) == nan
+    assert evaluate("abs.f64", np.float64, np.float64([-2])) == 2
+    for opcode in "rcp.approx.ftz.f64", "rsqrt.approx.ftz.f64", "rcp.ftz.approx.f64":
+        assert evaluate(opcode, np.uint64, nan) == 0x7FFFFFFF00000000
+    for name in "f16", "bf16":
+        assert evaluate(f"fma.rn.relu.{name}", np.uint16, *[np.uint16([0xFFC1])] * 3) == 0x7FFF
+
+
+def test_a_flushed_negative_subnormal_selects_the_first_operand():
+    tiny = np.float32([-1e-40])
+    operands = np.uint32([1]), np.uint32([2]), tiny
+    assert evaluate("slct.u32.f32", np.uint32, *operands) == 2
+    assert evaluate("slct.ftz.u32.f32", np.uint32, *operands) == 1

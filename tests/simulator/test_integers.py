@@ -98,7 +98,6 @@ def test_instructions_of_32_bits():
     check("bmsk.wrap.b32", "b32", lambda a, b: 2 ** (b % 32) - 1 << a % 32, AMOUNTS, AMOUNTS)
     check("szext.clamp.u32", "b32", lambda a, n: a % 2 ** min(n, 32), x, AMOUNTS)
     check("dp4a.s32.u32", "s32", dot, x, x, signed)
-    check("add.sat.s32", "s32", lambda a, b: max(-(2**31), min(a + b, 2**31 - 1)), signed, signed)
     check("set.lt.u32.s32", "s32", lambda a, b: -(a < b), signed, signed)
     check("slct.b32.s32", "b32", lambda a, b, c: a if c >= 0 else b, x, x, signed)
     a, b, c = x, x[::-1], np.roll(x, 2)
@@ -129,3 +128,59 @@ def test_a_carry_chain_makes_wide_arithmetic(name):
         a, b = (int.from_bytes(half.tobytes(), "little") for half in (row[:2], row[2:]))
         expected = a + b if name == "add" else a - b
         assert int.from_bytes(result.tobytes(), "little", signed=True) == expected
+
+
+@pytest.mark.parametrize("name", ["s32", "u32"])
+def test_saturation_is_to_the_type_of_the_instruction(name):
+    x, limits = samples(name), np.iinfo(dtype_of(name))
+    check(f"add.sat.{name}", name, lambda a, b: max(limits.min, min(a + b, limits.max)), x, x)
+
+
+def test_saturation_of_halves_and_of_a_high_product():
+    a, b = (np.int16(pair).view(np.uint32) for pair in ([30000, -30000], [5000, -5000]))
+    assert evaluate("add.sat.s16x2", np.uint32, a, b).view(np.int16).tolist() == [32767, -32768]
+
+    def high_sum(a, b, c):
+        return max(-(2**31), min((a * b >> 32) + c, 2**31 - 1))
+
+    check("mad.hi.sat.s32", "s32", high_sum, *[samples("s32")] * 3)
+
+
+def test_the_remaining_modes_of_bit_instructions():
+    x, signed = samples("b32"), samples("s32")
+
+    def extend(a, n):
+        field = a % 2**n
+        return n and field - (field >> n - 1 << n)
+
+    def to_top(a):
+        return 32 - a.bit_length() if a else -1
+
+    check("szext.wrap.s32", "s32", lambda a, n: extend(a, n % 32), signed, AMOUNTS)
+    check("szext.clamp.s32", "s32", lambda a, n: extend(a, min(n, 32)), signed, AMOUNTS)
+    check("bmsk.clamp.b32", "b32", lambda a, b: 2 ** min(b, 32) - 1 << min(a, 32), *[AMOUNTS] * 2)
+    check("bfind.shiftamt.u32", "u32", to_top, x)
+    check("cnot.b32", "b32", lambda a: int(a == 0), x)
+
+
+@pytest.mark.parametrize(
+    ("mode", "source"),
+    [
+        ("b4e", lambda c, i: (c - i) % 8),
+        ("rc8", lambda c, i: c),
+        ("ecl", max),
+        ("ecr", min),
+        ("rc16", lambda c, i: c % 2 * 2 + i % 2),
+    ],
+)
+def test_modes_of_prmt(mode, source):
+    low, high = np.full(8, 0x03020100, np.uint32), np.full(8, 0x07060504, np.uint32)
+    picked = evaluate(f"prmt.b32.{mode}", np.uint32, low, high, np.arange(8, dtype=np.uint32))
+    assert picked.view(np.uint8).tolist() == [source(c % 4, i) for c in range(8) for i in range(4)]
+
+
+def test_a_carry_modifier_may_follow_the_type():
+    out = zeros(1)
+    body = "add.cc.u32 %r0, 0, 0; addc.u32.cc %r0, -1, 1; addc.u32 %r0, 0, 0;"
+    run(body + "st.global.u32 [%out], %r0;", out=out)
+    assert out == 1

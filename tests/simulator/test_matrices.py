@@ -93,6 +93,19 @@ def test_mma(form):
     assert np.array_equal(held["c"], (a @ b + c)[c_places(m // 4)])
 
 
+@pytest.mark.parametrize(("mode", "expected"), [("rn", 1), ("rp", 1 + 2.0**-52)])
+def test_mma_in_f64_is_a_chain_of_fused_multiply_adds(mode, expected):
+    """(1 + 2^-30)^2 has a last term of 2^-60, which is lost if the product is rounded."""
+    x, out = zeros(32, np.float64), zeros((32, 2), np.float64)
+    x[::4] = 1 + 2.0**-30
+    body = f"""ld.global.f64 %d2, [%x_t];
+        mov.f64 %d0, {-1 - 2.0**-29}; mov.f64 %d1, {-(2.0**-29)};
+        mma.sync.aligned.m8n8k4.row.col.{mode}.f64.f64.f64.f64
+        {{%d0, %d1}}, {{%d2}}, {{%d2}}, {{%d0, %d1}};"""
+    run(body + store_row("out", 0, 2, "d"), x=x, out=out)
+    assert (out == [2.0**-60, expected]).all()
+
+
 def test_mma_needs_the_whole_warp():
     body = "setp.eq.u32 %p0, %t, 9; @%p0 exit;"
     body += "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%d0, %d1}, {%d2}, {%d3}, {%d0, %d1};"

@@ -102,7 +102,7 @@ class _Linker:
             instruction.modifiers.finish()
         except Fault as fault:
             raise KernelFault(f"{fault}\n  at {statement}") from None
-        except (ValueError, IndexError) as error:  # a decoder unpacked too few or too many
+        except (ValueError, LookupError) as error:  # too few or too many, or of no such type
             raise KernelFault(f"unsupported operands\n  at {statement}") from error
 
     def _decode(self, instruction: Instruction, guard: Reader | None, scope: Scope) -> None:

@@ -26,6 +26,10 @@ class Modifiers:
     def flag(self, word: str) -> bool:
         return self.take(word) is not None
 
+    def has(self, word: str) -> bool:
+        """Whether the opcode has `word`, taken or not."""
+        return word in self.opcode.split(".")
+
     def require(self, *choices: str) -> str:
         word = self.take(*choices)
         if word is None:

@@ -20,6 +20,7 @@ from tkc.simulator.syntax import Function, parse_module
 from tkc.simulator.variables import ModuleData
 
 _MOST_THREADS = 1024
+_LARGEST_BLOCK, _LARGEST_GRID = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
 _MOST_CTAS_IN_CLUSTER = 8  # more needs an attribute that the loader does not set
 
 
@@ -79,12 +80,17 @@ def _geometry(entry: Function, grid: Dim3, block: Dim3, cluster: Dim3) -> Geomet
         return x, y, z
 
     most = min(_MOST_THREADS, math.prod(required("maxntid", block)))
-    if min(block) < 1 or math.prod(block) > most or required("reqntid", block) != tuple(block):
+    if (
+        not all(1 <= n <= limit for n, limit in zip(block, _LARGEST_BLOCK, strict=True))
+        or math.prod(block) > most
+        or required("reqntid", block) != tuple(block)
+    ):
         raise LaunchError(f"`{entry.name}` cannot run in blocks of {block} threads")
     shape = required("reqnctapercluster", cluster)
     if (
         tuple(cluster) not in (shape, (1, 1, 1))
         or not 1 <= math.prod(shape) <= _MOST_CTAS_IN_CLUSTER
+        or any(ctas > limit for ctas, limit in zip(grid, _LARGEST_GRID, strict=True))
         or any(ctas % size for ctas, size in zip(grid, shape, strict=True))
     ):
         raise LaunchError(f"`{entry.name}` cannot run a grid of {grid} in clusters of {cluster}")

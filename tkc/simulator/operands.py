@@ -66,6 +66,8 @@ def immediate_bits(text: str, wanted: Type) -> int:
     """The bits of a literal in the type `wanted`."""
     integer = parse_integer(text)
     if integer is not None:
+        if wanted.name in ("f32", "f64"):
+            raise Fault(f"`{text}` is an integer, where an `.{wanted.name}` is needed")
         return int(integer != 0) if wanted.name == "pred" else integer % (1 << wanted.bits)
     value: Array
     if match := re.fullmatch(r"0([fFdD])([0-9a-fA-F]+)", text):

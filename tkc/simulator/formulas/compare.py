@@ -80,7 +80,10 @@ def _select(modifiers: Modifiers) -> Formula:
 
 def _select_by_sign(modifiers: Modifiers) -> Formula:
     operand, tested = modifiers.type(), modifiers.type()
-    return Formula(operand, (operand, operand, tested), lambda a, b, c: choose(a, b, c >= 0))
+    sources = (operand, operand, tested)
+    if modifiers.flag("ftz"):
+        return Formula(operand, sources, lambda a, b, c: choose(a, b, flush(c) >= 0))
+    return Formula(operand, sources, lambda a, b, c: choose(a, b, c >= 0))
 
 
 BUILDERS: dict[str, Builder] = {"set": _set, "selp": _select, "slct": _select_by_sign}

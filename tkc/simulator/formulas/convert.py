@@ -93,8 +93,7 @@ def _float_to_float(modifiers: Modifiers, target: Type, source: Type) -> Compute
     if flushing and target == F32:
         stages.append(rounding.flush)
     if target.element.itemsize < 4:
-        nan = rounding.canonical_nan(target.element)
-        stages.append(lambda x: np.where(np.isnan(x), nan, x))
+        stages.append(rounding.canonicalize)
     return _chain(stages)
 
 

@@ -30,7 +30,7 @@ def maximum(a: Array, b: Array) -> Array:
 
 
 def relu(x: Array) -> Array:
-    return np.where(x <= 0, x.dtype.type(0), x)
+    return rounding.canonicalize(np.where(x <= 0, x.dtype.type(0), x))
 
 
 def _formula(modifiers: Modifiers, compute: Compute, arity: int) -> Formula:
@@ -122,9 +122,9 @@ def _square_root(modifiers: Modifiers) -> Formula:
 
 def _approximation(modifiers: Modifiers, function: Compute) -> Formula:
     def coarse(x: Array) -> Array:
-        return _upper_word(function(_upper_word(x)))
+        return _upper_word(rounding.canonicalize(function(_upper_word(x))))
 
-    if modifiers.opcode.endswith(".ftz.f64"):  # seeds for Newton's method, 32 bits wide
+    if modifiers.has("ftz") and modifiers.has("f64"):  # seeds for Newton's method, 32 bits wide
         return _formula(modifiers, coarse, 1)
     return _formula(modifiers, lambda x: function(_wide(x)).astype(x.dtype), 1)
 
@@ -148,6 +148,14 @@ def _extremum(modifiers: Modifiers) -> Formula:
         return np.where(np.isnan(a) | np.isnan(b), rounding.canonical_nan(a.dtype), pick(a, b))
 
     return _formula(modifiers, propagating if modifiers.flag("NaN") else pick, 2)
+
+
+def _absolute(modifiers: Modifiers) -> Formula:
+    def keeping_nan(x: Array) -> Array:
+        return np.where(np.isnan(x), x, np.abs(x))
+
+    # In `f64` a NaN keeps even its sign. In the other types it becomes an unspecified one.
+    return _formula(modifiers, keeping_nan if modifiers.has("f64") else np.abs, 1)
 
 
 def _copy_sign(sign: Array, magnitude: Array) -> Array:
@@ -187,7 +195,7 @@ BUILDERS: dict[str, Builder] = {
     "tanh": _approximate(np.tanh),
     "min": _extremum,
     "max": _extremum,
-    "abs": lambda modifiers: _formula(modifiers, np.abs, 1),
+    "abs": _absolute,
     "neg": lambda modifiers: _formula(modifiers, np.negative, 1),
     "copysign": uniform(_copy_sign, 2),
     "testp": _test,

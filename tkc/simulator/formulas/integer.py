@@ -1,10 +1,10 @@
-"""Integer arithmetic (PTX ISA, "Integer Arithmetic Instructions"). All of it wraps."""
+"""Integer arithmetic (PTX ISA, "Integer Arithmetic Instructions"). It wraps, but for `.sat`."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from tkc.simulator.datatypes import S32, TYPES, U32, Array
+from tkc.simulator.datatypes import S32, TYPES, U32, Array, DType
 from tkc.simulator.formulas.formula import Builder, Formula, uniform
 from tkc.simulator.modifiers import Modifiers
 
@@ -23,11 +23,16 @@ def multiply_high(a: Array, b: Array) -> Array:
     return (high - y * (a < 0) - x * (b < 0)).view(a.dtype)
 
 
+def _saturate(exact: Array, dtype: DType) -> Array:
+    limits = np.iinfo(dtype)
+    return np.asarray(exact.clip(limits.min, limits.max), dtype)
+
+
 def _add(modifiers: Modifiers) -> Formula:
     combine = np.add if modifiers.name == "add" else np.subtract
 
     def saturating(a: Array, b: Array) -> Array:
-        return np.asarray(combine(a, b, dtype=np.int64).clip(-(2**31), 2**31 - 1), np.int32)
+        return _saturate(combine(a, b, dtype=np.int64), a.dtype)
 
     return uniform(saturating if modifiers.flag("sat") else combine, 2)(modifiers)
 
@@ -44,11 +49,17 @@ def _multiply_add(modifiers: Modifiers) -> Formula:
     product = _multiply(modifiers)
     multiply = product.compute
     sources = (*product.sources, product.result)
+
+    def saturating(a: Array, b: Array, c: Array) -> Array:
+        return _saturate(np.add(multiply(a, b), c, dtype=np.int64), c.dtype)
+
+    if modifiers.flag("sat"):
+        return Formula(product.result, sources, saturating)
     return Formula(product.result, sources, lambda a, b, c: multiply(a, b) + c)
 
 
 def _divide(a: Array, b: Array) -> Array:
-    """Truncate toward zero. The ISA leaves x / 0 unspecified; here it is all ones."""
+    """The ISA leaves the direction and x / 0 to the machine. Here: toward zero, and all ones."""
     return np.where(b == 0, ~b, (a - np.fmod(a, b)) // b)
 
 

@@ -42,10 +42,15 @@ def saturate(x: Array) -> Array:
     return np.asarray(np.where(x > 0, np.minimum(x, x.dtype.type(1)), x.dtype.type(0)))
 
 
+@cache
 def canonical_nan(dtype: DType) -> Array:
     """The NaN that the hardware makes: every bit but the sign."""
     bits = np.iinfo(np.dtype(f"i{dtype.itemsize}")).max
     return np.frombuffer(bits.to_bytes(dtype.itemsize, "little"), dtype)
+
+
+def canonicalize(x: Array) -> Array:
+    return np.where(np.isnan(x), canonical_nan(x.dtype), x)
 
 
 def narrow(x: Array, dtype: DType, mode: str) -> Array:

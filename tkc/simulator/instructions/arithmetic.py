@@ -104,7 +104,7 @@ def _with_carry(instruction: Instruction) -> None:
     """`add.cc`, `addc` and their kin. After a subtraction the flag holds the borrow."""
     modifiers = instruction.modifiers
     subtract, uses_flag = modifiers.name.startswith("sub"), modifiers.name.endswith("c")
-    sets_flag, high = ".cc." in modifiers.opcode, ".hi." in modifiers.opcode
+    sets_flag, high = modifiers.has("cc"), modifiers.has("hi")
     modifiers.take_prefixed("cc", "lo", "hi")  # unless they were part of the decoder's key
     operand, flag = modifiers.type(), instruction.hidden_register("carry flag", PRED)
     write, write_flag = (

@@ -17,7 +17,7 @@ import numpy as np
 
 from tkc.simulator.datatypes import WARP, Array, Bytes, Type
 from tkc.simulator.formulas.convert import TF32_BITS
-from tkc.simulator.formulas.rounding import narrow
+from tkc.simulator.formulas.rounding import fused_multiply_add, narrow
 
 
 def register_size(element: Type) -> int:
@@ -25,7 +25,7 @@ def register_size(element: Type) -> int:
 
 
 def numbers(data: Array, element: Type) -> Array:
-    """The elements in `data` as `f64`, which holds every product exactly."""
+    """The elements in `data` as `f64`, which holds the products of narrower types exactly."""
     if element.name == "tf32":  # the hardware ignores the low bits
         data = data.view(np.uint32) & TF32_BITS
     return data.view(element.element).astype(np.float64)
@@ -45,11 +45,16 @@ def matrix_b(data: Bytes, element: Type) -> Array:
     return parts.transpose(0, 3, 2, 4, 1).reshape(warps, -1, 8)
 
 
+def _as_c(matrix: Array) -> Array:
+    """From [warp, M, N] to a row of elements for each thread."""
+    warps, rows, columns = matrix.shape
+    parts = matrix.reshape(warps, rows // 8, 8, columns // 8, 4, 2)
+    return parts.transpose(0, 2, 4, 3, 1, 5).reshape(warps * WARP, -1)
+
+
 def accumulate(product: Array, addend: Array, result: Type, saturate: bool) -> Bytes:
-    """Lay out `product`, [warp, M, N], as C; add each thread's row of `addend`; round once."""
-    warps, rows, columns = product.shape
-    parts = product.reshape(warps, rows // 8, 8, columns // 8, 4, 2)
-    total = parts.transpose(0, 2, 4, 3, 1, 5).reshape(warps * WARP, -1) + addend
+    """Add each thread's row of `addend` to its part of `product`, and round once."""
+    total = _as_c(product) + addend
     if result.is_float:
         rounded = narrow(total, result.element, "rn")
     else:
@@ -57,3 +62,12 @@ def accumulate(product: Array, addend: Array, result: Type, saturate: bool) -> B
         total = total.clip(limits.min, limits.max) if saturate else total
         rounded = total.astype(np.int64).astype(result.element)
     return np.ascontiguousarray(rounded).view(np.uint8)
+
+
+def accumulate_fused(left: Array, right: Array, addend: Array, mode: str) -> Bytes:
+    """In `f64` the ISA promises the precision of `fma`. Here the terms go in the order of K."""
+    total = addend.ravel()
+    for k in range(left.shape[2]):
+        a, b = map(_as_c, np.broadcast_arrays(left[:, :, k, None], right[:, None, k]))
+        total = fused_multiply_add(a.ravel(), b.ravel(), total, mode)
+    return total.reshape(addend.shape).view(np.uint8)

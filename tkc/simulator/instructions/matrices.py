@@ -9,6 +9,7 @@ import numpy as np
 from tkc.simulator.cluster import Cluster
 from tkc.simulator.datatypes import TYPES, U32, WARP, Addresses, Array, Bytes, Indices, Type
 from tkc.simulator.fault import Fault
+from tkc.simulator.formulas.rounding import MODES
 from tkc.simulator.instruction import Decoder, Instruction
 from tkc.simulator.instructions import fragments
 from tkc.simulator.instructions.memory import take_space, write_columns
@@ -112,7 +113,7 @@ def _multiply(instruction: Instruction) -> None:
     m, n, k = take_shape(instruction)
     saturate = modifiers.flag("satfinite")
     d_type, a_type, b_type, c_type = (modifiers.type() for _ in range(4))
-    modifiers.flag("rn")
+    mode = (modifiers.take(*MODES) or "rn") if d_type.name == "f64" else None
     layouts = modifiers.take("row", "col"), modifiers.take("row", "col")
     # In `f16`, `m8n8k4` is four separate products in a layout of its own.
     if layouts != ("row", "col") or n != 8 or (m == 8 and a_type.size == 2):
@@ -128,7 +129,10 @@ def _multiply(instruction: Instruction) -> None:
         left = fragments.matrix_a(lanes.pick(read_a(cluster)), a_type, m)
         right = fragments.matrix_b(lanes.pick(read_b(cluster)), b_type)
         addend = fragments.numbers(lanes.pick(read_c(cluster)), c_type)
-        total = fragments.accumulate(left @ right, addend, d_type, saturate)
+        if mode:
+            total = fragments.accumulate_fused(left, right, addend, mode)
+        else:
+            total = fragments.accumulate(left @ right, addend, d_type, saturate)
         write_columns(cluster, lanes, writes, total)
 
     instruction.converge(whole=True)
