@@ -29,7 +29,18 @@ def memory_of(**arrays):
     return HostMemory(Span(name, a.ctypes.data, a.nbytes, True) for name, a in arrays.items())
 
 
-def run(body, *, threads=32, ctas=1, cluster=1, shared=0, tensor_map=bytes(128), top="", **arrays):
+def run(
+    body,
+    *,
+    threads=32,
+    ctas=1,
+    cluster=1,
+    shared=0,
+    tensor_map=bytes(128),
+    top="",
+    directives="",
+    **arrays,
+):
     """Launch `body`, which may use these registers:
 
     %t and %cta     the ids of the thread and its CTA
@@ -49,7 +60,8 @@ def run(body, *, threads=32, ctas=1, cluster=1, shared=0, tensor_map=bytes(128),
     .address_size 64
     .extern .shared .align 1024 .b8 memory[];
     {top}
-    .entry test(.param .align 64 .b8 map[128]{"".join(f", .param .u64 {n}" for n in arrays)}) {{
+    .entry test(.param .align 64 .b8 map[128]{"".join(f", .param .u64 {n}" for n in arrays)})
+    {directives} {{
         .reg .pred %p<9>; .reg .b16 %h<9>; .reg .b32 %r<200>, %t, %cta, %s, %mine;
         .reg .b64 %d<20>, %map;
         mov.u32 %t, %tid.x; mov.u32 %cta, %ctaid.x; mov.u32 %s, memory;

@@ -66,6 +66,14 @@ def test_branch_tables_calls_and_scopes():
         ("shfl.sync.up.b32 %r1|%p0, %t, 3, 0, -1; selp.u32 %r0, 1, 0, %p0;", LANES % 32 >= 3),
         (FEW + "vote.sync.ballot.b32 %r0, !%p0, -1;", (LANES > 31) * (2**32 - 8)),
         (FEW + "vote.sync.uni.pred %p1, %p0, -1; selp.u32 %r0, 1, 0, %p1;", LANES < 32),
+        (FEW + "vote.sync.all.pred %p1, %p0, -1; selp.u32 %r0, 1, 0, %p1;", LANES < 32),
+        (FEW + "vote.sync.any.pred %p1, !%p0, -1; selp.u32 %r0, 1, 0, %p1;", LANES >= 32),
+        (
+            FEW + "@!%p0 exit; vote.sync.ballot.b32 %r0, 1, -1;",
+            [2**32 - 1] * 32 + [7] * 3 + [0] * 29,
+        ),
+        ("sub.s32 %r1, %t, 40; redux.sync.max.s32 %r0, %r1, -1;", [2**32 - 9] * 32 + [23] * 32),
+        (HALVES + "redux.sync.and.b32 %r0, %t, %r2;", LANES & 48),
         ("redux.sync.add.s32 %r0, %t, -1;", np.where(LANES < 32, 496, 1520)),
         (HALVES + "redux.sync.min.u32 %r0, %t, %r2;", LANES & 48),
         ("and.b32 %r1, %t, 1; match.any.sync.b32 %r0, %r1, -1;", 0x55555555 << LANES % 2),
@@ -143,6 +151,62 @@ def test_waiting_for_nobody_is_a_deadlock():
         run(body, flag=zeros(1))
 
 
+def test_a_load_that_bypasses_the_cache_can_spin_but_is_not_volatile():
+    spin = "spin: ld.global.cv.u32 %r0, [%flag]; setp.eq.u32 %p0, %r0, 0; @%p0 bra spin;"
+    run("st.global.u32 [%flag], %cta;" + spin, ctas=2, flag=zeros(1))
+    race = "st.global.u32 [%x_t], %t; ld.{}.u32 %r0, [%x];"
+    run(race.format("volatile.global"), threads=64, x=zeros(64))
+    for hint in "cv", "cg.nc":
+        with pytest.raises(KernelFault, match="races with a store"):
+            run(race.format(f"global.{hint}"), threads=64, x=zeros(64))
+
+
+def share_registers(directives, low, high):
+    body = f"""setp.lt.u32 %p0, %t, 256; @%p0 setmaxnreg.inc.sync.aligned.u32 {high};
+        @!%p0 setmaxnreg.dec.sync.aligned.u32 {low};"""
+    run(body, threads=384, ctas=2, cluster=2, directives=directives)
+
+
+@pytest.mark.parametrize("directives", [".reqntid 384 .minnctapersm 1", ".maxnreg 168"])
+def test_warpgroups_share_the_registers_of_their_cta(directives):
+    share_registers(directives, 24, 240)
+    share_registers("", 32, 240)  # `ptxas` drops the instruction if it has no limit to start from
+    with pytest.raises(KernelFault, match="one of 256, waits for registers"):
+        share_registers(directives, 32, 240)
+    with pytest.raises(KernelFault, match="a decrease from 168 registers to 176"):
+        share_registers(directives, 176, 168)
+    with pytest.raises(KernelFault, match="an increase from 168 registers to 160"):
+        share_registers(directives, 24, 160)
+
+
+def test_a_generic_atomic_acts_in_the_space_that_it_points_to():
+    """Each CTA has a cell of its own, and only global memory flushes subnormals."""
+    out, cell = zeros(2), zeros(1)
+    body = """st.shared.u32 [own], 0; bar.sync 0; cvta.shared.u64 %d0, own;
+        setp.lt.u32 %p0, %t, 5; selp.b64 %d0, %d0, %cell, %p0; red.add.f32 [%d0], 0f00000001;
+        bar.sync 0; ld.shared.u32 %r0, [own];
+        mad.wide.u32 %d1, %cta, 4, %out; st.global.u32 [%d1], %r0;"""
+    run(body, ctas=2, cluster=2, top=".shared .u32 own;", out=out, cell=cell)
+    assert out.tolist() == [5, 5] and cell == 0
+
+
+@pytest.mark.parametrize(
+    ("space", "address", "expected"),
+    [
+        ("global", "%map", [1, 1]),
+        ("global", "%d0", [0, 0]),
+        ("shared", "%d0", [0, 1]),
+        ("shared::cluster", "%d0", [1, 1]),
+    ],
+)
+def test_which_window_holds_an_address(space, address, expected):
+    out = zeros(2)
+    body = f"""cvta.shared.u64 %d0, memory; mapa.u64 %d0, %d0, 1; isspacep.{space} %p0, {address};
+        selp.u32 %r0, 1, 0, %p0; mad.wide.u32 %d1, %cta, 4, %out; st.global.u32 [%d1], %r0;"""
+    run(body, ctas=2, cluster=2, shared=4, out=out)
+    assert out.tolist() == expected
+
+
 def test_a_barrier_that_a_warp_never_reaches_is_a_deadlock():
     with pytest.raises(KernelFault, match=r"deadlock(.|\n)*waits for other warps at .*bar.sync 1"):
         run("setp.lt.u32 %p0, %t, 32; @%p0 bar.sync 1; bar.sync 0;", threads=64)
@@ -165,6 +229,7 @@ def test_a_barrier_does_not_wait_for_a_warp_that_exited():
         ("add.f32 %r0, %r1, 1;", "`1` is an integer"),
         ("bra nowhere;", "unknown label"),
         ("trap;", "trapped"),
+        ("red.add.u32 [%map], 1;", "cannot act on param memory"),
         ("ld.shared.u32 %r0, [%mine+4];", r"out-of-bounds .* shared(.|\n)*thread \(4, 0, 0\)"),
         ("ld.shared.u32 %r0, [%s+2];", "misaligned"),
         ("ld.global.u32 %r0, [%x_t+-4];", "offset -4 of `x`"),

@@ -148,6 +148,8 @@ ARRIVE = "@%p0 mbarrier.arrive.shared.b64 _, [%s];"
 AWAIT = "again: mbarrier.try_wait.parity.shared.b64 %p1, [%s], 0; @!%p1 bra again;"
 PEER = "xor.b32 %r0, %cta, 1; mapa.shared::cluster.u32 %r1, %s, %r0;"
 SEND = "@%p0 mbarrier.arrive.shared::cluster.b64 _, [%r1];"
+KEEP = ARRIVE.replace("_", "%d0")
+TEST = "@%p0 mbarrier.test_wait.shared.b64 %p1, [%s], %d0;"
 PASS = f"{FIRST_WARP} @%p0 bar.arrive 1, 64; @!%p0 bar.sync 1, 64;"
 
 
@@ -161,8 +163,20 @@ PASS = f"{FIRST_WARP} @%p0 bar.arrive 1, 64; @!%p0 bar.sync 1, 64;"
         (
             INIT + MEET + ARRIVE + AWAIT,
             INIT + MEET + PEER + ARRIVE + AWAIT.replace("%s", "%r1"),
-            "another CTA's mbarrier",
+            "another CTA's shared memory",
         ),
+        (
+            INIT + MEET + PEER + SEND + MEET,
+            INIT + MEET + PEER + SEND.replace("::cluster", "::cta") + MEET,
+            "another CTA's shared memory",
+        ),
+        (
+            PEER + "ld.shared::cluster.u32 %r2, [%r1];" + MEET,
+            PEER + "ld.shared.u32 %r2, [%r1];" + MEET,
+            "another CTA's shared memory",
+        ),
+        (INIT + ARRIVE.replace("];", "], 1;"), INIT + ARRIVE.replace("];", "], 0;"), "count as 0"),
+        (INIT + KEEP + TEST, INIT + KEEP + TEST + ARRIVE + TEST, "neither this phase nor"),
         (PASS, f"{FIRST_WARP} @%p0 bar.arrive 1, 64; {PASS}", "arrives twice"),
         (MEET * 2, f"{FIRST_WARP} @%p0 barrier.cluster.arrive; {MEET}", "a second arrival"),
     ],

@@ -75,7 +75,7 @@ def test_a_load_swizzles_and_fills_with_zeros(shape, box, corner, span):
         (WAIT, f"@!%p0 bra skip; {WAIT} skip:", "races with a write by an asynchronous copy"),
         (WAIT + " " + READ_OUT, "", "exit before the wait"),
         (", 2048;", ", 2064;", "deadlock"),
-        ("bar.sync 0;", "", "races with a write by thread 0"),
+        ("bar.sync 0;", "", "races with a write by an `mbarrier.init` in warp 0"),
         ("bar.sync 0;", f"@%p0 st.shared.u32 {BARRIER}, 0; bar.sync 0;", "overwritten"),
         ("[%s], [%map", "[%s+64], [%map", "128 bytes"),
         ("{0, 0}", "{4, 0}", "innermost coordinate"),

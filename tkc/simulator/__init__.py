@@ -4,8 +4,16 @@
     module.launch("add", (4, 1, 1), (128, 1, 1), 0, params, memory)
 
 The way through: `syntax` cuts the text into statements; `linker` turns an entry into a `program`
-of closures, with the help of `instructions` and `formulas`; `scheduler` runs that on each
-`cluster`, whose threads are the lanes of NumPy arrays. `docs/simulator.md` lists what is checked.
+of closures; `scheduler` runs that on each `cluster`, whose threads are the lanes of NumPy arrays.
+
+    decoding    `instruction`, `modifiers`, `operands`; the decoders in `instructions`, and the
+                pure ones, as functions of arrays, in `formulas`
+    threads     `geometry`, `lanes`
+    memory      `spaces`, `variables`, `tensor_map`
+    waiting     `barriers`, `pending`, `register_pool`
+    races       `ordering` and `shadow` for shared memory, `global_races` for global
+
+`docs/simulator.md` lists what is checked, and what is assumed beyond the PTX ISA.
 """
 
 from tkc.simulator.module import Module

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from tkc.simulator.datatypes import WARP, Indices, Mask
 from tkc.simulator.fault import Fault, forbid
 from tkc.simulator.geometry import Geometry
-from tkc.simulator.ordering import Clock, Ordering
+from tkc.simulator.ordering import Clock, Ordering, join
 from tkc.simulator.syntax import Statement
 
 _NAMED_BARRIERS = 16
@@ -104,12 +105,11 @@ class ClusterBarrier:
     def phase_of(self, thread: int) -> int:
         return int(self._arrivals[thread])
 
-    def arrive(self, threads: Indices, live: Mask) -> None:
+    def arrive(self, threads: Indices, live: Mask, *, release: bool) -> None:
         forbid(self.must_wait(live)[threads], threads, "a second arrival on the cluster's barrier")
         self._arrivals[threads] += 1
-        clock = self._ordering.release(threads)
-        phase = self.phase_of(threads[0])
-        self._clocks[phase] = np.maximum(self._clocks.get(phase, clock), clock)
+        clock = self._ordering.release(threads) if release else self._ordering.new_clock()
+        join(self._clocks, self.phase_of(threads[0]), clock)
 
     def must_wait(self, live: Mask) -> Mask:
         return np.asarray(self._arrivals > self._arrivals[live].min())
@@ -119,6 +119,7 @@ class ClusterBarrier:
         if phase not in self._clocks:
             raise Fault("wait on the cluster's barrier before any arrival")
         self._ordering.acquire(threads, self._clocks[phase])
+        self._ordering.acquire_published(threads, wide=True)  # by fences before relaxed arrivals
         self.awaited[threads] = phase
 
 
@@ -130,27 +131,42 @@ class RemoteArrival(NamedTuple):
     cluster_phase: int
 
 
+class Origin(IntEnum):
+    """Where a release on an mbarrier comes from, which decides what it orders."""
+
+    LOCAL = 0  # the mbarrier's own CTA, or a copy
+    WIDE = 1  # another CTA, with `.cluster` scope
+    NARROW = 2  # another CTA, with `.cta` scope
+
+
 class Mbarrier:
     """A phase completes when no arrival and no byte is outstanding.
 
     Copies that signal the barrier stay in `deliveries` until a wait cannot succeed without them.
+
+    By the ISA, an arrival from another CTA synchronises with a wait only if both have `.cluster`
+    scope. CUTLASS's pipelines free a slot for another CTA's multicast with `.cta` on both sides.
+    So here such a pair orders bulk copies by the waiting CTA, and no other access.
     """
 
-    def __init__(self, ordering: Ordering, count: int) -> None:
+    def __init__(self, ordering: Ordering, rank: int, count: int) -> None:
         if not 1 <= count <= _MBARRIER_LIMIT:
             raise Fault(f"an mbarrier cannot expect {count} arrivals")
         self._ordering, self._count = ordering, count
-        self._gathered = ordering.new_clock()
+        self._gathered = np.stack([ordering.new_clock() for _ in Origin])
+        self._completed = self._gathered.copy()
+        self.rank = rank  # of its CTA
         self.agent = ordering.new_mbarrier_agent()
         self.phase = 0
         self.awaited = 0  # how many phases a wait has seen complete
         self.arrivals_left = count
         self.bytes_left = 0
-        self.completed = ordering.new_clock()
         self.remote_arrival: RemoteArrival | None = None  # the latest
         self.deliveries: deque[Callable[[], None]] = deque()
 
-    def arrive(self, count: int, clock: Clock | None) -> None:
+    def arrive(self, count: int, clock: Clock | None, origin: Origin = Origin.LOCAL) -> None:
+        if not 1 <= count <= _MBARRIER_LIMIT:
+            raise Fault(f"an arrival on an mbarrier cannot count as {count}")
         if self.arrivals_left == 0:  # on a GPU the copies may have ended the phase by now
             self.has_completed(self.phase % 2)
         if self.awaited < self.phase:
@@ -158,7 +174,7 @@ class Mbarrier:
         if count > self.arrivals_left:
             raise Fault(f"{count} arrivals on an mbarrier that expects {self.arrivals_left} more")
         if clock is not None:
-            np.maximum(self._gathered, clock, out=self._gathered)
+            np.maximum(self._gathered[origin], clock, out=self._gathered[origin])
         self.arrivals_left -= count
         self._advance()
 
@@ -172,15 +188,32 @@ class Mbarrier:
 
     def publish_copies(self, agents: set[int]) -> None:
         """Order the writes that `agents` have made before the end of the phase."""
-        self._ordering.release_agents(list(agents), self._gathered)
+        self._ordering.release_agents(list(agents), self._gathered[Origin.LOCAL])
 
     def has_completed(self, parity: int) -> bool:
         while self.phase % 2 == parity and self.deliveries:
             self.deliveries.popleft()()
         return self.phase % 2 != parity
 
+    def hears_other_ctas(self, *, wide: bool) -> bool:
+        """Whether a wait for the last phase is ordered after any other CTA's accesses."""
+        return wide and bool(self._completed[Origin.WIDE].any())
+
+    def pass_wait(self, threads: Indices, *, acquire: bool, wide: bool) -> None:
+        """Hand on what the last phase released: to `threads`, or else to a later fence."""
+        self.awaited = self.phase
+        ordering, (clock, *remote) = self._ordering, self._completed
+        if self.remote_arrival:
+            ordering.vacate(np.maximum(*remote), self.rank)
+        if wide:
+            clock = np.maximum(clock, self._completed[Origin.WIDE])
+        if acquire:
+            ordering.acquire(threads, clock)
+        else:
+            ordering.publish(clock, self.rank, wide=False)
+
     def _advance(self) -> None:
         if self.arrivals_left == 0 and self.bytes_left == 0:
             self.phase += 1
             self.arrivals_left = self._count
-            self.completed = self._gathered.copy()
+            self._completed = self._gathered.copy()

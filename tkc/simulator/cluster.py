@@ -21,7 +21,9 @@ from tkc.simulator.geometry import Dim3, Geometry
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.ordering import Ordering
 from tkc.simulator.pending import BulkStore, Copy, Groups, Warpgroup
+from tkc.simulator.register_pool import RegisterPool
 from tkc.simulator.spaces import (
+    ClusterSharedSpace,
     GenericSpace,
     GlobalSpace,
     LocalSpace,
@@ -44,6 +46,7 @@ class Launch:
     constants: ReadOnlySpace
     shared_limit: int
     local_size: int
+    register_limit: int | None  # for each thread, until a `setmaxnreg`
 
 
 class Cluster:
@@ -56,9 +59,9 @@ class Cluster:
         self.live = Lanes(launch.geometry.present)
         self.ticks = 0  # what `%clock` reads
 
-        self.ordering = ordering = Ordering(self.width)
+        self.ordering = ordering = Ordering(self.geometry)
         # Not a closure over `self`: a cycle would keep a finished cluster's arrays alive.
-        self.global_space = GlobalSpace(launch.memory, lambda: ordering.statement)
+        self.global_space = GlobalSpace(launch.memory, self.geometry, lambda: ordering.statement)
         self.barriers = NamedBarriers(self.geometry, self.ordering)
         self.cluster_barrier = ClusterBarrier(self.ordering)
         self.mbarriers: dict[int, Mbarrier] = {}
@@ -84,6 +87,11 @@ class Cluster:
         return SharedSpace(self.geometry, self.ordering, self.launch.shared_limit)
 
     @cached_property
+    def register_pool(self) -> RegisterPool | None:
+        limit = self.launch.register_limit
+        return None if limit is None else RegisterPool(self.geometry, limit)
+
+    @cached_property
     def _local(self) -> LocalSpace:
         return LocalSpace(self.width, self.launch.local_size)
 
@@ -93,6 +101,8 @@ class Cluster:
                 return self.global_space
             case "shared":
                 return self.shared
+            case "shared::cluster":
+                return ClusterSharedSpace(self.shared)
             case "param":
                 return self.launch.parameters
             case "local":
@@ -111,8 +121,14 @@ class Cluster:
         self.spinning |= bool(repeated.any()) or next(self._poll_count) % _POLLS_PER_YIELD == 0
         self.progressed |= not repeated.all()
 
-    def order_memory(self, lanes: Lanes, *, acquire: bool, release: bool) -> None:
+    def order_memory(self, lanes: Lanes, *, acquire: bool, release: bool, wide: bool) -> None:
+        """An atomic or a fence. It is `wide` if its scope is more than the CTA."""
         if acquire:
-            self.global_space.log.settle()
-        if "shared" in vars(self):  # until it is used, there is nothing for clocks to order
-            self.ordering.exchange_through_memory(lanes.threads, acquire=acquire, release=release)
+            self.global_space.log.settle(wide=wide)
+        if "shared" not in vars(self):  # until it is used, there is nothing for clocks to order
+            return
+        if acquire:
+            self.ordering.acquire_published(lanes.threads, wide=wide)
+        if release:
+            for rank, threads in self.geometry.by_cta(lanes.threads):
+                self.ordering.publish(self.ordering.release(threads), rank, wide=wide)

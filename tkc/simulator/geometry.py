@@ -52,6 +52,13 @@ class Geometry:
         """Which lanes are threads and not padding."""
         return np.arange(self.width) % self.cta_width < math.prod(self.block)
 
+    def by_cta(self, threads: Indices) -> list[tuple[int, Indices]]:
+        """The rank of each CTA that has any of `threads`, with those that it has."""
+        if self.ctas == 1:
+            return [(0, threads)]
+        ranks = self.ranks[threads]
+        return [(rank, threads[ranks == rank]) for rank in np.unique(ranks).tolist()]
+
     def clusters(self) -> Iterator[Dim3]:
         across, down, deep = (g // c for g, c in zip(self.grid, self.cluster, strict=True))
         return ((x, y, z) for z in range(deep) for y in range(down) for x in range(across))

@@ -9,6 +9,9 @@ store, or if they store different values.
 A scatter may name an address twice, and is several instructions. So the second rule applies only to
 stores that `.loc` gives different source positions.
 
+A cluster of several CTAs has a second log, for races between them. Only synchronisation whose scope
+is wider than a CTA empties that one.
+
 Not seen: races within a warp, between clusters, or across a barrier that only other warps take.
 """
 
@@ -21,6 +24,7 @@ import numpy as np
 from tkc.host_memory import HostMemory
 from tkc.simulator.datatypes import WARP, Addresses, Array, Bytes, Indices, unsigned
 from tkc.simulator.fault import Fault
+from tkc.simulator.geometry import Geometry
 from tkc.simulator.syntax import Statement
 
 _LONGEST_LOG = 2048  # instructions
@@ -47,7 +51,7 @@ class GlobalRace(Fault):
 class _Pieces:
     """Accesses cut into pieces of one size, sorted by address."""
 
-    def __init__(self, accesses: list[tuple[int, Access]], size: int) -> None:
+    def __init__(self, accesses: list[tuple[int, Access]], size: int, team: int) -> None:
         cut = [(order, each, each.size // size) for order, each in accesses]
         steps = np.arange(0, _WIDEST_ACCESS, size, dtype=np.uint64)
         addresses = np.concatenate([(a.addresses[:, None] + steps[:n]).ravel() for _, a, n in cut])
@@ -56,12 +60,30 @@ class _Pieces:
         self.threads = np.concatenate([a.threads.repeat(n) for _, a, n in cut])[self.sorting]
         counts = [len(a.threads) * n for _, a, n in cut]
         self.orders = np.repeat([order for order, _ in accesses], counts)[self.sorting]
-        self.warps: Array = self.threads // WARP
+        self.teams: Array = self.threads // team
 
 
 class GlobalLog:
-    def __init__(self, memory: HostMemory) -> None:
-        self._memory = memory
+    def __init__(self, memory: HostMemory, geometry: Geometry) -> None:
+        self._logs = [_Log(memory, WARP)]
+        if geometry.ctas > 1:
+            self._logs.append(_Log(memory, geometry.cta_width))
+
+    def add(self, access: Access) -> None:
+        for log in self._logs:
+            log.add(access)
+
+    def settle(self, *, wide: bool) -> None:
+        """Fault on any race. Later accesses follow these within a CTA, or if `wide` anywhere."""
+        for log in self._logs if wide else self._logs[:1]:
+            log.settle()
+
+
+class _Log:
+    """Finds races between teams of `team` consecutive threads."""
+
+    def __init__(self, memory: HostMemory, team: int) -> None:
+        self._memory, self._team = memory, team
         self._accesses: list[Access] = []
 
     def add(self, access: Access) -> None:
@@ -70,7 +92,6 @@ class GlobalLog:
         self._accesses.append(access)
 
     def settle(self) -> None:
-        """Fault if the log holds a race. Later accesses count as ordered after these."""
         log, self._accesses = self._accesses, []
         stores = [(i, access) for i, access in enumerate(log) if access.stored is not None]
         if not stores or len(log) == 1:
@@ -87,10 +108,10 @@ class GlobalLog:
         if len(stores) + len(loads) == 1:
             return
         size = min(8, *(access.size for _, access in stores + loads))
-        stored = _Pieces(stores, size)
+        stored = _Pieces(stores, size, self._team)
         self._check_stores(log, stored, size)
         if loads:
-            self._check_loads(log, stored, _Pieces(loads, size))
+            self._check_loads(log, stored, _Pieces(loads, size, self._team))
 
     def _check_stores(self, log: list[Access], stores: _Pieces, size: int) -> None:
         clash = stores.addresses[1:] == stores.addresses[:-1]
@@ -100,18 +121,18 @@ class GlobalLog:
         data = np.concatenate([each.stored.ravel() for each in log if each.stored is not None])
         values = data.view(unsigned(size))[stores.sorting]
         positions = np.unique(sources, return_inverse=True)[1][stores.orders]
-        for differing in stores.warps, values, positions:
+        for differing in stores.teams, values, positions:
             clash &= differing[1:] != differing[:-1]
         if clash.any():
             first = int(clash.argmax())
             raise self._race(log, (stores, first), (stores, first + 1))
 
     def _check_loads(self, log: list[Access], stores: _Pieces, loads: _Pieces) -> None:
-        # Several warps may have stored there; look at the first of them and the last.
+        # Several teams may have stored there; look at the first of them and the last.
         first = stores.addresses.searchsorted(loads.addresses)
         last = stores.addresses.searchsorted(loads.addresses, side="right") - 1
         for match in first, last:
-            clash = (first <= last) & (stores.warps.take(match, mode="clip") != loads.warps)
+            clash = (first <= last) & (stores.teams.take(match, mode="clip") != loads.teams)
             if clash.any():
                 load = int(clash.argmax())
                 raise self._race(log, (stores, int(match[load])), (loads, load))

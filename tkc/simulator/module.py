@@ -14,6 +14,7 @@ from tkc.simulator.fault import Fault
 from tkc.simulator.geometry import Dim3, Geometry
 from tkc.simulator.linker import link
 from tkc.simulator.program import Program
+from tkc.simulator.register_pool import limit_at_entry
 from tkc.simulator.scheduler import run_grid
 from tkc.simulator.spaces import ReadOnlySpace
 from tkc.simulator.syntax import Function, parse_module
@@ -64,6 +65,7 @@ class Module:
             self._data.constants,
             program.dynamic_shared_base + shared_bytes,
             program.local_size,
+            limit_at_entry(entry.directives),
         )
         template = program.registers.template(geometry.width)
         clusters = (

@@ -1,4 +1,4 @@
-"""Names, immediates and addresses: from an operand's text to a closure that reads or writes it."""
+"""Names and immediates: from an operand's text to a closure that reads or writes it."""
 
 from __future__ import annotations
 

@@ -14,24 +14,31 @@ An agent is a thread, or something that acts for several:
 
 - a warp (`ldmatrix`) or a warpgroup (`wgmma`). Each of its threads always knows of it.
 - an mbarrier, for the copies that complete on it.
+- the `mbarrier.init` instructions of a warp, which `fence.mbarrier_init` releases on their own.
 - *several lanes* of a warp, when they read the same bytes. It is known once every lane is.
 
 A second clock holds how much of that knowledge has passed a proxy fence, and travels with the
 first. A barrier of all threads, the usual case, touches no clock: it raises `floor`.
+
+Fences and atomics *publish* clocks, to their CTA or, if their scope is *wide*, to the cluster. An
+acquire takes all that was published in its scope, whatever the address.
 """
 
 from __future__ import annotations
 
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tkc.simulator.datatypes import WARP, WARPGROUP, Array, Indices, Mask
+from tkc.simulator.geometry import Geometry
 from tkc.simulator.syntax import Statement
 
 Clock = NDArray[np.int32]  # [_KNOWN or _FENCED, agent]
 Stamps = NDArray[np.int64]  # the time, the PTX line and the agent; 0 is "never"
+Key = TypeVar("Key")
 
 _KNOWN, _FENCED = 0, 1
 _LINE_SHIFT, _TIME_SHIFT = 15, 37
@@ -43,18 +50,21 @@ _MBARRIER_AGENTS = 64  # more mbarriers than this share agents, which can only h
 class Ordering:
     statement: Statement  # the one that is running
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
+        self.width = width = geometry.width
         warps = width // WARP
-        self.width = width
         self.first_warp = width
         self.first_warpgroup = width + warps
-        self.first_several = width + 2 * warps
-        self._first_mbarrier = width + 3 * warps
+        self.first_initializer = width + 2 * warps
+        self.first_several = width + 3 * warps
+        self._first_mbarrier = width + 4 * warps
         self.now = 1
         self.floor = 0  # every thread knows of every access up to this time
         self._mbarriers = 0
         self._fences_to_share = False
-        self._published: Clock | None = None
+        self._published: dict[int | None, Clock] = {}  # by the rank of a CTA; None for all
+        self._vacated: dict[int, Clock] = {}  # by rank, what only bulk copies are ordered after
 
     def new_mbarrier_agent(self) -> int:
         self._mbarriers += 1
@@ -90,9 +100,17 @@ class Ordering:
         clock[_KNOWN] = clock[_KNOWN].clip(self.floor)
         return clock
 
+    def before_bulk_copy(self, issuer: Indices) -> Clock:
+        """What a bulk copy may overwrite: all that its thread knows of, or its CTA was told of."""
+        clock = self.common_knowledge(issuer)
+        np.maximum(clock, self._vacated.get(self._geometry.ranks[issuer[0]], 0), out=clock)
+        lanes = clock[_KNOWN, : self.width].reshape(-1, WARP)
+        clock[_KNOWN, self.first_several : self._first_mbarrier] = lanes.min(axis=1)
+        return clock
+
     @staticmethod
     def outside(clock: Clock, stamps: Stamps, *, fenced: bool) -> Mask:
-        """Which of `stamps`, all of writes, `clock` does not cover."""
+        """Which of `stamps` `clock` does not cover."""
         times: Array = clock[_FENCED if fenced else _KNOWN]
         return np.asarray(stamps >> _TIME_SHIFT > times[stamps & _AGENT_MASK])
 
@@ -136,14 +154,31 @@ class Ordering:
         self._fences_to_share = True
         self.now += 1
 
-    def exchange_through_memory(self, threads: Indices, *, acquire: bool, release: bool) -> None:
-        """An atomic or a fence. Any earlier release counts, whatever its address."""
-        if acquire and self._published is not None:
-            self.acquire(threads, self._published)
-        if release:
-            clock = self.release(threads)
-            earlier = self._published
-            self._published = clock if earlier is None else np.maximum(earlier, clock)
+    def publish(self, clock: Clock, rank: int, *, wide: bool) -> None:
+        join(self._published, None if wide else rank, clock)
+        if wide:
+            join(self._published, rank, clock)
+
+    def publish_initializations(self, threads: Indices) -> None:
+        """Release to the cluster the `mbarrier.init`s that `threads` know of, and nothing else."""
+        clock, agents = self.new_clock(), slice(self.first_initializer, self.first_several)
+        clock[_KNOWN, agents] = self._clocks[_rows(threads), _KNOWN, agents].max(axis=0)
+        join(self._published, None, clock)
+
+    def published(self, rank: int | None) -> Clock:
+        """What was released within one CTA, or with None what was released to them all."""
+        return self._published.get(rank, self.new_clock())
+
+    def acquire_published(self, threads: Indices, *, wide: bool) -> None:
+        if not self._published:
+            return
+        for rank, members in self._geometry.by_cta(threads):
+            clock = self.published(rank)
+            self.acquire(members, np.maximum(clock, self.published(None)) if wide else clock)
+
+    def vacate(self, clock: Clock, rank: int) -> None:
+        """Let the bulk copies of one CTA overwrite what `clock` covers."""
+        join(self._vacated, rank, clock)
 
     def describe(self, stamp: int) -> str:
         agent, line = stamp & _AGENT_MASK, stamp % (1 << _TIME_SHIFT) >> _LINE_SHIFT
@@ -151,6 +186,8 @@ class Ordering:
             who = "an asynchronous copy"
         elif agent >= self.first_several:
             who = f"several lanes of warp {agent - self.first_several}"
+        elif agent >= self.first_initializer:
+            who = f"an `mbarrier.init` in warp {agent - self.first_initializer}"
         elif agent >= self.first_warpgroup:
             who = f"warpgroup {agent - self.first_warpgroup}"
         else:
@@ -165,6 +202,10 @@ class Ordering:
         for own in threads, self.first_warp + warps, self.first_warpgroup + warpgroups:
             clocks[threads, _KNOWN, own] = _ALWAYS
         return clocks
+
+
+def join(clocks: dict[Key, Clock], key: Key, clock: Clock) -> None:
+    clocks[key] = np.maximum(clocks.get(key, 0), clock)
 
 
 def _rows(threads: Indices) -> Indices | slice:

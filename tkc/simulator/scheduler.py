@@ -151,7 +151,7 @@ class _Runner:
         if cluster.live:
             cluster.barriers.notice_exit(cluster.live.mask)
         else:
-            cluster.global_space.log.settle()
+            cluster.global_space.log.settle(wide=True)
             finish_asynchronous_work(cluster)
 
     def _check_accumulators(self, step: Step, lanes: Lanes) -> None:

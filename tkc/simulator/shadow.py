@@ -50,7 +50,7 @@ class _History:
 
 
 class Shadow:
-    """Every method takes accesses of `size` bytes at `offsets`, made by `threads`."""
+    """Each method takes accesses of `size` bytes at `offsets`, by `threads` or for `agents`."""
 
     def __init__(self, ordering: Ordering, size: int) -> None:
         cells = -(-size // _WIDEST_CELL)
@@ -69,12 +69,14 @@ class Shadow:
         self._check_history("read", self._atomics, "an atomic", cells, threads)
         self._reads.record(cells, threads, agents)
 
-    def write(self, offsets: Indices, size: int, threads: Indices, changes: Mask) -> None:
+    def write(
+        self, offsets: Indices, size: int, threads: Indices, agents: Array, changes: Mask | None
+    ) -> None:
         """`changes` is false where the bytes stay as they are, so no other write can be lost."""
         cells = self._cells(offsets, size)
         self._check_writes("write", cells, threads, changes)
         self._check_readers("write", cells, threads)
-        self._writes[cells] = self._ordering.stamp(threads)[:, None]
+        self._writes[cells] = self._ordering.stamp(agents)[:, None]
         self._needs_fence[cells] = True
 
     def atomic(self, offsets: Indices, size: int, threads: Indices, *, writes: bool) -> None:
@@ -91,6 +93,20 @@ class Shadow:
         self._check_writes("asynchronous write", cells, threads)
         self._check_readers("asynchronous write", cells, threads)
         self._pending_write[cells] = self._ordering.statement.line
+
+    def begin_bulk_write(self, offsets: Indices, size: int, issuer: Indices) -> None:
+        cells, ordering = self._cells(offsets, size), self._ordering
+        threads, access = issuer.repeat(len(cells)), "asynchronous write"
+        self._check_not_being_written(access, cells, threads)
+        self._check_not_being_read(access, cells, threads)
+        clock = ordering.before_bulk_copy(issuer)
+        earlier = {"a write": self._writes.take(cells), "a read": self._reads.at(cells)}
+        if self._atomics:
+            earlier["an atomic"] = self._atomics.at(cells)
+        for kind, stamps in earlier.items():
+            unordered = ordering.outside(clock, stamps, fenced=False)
+            self._report(access, unordered, cells, threads, stamps, f"races with {kind} by {{}}")
+        self._pending_write[cells] = ordering.statement.line
 
     def end_write(self, offsets: Indices, size: int, agents: Array, *, generic: bool) -> None:
         cells = self._cells(offsets, size)
@@ -134,9 +150,12 @@ class Shadow:
             problem = f"comes before the wait for the copy into it at PTX line {lines.max()}"
             self._report(access, lines == lines.max(), cells, threads, None, problem)
 
-    def _check_readers(self, access: str, cells: Indices, threads: Indices) -> None:
+    def _check_not_being_read(self, access: str, cells: Indices, threads: Indices) -> None:
         problem = "comes before the wait for a `wgmma` or bulk copy that reads it"
         self._report(access, self._pending_reads.take(cells) > 0, cells, threads, None, problem)
+
+    def _check_readers(self, access: str, cells: Indices, threads: Indices) -> None:
+        self._check_not_being_read(access, cells, threads)
         self._check_history(access, self._reads, "a read", cells, threads)
         self._check_history(access, self._atomics, "an atomic", cells, threads)
 

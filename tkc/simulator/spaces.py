@@ -25,8 +25,10 @@ from tkc.simulator.syntax import Statement
 
 WINDOW_SHIFT = 56
 WINDOWS = {"global": 0, "shared": 1, "local": 2, "const": 3, "param": 4}
+SHARED_SPACES = ("shared", "shared::cluster")  # the thread's own CTA's, and any CTA's
 SHARED_BASE = 1024  # as on sm_80 and later, where the first KiB is the system's
 RANK_SHIFT = 24  # `mapa` puts 1 + the rank of a CTA here; 0 means the thread's own
+OTHER_CTA = "this instruction cannot reach another CTA's shared memory"
 
 
 class Space(Protocol):
@@ -35,6 +37,23 @@ class Space(Protocol):
     def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes: ...
 
     def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None: ...
+
+
+def window_base(space: str) -> int:
+    """What turns an address in `space` into a generic one."""
+    return WINDOWS[space.partition("::")[0]] << WINDOW_SHIFT
+
+
+def split_generic(addresses: Addresses) -> Iterator[tuple[str, Mask, Addresses]]:
+    """Each space that `addresses` point into, which of them do, and their addresses there."""
+    windows = addresses >> WINDOW_SHIFT
+    windows[windows >= len(WINDOWS)] = WINDOWS["global"]  # a wild pointer faults there
+    present = set(windows.tolist())
+    for name, window in WINDOWS.items():
+        if window in present:
+            chosen = windows == window
+            space = "shared::cluster" if name == "shared" else name
+            yield space, chosen, addresses[chosen] - window_base(name)
 
 
 def swizzle(offsets: Indices, span: int) -> Indices:
@@ -106,8 +125,10 @@ class SharedSpace(_Buffer):
         super().__init__(np.full(geometry.ctas * self.stride, POISON, np.uint8))
         self.shadow = Shadow(ordering, geometry.ctas * self.stride)
 
-    def offsets(self, addresses: Array, size: int, threads: Indices) -> Indices:
-        """Check the addresses that `threads` gave, and translate them."""
+    def offsets(
+        self, addresses: Array, size: int, threads: Indices, *, remote: bool = False
+    ) -> Indices:
+        """Check and translate addresses, which may leave the CTA only if `remote`."""
         if self._geometry.ctas == 1:
             _check("shared", addresses, size, threads, SHARED_BASE, self._limit)
             return addresses.view(np.intp)
@@ -115,25 +136,32 @@ class SharedSpace(_Buffer):
         forbid(named > self._geometry.ctas, threads, "shared address outside the cluster")
         within: Array = addresses & (1 << RANK_SHIFT) - 1
         _check("shared", within, size, threads, SHARED_BASE, self._limit)
-        ranks = np.where(named > 0, named - 1, self._geometry.ranks[threads])
+        own = self._geometry.ranks[threads]
+        ranks = np.where(named > 0, named - 1, own)
+        if not remote:
+            forbid(ranks != own, threads, OTHER_CTA)
         return np.asarray(within.view(np.intp) + ranks * self.stride)
 
     def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:
-        offsets = self.offsets(addresses, size, threads)
+        return self.load_at(self.offsets(addresses, size, threads), size, threads, atomic)
+
+    def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
+        self.store_at(self.offsets(addresses, data.shape[1], threads), data, threads, atomic)
+
+    def load_at(self, offsets: Indices, size: int, threads: Indices, atomic: bool) -> Bytes:
         if atomic:
             self.shadow.atomic(offsets, size, threads, writes=False)
         else:
             self.shadow.read(offsets, size, threads, threads)
         return self.gather(offsets, size)
 
-    def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
+    def store_at(self, offsets: Indices, data: Bytes, threads: Indices, atomic: bool) -> None:
         size = data.shape[1]
-        offsets = self.offsets(addresses, size, threads)
         if atomic:
             self.shadow.atomic(offsets, size, threads, writes=True)
             self.scatter(offsets, data)
             return
-        self.shadow.write(offsets, size, threads, self._differs(offsets, data))
+        self.shadow.write(offsets, size, threads, threads, self._differs(offsets, data))
         self.scatter(offsets, data)
         message = "write races with another thread's, of a different value to the same address"
         forbid(self._differs(offsets, data), threads, message)
@@ -143,6 +171,21 @@ class SharedSpace(_Buffer):
         word = f"u{min(size, 8)}"
         unequal = self.gather(offsets, size).view(word) != data.view(word)
         return np.asarray(unequal[:, 0] | unequal[:, -1])
+
+
+class ClusterSharedSpace:
+    """The same memory, through addresses that may name any CTA."""
+
+    def __init__(self, shared: SharedSpace) -> None:
+        self._shared = shared
+
+    def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:
+        offsets = self._shared.offsets(addresses, size, threads, remote=True)
+        return self._shared.load_at(offsets, size, threads, atomic)
+
+    def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
+        offsets = self._shared.offsets(addresses, data.shape[1], threads, remote=True)
+        self._shared.store_at(offsets, data, threads, atomic)
 
 
 @contextmanager
@@ -155,9 +198,11 @@ def blaming(threads: Indices) -> Iterator[None]:
 
 
 class GlobalSpace:
-    def __init__(self, memory: HostMemory, running: Callable[[], Statement]) -> None:
+    def __init__(
+        self, memory: HostMemory, geometry: Geometry, running: Callable[[], Statement]
+    ) -> None:
         self.memory = memory
-        self.log = GlobalLog(memory)
+        self.log = GlobalLog(memory, geometry)
         self._running = running
         # There is no atomic on one byte, so it is done on the aligned pair, even at an array's end.
         self._in_pairs = HostMemory(
@@ -187,19 +232,10 @@ class GenericSpace:
 
     def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:
         data = np.empty((len(addresses), size), np.uint8)
-        for space, chosen, inner in self._split(addresses):
-            data[chosen] = space.load(inner, size, threads[chosen], atomic)
+        for space, chosen, inner in split_generic(addresses):
+            data[chosen] = self._find(space).load(inner, size, threads[chosen], atomic)
         return data
 
     def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
-        for space, chosen, inner in self._split(addresses):
-            space.store(inner, data[chosen], threads[chosen], atomic)
-
-    def _split(self, addresses: Addresses) -> Iterator[tuple[Space, Mask, Addresses]]:
-        windows = addresses >> WINDOW_SHIFT
-        windows[windows >= len(WINDOWS)] = WINDOWS["global"]  # a wild pointer faults there
-        present = set(windows.tolist())
-        for name, window in WINDOWS.items():
-            if window in present:
-                chosen = windows == window
-                yield self._find(name), chosen, addresses[chosen] - (window << WINDOW_SHIFT)
+        for space, chosen, inner in split_generic(addresses):
+            self._find(space).store(inner, data[chosen], threads[chosen], atomic)

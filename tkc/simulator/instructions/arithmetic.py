@@ -107,10 +107,8 @@ def _with_carry(instruction: Instruction) -> None:
     sets_flag, high = modifiers.has("cc"), modifiers.has("hi")
     modifiers.take_prefixed("cc", "lo", "hi")  # unless they were part of the decoder's key
     operand, flag = modifiers.type(), instruction.hidden_register("carry flag", PRED)
-    write, write_flag = (
-        instruction.write(instruction.operands[0], operand),
-        instruction.write(flag, PRED),
-    )
+    write = instruction.write(instruction.operands[0], operand)
+    write_flag = instruction.write(flag, PRED)
     readers = [instruction.read(text, operand) for text in instruction.operands[1:]]
     read_flag = instruction.read(flag if uses_flag else "0", PRED)
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tkc.simulator.cluster import Cluster
-from tkc.simulator.datatypes import F32, Array, Indices, Type, unsigned
+from tkc.simulator.datatypes import F32, Addresses, Array, Indices, Type, unsigned
+from tkc.simulator.fault import Fault
 from tkc.simulator.formulas import floating
 from tkc.simulator.formulas.compare import choose
 from tkc.simulator.formulas.formula import Compute
@@ -15,6 +16,7 @@ from tkc.simulator.formulas.rounding import flush
 from tkc.simulator.instruction import Decoder, Instruction
 from tkc.simulator.instructions import memory
 from tkc.simulator.lanes import Lanes
+from tkc.simulator.spaces import SHARED_SPACES, split_generic
 
 _UPDATES: dict[str, Compute] = {
     "add": np.add,
@@ -31,7 +33,7 @@ _UPDATES: dict[str, Compute] = {
 
 
 def _update(name: str, operand: Type, space: str) -> Compute:
-    if name == "add" and operand == F32 and space != "shared":
+    if name == "add" and operand == F32 and space == "global":
         # In global memory this one instruction flushes subnormals.
         return lambda old, term: flush(flush(old) + flush(term))
     if operand.is_float and name in ("min", "max"):
@@ -48,27 +50,27 @@ def _turns(cells: Indices, counts: Array) -> Iterator[Indices]:
 
 def _atomic(instruction: Instruction) -> None:
     modifiers, operands = instruction.modifiers, list(memory.take_hints(instruction))
-    space, semantics = memory.take_space(modifiers), memory.take_semantics(modifiers)
+    semantics = memory.take_semantics(modifiers)
     count, operand = memory.take_vector(modifiers), modifiers.type()
     modifiers.flag("noftz")
-    update = _update(modifiers.require(*_UPDATES), operand, space)
+    operation = modifiers.require(*_UPDATES)
     results = instruction.vector(operands.pop(0)) if modifiers.name == "atom" else ()
     writes = [instruction.write(name, operand) for name in results]
-    address = instruction.address(operands[0])
+    named, address = memory.space_of(instruction, operands[0]), instruction.address(operands[0])
     readers = [instruction.read_rows(instruction.vector(text), operand) for text in operands[1:]]
 
-    def run(cluster: Cluster, lanes: Lanes) -> None:
-        addresses = lanes.pick(address(cluster))
-        arguments = [lanes.pick(read(cluster)).view(operand.element) for read in readers]
-        # The same shared address is a different cell in each CTA.
-        keys = (
-            addresses if space != "shared" else cluster.shared.offsets(addresses, 1, lanes.threads)
-        )
+    def apply(cluster: Cluster, lanes: Lanes, space: str, addresses: Addresses) -> None:
+        keys: Array = addresses
+        if space in SHARED_SPACES:  # the same address is a different cell in each CTA
+            keys = cluster.shared.offsets(addresses, 1, lanes.threads, remote=space != "shared")
+        elif space != "global":
+            raise Fault(f"an atomic cannot act on {space} memory", int(lanes.threads[0]))
         _, firsts, cells, counts = np.unique(
             keys, return_index=True, return_inverse=True, return_counts=True
         )
         target, places, threads = cluster.space(space), addresses[firsts], lanes.threads[firsts]
-        cluster.order_memory(lanes, acquire=semantics.acquire, release=semantics.release)
+        update = _update(operation, operand, space)
+        arguments = [lanes.pick(read(cluster)).view(operand.element) for read in readers]
         values = target.load(places, count * operand.size, threads, True).view(operand.element)
         seen = np.empty_like(arguments[0])
         for turn in _turns(cells, counts):
@@ -78,6 +80,17 @@ def _atomic(instruction: Instruction) -> None:
         if writes:
             memory.write_columns(cluster, lanes, writes, seen.view(np.uint8))
             cluster.note_poll(lanes.threads, addresses, seen.view(unsigned(operand.size))[:, 0])
+
+    def run(cluster: Cluster, lanes: Lanes) -> None:
+        acquire, release = semantics.acquire, semantics.release
+        cluster.order_memory(lanes, acquire=acquire, release=release, wide=semantics.wide)
+        addresses = address(cluster)
+        if named != "generic":
+            apply(cluster, lanes, named, lanes.pick(addresses))
+            return
+        for space, chosen, inner in split_generic(addresses):
+            if users := lanes.where(chosen):
+                apply(cluster, users, space, inner[users.mask[chosen]])
 
     instruction.step(run)
 

@@ -21,7 +21,7 @@ from tkc.simulator.instructions.mbarriers import check_remote_arrivals, find_bar
 from tkc.simulator.instructions.memory import take_hints, take_space
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.pending import BulkStore
-from tkc.simulator.spaces import WINDOW_SHIFT, WINDOWS, blaming, swizzle
+from tkc.simulator.spaces import OTHER_CTA, SHARED_SPACES, WINDOW_SHIFT, WINDOWS, blaming, swizzle
 from tkc.simulator.tensor_map import TENSOR_MAP_SIZE, TensorMap, decode_tensor_map
 
 _CHUNK = 16
@@ -54,7 +54,7 @@ _Plan = Callable[[Cluster, Indices], _Transfer]  # for one thread, given as an a
 
 def _shared_chunks(cluster: Cluster, start: int, count: int, span: int, thread: Indices) -> Indices:
     addresses = swizzle(start + _CHUNK * np.arange(count), span)
-    return cluster.shared.offsets(addresses, _CHUNK, thread.repeat(count))
+    return cluster.shared.offsets(addresses, _CHUNK, thread.repeat(count), remote=True)
 
 
 def _read_tensor_map(cluster: Cluster, address: int, thread: Indices) -> TensorMap:
@@ -128,18 +128,30 @@ def _plan_range(instruction: Instruction, shared: str, source: str, size: str) -
     return plan
 
 
+def _within_cta(plan: _Plan) -> _Plan:
+    def checked(cluster: Cluster, thread: Indices) -> _Transfer:
+        transfer = plan(cluster, thread)
+        if transfer.offsets[0] // cluster.shared.stride != cluster.geometry.ranks[thread[0]]:
+            raise Fault(OTHER_CTA, int(thread[0]))
+        return transfer
+
+    return checked
+
+
 def _bulk_copy(instruction: Instruction) -> None:
     modifiers = instruction.modifiers
     target, source, *rest = take_hints(instruction)
     spaces = take_space(modifiers), take_space(modifiers)
-    if sorted(spaces) != ["global", "shared"]:
+    is_store = spaces == ("global", "shared")
+    if not (is_store or (spaces[0] in SHARED_SPACES and spaces[1] == "global")):
         raise modifiers.unsupported()
-    is_store = spaces[0] == "global"
     shared, other = (source, target) if is_store else (target, source)
     if modifiers.flag("tensor"):
         plan = _plan_box(instruction, shared, other, is_store)
     else:
         plan = _plan_range(instruction, shared, other, rest.pop(0))
+    if "shared" in spaces:
+        plan = _within_cta(plan)
     if is_store:
         _store(instruction, plan)
     else:
@@ -156,7 +168,7 @@ def _load(instruction: Instruction, plan: _Plan, operands: list[str]) -> None:
         shared = cluster.shared
         for thread in lanes.threads[:, None]:
             transfer = plan(cluster, thread)
-            barrier = int(shared.offsets(read_barrier(cluster)[thread], 8, thread)[0])
+            barrier = int(shared.offsets(read_barrier(cluster)[thread], 8, thread, remote=True)[0])
             ranks = [home := barrier // shared.stride]
             if read_ctas:
                 ranks = [i for i in range(16) if read_ctas(cluster)[thread[0]] >> i & 1]
@@ -176,7 +188,7 @@ def _start_load(
     barrier = find_barrier(cluster, barrier_offset + shift, thread)
     with blaming(thread):
         transfer.fetch(memory)  # so that a fault names this line
-    shared.shadow.begin_write(offsets, _CHUNK, thread.repeat(len(offsets)))
+    shared.shadow.begin_bulk_write(offsets, _CHUNK, thread)
     statement = cluster.statement
 
     def deliver() -> None:

@@ -12,9 +12,8 @@ from tkc.simulator.fault import Fault
 from tkc.simulator.formulas.rounding import MODES
 from tkc.simulator.instruction import Decoder, Instruction
 from tkc.simulator.instructions import fragments
-from tkc.simulator.instructions.memory import take_space, write_columns
+from tkc.simulator.instructions.memory import shared_address, write_columns
 from tkc.simulator.lanes import Lanes
-from tkc.simulator.spaces import WINDOW_SHIFT, WINDOWS
 
 _ROW_SIZE = 16  # bytes in a row of an 8 x 8 matrix
 
@@ -44,19 +43,16 @@ class _Rows:
         modifiers = instruction.modifiers
         self.count = int(modifiers.require("x1", "x2", "x4")[1])
         self._transposed = modifiers.flag("trans")
-        self._window = (
-            WINDOWS["shared"] << WINDOW_SHIFT if take_space(modifiers) == "generic" else 0
-        )
         modifiers.require("m8n8")
         self.names, _ = fragment(
             instruction, vector, 2 * self.count, TYPES[modifiers.require("b16")]
         )
-        self._address = instruction.address(address)
+        self._address = shared_address(instruction, address)
         instruction.converge(whole=True)
 
     def locate(self, cluster: Cluster, lanes: Lanes) -> tuple[Addresses, Indices]:
         threads = lanes.threads.reshape(-1, WARP)[:, : 8 * self.count].ravel()
-        return self._address(cluster)[threads] - self._window, threads
+        return self._address(cluster)[threads], threads
 
     def to_fragments(self, rows: Bytes) -> Bytes:
         if self._transposed:  # [warp, matrix, t, pair, g]

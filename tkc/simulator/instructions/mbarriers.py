@@ -10,14 +10,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tkc.simulator.barriers import Mbarrier, RemoteArrival
+from tkc.simulator.barriers import Mbarrier, Origin, RemoteArrival
 from tkc.simulator.cluster import Cluster
-from tkc.simulator.datatypes import PRED, U32, U64, Addresses, Indices
+from tkc.simulator.datatypes import PRED, U32, U64, WARP, Indices
 from tkc.simulator.fault import Fault, forbid
 from tkc.simulator.instruction import Decoder, Instruction
-from tkc.simulator.instructions.memory import SCOPES, take_space
+from tkc.simulator.instructions.memory import shared_address
 from tkc.simulator.lanes import Lanes
-from tkc.simulator.spaces import WINDOW_SHIFT, WINDOWS
+from tkc.simulator.modifiers import Modifiers
 
 _SIZE = 8
 _MARKER = np.frombuffer(b"mbarrier", np.uint8)
@@ -35,17 +35,16 @@ def find_barrier(cluster: Cluster, offset: int, threads: Indices) -> Mbarrier:
 class Barriers:
     """The operand that names an mbarrier, which may differ between threads."""
 
-    def __init__(self, instruction: Instruction, text: str) -> None:
-        instruction.modifiers.flag("b64")
-        is_generic = take_space(instruction.modifiers) == "generic"
-        self._window = WINDOWS["shared"] << WINDOW_SHIFT if is_generic else 0
-        self._address = instruction.address(text)
-
-    def addresses(self, cluster: Cluster, lanes: Lanes) -> Addresses:
-        return lanes.pick(self._address(cluster)) - self._window
+    def __init__(self, instruction: Instruction, text: str, *, remote: bool = False) -> None:
+        """With `remote` it may be in another CTA, unless the instruction says `.shared::cta`."""
+        modifiers = instruction.modifiers
+        modifiers.flag("b64")
+        self._remote = remote and not (modifiers.has("shared") or modifiers.has("shared::cta"))
+        self._address = shared_address(instruction, text)
 
     def offsets(self, cluster: Cluster, lanes: Lanes) -> Indices:
-        return cluster.shared.offsets(self.addresses(cluster, lanes), _SIZE, lanes.threads)
+        addresses = lanes.pick(self._address(cluster))
+        return cluster.shared.offsets(addresses, _SIZE, lanes.threads, remote=self._remote)
 
     def of(self, cluster: Cluster, lanes: Lanes) -> Iterator[tuple[Mbarrier, Lanes]]:
         """Each barrier that is named, with the threads that name it."""
@@ -55,12 +54,11 @@ class Barriers:
             users = lanes.where(offsets == offset)
             yield find_barrier(cluster, offset, users.threads), users
 
-    def remote(self, cluster: Cluster, lanes: Lanes) -> Indices:
-        """Those of `lanes` that name a barrier in another CTA."""
-        if cluster.geometry.ctas == 1:
-            return lanes.threads[:0]
-        homes = self.offsets(cluster, lanes) // cluster.shared.stride
-        return lanes.threads.compress(homes != cluster.geometry.ranks[lanes.threads])
+
+def _take_semantics(modifiers: Modifiers, default: str) -> tuple[bool, bool]:
+    """Whether an arrival or a wait orders memory, and whether its scope is more than the CTA."""
+    orders = modifiers.take(default, "relaxed") != "relaxed"
+    return orders, modifiers.take("cta", "cluster") == "cluster"
 
 
 def _initialize(instruction: Instruction) -> None:
@@ -68,13 +66,16 @@ def _initialize(instruction: Instruction) -> None:
     read_count = instruction.read(instruction.operands[1], U32)
 
     def run(cluster: Cluster, lanes: Lanes) -> None:
-        markers = np.tile(_MARKER, (lanes.count, 1))
-        cluster.shared.store(barriers.addresses(cluster, lanes), markers, lanes.threads, False)
+        shared, ordering = cluster.shared, cluster.ordering
         offsets, counts = barriers.offsets(cluster, lanes), lanes.pick(read_count(cluster))
+        agents = ordering.first_initializer + lanes.threads // WARP
+        shared.shadow.write(offsets, _SIZE, lanes.threads, agents, None)
+        shared.scatter(offsets, np.tile(_MARKER, (lanes.count, 1)))
+        ordering.learn(lanes.threads, agents)
         for offset, count in dict(zip(offsets.tolist(), counts.tolist(), strict=True)).items():
             if offset in cluster.mbarriers:
                 raise Fault("the mbarrier is initialised again with no `mbarrier.inval`")
-            cluster.mbarriers[offset] = Mbarrier(cluster.ordering, count)
+            cluster.mbarriers[offset] = Mbarrier(ordering, offset // shared.stride, count)
 
     instruction.step(run)
 
@@ -92,35 +93,42 @@ def _invalidate(instruction: Instruction) -> None:
 
 
 def _arrive(instruction: Instruction) -> None:
-    modifiers = instruction.modifiers
-    expects_bytes, releases = (
-        modifiers.flag("expect_tx"),
-        modifiers.take("release", "relaxed") != "relaxed",
-    )
-    modifiers.take(*SCOPES)
+    expects_bytes = instruction.modifiers.flag("expect_tx")
+    releases, wide = _take_semantics(instruction.modifiers, "release")
     target, address, *amount = instruction.operands
-    barriers, write = Barriers(instruction, address), instruction.write(target, U64)
+    # An arrival in another CTA cannot return a state.
+    barriers = Barriers(instruction, address, remote=target == "_")
+    write = instruction.write(target, U64)
     read_amount = instruction.read(amount[0] if amount else "1", U32)
+
+    def arrive(cluster: Cluster, barrier: Mbarrier, users: Lanes, origin: Origin) -> None:
+        ordering, total = cluster.ordering, int(users.pick(read_amount(cluster)).sum())
+        if expects_bytes:
+            barrier.expect_bytes(total)
+        if releases:
+            clock = ordering.release(users.threads)
+        else:  # only what a fence has released
+            clock = ordering.published(barrier.rank if origin is Origin.LOCAL else None)
+        barrier.arrive(users.count if expects_bytes else total, clock, origin)
 
     def run(cluster: Cluster, lanes: Lanes) -> None:
         cluster.progressed = True
         for barrier, users in barriers.of(cluster, lanes):
             write.set(cluster, users, np.full(cluster.width, barrier.phase, np.uint64))
-            counts = users.pick(read_amount(cluster))
-            for thread in barriers.remote(cluster, users)[:1]:
-                phases = barrier.phase, cluster.cluster_barrier.phase_of(thread)
+            is_local = cluster.geometry.ranks == barrier.rank
+            if remote := users.where(~is_local):
+                phases = barrier.phase, cluster.cluster_barrier.phase_of(remote.threads[0])
                 barrier.remote_arrival = RemoteArrival(cluster.statement, *phases)
-            if expects_bytes:
-                barrier.expect_bytes(int(counts.sum()))
-            clock = cluster.ordering.release(users.threads) if releases else None
-            barrier.arrive(users.count if expects_bytes else int(counts.sum()), clock)
+                arrive(cluster, barrier, remote, Origin.WIDE if wide else Origin.NARROW)
+            if local := users.where(is_local):
+                arrive(cluster, barrier, local, Origin.LOCAL)
 
     instruction.step(run)
 
 
 def _expect_bytes(instruction: Instruction) -> None:
-    instruction.modifiers.take_prefixed("relaxed", *SCOPES)
-    barriers = Barriers(instruction, instruction.operands[0])
+    instruction.modifiers.take_prefixed("relaxed", "cta", "cluster")
+    barriers = Barriers(instruction, instruction.operands[0], remote=True)
     read_count = instruction.read(instruction.operands[1], U32)
 
     def run(cluster: Cluster, lanes: Lanes) -> None:
@@ -132,23 +140,20 @@ def _expect_bytes(instruction: Instruction) -> None:
 
 def _test(instruction: Instruction) -> None:
     """`try_wait` may give up whenever it likes, so it is the same as `test_wait`."""
-    modifiers = instruction.modifiers
-    by_parity, acquires = (
-        modifiers.flag("parity"),
-        modifiers.take("acquire", "relaxed") != "relaxed",
-    )
-    modifiers.take(*SCOPES)
+    by_parity = instruction.modifiers.flag("parity")
+    acquires, wide = _take_semantics(instruction.modifiers, "acquire")
     target, address, phase = instruction.operands[:3]
     barriers, write = Barriers(instruction, address), instruction.write(target, PRED)
     read_phase = instruction.read(phase, U32 if by_parity else U64)
 
     def run(cluster: Cluster, lanes: Lanes) -> None:
         phases = read_phase(cluster)
-        for thread in barriers.remote(cluster, lanes):
-            raise Fault("a thread cannot wait on another CTA's mbarrier", int(thread))
         if by_parity:
             forbid(lanes.pick(phases) > 1, lanes.threads, "a parity must be 0 or 1")
         for barrier, users in barriers.of(cluster, lanes):
+            if not by_parity:
+                stale = barrier.phase - users.pick(phases) > 1
+                forbid(stale, users.threads, "the state is of neither this phase nor the last")
             for parity in 0, 1:
                 if not (waiters := users.where(phases & 1 == parity)):
                     continue
@@ -156,19 +161,18 @@ def _test(instruction: Instruction) -> None:
                 write.set(cluster, waiters, np.full(cluster.width, done))
                 cluster.spinning |= not done
                 if done:
-                    barrier.awaited = barrier.phase
+                    barrier.pass_wait(waiters.threads, acquire=acquires, wide=wide)
                 if done and acquires:
-                    cluster.global_space.log.settle()
-                    cluster.ordering.acquire(waiters.threads, barrier.completed)
+                    cluster.global_space.log.settle(wide=barrier.hears_other_ctas(wide=wide))
 
     instruction.step(run)
 
 
 def check_remote_arrivals(cluster: Cluster) -> None:
     """A CTA's shared memory goes when it exits, so it must first wait for what others send it."""
-    for offset, barrier in cluster.mbarriers.items():
+    for barrier in cluster.mbarriers.values():
         if (arrival := barrier.remote_arrival) and barrier.awaited <= arrival.phase:
-            owners = cluster.geometry.ranks == offset // cluster.shared.stride
+            owners = cluster.geometry.ranks == barrier.rank
             if cluster.cluster_barrier.awaited[owners].max() <= arrival.cluster_phase:
                 raise Fault(f"a CTA may exit before another's arrival at {arrival.statement}")
 

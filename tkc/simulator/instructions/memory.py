@@ -13,10 +13,11 @@ from tkc.simulator.instruction import Decoder, Instruction
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.modifiers import Modifiers
 from tkc.simulator.operands import Destination, Variable
-from tkc.simulator.spaces import RANK_SHIFT, WINDOW_SHIFT, WINDOWS
+from tkc.simulator.program import Reader
+from tkc.simulator.spaces import RANK_SHIFT, WINDOW_SHIFT, WINDOWS, window_base
 
-SCOPES = ("cta", "cluster", "gpu", "sys")
-_CACHE_OPERATORS = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc")
+_SCOPES = ("cta", "cluster", "gpu", "sys")
+_CACHE_OPERATORS = ("ca", "cg", "cs", "lu", "cv", "wb", "wt")
 _SPACE_WORDS = (*WINDOWS, "shared::cta", "shared::cluster", "param::entry", "param::func")
 
 
@@ -25,25 +26,41 @@ class Semantics:
     atomic: bool
     acquire: bool
     release: bool
+    wide: bool  # its scope is more than the CTA
 
 
 def take_space(modifiers: Modifiers) -> str:
-    return (modifiers.take(*_SPACE_WORDS) or "generic").partition("::")[0]
+    word = modifiers.take(*_SPACE_WORDS) or "generic"
+    return word if word == "shared::cluster" else word.partition("::")[0]
+
+
+def space_of(instruction: Instruction, address: str) -> str:
+    """Take the space that an access names, which a variable in `address` overrides."""
+    space, base = take_space(instruction.modifiers), instruction.address_base(address)
+    if isinstance(base, Variable):
+        return base.space
+    return "local" if space == "param" and not instruction.in_entry else space
+
+
+def shared_address(instruction: Instruction, text: str) -> Reader:
+    """Read an address that must be in shared memory, though it may be written as a generic one."""
+    address, base = instruction.address(text), window_base("shared")
+    return (lambda c: address(c) - base) if space_of(instruction, text) == "generic" else address
 
 
 def take_semantics(modifiers: Modifiers) -> Semantics:
-    """Memory is coherent here, so the scope does not matter."""
-    modifiers.take(*SCOPES)
+    wide = modifiers.take(*_SCOPES) != "cta"
     word = modifiers.take("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc")
     both = word in ("acq_rel", "sc")
     return Semantics(
-        word not in (None, "weak"), both or word == "acquire", both or word == "release"
+        word not in (None, "weak"), both or word == "acquire", both or word == "release", wide
     )
 
 
 def take_hints(instruction: Instruction) -> tuple[str, ...]:
     """Drop what only tunes the caches, and return the operands without the cache policy."""
     instruction.modifiers.take(*_CACHE_OPERATORS)
+    instruction.modifiers.flag("nc")
     hints = instruction.modifiers.take_prefixed("L1::", "L2::")
     return instruction.operands[:-1] if "L2::cache_hint" in hints else instruction.operands
 
@@ -59,13 +76,6 @@ def write_columns(cluster: Cluster, lanes: Lanes, writes: list[Destination], dat
         write.set_picked(cluster, lanes, column)
 
 
-def _space_of(instruction: Instruction, address: str) -> str:
-    space, base = take_space(instruction.modifiers), instruction.address_base(address)
-    if isinstance(base, Variable):
-        return base.space
-    return "local" if space == "param" and not instruction.in_entry else space
-
-
 def _elements(instruction: Instruction, text: str) -> tuple[tuple[str, ...], Type]:
     names = instruction.vector(text)
     if len(names) != take_vector(instruction.modifiers):
@@ -75,42 +85,43 @@ def _elements(instruction: Instruction, text: str) -> tuple[tuple[str, ...], Typ
 
 def _load(instruction: Instruction) -> None:
     target, source = take_hints(instruction)
-    space, semantics = _space_of(instruction, source), take_semantics(instruction.modifiers)
+    space, semantics = space_of(instruction, source), take_semantics(instruction.modifiers)
     names, element = _elements(instruction, target)
     writes = [instruction.write(name, element) for name in names]
     address, size = instruction.address(source), element.size * len(names)
+    # `.cv` is only a hint, so it races like any load. But a loop may well spin on it.
+    polls = semantics.atomic or instruction.modifiers.has("cv")
 
     def run(cluster: Cluster, lanes: Lanes) -> None:
         addresses = lanes.pick(address(cluster))
         data = cluster.space(space).load(addresses, size, lanes.threads, semantics.atomic)
         write_columns(cluster, lanes, writes, data)
-        if semantics.atomic:
+        if polls:
             cluster.note_poll(lanes.threads, addresses, data.view(unsigned(element.size))[:, 0])
-            cluster.order_memory(lanes, acquire=semantics.acquire, release=False)
+        if semantics.acquire:
+            cluster.order_memory(lanes, acquire=True, release=False, wide=semantics.wide)
 
     instruction.step(run)
 
 
 def _store(instruction: Instruction) -> None:
     target, source = take_hints(instruction)
-    space, semantics = _space_of(instruction, target), take_semantics(instruction.modifiers)
-    address, read = (
-        instruction.address(target),
-        instruction.read_rows(*_elements(instruction, source)),
-    )
+    space, semantics = space_of(instruction, target), take_semantics(instruction.modifiers)
+    address = instruction.address(target)
+    read = instruction.read_rows(*_elements(instruction, source))
 
     def run(cluster: Cluster, lanes: Lanes) -> None:
         addresses, data = lanes.pick(address(cluster)), lanes.pick(read(cluster))
         cluster.space(space).store(addresses, data, lanes.threads, semantics.atomic)
         if semantics.release:
-            cluster.order_memory(lanes, acquire=False, release=True)
+            cluster.order_memory(lanes, acquire=False, release=True, wide=semantics.wide)
 
     instruction.step(run)
 
 
 def _convert_address(instruction: Instruction) -> None:
     modifiers = instruction.modifiers
-    to_space, window = modifiers.flag("to"), WINDOWS[take_space(modifiers)] << WINDOW_SHIFT
+    to_space, window = modifiers.flag("to"), window_base(take_space(modifiers))
     modifiers.require("u64")
     write = instruction.write(instruction.operands[0], U64)
     address = instruction.address(instruction.operands[1])
@@ -119,10 +130,21 @@ def _convert_address(instruction: Instruction) -> None:
 
 
 def _is_in_space(instruction: Instruction) -> None:
-    window = WINDOWS[take_space(instruction.modifiers)]
+    space = take_space(instruction.modifiers)
+    # The window of the parameters lies inside the global one.
+    windows = [window_base(name) for name in ((space, "param") if space == "global" else (space,))]
     write = instruction.write(instruction.operands[0], PRED)
     address = instruction.address(instruction.operands[1])
-    instruction.step(lambda c, lanes: write.set(c, lanes, address(c) >> WINDOW_SHIFT == window))
+
+    def run(cluster: Cluster, lanes: Lanes) -> None:
+        addresses = address(cluster)
+        inside = np.isin(addresses >> WINDOW_SHIFT << WINDOW_SHIFT, np.array(windows, np.uint64))
+        if space == "shared":
+            named = addresses >> RANK_SHIFT & 0xFF
+            inside &= (named == 0) | (named == cluster.geometry.ranks + 1)
+        write.set(cluster, lanes, inside)
+
+    instruction.step(run)
 
 
 def _map_address(instruction: Instruction) -> None:

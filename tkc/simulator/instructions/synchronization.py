@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from tkc.simulator.cluster import Cluster
-from tkc.simulator.datatypes import PRED, U32, WARP, WARPGROUP, Mask
-from tkc.simulator.fault import Fault
+from tkc.simulator.datatypes import PRED, U32, WARP, Mask
 from tkc.simulator.instruction import Decoder, Instruction
-from tkc.simulator.instructions.memory import SCOPES, take_semantics
+from tkc.simulator.instructions.memory import take_semantics
 from tkc.simulator.lanes import Lanes
 
 
@@ -27,7 +28,7 @@ def _arrive(instruction: Instruction, operands: tuple[str, ...], *, wait: bool) 
     is_plain = wait and operands == ("0",) and operands == instruction.operands  # not `bar.red`
 
     def arrive(cluster: Cluster, lanes: Lanes) -> None:
-        cluster.global_space.log.settle()
+        cluster.global_space.log.settle(wide=False)
         barriers, alone = cluster.barriers, cluster.geometry.ctas == 1
         if is_plain and alone and lanes.count == cluster.live.count and barriers.is_idle():
             cluster.ordering.synchronize_all()
@@ -47,10 +48,8 @@ def _arrive(instruction: Instruction, operands: tuple[str, ...], *, wait: bool) 
 
 
 def _reducing_barrier(instruction: Instruction) -> None:
-    operation, result = (
-        instruction.modifiers.require("popc", "and", "or"),
-        instruction.modifiers.type(),
-    )
+    operation = instruction.modifiers.require("popc", "and", "or")
+    result = instruction.modifiers.type()
     target, number, *count, predicate = instruction.operands
     write, read = instruction.write(target, result), instruction.read(predicate, PRED)
 
@@ -81,15 +80,20 @@ def _warp_barrier(instruction: Instruction) -> None:
 
 
 def _cluster_barrier(instruction: Instruction) -> None:
-    """A `.relaxed` arrival orders memory here too, as it does after `fence.mbarrier_init`."""
-    instruction.modifiers.take_prefixed("release", "acquire", "relaxed", "aligned")
+    modifiers = instruction.modifiers
+    release = modifiers.take("release", "acquire", "relaxed") != "relaxed"
+
+    def arrive(cluster: Cluster, lanes: Lanes) -> None:
+        cluster.cluster_barrier.arrive(lanes.threads, cluster.live.mask, release=release)
 
     def leave(cluster: Cluster, lanes: Lanes) -> None:
-        cluster.global_space.log.settle()
+        cluster.global_space.log.settle(wide=True)
         cluster.cluster_barrier.leave(lanes.threads)
 
-    if instruction.modifiers.require("arrive", "wait") == "arrive":
-        instruction.step(lambda c, lanes: c.cluster_barrier.arrive(lanes.threads, c.live.mask))
+    if modifiers.flag("aligned"):
+        instruction.converge()
+    if modifiers.require("arrive", "wait") == "arrive":
+        instruction.step(arrive)
     else:
         instruction.gate(lambda c, _: c.cluster_barrier.must_wait(c.live.mask), "its cluster")
         instruction.step(leave)
@@ -102,7 +106,8 @@ def _fence(instruction: Instruction) -> None:
     acquire, release = (
         half or not semantics.atomic for half in (semantics.acquire, semantics.release)
     )
-    instruction.step(lambda c, lanes: c.order_memory(lanes, acquire=acquire, release=release))
+    order = partial(Cluster.order_memory, acquire=acquire, release=release, wide=semantics.wide)
+    instruction.step(order)
 
 
 def _proxy_fence(instruction: Instruction) -> None:
@@ -111,17 +116,9 @@ def _proxy_fence(instruction: Instruction) -> None:
 
 
 def _initialization_fence(instruction: Instruction) -> None:
-    """The barrier that must follow this is what the simulator checks."""
     instruction.modifiers.require("release")
-    instruction.modifiers.require(*SCOPES)
-
-
-def _set_register_limit(instruction: Instruction) -> None:
-    instruction.modifiers.take_prefixed("inc", "dec", "sync", "aligned", "u32")
-    count = instruction.integer(instruction.operands[0])
-    if count not in range(24, 257, 8):
-        raise Fault("a register limit must be a multiple of 8 from 24 to 256")
-    instruction.converge(WARPGROUP, whole=True)
+    instruction.modifiers.require("cluster")
+    instruction.step(lambda cluster, lanes: cluster.ordering.publish_initializations(lanes.threads))
 
 
 DECODERS: dict[str, Decoder] = {
@@ -133,5 +130,4 @@ DECODERS: dict[str, Decoder] = {
     "membar": _fence,
     "fence.proxy.async": _proxy_fence,
     "fence.mbarrier_init": _initialization_fence,
-    "setmaxnreg": _set_register_limit,
 }

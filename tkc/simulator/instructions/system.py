@@ -1,4 +1,4 @@
-"""`vprintf`, `__assertfail`, `trap` and `nanosleep`."""
+"""Requests to the system: `vprintf`, `__assertfail`, `trap`, `nanosleep` and `setmaxnreg`."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from collections.abc import Callable
 import numpy as np
 
 from tkc.simulator.cluster import Cluster
-from tkc.simulator.datatypes import Indices
+from tkc.simulator.datatypes import WARPGROUP, Indices, Mask
 from tkc.simulator.fault import Fault
 from tkc.simulator.instruction import Decoder, Instruction
 from tkc.simulator.lanes import Lanes
+from tkc.simulator.register_pool import REGISTER_LIMITS
 from tkc.simulator.variables import Arena
 
 _Names = tuple[str, ...]
@@ -106,8 +107,30 @@ def _sleep(instruction: Instruction) -> None:
     instruction.modifiers.require("u32")
 
 
+def _set_register_limit(instruction: Instruction) -> None:
+    increase = instruction.modifiers.require("inc", "dec") == "inc"
+    instruction.modifiers.take_prefixed("sync", "aligned", "u32")
+    limit = instruction.integer(instruction.operands[0])
+    if limit not in REGISTER_LIMITS:
+        raise Fault("a register limit must be a multiple of 8 from 24 to 256")
+
+    def blocked(cluster: Cluster, lanes: Lanes) -> Mask | None:
+        # Registers are taken at the gate, or two warpgroups could pass it for the same ones.
+        if (pool := cluster.register_pool) is None:
+            return None
+        refused = [n for n in lanes.warpgroups if not pool.resize(n, limit, increase=increase)]
+        return np.isin(np.arange(cluster.width) // WARPGROUP, refused)
+
+    instruction.converge(WARPGROUP, whole=True)
+    instruction.gate(blocked, "registers")
+
+
 SYSTEM_CALLS: dict[str, Callable[[Instruction, _Names], None]] = {
     "vprintf": _print,
     "__assertfail": _fail_assertion,
 }
-DECODERS: dict[str, Decoder] = {"trap": _trap, "nanosleep": _sleep}
+DECODERS: dict[str, Decoder] = {
+    "trap": _trap,
+    "nanosleep": _sleep,
+    "setmaxnreg": _set_register_limit,
+}

@@ -99,10 +99,8 @@ def _reduce(instruction: Instruction) -> None:
 def _match_any(instruction: Instruction) -> None:
     target, value, mask = instruction.operands
     members = instruction.converge_members(mask)
-    write, read = (
-        instruction.write(target, U32),
-        instruction.read(value, instruction.modifiers.type()),
-    )
+    write = instruction.write(target, U32)
+    read = instruction.read(value, instruction.modifiers.type())
 
     def run(cluster: Cluster, lanes: Lanes) -> None:
         rows, taking_part = _peers(read(cluster), members(cluster), lanes)
