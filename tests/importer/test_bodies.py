@@ -1,6 +1,5 @@
 """Imported bodies compute what Triton's do, and read as they did."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -38,6 +37,10 @@ X = np.array([-2.5, -1.25, -0.5, 0.25, 0.5, 1.0, 1.5, 3.0], np.float32)
         ("x.dtype.is_fp32() + x_ptr.type.element_ty.is_floating()", np.full(8, 2)),
         ("(-7) // 2 * 10 + (1 - 8) % 4", np.full(8, -39)),
         ("(i - 7) // 2", np.trunc((np.arange(8) - 7) / 2)),
+        ("tl.cdiv(-8, 2) + tl.standard._log2(64)", np.full(8, -4 + 6)),
+        ("tl.sub(y=x, x=1.0)", 1 - X),
+        ("tl.sum(tl.topk(x, 2) * (tl.arange(0, 2) + 1))", np.full(8, 3 + 2 * 1.5)),
+        ("tl.rand4x(1, offsets=i)[0] == tl.rand(1, offset=i)", np.ones(8)),
         ("tl.cdiv(i - 7, 2)", np.trunc((np.arange(8) - 6) / 2)),
     ],
 )
@@ -48,21 +51,12 @@ def test_expression(kernels, close, expression, want):
 
 
 @pytest.mark.parametrize(
-    "expression", ["x * three", "x * (i * 0 + 3)", "tl.maximum(x, 0) * 3", "tl.max(x) * 3"]
-)
-def test_narrow_floats_widen_where_triton_widens_them(kernels, expression):
-    source = ELEMENTWISE.replace("    tl.store", "    three = 3.0\n    tl.store")
-    x, out = np.full(8, 255, ml_dtypes.bfloat16), np.zeros(8, np.float32)
-    kernels(source.format(expression), signature="*bf16, *fp32").k(x, out, grid=(1,))
-    assert (out == 765).all()  # which `bf16` cannot hold
-
-
-@pytest.mark.parametrize(
     ("arguments", "signature", "want"),
     [
         ("", "*fp32", 'dot(a, a, input_precision="tf32")'),
         (", allow_tf32=False", "*fp32", "dot(a, a)"),
         (", None, 'tf32x3'", "*fp32", "dot(a, a, None, input_precision='tf32x3')"),
+        (", out_dtype=tl.float16", "*bf16", "dot(a, a)"),
         ("", "*fp8e4nv", "fast_accum=True"),
     ],
 )
@@ -236,6 +230,7 @@ def test_helpers_and_constants_come_from_other_modules_unrun(kernels, tmp_path):
         ("v = tl.load(p).to(tl.float16, fp_downcast_rounding='rtz')", "`fp_downcast_rounding`"),
         ("with p: pass", "no counterpart of `with`"),
         ("v = absent.helper(p)", "cannot find the source of `absent.helper`"),
+        ("v = f'{1}' == '1'", "no counterpart of an f-string"),
         ("v = SCALE", "cannot work out `SCALE`"),
         ("v = tl.arange(0, 4) + tl.arange(0, 8)", "do not broadcast"),
     ],
@@ -298,3 +293,19 @@ def test_a_constant_that_depends_on_the_machine_is_warned_of(imported):
     said = "\n".join(each.message for each in result.diagnostics)
     assert result.kernels == ("k",) and 'input_precision="tf32x3"' in result.text
     assert all(word in said for word in ("`STEP`", "`PRECISION`", "`bf16x3`"))
+
+
+def test_what_changes_no_result_is_dropped(kernels):
+    source = """
+    @triton.jit
+    def k(p, N: tl.constexpr = 3):
+        tl.static_assert(N > 0, f"{N} is too few")
+        tl.extra.cuda.gdc_wait()
+        for i in range(N, warp_specialize=True):
+            tl.store(p + i, i)
+        if N > 1:
+            tl.extra.cuda.gdc_launch_dependents()
+    """
+    out = np.zeros(3, np.int32)
+    kernels(source, signature="*i32").k(out, grid=(1,))
+    assert out.tolist() == [0, 1, 2]

@@ -211,3 +211,56 @@ def test_configurations_stay_off_targets_that_they_do_not_fit(imported, write):
     ]
     (warning,) = translate(write(text), sm=90).warnings
     assert warning.message.endswith("can never be reached, nor can 1 more")
+
+
+@pytest.mark.parametrize(
+    ("decorator", "launch"),
+    [
+        ("@triton.heuristics({'BLOCK': lambda a: triton.next_power_of_2(a['n'])})", ""),
+        ("", "def host(x, n): wrap_triton(k)[(1,)](x, n, triton.next_power_of_2(n))"),
+    ],
+)
+def test_a_block_with_no_mask_has_exactly_the_hosts_size(kernels, decorator, launch):
+    source = f"""
+    {decorator}
+    @triton.jit
+    def k(x, n, BLOCK: tl.constexpr):
+        tl.store(x + tl.arange(0, BLOCK), 1.0)
+    {launch}
+    """
+    x = np.zeros(256, np.float32)
+    kernels(source).k(x, 128, grid=(1,))
+    assert x.sum() == 128
+
+
+@pytest.mark.parametrize(
+    "host",
+    [
+        "size = 64\n    while size < n:\n        size *= 2\n    k[(1,)](x, 1, n, 2.0, size)",
+        "k[(1,)](x, 1, n, 2.0, 64)\n    k[(1,)](x, 1, n, 2.0, **settings)",
+    ],
+)
+def test_a_value_that_the_host_may_change_is_only_a_guess(imported, host):
+    (warning,) = imported(f"{SCALE}def host(x, n, settings):\n    {host}").diagnostics
+    assert "BLOCK=64" in warning.message
+
+
+def test_a_configuration_that_omits_a_constant_gets_its_default(imported):
+    decorator = "@triton.autotune([triton.Config({}), triton.Config({'BLOCK': 8})], key=[])"
+    text = imported(decorator + SCALE.replace("constexpr", "constexpr = 32")).text
+    assert "BLOCK: const = 32" in text
+
+
+def test_pointers_that_must_all_be_integers_change_together(kernels):
+    source = """
+    @triton.jit
+    def k(a, b, c):
+        at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+        acc = tl.zeros((32, 32), tl.int32)
+        for _ in range(2):
+            acc += tl.dot(tl.load(a + at), tl.load(b + at))
+        tl.store(c + at, acc)
+    """
+    a, c = np.full((32, 32), 100, np.int8), np.zeros((32, 32), np.float32)
+    kernels(source).k(a, a, c, grid=(1,))
+    assert (c == 2 * 32 * 100 * 100).all()

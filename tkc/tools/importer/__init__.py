@@ -9,10 +9,12 @@ From the outside in:
     tuning, launches        what decorators and host code say of the parameters
     rewriter, calls         a body, edited in place
     output, support.tk      the file, and the helpers that it may be given
-    usage, flows            what a body shows of its parameters and values
-    promotions              where Triton computes in more bits
+    promotions              where Triton computes in another type
+    walk, operations        a body, read for what it shows
+    usage, flows            what it shows of its parameters, and of its values
     functions, vocabulary   Triton's functions, and their names here
-    host, sources           Python's modules and constants
+    host, outside           the values of Python's constants
+    sources                 Python's files and scopes
 """
 
 from __future__ import annotations

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tkc.tools.importer.rewriter import Rewriter
 
 _NEAREST_PRECISION = {"bf16x3": "tf32x3", "bf16x6": "ieee"}
+_TEMPLATE_ORDER: dict[str | None, int] = {"x": 0, "input": 0, "arg0": 0, "y": 1, "arg1": 1}
 _ATOMIC_OPTIONS = ("sem", "scope")
 
 
@@ -74,7 +75,9 @@ def rewrite(r: Rewriter, node: ast.Call) -> str:
     if name == "isinstance" and r.function.external(operands[-1]) == "tl.tensor_descriptor":
         return str(r.usage.flow(operands[0]).handle == "descriptor")
     if name in TEMPLATES and len(operands) > ("{1}" in TEMPLATES[name]):
-        return TEMPLATES[name].format(*map(r.operand, operands))
+        positional = operands[: len(operands) - len(node.keywords)]
+        named = sorted(node.keywords, key=lambda each: _TEMPLATE_ORDER.get(each.arg, len(operands)))
+        return TEMPLATES[name].format(*map(r.operand, [*positional, *(x.value for x in named)]))
     if name in ("min", "max") and len(node.args) > 1 and not node.keywords:
         text, *others = map(r.text, node.args)  # Triton's take blocks too
         for other in others:
@@ -208,15 +211,17 @@ def _dot(call: _Call) -> None:
     else:
         precision = f'"tf32" if {allowed} else "ieee"'
     if written := call.operation.arguments.get("input_precision"):
-        for asked in call.r.usage.flow(written).known:
-            if asked in _NEAREST_PRECISION:
-                precision = f'"{_NEAREST_PRECISION[asked]}"'
-                call.r.warn(written, f"there is no `{asked}`, so this takes the finer {precision}")
+        for name in call.r.usage.flow(written).known:
+            if name in _NEAREST_PRECISION:
+                precision = f'"{_NEAREST_PRECISION[name]}"'
+                call.r.warn(written, f"there is no `{name}`, so this takes the finer {precision}")
     operands = [call.r.usage.flow(each) for each in list(call.operation.arguments.values())[:2]]
     if precision != '"ieee"' and not any(each.element in ("f16", "bf16") for each in operands):
         call.add("input_precision", precision)
-    if "out_dtype" in call.arguments and call.arguments["out_dtype"].text in ("f32", "i32"):
-        call.take("out_dtype")  # the accumulator's type already
+    # Triton heeds `out_dtype` only for `f16` and 8-bit floats.
+    is_ignored = any(each.element in ("bf16", "f32", "f64", "i8") for each in operands)
+    if (asked := call.arguments.get("out_dtype")) and (is_ignored or asked.text in ("f32", "i32")):
+        call.take("out_dtype")
     if call.take("max_num_imprecise_acc"):
         message = "sums of 8-bit products move to `f32` every 128 of K, whatever is asked here"
         call.r.warn(call.operation.arguments["max_num_imprecise_acc"], message)
@@ -289,7 +294,9 @@ def _sort(call: _Call) -> None:
 
 
 def _cdiv(call: _Call) -> None:
-    if any(call.r.usage.flow(each).may_be_negative for each in call.operation.arguments.values()):
+    flows = [call.r.usage.flow(each) for each in call.operation.arguments.values()]
+    # On constants Triton's `//` rounds down, and then its `cdiv` is the ceiling.
+    if any(x.may_be_negative for x in flows) and not all(x.is_constant for x in flows):
         call.name = "truncating_cdiv"
 
 

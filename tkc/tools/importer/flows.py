@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, Literal
 
-from tkc.tools.importer.host import External
+from tkc.tools.importer.outside import External
 from tkc.tools.importer.vocabulary import TYPES
 
 MAX_PATHS = 16
@@ -25,7 +25,8 @@ class Flow:
     known: tuple[Any, ...] = ()  # its value, if that is written in the source
     items: tuple[Flow, ...] = ()  # of a tuple
     is_constant: bool = False  # to Triton
-    assigned_from: frozenset[ast.expr] = frozenset()  # constants, which Triton has given types
+    typed: frozenset[ast.expr] = frozenset()  # constants, which Triton has given types
+    extents: frozenset[str] = frozenset()  # the parameters that size the `arange`s in it
     is_sum: bool = False
     may_be_negative: bool = False  # by a minus sign in the source
 
@@ -40,10 +41,12 @@ class Flow:
         return any(term.startswith("*") for term in self.terms)
 
     def assigned(self, value: ast.expr) -> Flow:
-        """The value once it is in a variable."""
+        """The value once it is in a variable or returned, where Triton gives a constant a type."""
+        if self.items and isinstance(value, ast.Tuple):
+            return replace(self, items=tuple(map(Flow.assigned, self.items, value.elts)))
         if not self.is_constant or self.items or self.element:
             return self
-        return replace(self, is_constant=False, assigned_from=frozenset([value]))
+        return replace(self, is_constant=False, typed=frozenset([value]))
 
 
 def constant(value: Any) -> Flow:
@@ -81,7 +84,8 @@ def either(a: Flow, b: Flow) -> Flow:
         handle=a.handle or b.handle,
         items=tuple(map(either, a.items, b.items)),
         is_constant=a.is_constant and b.is_constant,
-        assigned_from=a.assigned_from | b.assigned_from,
+        typed=a.typed | b.typed,
+        extents=a.extents | b.extents,
         is_sum=a.is_sum or b.is_sum,
         may_be_negative=a.may_be_negative or b.may_be_negative,
     )
@@ -91,12 +95,13 @@ def combined(operands: Iterable[Flow]) -> Flow:
     """A number that is computed from all of them."""
     flows = list(operands)
     merged = reduce(either, flows) if flows else Flow()
-    folds = all(flow.is_constant or flow.assigned_from for flow in flows)
+    folds = all(flow.is_constant or flow.typed for flow in flows)
     return Flow(
         terms=merged.terms,
         kind=merged.kind,
         width="wide" if any(flow.width == "wide" for flow in flows) else merged.width,
         is_constant=merged.is_constant,
-        assigned_from=merged.assigned_from if folds else frozenset(),
+        typed=merged.typed if folds else frozenset(),
+        extents=merged.extents,
         may_be_negative=merged.may_be_negative,
     )

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from tkc.tools.importer.host import External, Function, Host, Unknown
+from tkc.tools.importer.host import Function, Host
+from tkc.tools.importer.outside import External, Unknown
 from tkc.tools.importer.sources import Source, arguments_of, parameters_of, stored_names
 from tkc.tools.importer.vocabulary import BUILTINS
 
@@ -30,6 +31,7 @@ class DeviceFunction:
     source: Source
     node: ast.FunctionDef
     _meanings: dict[ast.expr, Any] = field(default_factory=dict, compare=False)
+    doubts: dict[ast.expr, list[str]] = field(default_factory=dict, compare=False)  # as `Host` has
 
     @property
     def name(self) -> str:
@@ -76,6 +78,7 @@ class DeviceFunction:
             if self.is_global(node):
                 with suppress(Unknown):
                     self._meanings[node] = self.host.value(self.source, node)
+                    self.doubts[node] = self.host.doubts
         return self._meanings[node]
 
     def external(self, node: ast.expr) -> str:

@@ -19,8 +19,8 @@ from typing import Any
 
 from tkc.tools.importer.declarations import Declaration, Role, descriptor
 from tkc.tools.importer.functions import DeviceFunction
-from tkc.tools.importer.host import Unknown
 from tkc.tools.importer.launches import Passed
+from tkc.tools.importer.outside import Unknown
 from tkc.tools.importer.sources import defaults_of
 from tkc.tools.importer.tuning import Tuning, covering
 from tkc.tools.importer.usage import Usage, Use
@@ -109,7 +109,8 @@ class Guesser:
         uses = self.usage.uses[name]
         examples = [self.defaults.get(name), *self.usage.compared[name]]
         types = self.launches[name].types | {type(each).__name__ for each in examples}
-        if Use.INTEGER in uses:
+        covered = {each.covers for each in self.launches.values()} | self.tuning.extents
+        if Use.INTEGER in uses or name in covered:
             return "i32"
         if "float" in types:
             return "f32"
@@ -151,7 +152,9 @@ class Guesser:
         if values and not passed.varies and len(set(values)) == 1:
             ranked = [Declaration(Role.TUNABLE, values[0])]
         elif passed.covers and uses and Use.CONSTANT not in self.usage.uses[passed.covers]:
-            ranked = [covering(passed.covers, is_flat=self._extent() == "1024")]
+            is_masked = passed.covers in self.usage.limits[name]
+            is_flat = self._extent() == "1024"
+            ranked = [covering(passed.covers, is_masked=is_masked, is_flat=is_flat)]
         else:
             ranked = []
         likely = {"num_warps": "4", "num_stages": "3"}.get(name)

@@ -19,7 +19,9 @@ from tkc.tools.importer.output import Definition, Output
 from tkc.tools.importer.rewriter import Rewriter, Surroundings
 from tkc.tools.importer.trials import Trials
 from tkc.tools.importer.tuning import OPTIONS, Settings, Tuning, read_tuning
-from tkc.tools.importer.usage import Usage, Use, study
+from tkc.tools.importer.usage import Usage, Use
+from tkc.tools.importer.vocabulary import literal
+from tkc.tools.importer.walk import study
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ def import_kernel(
 ) -> Definition:
     if kernel.node.args.vararg or kernel.node.args.kwarg:
         raise kernel.source.error(kernel.node, "a kernel cannot take `*` or `**` parameters")
-    usage, launches, tuning = study(kernel), study_launches(kernel), read_tuning(kernel)
+    usage, launches = study(kernel, {}), study_launches(kernel)
+    tuning = read_tuning(kernel, usage)
     given = {} if wishes.signature is None else read_signature(kernel, wishes.signature)
     configurations = _agreeing(tuning.configurations, given, wishes)
     tuned = {name for each in configurations for name in each}
@@ -51,13 +54,17 @@ def import_kernel(
             guesses[name] = [tuning.heuristics[name]]
         elif name in tuned:
             first = next(each[name] for each in configurations if name in each)
+            is_always_set = all(name in each for each in configurations)
+            if not is_always_set and name in guesser.defaults:
+                first = literal(guesser.defaults[name])
             guesses[name] = [Declaration(Role.TUNABLE, first)]
         else:
             guesses[name] = guesser.guesses(name)
     declarations = {name: ranked[0] for name, ranked in guesses.items()}
 
     mentions = kernel.source.text + str(wishes.signature)
-    around = Surroundings(output, usage, bool(re.search(r"float8|fp8e", mentions)))
+    typed = study(kernel, _elements(declarations, given, usage))
+    around = Surroundings(output, typed, bool(re.search(r"float8|fp8e", mentions)))
     rewriter = Rewriter(around, kernel, Definition(kernel.name))
     body = rewriter.body(is_kernel=True)
     options = _options(wishes, launches, tuned | kernel.parameters.keys())
@@ -65,6 +72,23 @@ def import_kernel(
     draft, left_out = trials.settle(draft.bounded(), guesses)
     warnings = [*_warnings(kernel, draft, usage, tuning, given), *left_out]
     return replace(fitted(draft, trials).definition(), warnings=rewriter.into.warnings + warnings)
+
+
+def _elements(
+    declarations: dict[str, Declaration], given: dict[str, Declaration], usage: Usage
+) -> dict[str, str]:
+    """The types that the body may rely on: those that are given, and those of indices.
+
+    Any other guess may be edited to a narrow type, and the body must then still be right.
+    """
+    elements = {}
+    for name, each in declarations.items():
+        term = "*" * each.text.startswith("*") + name
+        element = each.text.removeprefix("*").removesuffix(" | None")
+        is_index = element in ("i32", "i64") and Use.BITS not in usage.uses[f"*{name}"]
+        if each.role == Role.ARGUMENT and not each.block_shape and (name in given or is_index):
+            elements[term] = element
+    return elements
 
 
 def _agreeing(

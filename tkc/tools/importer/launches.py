@@ -16,7 +16,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tkc.tools.importer.functions import DeviceFunction
-from tkc.tools.importer.host import Function, Host, Unknown
+from tkc.tools.importer.host import Function, Host
+from tkc.tools.importer.outside import External, Unknown
 from tkc.tools.importer.sources import (
     Source,
     arguments_of,
@@ -51,21 +52,30 @@ class _Frame:
 
 
 _Origin = tuple[ast.expr, _Frame]
+_ANYTHING = ast.Starred(ast.Constant(None))  # an origin that has no value, and shows no type
 
 
 def study_launches(kernel: DeviceFunction) -> dict[str, Passed]:
     evidence: dict[str, Passed] = defaultdict(Passed)
     tracer = _Tracer(kernel.host)
     for call, frame in _calls(kernel.source):
-        match call.func:
-            case ast.Subscript(ast.Name(kernel.name)):
+        match call.func:  # PyTorch wraps a kernel, as in `wrap_triton(kernel)[grid]`
+            case ast.Subscript(ast.Name(kernel.name) | ast.Call(_, [ast.Name(kernel.name)])):
                 arguments = arguments_of(call, list(kernel.parameters))
                 arguments |= _unpacked(call, frame, kernel)
+                if _has_stars(call):
+                    for name in kernel.parameters.keys() - arguments.keys():
+                        evidence[name].varies = True
                 origins = {name: tracer.origins(x, frame) for name, x in arguments.items()}
                 for name, found in origins.items():
                     for origin in found:
                         tracer.record(evidence[name], origin, origins)
     return evidence
+
+
+def _has_stars(call: ast.Call) -> bool:
+    spreads = any(isinstance(each, ast.Starred) for each in call.args)
+    return spreads or any(each.arg is None for each in call.keywords)
 
 
 def _unpacked(call: ast.Call, frame: _Frame, kernel: DeviceFunction) -> dict[str, ast.expr]:
@@ -122,8 +132,11 @@ class _Tracer:
             case ast.Tuple(parts) if item is not None and item < len(parts):
                 yield parts[item], frame, None
             case ast.Name(name) if frame.function:
-                for value, position in _assignments(frame.function, name):
+                assigned = list(_assignments(frame.function, name))
+                for value, position in assigned:
                     yield value, frame, item if position is None else position
+                if 0 < len(assigned) < sum(x.id == name for x in stored_names(frame.function)):
+                    yield _ANYTHING, _Frame(frame.source, None), None  # as by `size *= 2`
                 if name in parameters_of(frame.function):
                     yield from ((x, where, item) for x, where in self._passed(frame, name))
             case ast.Attribute(ast.Name("ctx" | "self")):
@@ -200,8 +213,9 @@ class _Tracer:
         if isinstance(call.func, ast.Attribute) and call.func.attr in _CONVERSIONS:
             passed.elements.add(_CONVERSIONS[call.func.attr])
         for argument in (*call.args, *(each.value for each in call.keywords)):
-            if element := TORCH_TYPES.get(self.host.external(frame.source, argument)):
-                passed.elements.add(element)
+            match self._value(argument, frame):
+                case [External(name)] if name in TORCH_TYPES:
+                    passed.elements.add(TORCH_TYPES[name])
 
     def _parameter(
         self, node: ast.expr, frame: _Frame, others: dict[str, list[_Origin]]
@@ -222,7 +236,10 @@ class _Tracer:
         names = ["base", "block_shape"]
         if not ast.unparse(call.func).endswith("from_tensor"):
             names[1:1] = ["shape", "strides"]
-        written = arguments_of(call, names).get("block_shape")
+        given = arguments_of(call, [*names, "padding"])
+        if "padding" in given and ast.unparse(given["padding"]) != "'zero'":
+            return None
+        written = given.get("block_shape")
         match self.origins(written, frame) if written else []:
             case [(ast.List(extents) | ast.Tuple(extents), where)]:
                 shape = [

@@ -38,6 +38,10 @@ class Definition:
     renamed: dict[str, str] = field(default_factory=dict)  # local names that would hide globals
 
 
+def unmarked(text: str) -> str:
+    return _MARK.sub("", text)
+
+
 @cache
 def _support() -> dict[str, tuple[str, list[str]]]:
     """Each helper of `support.tk`, whose syntax is Python's too: its text and the names in it."""
@@ -107,6 +111,6 @@ class Output:
         for line in "\n\n\n".join(filter(None, parts)).split("\n"):
             if found := _MARK.search(line):
                 current = self._spans[int(found[1])]
-            lines.append(_MARK.sub("", line).rstrip())
+            lines.append(unmarked(line).rstrip())
             origins.append(current if current and current.line else None)
         return "\n".join(lines) + "\n", origins

@@ -11,23 +11,25 @@ import ast
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from types import EllipsisType
 
 from tkc.errors import CompileError
 from tkc.tools.importer import calls
 from tkc.tools.importer.functions import LOCAL, DeviceFunction
-from tkc.tools.importer.host import External, Unknown
-from tkc.tools.importer.output import Definition, Output, Section
+from tkc.tools.importer.output import Definition, Output, Section, unmarked
+from tkc.tools.importer.outside import External, Unknown
 from tkc.tools.importer.promotions import conversions
 from tkc.tools.importer.sources import Located, defaults_of, last_line, stored_names
 from tkc.tools.importer.usage import Usage
-from tkc.tools.importer.vocabulary import ATTRIBUTES, BUILTINS, TYPES, literal
+from tkc.tools.importer.vocabulary import ATTRIBUTES, BUILTINS, NO_OPS, TYPES, literal
 
 INDENT = "    "
 WIDTH = 100
 _RESERVED_PARAMETERS = ("grid", "stream", "NUM_SMS")
 _ASSERT = "tl.device_assert"
+_TAKE_MESSAGES = (_ASSERT, "tl.static_assert", "tl.static_print", "tl.device_print", "print")
 _UNSUPPORTED: dict[type[ast.AST], str] = {
     ast.With: "`with`",
     ast.Try: "`try`",
@@ -55,13 +57,18 @@ class Surroundings:
     output: Output
     usage: Usage
     has_8_bit_floats: bool
+    helpers: dict[DeviceFunction, Definition] = field(default_factory=dict)
+
+    @cached_property
+    def conversions(self) -> dict[ast.expr, str]:
+        return conversions(self.usage)
 
 
 class Rewriter:
     def __init__(self, around: Surroundings, function: DeviceFunction, into: Definition) -> None:
         self.around, self.function, self.into = around, function, into
         self.source, self.usage = function.source, around.usage
-        self._conversions = conversions(function, around.usage)
+        self._conversions = around.conversions
         self._last_use: dict[str, int] = {}  # the line of each global name
 
     def body(self, *, is_kernel: bool) -> tuple[str, str, str]:
@@ -175,6 +182,8 @@ class Rewriter:
                 return f"{self.use('static_assert', node)}(False, {message})"
             case ast.Expr(ast.Call() as call) if self.function.external(call.func) == _ASSERT:
                 return calls.device_assert(self, call)
+            case ast.Expr(ast.Call() as call) if self.function.external(call.func) in NO_OPS:
+                return "pass"
         return self._spliced(node)
 
     def _expression(self, node: ast.expr) -> str:
@@ -187,7 +196,9 @@ class Rewriter:
                 return calls.rewrite(self, node)
             case ast.Attribute():
                 return self._attribute(node)
-            case ast.JoinedStr():  # only messages can be formatted strings
+            case ast.JoinedStr() if not self._is_message(node):
+                raise self.source.error(node, "`.tk` has no counterpart of an f-string")
+            case ast.JoinedStr():
                 return literal(ast.unparse(node).lstrip("f")[1:-1])
             case ast.BinOp(left, ast.FloorDiv() | ast.Mod() as symbol, right):
                 flows = self.usage.flow(left), self.usage.flow(right)
@@ -195,6 +206,17 @@ class Rewriter:
                     name = "floor_mod" if isinstance(symbol, ast.Mod) else "floor_div"
                     return f"{self.use(name, node)}({self.text(left)}, {self.text(right)})"
         return self._spliced(node)
+
+    def _is_message(self, text: ast.JoinedStr) -> bool:
+        """A message loses little if its fields are left unfilled."""
+        for node in ast.walk(self.function.node):
+            match node:
+                case ast.Assert(_, message) if message is text:
+                    return True
+                case ast.Call(callee) if self.function.external(callee) in _TAKE_MESSAGES:
+                    if text in ast.walk(node):
+                        return True
+        return False
 
     def _attribute(self, node: ast.Attribute) -> str:
         base = self.receiver(node)
@@ -238,11 +260,8 @@ class Rewriter:
 
     def _need(self, definition: Definition, node: ast.expr) -> str:
         self.into.needs.append(definition)
-        if (
-            isinstance(node, ast.Name)
-            and len(self.function.host.bindings(self.source, node.id)) > 1
-        ):
-            message = f"`{node.id}` has several definitions, and only running Python could choose"
+        for name in self.function.doubts.get(node, ()):
+            message = f"`{name}` has several definitions, and only running Python could choose"
             self.warn(node, message, "the first is taken: check that it is the one for NVIDIA GPUs")
         return self.use(definition.name, node)
 
@@ -251,7 +270,7 @@ class Rewriter:
         if (name, value) not in output.definitions:
             definition = output.declare((name, value), name, Section.CONSTANTS)
             lines = [f"{self.mark(node)}{definition.name} = {value}"]
-            for binding in self.function.host.bindings(self.source, name)[:1]:
+            for binding in self.source.bindings.get(name, [])[:1]:
                 if isinstance(statement := binding.statement, ast.Assign | ast.AnnAssign):
                     lines[0] += "  " + self.source.comments.get(last_line(statement), "")
                     lines[:0] = self.source.comments_above(statement.lineno)
@@ -259,21 +278,35 @@ class Rewriter:
         return output.definitions[name, value]
 
     def helper(self, helper: DeviceFunction) -> Definition:
-        output = self.around.output
-        if helper not in output.definitions:
-            definition = output.declare(helper, helper.name, Section.HELPERS)
-            try:
-                definition.text = Rewriter(self.around, helper, definition)._helper_text()
-            except CompileError:
-                output.retract(helper)
-                raise
-        return output.definitions[helper]
+        """Its text depends on what it is passed, so kernels share it only where that agrees."""
+        output, known = self.around.output, self.around.helpers
+        if helper in known:
+            return known[helper]
+        version = 0
+        while earlier := output.definitions.get((helper, version)):
+            known[helper] = earlier
+            text = Rewriter(self.around, helper, Definition(earlier.name))._helper_text()
+            if unmarked(text) == unmarked(earlier.text):
+                return earlier
+            version += 1
+        known[helper] = definition = output.declare((helper, version), helper.name, Section.HELPERS)
+        try:
+            definition.text = Rewriter(self.around, helper, definition)._helper_text()
+        except (CompileError, RecursionError):
+            output.retract((helper, version))
+            raise
+        return definition
 
     def _helper_text(self) -> str:
         node = self.function.node
         if node.args.vararg or node.args.kwarg:
             raise self.source.error(node, "a helper in `.tk` cannot take `*` or `**` parameters")
         docstring, statements, _ = self.body(is_kernel=False)
+        for decorator in node.decorator_list:
+            called = getattr(decorator, "func", decorator)
+            if not self.function.host.external(self.source, called).startswith(("triton.", "tl.")):
+                message = f"`@{ast.unparse(called)}` is not run, and may replace `{node.name}`"
+                self.warn(decorator, message, "check that this body is the one that Triton runs")
         defaults = {name: f"={self.text(x)}" for name, x in defaults_of(node).items()}
         declared = {
             name: (self.into.renamed.get(name, name) + defaults.get(name, ""), "")

@@ -1,4 +1,4 @@
-"""Python files, read and never run: their text, their comments, and what binds each global name."""
+"""Python files, read and never run: their text, their comments, and what binds each name."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import ast
 import io
 import tokenize
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,15 +15,21 @@ from tkc.diagnostics import Diagnostic, Span
 from tkc.errors import CompileError
 
 Located = ast.expr | ast.stmt | ast.arg | ast.keyword
+_Place = tuple[int, int]  # a line and a column
 Guard = tuple[ast.expr, bool]  # the test of an `if`, and the outcome that leads here
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Binding:
-    """A statement that gives a global name a value, if its guards hold."""
+    """A statement that gives a name a value or changes its contents, if its guards hold."""
 
-    statement: ast.stmt
-    guards: tuple[Guard, ...]
+    statement: ast.stmt | ast.arg
+    guards: tuple[Guard, ...] = ()
+    is_fallback: bool = False  # under an `except`
+
+
+_Bindings = dict[str, list[Binding]]
+_MUTATORS = ("append", "extend", "insert", "pop", "remove", "update", "sort", "reverse", "clear")
 
 
 class Source:
@@ -40,26 +45,44 @@ class Source:
         self._starts = [0]
         for line in self.lines:
             self._starts.append(self._starts[-1] + len(line) + 1)
-        self.bindings: dict[str, list[Binding]] = defaultdict(list)
-        self._index(self.tree.body, ())
-
-    def _index(self, statements: Sequence[ast.stmt], guards: tuple[Guard, ...]) -> None:
-        for statement in statements:
-            match statement:
-                case ast.If(test, body, otherwise):
-                    self._index(body, (*guards, (test, True)))
-                    self._index(otherwise, (*guards, (test, False)))
-                case ast.Try(body, _, otherwise, final):  # as if nothing were raised
-                    self._index([*body, *otherwise, *final], guards)
-                case _:
-                    for name in _bound_names(statement):
-                        self.bindings[name].append(Binding(statement, guards))
+        self.bindings = _bindings(self.tree.body, {})
+        self._scopes: dict[ast.FunctionDef, _Bindings] = {}
 
     @cached_property
     def functions(self) -> list[ast.FunctionDef]:
         """Every `def`, however deeply nested, from the top of the file."""
         found = [node for node in ast.walk(self.tree) if isinstance(node, ast.FunctionDef)]
         return sorted(found, key=lambda function: function.lineno)
+
+    @cached_property
+    def rebound_by_functions(self) -> set[str]:
+        """The globals whose values depend on which functions have been called."""
+        if "global" not in self.text:
+            return set()
+        declared = (node for node in ast.walk(self.tree) if isinstance(node, ast.Global))
+        return {name for node in declared for name in node.names}
+
+    def bindings_at(self, place: ast.Name) -> list[Binding]:
+        """What may have bound a name by the time that it is read, by Python's scopes."""
+        at = place.lineno, place.col_offset
+        around = [function for function, start, end in self._bodies if start <= at < end]
+        for depth, function in enumerate([*reversed(around), None]):
+            found = (self._locals(function) if function else self.bindings).get(place.id, [])
+            if function and place.id in self.rebound_by_functions:
+                continue
+            if found:  # an enclosing scope has run to its end, but this one only to here
+                earlier = [each for each in found if _extent(each.statement)[1] <= at]
+                return found if depth else earlier
+        return []
+
+    @cached_property
+    def _bodies(self) -> list[tuple[ast.FunctionDef, _Place, _Place]]:
+        return [(each, _extent(each.body[0])[0], _extent(each)[1]) for each in self.functions]
+
+    def _locals(self, function: ast.FunctionDef) -> _Bindings:
+        if function not in self._scopes:
+            self._scopes[function] = _bindings(function.body, parameters_of(function))
+        return self._scopes[function]
 
     @cached_property
     def comments(self) -> dict[int, str]:
@@ -138,6 +161,34 @@ def stored_names(node: ast.AST) -> Iterator[ast.Name]:
             yield each
 
 
+def _extent(node: Located) -> tuple[_Place, _Place]:
+    first = next(iter(getattr(node, "decorator_list", ())), node)
+    return (first.lineno, first.col_offset), (last_line(node), node.end_col_offset or 0)
+
+
+def _bindings(body: Sequence[ast.stmt], parameters: dict[str, ast.arg]) -> _Bindings:
+    found = {name: [Binding(parameter)] for name, parameter in parameters.items()}
+
+    def index(statements: Sequence[ast.stmt], guards: tuple[Guard, ...], is_fallback: bool) -> None:
+        for statement in statements:
+            match statement:
+                case ast.If(test, body, otherwise):
+                    index(body, (*guards, (test, True)), is_fallback)
+                    index(otherwise, (*guards, (test, False)), is_fallback)
+                case ast.Try(body, handlers, otherwise, final):
+                    index([*body, *otherwise, *final], guards, is_fallback)
+                    index([each for handler in handlers for each in handler.body], guards, True)
+                case ast.With(items, body) if not any(item.optional_vars for item in items):
+                    index(body, guards, is_fallback)
+                case _:
+                    changed = (name for name in _changed_names(statement) if name in found)
+                    for name in dict.fromkeys([*_bound_names(statement), *changed]):
+                        found.setdefault(name, []).append(Binding(statement, guards, is_fallback))
+
+    index(body, (), False)
+    return found
+
+
 def _bound_names(statement: ast.stmt) -> list[str]:
     match statement:
         case ast.FunctionDef() | ast.ClassDef():
@@ -149,6 +200,20 @@ def _bound_names(statement: ast.stmt) -> list[str]:
         case ast.AnnAssign(value=None):
             return []
     return [name.id for name in stored_names(statement)]
+
+
+def _changed_names(statement: ast.stmt) -> Iterator[str]:
+    """The lists and dictionaries that a statement changes in place."""
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), method))) if method in _MUTATORS:
+            yield name
+        case ast.Assign([ast.Subscript(ast.Name(name))]) | ast.AugAssign(
+            ast.Subscript(ast.Name(name))
+        ):
+            yield name
+        case ast.For() | ast.While() | ast.If():
+            for inner in (*statement.body, *statement.orelse):
+                yield from _changed_names(inner)
 
 
 def _not_python(path: Path, error: Exception) -> Diagnostic:

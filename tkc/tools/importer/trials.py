@@ -21,6 +21,7 @@ from tkc.errors import CompileError
 from tkc.frontend import KernelDefinition, translate
 from tkc.tools.importer.declarations import Declaration
 from tkc.tools.importer.draft import Draft
+from tkc.tools.importer.guesses import FLOAT
 from tkc.tools.importer.sources import last_line
 from tkc.tools.importer.tuning import Settings
 
@@ -144,6 +145,11 @@ def _alternatives(
     ]
     for *_, name, declaration in sorted(changes, key=lambda change: change[:2]):
         yield draft.with_(name, declaration)
+    # The operands of an integer product only compile if they change together.
+    shared = [n for n in guesses if n in suspects and draft.declarations[n].text == f"*{FLOAT}"]
+    if len(shared) > 1:
+        narrowed = {name: replace(draft.declarations[name], text="*i8") for name in shared}
+        yield replace(draft, declarations=draft.declarations | narrowed)
 
 
 def _without(draft: Draft, failures: dict[int, _Failure]) -> tuple[Draft, list[Diagnostic]]:

@@ -12,8 +12,10 @@ from tkc.diagnostics import Diagnostic
 from tkc.options import option_problem
 from tkc.tools.importer.declarations import Declaration, Role
 from tkc.tools.importer.functions import DeviceFunction
-from tkc.tools.importer.host import Configuration, Function, Unknown
+from tkc.tools.importer.host import Function
+from tkc.tools.importer.outside import Configuration, Unknown
 from tkc.tools.importer.sources import arguments_of, parameters_of
+from tkc.tools.importer.usage import Usage
 from tkc.tools.importer.vocabulary import literal, tuple_of
 
 Settings = dict[str, str]
@@ -27,11 +29,12 @@ class Tuning:
     configurations: list[Settings] = field(default_factory=list)
     heuristics: dict[str, Declaration] = field(default_factory=dict)
     optionals: set[str] = field(default_factory=set)  # what a heuristic compares with `None`
+    extents: set[str] = field(default_factory=set)  # what one rounds up to a power of two
     block_shapes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # set by a `pre_hook`
     warnings: list[Diagnostic] = field(default_factory=list)
 
 
-def read_tuning(kernel: DeviceFunction) -> Tuning:
+def read_tuning(kernel: DeviceFunction, usage: Usage) -> Tuning:
     tuning = Tuning()
     for decorator in kernel.node.decorator_list:
         # A library's wrapper of `autotune` takes the same keyword.
@@ -41,7 +44,7 @@ def read_tuning(kernel: DeviceFunction) -> Tuning:
             _read_configurations(kernel, decorator, tuning)
     for decorator in kernel.decorators("heuristics"):
         if isinstance(decorator, ast.Call):
-            _read_heuristics(kernel, decorator, tuning)
+            _read_heuristics(kernel, decorator, usage, tuning)
     return tuning
 
 
@@ -73,7 +76,7 @@ def _read_configurations(kernel: DeviceFunction, autotune: ast.Call, tuning: Tun
             warn("a `pre_hook` is not kept", "do what it does before each launch")
 
 
-def _read_hook(kernel: DeviceFunction, hook: Function, tuning: Tuning) -> bool:
+def _read_hook(kernel: DeviceFunction, hook: object, tuning: Tuning) -> bool:
     """Note the block shapes that a hook gives descriptors. Say whether that is all it does."""
     if not isinstance(hook, Function) or not isinstance(hook.node, ast.FunctionDef):
         return False
@@ -93,7 +96,9 @@ def _read_hook(kernel: DeviceFunction, hook: Function, tuning: Tuning) -> bool:
     return understood
 
 
-def _read_heuristics(kernel: DeviceFunction, decorator: ast.Call, tuning: Tuning) -> None:
+def _read_heuristics(
+    kernel: DeviceFunction, decorator: ast.Call, usage: Usage, tuning: Tuning
+) -> None:
     rules = {}
     with suppress(Unknown, KeyError, TypeError, ValueError):
         rules = dict(
@@ -106,13 +111,16 @@ def _read_heuristics(kernel: DeviceFunction, decorator: ast.Call, tuning: Tuning
         try:
             if name not in kernel.parameters or not isinstance(rule, Function):
                 raise Unknown
-            tuning.heuristics[name] = _heuristic(kernel, _Inliner(kernel, rule).result(), tuning)
+            result = _Inliner(kernel, rule).result()
+            tuning.heuristics[name] = _heuristic(kernel, result, usage.limits[name], tuning)
         except Unknown:
             message = f"the heuristic for `{name}` is more than the launcher can work out"
             tuning.warnings.append(kernel.source.warning(decorator, message, "set it yourself"))
 
 
-def _heuristic(kernel: DeviceFunction, rule: ast.expr, tuning: Tuning) -> Declaration:
+def _heuristic(
+    kernel: DeviceFunction, rule: ast.expr, limits: set[str], tuning: Tuning
+) -> Declaration:
     tested = set()
     for node in ast.walk(rule):
         match node:
@@ -133,14 +141,22 @@ def _heuristic(kernel: DeviceFunction, rule: ast.expr, tuning: Tuning) -> Declar
             "next_power_of_2",
             *kernel.constant_parameters,
         }:
-            return covering(ast.unparse(extent))
+            tuning.extents |= names
+            return covering(ast.unparse(extent), is_masked=ast.unparse(extent) in limits)
     if names & kernel.parameters.keys() <= set(kernel.constant_parameters):
         return Declaration(Role.DERIVED, text)
     raise Unknown
 
 
-def covering(extent: str, *, is_flat: bool = True) -> Declaration:
-    """A block size that the host sets to `next_power_of_2(extent)`."""
+def covering(extent: str, *, is_masked: bool, is_flat: bool = True) -> Declaration:
+    """A block size that the host sets to `next_power_of_2(extent)`.
+
+    A larger one will do only if the body masks it by that extent, and then a few sizes are enough.
+    """
+    if not is_masked:
+        powers = tuple(str(1 << n) for n in range(15 if is_flat else 9))
+        requirement = f"{{}} == next_power_of_2({extent})"
+        return Declaration(Role.TUNABLE, "", powers, requirement=requirement)
     sizes = ("64", "256", "1024", "4096", "16384") if is_flat else ("16", "64", "256")
     remark = f"guess: any size that covers `{extent}` will do"
     return Declaration(Role.TUNABLE, "", sizes, remark=remark, requirement=f"{extent} <= {{}}")

@@ -14,7 +14,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from tkc.tools.importer.host import External, Unknown
+from tkc.tools.importer.outside import External, Unknown
 
 _INTEGERS = {f"{u}int{n}": f"{u or 'i'}{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
 _FLOATS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
@@ -79,7 +79,6 @@ _LIBDEVICE_ONLY = (
     "fast_exp10f>exp10 fast_log10f>log10 rsqrt_rn>rsqrt float2int_rn"
 )
 _REDUCTION = "input>x axis !return_indices -return_indices_tie_break_left keep_dims"
-_RANDOM = "randint randint4x rand rand4x randn randn4x"
 _ATOMICS = "atomic_add atomic_max atomic_min atomic_and atomic_or atomic_xor atomic_xchg"
 _LOOP_HINTS = (
     "-num_stages -loop_unroll_factor -disallow_acc_multi_buffer -flatten -warp_specialize "
@@ -126,6 +125,9 @@ _LANGUAGE = {
     "cumsum": "input>x axis reverse !dtype",
     "cumprod": "input>x axis reverse",
     "sort": "x dim descending",
+    "topk": "x k dim",
+    "_log2>floor_log2": "i>n",
+    "to_tensor>run_time": "x",
     "histogram>block_histogram": "input>x num_bins mask",
     "dot": "input>a other>b acc input_precision !allow_tf32 !max_num_imprecise_acc out_dtype",
     "load": "pointer>src mask other !boundary_check !padding_option cache_modifier "
@@ -145,7 +147,8 @@ _LANGUAGE = {
     "static_print": "* -sep -end -file -flush",
     "device_print>print": "* -hex",
     "inline_asm_elementwise": "asm constraints args dtype is_pure pack",
-    _RANDOM: "seed offset n_rounds offsets>offset",
+    "randint randint4x rand randn randn4x": "seed offset n_rounds",
+    "rand4x": "seed offsets n_rounds",
     "philox": "seed c0 c1 c2 c3 n_rounds",
 }
 BUILTINS = {
@@ -154,13 +157,12 @@ BUILTINS = {
     **_rows("libdevice.", _LIBDEVICE),
     **_rows("triton.", {"cdiv": "x y>div", "next_power_of_2": "n"}),
     **_rows("math.", {"sqrt exp log log2": "x"}),
-    **_rows("", {"range print int float bool len abs min max": "*"}),
+    **_rows("", {"print int float bool len abs min max": "*", "range": f"* {_LOOP_HINTS}"}),
 }
 
 # Functions that are an expression here. `{0}` is the first argument.
 TEMPLATES = {
     "tl.constexpr": "{0}",
-    "tl.to_tensor": "{0}",
     "tl.max_constancy": "{0}",
     "tl.add": "({0} + {1})",
     "tl.sub": "({0} - {1})",
@@ -178,6 +180,8 @@ TEMPLATES = {
     "tl.is_int1": "({0} == bool)",
     "tl.is_fp8": "({0} in (f8e4m3, f8e5m2))",
 }
+# These order a kernel after one that it was launched to overlap with, which tkc's never are.
+NO_OPS = ("tl.gdc_wait", "tl.gdc_launch_dependents")
 TYPE_QUESTIONS = ("is_floating", "is_int", "is_int_signed", "is_int_unsigned", "is_bool", "is_ptr")
 ATTRIBUTES = {"type": "dtype", "int_bitwidth": "primitive_bitwidth"}
 

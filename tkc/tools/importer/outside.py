@@ -1,0 +1,186 @@
+"""What host code may use from beyond its package: Python's operators, and a few pure functions.
+
+Everything else out there is an `External`, which is only a dotted name. The machine is taken to
+have an NVIDIA GPU, and no environment variable set.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import itertools
+import math
+import operator
+import re
+from collections.abc import Callable, Sized
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+
+from tkc.tools.importer.sources import Source
+
+_MAX_SIZE = 1 << 16  # of a sequence, or of an integer in bits
+_QUESTION = re.compile(r"_*is_(\w+)", re.IGNORECASE)
+_PLATFORMS = {
+    **dict.fromkeys(("cuda", "nvidia"), True),
+    **dict.fromkeys(("hip", "rocm", "amd", "xpu", "intel", "npu", "ascend", "mps"), False),
+}
+
+
+class Unknown(Exception):
+    """The value depends on something that only running the file would tell."""
+
+
+@dataclass(frozen=True)
+class External:
+    """Something outside the package, such as `tl.load`, `libdevice.tanh` or `torch.int32`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """A `triton.Config`."""
+
+    settings: dict[str, Any]
+    pre_hook: object
+
+
+def external(dotted: str) -> External:
+    """Triton offers most functions under several paths. Each gets one name here."""
+    *path, last = dotted.split(".")
+    if path[:2] == ["triton", "language"] and "PropagateNan" not in path:
+        if "libdevice" in path:
+            return External(f"libdevice.{last}")
+        if last not in ("extra", "cuda", "libdevice", "math", "core", "standard", "PropagateNan"):
+            return External(f"tl.{last.removeprefix('_experimental_')}")
+    return External(dotted)
+
+
+def about_platform(node: ast.expr) -> bool:
+    """The answer to `is_hip()`, `IS_NVIDIA` or `device == "xpu"`, however it is computed."""
+    match node:
+        case ast.Call(callee, [], []):
+            return about_platform(callee)
+        case ast.Name(name) | ast.Attribute(_, name):
+            if (asked := _QUESTION.fullmatch(name)) and asked[1].lower() in _PLATFORMS:
+                return _PLATFORMS[asked[1].lower()]
+        case ast.Compare(_, [ast.Eq() | ast.NotEq() as relation], [ast.Constant(str(name))]):
+            if name in _PLATFORMS:
+                return _PLATFORMS[name] == isinstance(relation, ast.Eq)
+    raise Unknown
+
+
+def apply(symbol: ast.AST, *operands: Any) -> Any:
+    match symbol, operands:
+        case ast.Pow(), (int(base), int(n)) if base.bit_length() * n > _MAX_SIZE:
+            raise Unknown
+        case ast.LShift(), (int(), int(n)) if n > _MAX_SIZE:
+            raise Unknown
+        case ast.Mult(), (int(n), Sized() as items) | (Sized() as items, int(n)):
+            if n * len(items) > _MAX_SIZE:
+                raise Unknown
+    return small(_OPERATORS[type(symbol)](*map(data, operands)))
+
+
+def data(value: Any) -> Any:
+    """`value`, if an operator or a test can be applied to it."""
+    if isinstance(value, External | Source):
+        raise Unknown
+    return value
+
+
+def small(value: Any) -> Any:
+    """`value`, unless it shows that the code is running away."""
+    size = len(value) if isinstance(value, Sized) else isinstance(value, int) and value.bit_length()
+    if size > _MAX_SIZE:
+        raise Unknown
+    return value
+
+
+def listed(items: Any) -> Any:
+    return small(list(itertools.islice(items, _MAX_SIZE + 1)))
+
+
+def _configuration(
+    kwargs: dict[str, Any], num_warps: int = 4, num_stages: int = 3, *_: Any, **others: Any
+) -> Configuration:
+    options = {"num_warps": num_warps, "num_stages": max(num_stages, 1)}
+    return Configuration(kwargs | options, others.get("pre_hook"))
+
+
+def _limits(dtype: object) -> dict[str, Any]:
+    """`torch.finfo` and `torch.iinfo`."""
+    if not isinstance(dtype, External):
+        raise Unknown
+    name = dtype.name.removeprefix("torch.")
+    if integer := re.fullmatch(r"(u?)int(8|16|32|64)", name):
+        bits = int(integer[2])
+        least = 0 if integer[1] else -(1 << bits - 1)
+        return {"bits": bits, "min": least, "max": least + (1 << bits) - 1}
+    name = "float32" if name == "float" else name  # to NumPy, that is a double
+    info = ml_dtypes.finfo(name)  # type: ignore[no-untyped-call]
+    fields = {field: float(getattr(info, field)) for field in ("min", "max", "eps", "tiny")}
+    return fields | {"bits": info.bits, "smallest_normal": fields["tiny"]}
+
+
+FACTS: dict[str, Any] = {
+    "torch.version.hip": None,
+    "target.backend": "cuda",
+    **{f"math.{name}": getattr(math, name) for name in ("pi", "e", "inf", "nan", "tau")},
+}
+_PURE_BUILTINS = "abs all any bool dict float int len list max min round sorted str sum tuple"
+_PURE_MATH = "ceil exp floor log log2 log10 sqrt"
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(builtins, name) for name in _PURE_BUILTINS.split()},
+    **{f"math.{name}": getattr(math, name) for name in _PURE_MATH.split()},
+    "range": lambda *bounds: listed(range(*bounds)),
+    "zip": lambda *sequences: listed(zip(*sequences, strict=False)),
+    "itertools.product": lambda *sequences: listed(itertools.product(*sequences)),
+    "os.getenv": lambda name, default=None: default,
+    "os.environ.get": lambda name, default=None: default,
+    "tl.constexpr": lambda value: value,
+    "triton.jit": lambda function: function,
+    "triton.Config": _configuration,
+    "triton.cdiv": lambda x, y: -(-x // y),
+    "triton.next_power_of_2": lambda n: 1 << max(n - 1, 0).bit_length(),
+    "triton.runtime.driver.active.get_current_target": lambda: External("target"),
+    "torch.cuda.is_available": lambda: True,
+    "torch.finfo": _limits,
+    "torch.iinfo": _limits,
+}
+METHODS: dict[type, str] = {
+    int: "bit_length",
+    str: "format join lower split strip upper",
+    list: "append extend",
+    dict: "get items keys update values",
+}
+_OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Invert: operator.invert,
+    ast.Not: operator.not_,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+    ast.In: lambda item, items: item in items,
+    ast.NotIn: lambda item, items: item not in items,
+}
