@@ -8,21 +8,18 @@ from typing import Any
 import click
 
 from tkc import api
-from tkc.cli.options import PATH, assignments, launch_options, source_options, targets
+from tkc.cli.options import PATH, kernel_and_values, launch_options, source_options, targets
 
 
 @click.command("check")
 @click.argument("file", type=PATH)
-@click.argument("words", nargs=-1, metavar="[KERNEL] [NAME=VALUE]...")
+@click.argument("launch", nargs=-1, callback=kernel_and_values, metavar="[KERNEL] [NAME=VALUE]...")
 @click.option("--sm", multiple=True, metavar="TARGET", callback=targets, help="`SM`. Default: 80.")
 @source_options
 @launch_options
-@click.pass_context
 def check_command(
-    context: click.Context,
-    /,
     file: Path,
-    words: tuple[str, ...],
+    launch: tuple[str | None, dict[str, str]],
     sm: tuple[str, ...],
     grid: tuple[int, ...] | None,
     seed: int,
@@ -42,8 +39,7 @@ def check_command(
 
     if file.suffix in (".yaml", ".yml"):
         raise click.UsageError("`tkc check` takes a .tk file, not a manifest")
-    name = words[0] if words and "=" not in words[0] else None
-    texts = assignments(context, context.command.params[1], words[name is not None :])
+    name, texts = launch
     for target in sm or (80,):
         kernels = api.check(file, defines=source["defines"], include=source["include"], sm=target)
         if texts or grid:

@@ -46,6 +46,14 @@ def assignments(_: click.Context, __: click.Parameter, values: Iterable[str]) ->
     return pairs
 
 
+def kernel_and_values(
+    context: click.Context, option: click.Parameter, words: tuple[str, ...]
+) -> tuple[str | None, dict[str, str]]:
+    """A kernel's name, if there is one, and then each `NAME=VALUE`."""
+    name = words[0] if words and "=" not in words[0] else None
+    return name, assignments(context, option, words[name is not None :])
+
+
 def schedule(_: click.Context, option: click.Parameter, value: int | None) -> int | None:
     if value is not None and (expected := option_problem(str(option.name), value)):
         raise click.BadParameter(f"{value} is not {expected}")

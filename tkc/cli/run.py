@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 from tkc import api
-from tkc.cli.options import PATH, assignments, launch_options, source_options, targets
+from tkc.cli.options import PATH, kernel_and_values, launch_options, source_options, targets
 
 if TYPE_CHECKING:
     from tkc.runtime.kernels import Kernels
@@ -19,7 +19,7 @@ DeviceName = Literal["cuda", "sim", "interpret"]
 
 @click.command("run")
 @click.argument("file", type=PATH, metavar="MANIFEST|FILE")
-@click.argument("words", nargs=-1, metavar="[KERNEL] NAME=VALUE...")
+@click.argument("launch", nargs=-1, callback=kernel_and_values, metavar="[KERNEL] NAME=VALUE...")
 @click.option(
     "--device",
     type=click.Choice(["cuda", "sim", "interpret"]),
@@ -42,12 +42,9 @@ DeviceName = Literal["cuda", "sim", "interpret"]
     help="Save each output as DIR/NAME.npy; do not print.",
 )
 @click.option("--time", "timed", is_flag=True, help="Say how long the kernel takes.")
-@click.pass_context
 def run_command(
-    context: click.Context,
-    /,
     file: Path,
-    words: tuple[str, ...],
+    launch: tuple[str | None, dict[str, str]],
     device: DeviceName | None,
     sm: tuple[str, ...],
     grid: tuple[int, ...] | None,
@@ -68,8 +65,7 @@ def run_command(
     """
     from tkc.cli.data import make_arguments, pick_kernel, save_array, show_array
 
-    name = words[0] if words and "=" not in words[0] else None
-    texts = assignments(context, context.command.params[1], words[name is not None :])
+    name, texts = launch
     if len(sm) > 1:
         raise click.UsageError("a kernel runs on one target, so `--sm` takes one")
     device = device or _default_device()

@@ -20,9 +20,8 @@ from __future__ import annotations
 from itertools import islice
 from pathlib import Path
 
-from tkc.compiler import Settings, compile_file
+from tkc.compiler import Settings, compile_file, translate_file
 from tkc.entries import schedule
-from tkc.frontend import translate
 from tkc.target import Target
 from tkc.tools.explain.report import Report
 from tkc.tools.explain.sources import Sources
@@ -35,17 +34,7 @@ def explain(path: Path, settings: Settings) -> Report:
     # Only `ptxas` knows the registers. The manifest has them, in the order of the loops below.
     assembled = {kernel.name: iter(kernel.entries) for kernel in build.manifest.kernels}
     for target in (Target(sm, settings.portable) for sm in settings.targets):
-        program = translate(
-            path,
-            sm=target.sm,
-            options=settings.options,
-            defines=settings.defines,
-            kernels=settings.kernels,
-            include=settings.include,
-            variants=settings.variants,
-            debug=settings.debug,
-        )
-        for kernel in program.kernels:
+        for kernel in translate_file(path, target.sm, settings).kernels:
             for variant in kernel.variants:
                 scheduled = schedule(variant, target, kernel.span, fast_only=settings.fast_only)
                 entries = islice(assembled[kernel.spec.name], len(scheduled))
