@@ -116,3 +116,15 @@ def test_kernels_share_a_helper_only_where_it_reads_the_same(imported, kernels):
     out = np.zeros(1, np.float32)
     kernels(source).narrow(np.full(2, 255, np.float32), out, grid=(1,))
     assert out[0] == 765
+
+
+def test_a_constant_that_became_a_scalar_has_a_type_once_assigned(kernels):
+    source = """
+    @triton.jit
+    def k(x, out, size: tl.constexpr):
+        count = size
+        tl.store(out, (tl.load(x).to(tl.bfloat16) * count).to(tl.float32))
+    """
+    out = np.zeros(1, np.float32)
+    kernels(source, signature="*fp32, *fp32, i32").k(np.full(1, 255, np.float32), out, 3, grid=(1,))
+    assert out[0] == 765

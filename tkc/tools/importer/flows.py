@@ -44,7 +44,7 @@ class Flow:
         """The value once it is in a variable or returned, where Triton gives a constant a type."""
         if self.items and isinstance(value, ast.Tuple):
             return replace(self, items=tuple(map(Flow.assigned, self.items, value.elts)))
-        if not self.is_constant or self.items or self.element:
+        if not self.is_constant or self.items or self.element == "bool":
             return self
         return replace(self, is_constant=False, typed=frozenset([value]))
 
