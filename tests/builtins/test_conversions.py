@@ -1,5 +1,7 @@
 """Every pair of element types."""
 
+import re
+
 import numpy as np
 import pytest
 from support import (
@@ -16,8 +18,11 @@ from support import (
     converted,
     ladder,
     matrix,
+    small,
     varied,
 )
+
+import tkc
 
 BLOCK = 1024
 
@@ -100,3 +105,32 @@ def test_pointers_convert(build):
     x, out, distance = np.arange(16, dtype=np.uint8), np.zeros((2, 16), np.uint8), np.zeros(1, int)
     build(source).k(x.view(np.uint32), out, distance)
     assert np.array_equal(out, [x, x[::-1]]) and distance[0] == 12
+
+
+REPEATED_F8 = """
+kernel k(x: f32[128, 4], same: {0}[128, 16], mirrored: {0}[128, 2, 4]):
+    grid(1)
+    store(same[:, :], broadcast_to(load(x[:, :1]), (128, 16)).to({0}))
+    y = load(x[:, :]).to({0})
+    store(mirrored[:, 0, :], y)
+    store(mirrored[:, 1, :], reshape(flip(reshape(y, (128, 2, 2)), 1), (128, 4)))
+"""
+
+
+@pytest.mark.parametrize("element", FLOATS8)
+def test_converted_8_bit_floats_may_repeat_within_a_word(element, build, rng):
+    x = small(rng, "f32", (128, 4))
+    same, mirrored = (np.zeros(shape, DTYPES[element]) for shape in [(128, 16), (128, 2, 4)])
+    build(REPEATED_F8.format(element)).k(x, same, mirrored)
+    assert (same.astype(np.float32) == x[:, :1]).all()
+    assert np.array_equal(mirrored.astype(np.float32), np.stack([x, np.roll(x, 2, 1)], 1))
+
+
+def test_ptxas_is_never_asked_to_join_two_converted_pairs(write, tmp_path):
+    """It gets that wrong, which only a GPU would show."""
+    manifest = tkc.compile(write(REPEATED_F8.format("f8e4m3")), sm=89, out_dir=tmp_path)
+    ptx = manifest.with_suffix(".sm_89.ptx").read_text()
+    for entry in ptx.split(".entry ")[1:]:
+        pairs = re.findall(r"e4m3x2\.f32 (%\w+)", entry)
+        uses = [line for x in pairs for line in re.findall(rf".*{x}\b.*", entry)[1:]]
+        assert pairs and all(re.search(r"mov\.b32 %\w+, \{%\w+, 0\};", line) for line in uses)

@@ -108,7 +108,7 @@ def place(w, tensor, shape, *, unique):
 
 def _view(w, tensor):
     """A tensor made in the kernel, which lacks some of the start of one axis."""
-    name, view = tensor.name, w.fresh("u")
+    name, view = tensor.name, w.fresh("view")
     axis, cut = w.randrange(tensor.private, len(tensor.extents)), w.choice([0, 1, 8, w.scalar()])
     extents = [f"{name}.shape[{each}]" for each in range(len(tensor.extents))]
     extents[axis] += f" - {cut}"

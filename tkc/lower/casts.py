@@ -24,22 +24,31 @@ def cast(t: Thread, values: Sequence[Scalar], source: Number, to: Number) -> lis
     if source == to:
         return list(values)
     if source in (F8E4M3, F8E5M2):
-        return cast(t, _in_pairs(b, values, "half", lambda x: _widen_f8(t, x, source)), F16, to)
+        halves = _in_groups(b, values, 2, "half", lambda pair: _widen_f8(t, pair, source))
+        return cast(t, halves, F16, to)
     if source == BF16:
         return cast(t, _widen_bf16(b, values), F32, to)
     if to.is_float and to.bits < 32:
         singles = [_to_odd_f32(t, value, source) for value in values]
-        return _in_pairs(b, singles, type, lambda pair: _narrow(t, pair, to))
+        if to.bits == 16:
+            return _in_groups(b, singles, 2, type, lambda pair: _to_halves(b, pair, to))
+        if t.target.converts_f8:
+            return _in_groups(b, singles, 4, type, lambda four: _to_f8s(b, four, to))
+        return [_round_to_f8(b, value, to) for value in singles]
     return [_plain(b, value, source, to) for value in values]
 
 
-def _in_pairs(
-    b: Function, values: Sequence[Scalar], type: str, convert: Callable[[Sequence[Scalar]], Scalar]
+def _in_groups(
+    b: Function,
+    values: Sequence[Scalar],
+    size: int,
+    type: str,
+    convert: Callable[[Sequence[Scalar]], Scalar],
 ) -> list[Scalar]:
-    """`convert` takes two values and gives a vector of two, as the instructions do."""
-    even = [*values, zero(values[0].type)]
-    pairs = (convert(even[first : first + 2]) for first in range(0, len(values), 2))
-    return [value for pair in pairs for value in words.elements(b, pair, type, 2)][: len(values)]
+    """`convert` takes `size` values and gives a vector of as many, as the instructions do."""
+    filled = [*values, *[zero(values[0].type)] * (size - 1)]
+    groups = (convert(filled[first : first + size]) for first in range(0, len(values), size))
+    return [x for group in groups for x in words.elements(b, group, type, size)][: len(values)]
 
 
 def _widen_bf16(b: Function, values: Sequence[Scalar]) -> list[Scalar]:
@@ -82,13 +91,20 @@ def _to_odd_f32(t: Thread, x: Scalar, source: Number) -> Scalar:
     return b.bitcast(b.binary("or", b.bitcast(truncated, "i32"), b.resize(lost, "i32")), "float")
 
 
-def _narrow(t: Thread, pair: Sequence[Scalar], to: Number) -> Scalar:
-    b, type = t.b, f"<2 x {type_of(to)}>"
-    if to.bits == 8 and not t.target.converts_f8:
-        return words.vector(b, [_round_to_f8(b, value, to) for value in pair])
-    name = f"satfinite.{str(to)[2:]}" if to.bits == 8 else str(to)
-    packed = ptx.compute(b, f"cvt.rn.{name}x2.f32", f"i{2 * to.bits}", pair[1], pair[0])
-    return b.bitcast(packed, type)
+def _to_halves(b: Function, pair: Sequence[Scalar], to: Number) -> Scalar:
+    packed = ptx.compute(b, f"cvt.rn.{to}x2.f32", "i32", pair[1], pair[0])
+    return b.bitcast(packed, f"<2 x {type_of(to)}>")
+
+
+def _to_f8s(b: Function, four: Sequence[Scalar], to: Number) -> Scalar:
+    """The pairs are joined by `prmt`, so that LLVM never sees one as a 16-bit register.
+
+    `ptxas` 12.9 miscompiles `mov.b32 word, {pair, pair}`: half of the word is left unset.
+    """
+    opcode = f"cvt.rn.satfinite.{str(to)[2:]}x2.f32"
+    pairs = (ptx.compute(b, opcode, "i16", four[first + 1], four[first]) for first in (0, 2))
+    low, high = (ptx.compute(b, "mov.b32", "i32", [pair, 0]) for pair in pairs)
+    return b.bitcast(ptx.compute(b, "prmt.b32", "i32", low, high, "0x5410"), "<4 x i8>")
 
 
 def _round_to_f8(b: Function, x: Scalar, to: Number) -> Scalar:
