@@ -179,6 +179,28 @@ def _loop(w):
             _body(w)
 
 
+def _tight_loop(w):
+    """Many trips round very little work, which `ptxas` would like to unroll."""
+    if w.depth >= _DEEPEST:
+        return
+    element, name = w.choice(INTEGERS), w.fresh("k")
+    step = expression(w, element, w.choice([(), (), (32,)]), 0)
+    total = variable(w, step, ANY)
+    near, by = w.choice([0, 0, 1, -1, 100, 2**31 - 200, 200 - 2**31]), w.choice([1, 1, 1, 2, 3, 16])
+    far = w.choice([f"{near} + {w.choice(w.scalars)} * {w.randint(1, 9)}", near + w.randrange(40)])
+    start, stop, sign = w.choice([(near, far, "+"), (far, near, "-"), (far, near - 1, "-")])
+    if counted := w.chance(0.5):
+        header = f"for {name} in range({start}, {stop}, {sign}{by}):"
+    else:
+        w.line(f"{name}: {w.choice(['i32', 'i32', 'i64'])} = {start}", needed=True)
+        header = f"while {name} >= {near} and {name} < {w.choice([far, near + 60])} + 1:"
+    with w.block(header):
+        w.line(f"{total} += {step}{w.choice(['', f' ^ {name}.to({element})'])}")
+        if not counted:
+            w.line(f"{name} {sign}= {by}", needed=True)
+    show(w, total)
+
+
 def _stream(w):
     """A loop over tiles that are large enough to be fetched ahead."""
     if w.depth >= _DEEPEST or w.warps > 8:
@@ -284,6 +306,7 @@ _RULES = {
     _assign: 3,
     _branch: 2,
     _loop: 3,
+    _tight_loop: 1.5,
     _stream: 1.5,
     _sweep: 1.5,
     _locked: 0.5,

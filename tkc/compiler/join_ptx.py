@@ -22,6 +22,9 @@ _FILE = re.compile(r"^\t\.file\t(\d+) (.*)\n", re.MULTILINE)
 _EMPTY_SECTION = re.compile(r"^\t\.section\t\S+\t\{\t\}\n", re.MULTILINE)
 _LOCATION = re.compile(r"^\t\.loc\t(\d+)", re.MULTILINE)
 _HEADER_END = ".address_size 64\n"
+# `ptxas` miscounts the trips of a loop that it unrolls, if the test sees a value wrap. LLVM makes
+# such tests even where the source has none: `i >= 0 and i < n` becomes one unsigned comparison.
+_NO_UNROLLING = '.pragma "nounroll";\n'
 _FIRST_ENTRY = re.compile(r"^\.visible \.entry ", re.MULTILINE)
 _FUNCTION = re.compile(r"^(?:\.weak |\.visible )?\.func\s+(?:\([^)]*\)\s*)?([\w$]+)", re.MULTILINE)
 _VARIABLE = re.compile(r"([\w$]+)(?:\[\d*\])? =")
@@ -45,7 +48,7 @@ def join_ptx(modules: Sequence[str], arch: str) -> str:
 
     header = re.sub(r"\.target \w+", f".target {arch}", modules[0].partition(_HEADER_END)[0])
     table = "".join(f"\t.file\t{number} {name}\n" for name, number in files.items())
-    return "\n".join([header + _HEADER_END, *declarations, "", *bodies]) + table
+    return "\n".join([header + _HEADER_END, _NO_UNROLLING, *declarations, "", *bodies]) + table
 
 
 def _split(text: str) -> tuple[list[str], str]:

@@ -30,8 +30,7 @@ from tkc.frontend.values import (
 from tkc.ir import ops
 from tkc.ir.builder import OpenRegion
 from tkc.ir.core import Op, Param
-from tkc.ir.counting import has_first
-from tkc.ir.types import integer
+from tkc.ir.counting import has_first, has_next
 from tkc.records import record
 
 
@@ -69,7 +68,7 @@ class LoopBuilder:
         def iterate() -> Flow:
             counter = trace.region.params[0]
             with b.inside(trace.region):
-                more = _has_next(b, counter, bounds)
+                more = has_next(b, counter, bounds.stop, bounds.step)
                 following = b.binary("add", counter, bounds.step)
             return self._repeat(trace, [bounds.start], [following], more)
 
@@ -176,12 +175,3 @@ def _form(value: Value | Unusable) -> Hashable:
         return Unusable
     contents = parts(value)
     return show(value) if contents is None else tuple(map(_form, contents))
-
-
-def _has_next(b: Context, counter: Op, bounds: Range) -> Op:
-    """Compare the distance that is left with the step: unlike the next value, it cannot wrap."""
-    unsigned = integer(counter.element.bits, signed=False)
-    current, stop, step = (b.cast(x, unsigned) for x in (counter, bounds.stop, bounds.step))
-    rising = b.compare("gt", b.binary("sub", stop, current), step)
-    falling = b.compare("gt", b.binary("sub", current, stop), b.emit(ops.Unary("neg", step)))
-    return b.select(b.compare("gt", bounds.step, 0), rising, falling)

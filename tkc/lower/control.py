@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tkc.ir import ops
 from tkc.ir.core import Op, Region, Value
 from tkc.layout.distributed import Layout
-from tkc.lower.llvm import Scalar, integer
+from tkc.lower.llvm import Scalar
 from tkc.lower.thread import Registers, Thread
 
 
@@ -43,21 +43,21 @@ def loop(t: Thread, op: ops.Loop) -> list[Registers]:
 
 
 def counted_loop(t: Thread, op: ops.For) -> list[Registers]:
-    """The test compares the distance left with the step, so a counter near its limit is safe."""
+    """The test is `counter < stop - step`, which unlike `counter + step < stop` cannot wrap."""
     b, layouts = t.b, [t.layout(value) for value in op.carried]
     start, stop, step = map(t.scalar, (op.start, op.stop, op.step))
     up, down = b.compare("sgt", step, 0), b.compare("slt", step, 0)
     runs = b.any(
         b.all(up, b.compare("slt", start, stop)), b.all(down, b.compare("sgt", start, stop))
     )
-    stride = b.select(up, step, b.binary("sub", integer(0, step.type), step))
+    limit = b.call(step.type, f"llvm.ssub.sat.{step.type}", stop, step)
 
     def body(carried: list[Scalar]) -> tuple[Scalar, list[Scalar]]:
         counter, *rest = carried
         t.run(op.body, [{0: counter}, *_split(rest, layouts)])
-        left = b.select(up, b.binary("sub", stop, counter), b.binary("sub", counter, stop))
+        again = b.select(up, b.compare("slt", counter, limit), b.compare("sgt", counter, limit))
         following = [b.binary("add", counter, step), *_flatten(t, op.following, layouts)]
-        return b.compare("ugt", left, stride), following
+        return again, following
 
     init = _flatten(t, op.init, layouts)
     return _split(b.branch(runs, lambda: b.loop([start, *init], body)[1:], lambda: init), layouts)
