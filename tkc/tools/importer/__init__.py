@@ -9,7 +9,7 @@ From the outside in:
     tuning, launches        what decorators and host code say of the parameters
     rewriter, calls         a body, edited in place
     output, support.tk      the file, and the helpers that it may be given
-    promotions              where Triton computes in another type
+    promotions, wrapping    where Triton computes in another type, or supposes a sign
     walk, operations        a body, read for what it shows
     usage, flows            what it shows of its parameters, and of its values
     functions, vocabulary   Triton's functions, and their names here

@@ -24,6 +24,7 @@ from tkc.tools.importer.promotions import conversions
 from tkc.tools.importer.sources import Located, defaults_of, last_line, stored_names
 from tkc.tools.importer.usage import Usage
 from tkc.tools.importer.vocabulary import ATTRIBUTES, BUILTINS, NO_OPS, TYPES, literal
+from tkc.tools.importer.wrapping import wrapped_starts
 
 INDENT = "    "
 WIDTH = 100
@@ -61,7 +62,9 @@ class Surroundings:
 
     @cached_property
     def conversions(self) -> dict[ast.expr, str]:
-        return conversions(self.usage)
+        """The expressions to pass through a function, each with its name."""
+        starts = (start for function in self.usage.functions for start in wrapped_starts(function))
+        return dict.fromkeys(starts, "not_negative") | conversions(self.usage)
 
 
 class Rewriter:
