@@ -103,6 +103,7 @@ CASES = {
     "quotient": (copy("x + n // 2 + i"), 80, "narrower", "`n // 2`", NARROW),
     "shifted argument": (copy("x + (n >> 4) + i"), 80, "narrower", "`n`", NARROW),
     "wrapped": (copy("x + (start + i) % n"), 80, "narrower", "% n`", NARROW),
+    "wrapped and strided": (copy("x + (start + i) % 4096 * n"), 80, "narrower", "% 4096`", NARROW),
     "gather": (copy("x + load(starts + i)"), 80, "not coalesced", "count up", NARROW),
     "one stage": (product(stages=1), 80, "not pipelined", "one stage", COPIES),
     "odd start": (product(k="first + k"), 80, "not pipelined", "`first`", COPIES),

@@ -89,10 +89,8 @@ def conditions(guard: Guard) -> tuple[Expression, ...]:
 
 def find_guards(kernel: Kernel, target: Target, num_warps: int) -> Iterator[Guard]:
     """A guard for each entry, strongest first. The last is empty."""
-    accesses = [
-        op for op in kernel.body.walk() if isinstance(op, ops.Load | ops.Store) and op.pointer.shape
-    ]
-    search = _Search(kernel, accesses, target, num_warps)
+    search = _Search(kernel, target, num_warps)
+    accesses = search.accesses
     best = search.weakest(search.strongest(), accesses, whole_masks=True)
     yield best
     operands = [op for op in accesses if op in search.streamed]
@@ -103,10 +101,15 @@ def find_guards(kernel: Kernel, target: Target, num_warps: int) -> Iterator[Guar
         yield {}
 
 
+def unit_strides(kernel: Kernel, target: Target, num_warps: int) -> Guard:
+    """The strides that a guard would set to 1, if that made any access faster."""
+    return _Search(kernel, target, num_warps).unit_strides()
+
+
 class _Search:
-    def __init__(
-        self, kernel: Kernel, accesses: Sequence[ops.Access], target: Target, num_warps: int
-    ) -> None:
+    def __init__(self, kernel: Kernel, target: Target, num_warps: int) -> None:
+        moves = (op for op in kernel.body.walk() if isinstance(op, ops.Load | ops.Store))
+        accesses = [op for op in moves if op.pointer.shape]
         self.kernel, self.accesses, self.num_threads = kernel, accesses, num_warps * WARP_SIZE
         self.trials = Trials(_addressing(kernel, accesses))
         counts = (x for x in kernel.arguments if x.held.is_integer or isinstance(x.held, Pointer))
@@ -127,8 +130,12 @@ class _Search:
                 assert isinstance(x, Argument)
                 high = _MAX_STRIDE if x in tile.strides and x.high is None else x.high
                 guard[x] = guard[x].clone(low=max(x.low or 0, 1), high=high)
+        return guard | self.unit_strides()
+
+    def unit_strides(self) -> Guard:
+        """Where no axis is contiguous, guess that a stride is 1: that of the last axis with one."""
+        guard: Guard = {}
         known = self._known({})
-        # Where no axis is contiguous, guess that a stride is 1: that of the last axis that has one.
         for access in self.accesses:
             if width(access, known).coalesces:
                 continue

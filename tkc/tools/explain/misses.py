@@ -72,7 +72,10 @@ class Diagnosis:
         """The entry before anything was chosen for it, where each op is as the source wrote it."""
         kernel = self.variant.kernel
         guard = guards.required(kernel, self.variant.when + self.fastest.guard)
-        return pipeline.run(guards.assuming(kernel, guard), pipeline.tidying())
+        kernel = pipeline.run(guards.assuming(kernel, guard), pipeline.tidying())
+        # A promise may pay only together with a stride of 1, which the guard would then ask for.
+        strides = guards.unit_strides(kernel, self.target, self.fastest.num_warps)
+        return guards.assuming(kernel, strides)
 
     def of_product(self, dot: ops.Dot) -> tuple[Miss, ...]:
         if dot.unit == "wgmma":
