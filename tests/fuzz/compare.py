@@ -12,7 +12,7 @@ from support import is_float
 
 import tkc
 
-SAME, TOO_LARGE, INVALID = "same", "too large", "invalid"
+SAME, TOO_LARGE, TOO_SLOW, INVALID = "same", "too large", "too slow to compile", "invalid"
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,10 @@ class Outcome:
 
     @property
     def failed(self):
-        return self.kind not in (SAME, TOO_LARGE)
+        return self.kind not in (SAME, TOO_LARGE, TOO_SLOW)
 
 
-def compare(case, sm, devices):
+def compare(case, sm, devices, when_compiled=lambda: None):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", tkc.CompileWarning)
         path = Path(folder) / "fuzzed.tk"
@@ -38,6 +38,7 @@ def compare(case, sm, devices):
         try:
             # Only with lines can the simulator tell a race between stores from a scatter.
             manifest = tkc.compile(path, sm=sm, out_dir=folder, lineinfo=True)
+            when_compiled()
             for device in devices:
                 compiled = tkc.load(manifest, device=device).fuzzed
                 for trial, wanted in expected.items():

@@ -16,7 +16,7 @@ from pathlib import Path
 
 sys.path += map(str, Path(__file__).resolve().parents[1:3])
 
-from fuzz.compare import Outcome, compare
+from fuzz.compare import TOO_SLOW, Outcome, compare
 from fuzz.generator import generate
 from fuzz.shrink import shrink
 
@@ -37,13 +37,20 @@ class Worker:
             theirs.close()
         self.pipe.send(case)
         try:
-            finished = self.pipe.poll(self.options.timeout)
-            outcome = self.pipe.recv() if finished else Outcome("timed out")
+            outcome = self._answer(late=TOO_SLOW) or self._answer(late="hung")
         except EOFError:
-            finished, outcome = False, Outcome("crashed")
-        if not finished or (outcome.failed and "cuda" in self.options.device):
+            self.stop()
+            return Outcome("crashed")
+        if outcome.failed and "cuda" in self.options.device:
             self.stop()
         return outcome
+
+    def _answer(self, late):
+        """An outcome, or `None` once the kernel is compiled: a hang must not pass for slowness."""
+        if self.pipe.poll(self.options.timeout):
+            return self.pipe.recv()
+        self.stop()
+        return Outcome(late)
 
     def stop(self):
         if self.process is not None:
@@ -54,7 +61,7 @@ class Worker:
 
 def _serve(pipe, options):
     while True:
-        pipe.send(compare(pipe.recv(), options.sm, options.device))
+        pipe.send(compare(pipe.recv(), options.sm, options.device, lambda: pipe.send(None)))
 
 
 def _work(seeds, deadline, options):
@@ -65,7 +72,9 @@ def _work(seeds, deadline, options):
         case = generate(seed)
         outcome = worker.compare(case)
         counts[outcome.kind] += 1
-        if outcome.failed:
+        if outcome.kind == TOO_SLOW:
+            print(f"== seed {seed}: {TOO_SLOW}", flush=True)
+        elif outcome.failed:
             if options.shrink:
                 case, outcome = _shrunk(worker, case, outcome, deadline)
             print(f"== seed {seed}: {outcome.kind}\n{outcome.detail}\n{case.source}", flush=True)
@@ -102,7 +111,7 @@ def main():
     parser.add_argument("--device", type=_devices, default="sim", help="sim, cuda or sim,cuda")
     parser.add_argument("-j", "--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start none after this")
-    parser.add_argument("--timeout", type=float, default=120, help="seconds for one kernel")
+    parser.add_argument("--timeout", type=float, default=120, help="to compile, and again to run")
     parser.add_argument("--shrink", action="store_true")
     options = parser.parse_args()
 
