@@ -1,6 +1,7 @@
 """Each atomic acts exactly once for each element, however many threads hold a copy of it."""
 
 import math
+import re
 
 import numpy as np
 from support import (
@@ -16,6 +17,8 @@ from support import (
     matrix,
     small,
 )
+
+import tkc
 
 SEMS = ["relaxed", "acquire", "release", "acq_rel"]
 SCOPES = ["cta", "gpu", "sys"]
@@ -160,3 +163,30 @@ def test_a_program_waits_for_a_later_one(build, poll, warps):
     order = np.zeros(4, np.int32)
     build(source, num_warps=warps).k(np.zeros(1, np.int32), order)
     assert order.tolist() == [3, 2, 1, 0]
+
+
+SORT_AFTER_ATOMIC = """
+kernel k(counts: u16[3, 12], x: i32[33]):
+    grid(1)
+    options(num_warps=1)
+    atomic_add(counts[:, :], 1)
+    store(x[:], sort(load(x[:])))
+"""
+
+
+def test_a_warp_is_whole_again_after_a_swap_loop(build, rng):
+    kernel = build(SORT_AFTER_ATOMIC).k
+    counts = np.zeros((3, 12), np.uint16)
+    for _ in range(20):
+        want = np.sort(x := rng.integers(-999, 999, 33, np.int32))
+        kernel(counts, x)
+        assert np.array_equal(x, want)
+    assert (counts == 20).all()
+
+
+def test_lanes_leave_a_swap_loop_together(write, tmp_path):
+    """Only a GPU would show what comes of their leaving apart."""
+    manifest = tkc.compile(write(SORT_AFTER_ATOMIC), out_dir=tmp_path)
+    ptx = manifest.with_suffix(".sm_80.ptx").read_text()
+    votes = re.findall(r"vote\.sync\.any\.pred (%\w+)", ptx)
+    assert votes and re.findall(r"@(%\w+) bra", ptx) == votes

@@ -1,6 +1,8 @@
 """Atomic updates. Of the threads that hold an element, only its owner acts.
 
-What the hardware lacks, such as a float maximum, is a compare-and-swap loop.
+What the hardware lacks, such as a float maximum, is a compare-and-swap loop. The whole warp stays
+in it until every lane is done. Lanes that left one by one might not meet again, and `ptxas` then
+takes them to have met too soon: before the shuffles that lead up to an `stmatrix`.
 """
 
 from __future__ import annotations
@@ -46,7 +48,7 @@ def _update(
 ) -> Scalar:
     b, nothing = t.b, zero(operands[0].type)
     if (ending := _native(t, op.function, op.number)) is None:
-        return b.branch(when, lambda: [_swap_loop(b, op, pointer, operands)], lambda: [nothing])[0]
+        return _swap_loop(b, op, pointer, operands, when)
     opcode = f".{op.sem}.{op.scope}.global.{ending}"
     if not t.users[op] and op.sem in ("relaxed", "release") and op.function not in ("xchg", "cas"):
         ptx.emit(b, "red" + opcode, ptx.Address(pointer), *operands, when=when)
@@ -56,7 +58,9 @@ def _update(
     )[0]
 
 
-def _swap_loop(b: Function, op: ops.Atomic, pointer: Scalar, operands: list[Scalar]) -> Scalar:
+def _swap_loop(
+    b: Function, op: ops.Atomic, pointer: Scalar, operands: list[Scalar], when: Scalar
+) -> Scalar:
     """A byte is updated within the aligned pair that holds it: there is no narrower swap."""
     type, own, word = operands[0].type, f"i{op.number.bits}", f"i{max(op.number.bits, 16)}"
     shift = integer(0, word)
@@ -69,16 +73,19 @@ def _swap_loop(b: Function, op: ops.Atomic, pointer: Scalar, operands: list[Scal
         return b.bitcast(b.resize(b.binary("lshr", held, shift), own), type)
 
     def attempt(carried: list[Scalar]) -> tuple[Scalar, list[Scalar]]:
-        (guess,) = carried
+        guess, pending = carried
         old = element(guess)
         change = b.binary("xor", b.bitcast(old, own), b.bitcast(_new(b, op, old, operands), own))
         wanted = b.binary("xor", guess, b.binary("shl", b.resize(change, word), shift))
         opcode = f"atom.{op.sem}.{op.scope}.global.cas.b{word[1:]}"
-        (seen,) = ptx.emit(b, opcode, ptx.Out(word), ptx.Address(pointer), guess, wanted)
-        return b.compare("ne", seen, guess), [seen]
+        (seen,) = ptx.emit(b, opcode, ptx.Tied(guess), place, guess, wanted, when=pending)
+        failed = b.compare("ne", seen, guess)
+        (again,) = ptx.emit(b, "vote.sync.any.pred", ptx.Out("i1"), failed, -1)
+        return again, [seen, failed]
 
-    opcode = f"ld.relaxed.{op.scope}.global.b{word[1:]}"
-    return element(*b.loop(ptx.emit(b, opcode, ptx.Out(word), ptx.Address(pointer)), attempt))
+    opcode, place = f"ld.relaxed.{op.scope}.global.b{word[1:]}", ptx.Address(pointer)
+    (first,) = ptx.emit(b, opcode, ptx.Tied(zero(word)), place, when=when)
+    return element(b.loop([first, when], attempt)[0])
 
 
 def _new(b: Function, op: ops.Atomic, old: Scalar, operands: list[Scalar]) -> Scalar:
