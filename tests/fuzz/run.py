@@ -8,10 +8,13 @@ failure is first cut down to the lines that it needs.
 
 import argparse
 import multiprocessing
+import os
+import signal
 import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 sys.path += map(str, Path(__file__).resolve().parents[1:3])
@@ -54,12 +57,15 @@ class Worker:
 
     def stop(self):
         if self.process is not None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)  # its `ptxas` too
             self.process.kill()
             self.process.join()
         self.process = None
 
 
 def _serve(pipe, options):
+    os.setpgid(0, 0)
     while True:
         pipe.send(compare(pipe.recv(), options.sm, options.device, lambda: pipe.send(None)))
 
