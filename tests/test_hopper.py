@@ -206,3 +206,18 @@ def test_a_product_wider_than_a_threads_registers(warps, columns, left, build, r
     with warnings.catch_warnings(action="ignore"):  # it spills
         build(source, fast_only=True).k(x, b, c)
     assert np.array_equal(c, (x + (left != "x")).astype(np.float64) @ b)
+
+
+@pytest.mark.parametrize("element", ["i8", "f16", "f32"])
+@pytest.mark.parametrize(("warps", "rows", "columns"), [(8, 64, 128), (8, 64, 256), (16, 64, 256)])
+def test_warpgroups_side_by_side_store_their_own_columns(element, warps, rows, columns, build, rng):
+    source = f"""
+    kernel k(a: f16[{rows}, 16], b: f16[16, {columns}], c: {element}[{rows}, {columns}]):
+        grid(1)
+        options(num_warps={warps})
+        store(c[:, :], dot(load(a[:, :]), load(b[:, :])))
+    """
+    a, b = aligned(integers(rng, rows, 16)), aligned(integers(rng, 16, columns))
+    c = aligned(np.zeros((rows, columns), numpy_dtype(element)))
+    build(source, fast_only=True).k(a, b, c)
+    assert np.array_equal(c, a.astype(np.float64) @ b)

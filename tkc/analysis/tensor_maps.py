@@ -69,9 +69,14 @@ def can_share(tile: ops.Tile, cluster: int) -> bool:
     return tile.shape[0] % (cluster * _SWIZZLE_ROWS) == 0
 
 
-def store_box(tile: ops.Tile, size: int) -> tuple[int, int]:
-    """One warp's rows of one slab. A store must not reach past the block."""
-    return fragments.FRAGMENT_ROWS, min(bits.lowest_bit(tile.shape[1]), shared.LINE // size)
+def store_box(tile: ops.Tile, size: int, warp: tuple[int, ...] = ()) -> tuple[int, int]:
+    """One warp's rows of one slab. It must not reach past the block, or past the warp's columns.
+
+    `warp` is that part of the layout. Without it, the box is the widest that any layout gives.
+    """
+    others = filter(None, (bits.coordinate(tile.shape, 1, base) for base in warp))
+    columns = min(bits.lowest_bit(tile.shape[1]), shared.LINE // size, *others)
+    return fragments.FRAGMENT_ROWS, columns
 
 
 def tensor_map(tile: ops.Tile, box: tuple[int, int]) -> TensorMap:

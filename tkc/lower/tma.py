@@ -49,7 +49,7 @@ def store_tile(t: Thread, op: hopper.StoreTile) -> None:
     b, tile, layout, size = t.b, op.pointer, t.layout(op), op.value.element.size
     assert isinstance(tile, ops.Tile) and op.scratch
     t.needs_sm90a = True
-    box = tensor_maps.store_box(tile, size)
+    box = tensor_maps.store_box(tile, size, layout.warp)
     described = t.tensor_map(tensor_maps.tensor_map(tile, box))
     staged = shared.slabs(box, size, 1)
     buffers = staging.allocation(op.scratch).bytes // (t.num_warps * staged.bytes)

@@ -40,7 +40,8 @@ class _Scratch(Rewriter):
             case hopper.StoreTile(ops.Tile() as tile, _, value):
                 assert new.layout
                 size = value.element.size
-                boxes = prod(tensor_maps.store_box(tile, size)) * size << len(new.layout.warp)
+                box = tensor_maps.store_box(tile, size, new.layout.warp)
+                boxes = prod(box) * size << len(new.layout.warp)
                 whole = bits.volume(tile.shape) * size
                 new = new.clone(scratch=self._bytes(boxes, max(min(self.room, whole) // boxes, 1)))
             case ops.Access() if self.users[op] and new.races:
