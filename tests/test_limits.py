@@ -71,6 +71,14 @@ def test_the_work_of_a_whole_file_counts(refusal, small_limits, source, words):
     assert words in refusal(SPIN + source)
 
 
+def test_long_tuples_and_large_scopes_count_for_more(refusal, write, small_limits):
+    source = "kernel k():\n    {}\n    for i in static_range(100): same = t == t"
+    assert list(tkc.interpret(write(source.format("t = (1, 2)")))) == ["k"]
+    assert "1,000 steps" in refusal(source.format("t = static_range(4000)"))
+    names = ", ".join(f"a{i}" for i in range(1000))
+    assert "1,000 steps" in refusal(source.format(f"t, {names} = static_range(1001)"))
+
+
 def test_each_variant_has_its_own_allowance(write, small_limits):
     assert list(tkc.interpret(write(SPIN + "kernel k[A: static_range(8)](): spin(400)"))) == ["k"]
 

@@ -105,14 +105,18 @@ def _check_growth(symbol: str, left: Value, right: Value) -> None:
 def check_size(value: Value) -> Value:
     if isinstance(value, int) and value.bit_length() > limits.MAX_INTEGER_BITS:
         raise _integer_limit()
-    pending, length = [value], 0
-    while pending:
-        if isinstance(sequence := pending.pop(), tuple | str):
-            length += len(sequence)
-            if length > limits.MAX_SEQUENCE_LENGTH:
-                raise _sequence_limit()
-            pending += [each for each in sequence if isinstance(each, tuple)]
+    if isinstance(value, tuple | str) and length(value) > limits.MAX_SEQUENCE_LENGTH:
+        raise _sequence_limit()
     return value
+
+
+def length(sequence: tuple[Value, ...] | str) -> int:
+    """With the tuples inside it. Counting stops past the limit, since those may be shared."""
+    pending, total = [sequence], 0
+    while pending and total <= limits.MAX_SEQUENCE_LENGTH:
+        total += len(items := pending.pop())
+        pending += [each for each in items if isinstance(each, tuple)]
+    return total
 
 
 def _integer_limit() -> Problem:

@@ -78,6 +78,9 @@ class Context(Builder, ABC):
     def step(self) -> None:
         self.translation.budget.step()
 
+    def handle(self, items: int) -> None:
+        self.translation.budget.step(items // limits.ITEMS_PER_STEP)
+
     def emit(self, op: AnyOp) -> AnyOp:
         if isinstance(op.type, Block) and prod(op.type.shape) > limits.MAX_BLOCK_ELEMENTS:
             raise Problem(

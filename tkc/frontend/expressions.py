@@ -11,7 +11,7 @@ from tkc.frontend import habits, operators
 from tkc.frontend.attributes import attribute
 from tkc.frontend.builtins.basics import construct
 from tkc.frontend.calls import Argument, call_builtin, call_helper
-from tkc.frontend.constants import check_size
+from tkc.frontend.constants import check_size, length
 from tkc.frontend.context import Context, Give
 from tkc.frontend.indexing import Index, Slice, subscript
 from tkc.frontend.merging import RESULT, Fork, can_speculate
@@ -50,7 +50,10 @@ class Scope:
             b.span = node.span
         try:
             b.step()
-            return self._evaluate(node)
+            value = self._evaluate(node)
+            if isinstance(value, tuple):
+                b.handle(length(value))
+            return value
         except Problem as problem:
             problem.locate(node.span)
             raise

@@ -18,6 +18,7 @@ MAX_UNROLL = 4096  # iterations of one `static_range`
 MAX_INLINE_DEPTH = 64
 MAX_NESTING = 100  # of run-time branches and loops
 MAX_STEPS = 100_000  # of one variant, after unrolling and inlining
+ITEMS_PER_STEP = 128  # a long tuple, or a scope with many variables, takes longer to handle
 MAX_FILE_STEPS = 1_000_000  # in all the variants of a file
 MAX_VARIANTS = 1024  # of a file, counting generics and optionals
 
@@ -43,8 +44,8 @@ class Budget:
         self._deadline = MAX_STEPS
         self._costs: list[int] = []
 
-    def step(self) -> None:
-        self._steps += 1
+    def step(self, count: int = 1) -> None:
+        self._steps += count
         if self._steps > self._deadline:
             raise Exhausted(
                 f"unrolled and inlined, the code is over the limit of {MAX_STEPS:,} steps",

@@ -119,6 +119,7 @@ class _Body:
 
     def execute(self, statements: syntax.Suite, variables: Variables) -> Flow:
         b, scope = self.b, Scope(self.b, self.module, dict(variables))
+        b.handle(len(variables))
         pending = list(reversed(statements))
         while pending:
             statement = pending.pop()
