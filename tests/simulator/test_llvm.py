@@ -32,6 +32,15 @@ INTEGER_CASES = {
     "%n = and $T %b, splat ($E 7)\n%r = ashr $T %a, %n": lambda a, b: a >> (b & 7),
     "%n = lshr $T %a, splat ($E 3)\n%r = and $T %n, splat ($E 15)": lambda a, b: a >> 3 & 15,
     "%r = call $T @llvm.smax($T %a, $T %b)": np.maximum,
+    "%n = call $T @llvm.smin($T %a, $T %b)\n%r = call $T @llvm.smax($T %n, $T zeroinitializer)": (
+        lambda a, b: np.maximum(np.minimum(a, b), 0)
+    ),
+    "%n = call $T @llvm.smax($T %a, $T %b)\n%r = call $T @llvm.smax($T %n, $T zeroinitializer)": (
+        lambda a, b: np.maximum(np.maximum(a, b), 0)
+    ),
+    "%r = call $T @llvm.ssub.sat($T %a, $T %b)": lambda a, b: (
+        (a.astype(object) - b).clip(np.iinfo(a.dtype).min, np.iinfo(a.dtype).max).astype(a.dtype)
+    ),
     "%r = call $T @llvm.abs($T %a, i1 false)": lambda a, b: abs(a),
     "%r = call $T @llvm.ctpop($T %a)": lambda a, b: np.bitwise_count(unsigned(a)),
     "%r = call $T @llvm.fshl($T %a, $T %b, $T splat ($E 3))": (

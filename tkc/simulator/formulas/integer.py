@@ -67,6 +67,15 @@ def _remainder(a: Array, b: Array) -> Array:
     return np.where(b == 0, ~b, np.fmod(a, b))
 
 
+def _extremum(modifiers: Modifiers) -> Formula:
+    choose = np.minimum if modifiers.name == "min" else np.maximum
+
+    def rectified(a: Array, b: Array) -> Array:
+        return np.asarray(np.maximum(choose(a, b), 0))
+
+    return uniform(rectified if modifiers.flag("relu") else choose, 2)(modifiers)
+
+
 def _dot_product(modifiers: Modifiers) -> Formula:
     left, right = modifiers.type(), modifiers.type()
     total = S32 if left.is_signed or right.is_signed else U32
@@ -87,8 +96,8 @@ BUILDERS: dict[str, Builder] = {
     "rem": uniform(_remainder, 2),
     "abs": uniform(np.abs, 1),
     "neg": uniform(np.negative, 1),
-    "min": uniform(np.minimum, 2),
-    "max": uniform(np.maximum, 2),
+    "min": _extremum,
+    "max": _extremum,
     "sad": uniform(lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c, 3),
     "dp4a": _dot_product,
 }
