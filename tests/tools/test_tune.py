@@ -19,7 +19,8 @@ kernel double[T: (f32, f16)](
     value = load(x[i : i + B]).to(f32)
     if MODE == "slow" or MODE == "hangs":
         for _ in range(n * (1 if MODE == "slow" else 5_000_000)):
-            value += atomic_add(scratch.ptr, 0)
+            # A long wait in which nothing changed would be reported as a deadlock.
+            value += atomic_add(scratch.ptr, 0 if MODE == "slow" else 1)
     if MODE == "faults":
         store(out.ptr + (n.to(i64) << 34), 0.0)
     store(out[i : i + B], value * (2.1 if MODE == "wrong" else 2.0))
