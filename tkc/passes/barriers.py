@@ -63,7 +63,7 @@ class _Walk:
     def __init__(self, kernel: Kernel) -> None:
         self.known, self.origins = KnownFacts(kernel), Origins(kernel)
         self.needs_barrier: set[Op] = set()
-        self._left_by: dict[_AnyLoop, _Pending] = {}
+        self._ends_of: dict[_AnyLoop, tuple[list[_Event], _Pending]] = {}
         self._values_of: dict[_AnyLoop | None, set[Value]] = {None: set()}
 
     def region(self, region: Region, pending: _Pending) -> _Pending:
@@ -81,17 +81,22 @@ class _Walk:
         return pending
 
     def _loop(self, loop: _AnyLoop, entering: _Pending) -> _Pending:
-        if loop not in self._left_by:
-            self._values_of[loop] = {x for r in loop.body.nested() for x in (*r.params, *r.ops)}
-            own: _Pending = frozenset()
-            while not (leaving := _aged(self.region(loop.body, own), loop)) <= own:
-                own |= leaving
-            self._left_by[loop] = own
-        first: list[_Event] = []
-        self._until_barrier(loop.body, first)
+        if loop not in self._ends_of:
+            self._ends_of[loop] = self._settle(loop)
+        first, last = self._ends_of[loop]
         if any(self._conflict(old, new) for old in entering for new in first):
             self.needs_barrier.add(loop)
-        return self._left_by[loop] | (frozenset() if loop in self.needs_barrier else entering)
+        return last if loop in self.needs_barrier else last | entering
+
+    def _settle(self, loop: _AnyLoop) -> tuple[list[_Event], _Pending]:
+        """Place the loop's own barriers. Give what comes before the first, and after the last."""
+        self._values_of[loop] = {x for r in loop.body.nested() for x in (*r.params, *r.ops)}
+        last: _Pending = frozenset()
+        while not (leaving := _aged(self.region(loop.body, last), loop)) <= last:
+            last |= leaving
+        first: list[_Event] = []
+        self._until_barrier(loop.body, first)
+        return first, last
 
     def _until_barrier(self, region: Region, events: list[_Event]) -> bool:
         """Add the events that no barrier precedes, and say whether some path meets none at all."""

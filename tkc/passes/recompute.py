@@ -70,8 +70,11 @@ class _Recomputer(Rewriter):
             if isinstance(op, ops.Result) and isinstance(op.source, ops.Reduce) and not op.shape:
                 earlier = (x for x in region.ops[:index] if x in alive and x.layout)
                 later = region.ops[index + 1 :]
-                held = (x for x in earlier if x in region.results or _must_wait(x, op, later))
-                self.crossing[op] = list(filter(None, map(_chain, held)))
+                self.crossing[op] = [
+                    chain
+                    for x in earlier
+                    if (chain := _chain(x)) and (x in region.results or _must_wait(x, op, later))
+                ]
             alive.update(inputs(op))
         return super().rebuild(region)
 
