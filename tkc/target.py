@@ -7,6 +7,7 @@ from tkc.records import record
 KIB = 1024
 MAX_THREADS = 1024
 REGISTER_FILE = 65536  # per multiprocessor
+SCHEDULERS = 4  # in a multiprocessor; each has its own part of the register file
 REGISTER_STEP = 8  # a thread gets registers in multiples of this
 _MAX_THREAD_REGISTERS = 255
 VECTOR_BYTES = 16  # the widest access that one thread makes
@@ -50,8 +51,8 @@ class Target:
 
 
 def thread_registers(warps: int) -> int:
-    """The most that each thread of a program can have. Warps go to four partitions, in turn."""
-    share = REGISTER_FILE // (32 * (warps + -warps % 4))
+    """The most that each thread of a program can have. Warps go to the schedulers in turn."""
+    share = REGISTER_FILE // (32 * (warps + -warps % SCHEDULERS))
     return min(share - share % REGISTER_STEP, _MAX_THREAD_REGISTERS)
 
 

@@ -8,14 +8,12 @@ from tkc.ir import hopper, ops, staging
 from tkc.ir.core import Kernel, Op
 from tkc.ir.staging import allocations
 from tkc.layout.distributed import WARP_SIZE
-from tkc.target import KIB, REGISTER_FILE, Target
+from tkc.target import KIB, REGISTER_FILE, REGISTER_STEP, SCHEDULERS, Target
 from tkc.tools.explain.report import Buffer, Occupancy
 
 # The most warps and programs on one multiprocessor. These and the units below are those of the
 # CUDA toolkit's occupancy calculator, `cuda_occupancy.h`.
 _RESIDENT = {80: (64, 32), 86: (48, 16), 89: (48, 24), 90: (64, 32), 100: (64, 32), 120: (48, 24)}
-_SCHEDULERS = 4  # each has its own part of the register file
-_REGISTER_UNIT = 256  # a warp's registers come in multiples of this
 _SHARED_UNIT = 128
 _SHARED_RESERVED = KIB  # by the driver, for each program
 
@@ -23,10 +21,10 @@ _SHARED_RESERVED = KIB  # by the driver, for each program
 def occupancy(entry: Entry, target: Target) -> Occupancy:
     most_warps, most_programs = _RESIDENT[target.sm]
     warps = entry.block[0] // WARP_SIZE
-    registers = _round_up(max(entry.registers, 1) * WARP_SIZE, _REGISTER_UNIT)
+    registers = _round_up(max(entry.registers, 1), REGISTER_STEP) * WARP_SIZE
     shared = _round_up(entry.shared_bytes + _SHARED_RESERVED, _SHARED_UNIT)
     room = {
-        "registers": REGISTER_FILE // _SCHEDULERS // registers * _SCHEDULERS // warps,
+        "registers": REGISTER_FILE // SCHEDULERS // registers * SCHEDULERS // warps,
         "shared memory": (target.shared_limit + _SHARED_RESERVED) // shared,
         "warp slots": most_warps // warps,
         "program slots": most_programs,
