@@ -202,5 +202,14 @@ def test_wgmma_faults(edit, message):
         wgmma(edit=edit)
 
 
+def test_a_left_operand_may_be_read_in_flight_but_not_written():
+    def with_move(move):
+        wgmma(from_registers=True, edit=lambda text: text.replace(WAIT, move + WAIT))
+
+    with_move("mov.b32 %r99, %r5;")
+    with pytest.raises(KernelFault, match="write to a left operand before the wait"):
+        with_move("mov.b32 %r5, %r99;")
+
+
 def test_an_accumulator_may_be_copied_in_flight():
     wgmma(edit=lambda text: text.replace(WAIT, f"mov.b32 %r99, %r16; {WAIT} mov.b32 %r16, %r99;"))

@@ -60,6 +60,7 @@ class Instruction:
         self.ops: list[Step | Gate] = []
         self._scope, self._registers = scope, registers
         self._slots: set[int] = set()
+        self._written: set[int] = set()
 
     def symbol(self, name: str) -> Symbol | None:
         return self._scope.find(name, self._registers)
@@ -108,6 +109,7 @@ class Instruction:
             return Destination(Register(self._registers.allocate(dtype), dtype), written)
         register = self.register(text)
         self._slots.add(register.slot)
+        self._written.add(register.slot)
         return Destination(register, written)
 
     def write_pair(self, text: str, first: Type) -> tuple[Destination, Destination | None]:
@@ -133,7 +135,7 @@ class Instruction:
         return lambda cluster: cluster.registers[slot].view(dtype) + step
 
     def step(self, run: Action) -> None:
-        self.ops.append(Step(self.statement, run, frozenset(self._slots)))
+        self.ops.append(Step(self.statement, run, frozenset(self._slots), frozenset(self._written)))
 
     def gate(self, blocked: Condition, awaited: str) -> None:
         self.ops.append(Gate(self.statement, blocked, awaited))

@@ -79,16 +79,20 @@ class Warpgroup:
         self.has_fenced = False
         self._issued = 0
         self.in_flight: dict[int, int] = {}  # the slot of a register, and its last `wgmma`
+        self._reading: dict[int, int] = {}  # the same, for left operands
 
-    def issue(self, accumulator: list[int]) -> int:
-        """Take the slots of an accumulator, and return the number that will retire them."""
+    def issue(self, accumulator: list[int], left: list[int]) -> int:
+        """Take the slots of its registers, and return the number that will retire them."""
         self._issued += 1
         self.in_flight.update(dict.fromkeys(accumulator, self._issued))
+        self._reading.update(dict.fromkeys(left, self._issued))
         return self._issued
 
-    def check_untouched(self, slots: frozenset[int]) -> None:
-        if not slots.isdisjoint(self.in_flight):
+    def check_untouched(self, used: frozenset[int], written: frozenset[int]) -> None:
+        if not used.isdisjoint(self.in_flight):
             raise Fault("use of an accumulator before the wait for its `wgmma`")
+        if not written.isdisjoint(self._reading):
+            raise Fault("write to a left operand before the wait for its `wgmma`")
 
     def move(self, target: int, source: int) -> None:
         """LLVM copies accumulators and `ptxas` removes the copies, so one is not a use."""
@@ -99,3 +103,4 @@ class Warpgroup:
 
     def retire(self, number: int) -> None:
         self.in_flight = {slot: last for slot, last in self.in_flight.items() if last > number}
+        self._reading = {slot: last for slot, last in self._reading.items() if last > number}

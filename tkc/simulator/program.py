@@ -37,6 +37,7 @@ class Step:
     statement: Statement
     run: Action
     slots: frozenset[int]  # the registers that it uses, which no `wgmma` may own
+    written: frozenset[int]  # those that it writes, which no `wgmma` may be reading
     guard: Reader | None = None
 
 

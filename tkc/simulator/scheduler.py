@@ -98,7 +98,7 @@ class _Runner:
                 self._lanes = active = lanes.where(op.guard(cluster)) if op.guard else lanes
                 if active.count:
                     if warpgroups:
-                        self._check_accumulators(op, active)
+                        self._check_registers(op, active)
                     op.run(cluster, active)
                 continue
             if isinstance(op, Gate):
@@ -154,9 +154,9 @@ class _Runner:
             cluster.global_space.log.settle(wide=True)
             finish_asynchronous_work(cluster)
 
-    def _check_accumulators(self, step: Step, lanes: Lanes) -> None:
+    def _check_registers(self, step: Step, lanes: Lanes) -> None:
         for number in lanes.warpgroups:
-            self.cluster.warpgroups[number].check_untouched(step.slots)
+            self.cluster.warpgroups[number].check_untouched(step.slots, step.written)
 
     def _locate(self, fault: Fault) -> KernelFault:
         cluster = self.cluster

@@ -1,7 +1,7 @@
 """The warpgroup's asynchronous matrix multiply.
 
 The product is computed when it is issued. That cannot be observed: until the wait, any other use
-of the accumulator is a fault, and so is any write to the operands in shared memory.
+of the accumulator is a fault, and so is any write to the operands.
 
 A descriptor names a slice 32 bytes deep in K. With `span` the swizzle's width, `leading` and
 `stride` its two byte offsets, and `b` a byte of the contiguous axis, the unswizzled offsets are:
@@ -26,6 +26,7 @@ from tkc.simulator.instruction import Decoder, Instruction
 from tkc.simulator.instructions import fragments
 from tkc.simulator.instructions.matrices import fragment, take_shape
 from tkc.simulator.lanes import Lanes
+from tkc.simulator.operands import Register
 from tkc.simulator.program import Reader
 from tkc.simulator.spaces import swizzle
 
@@ -84,8 +85,12 @@ class _Multiply:
         *_, transpose_a, transpose_b = (0, 0, *flags[2:])
 
         self._a: _SharedOperand | Reader
+        self._a_slots: list[int] = []
         if a[0] == "{":
-            self._a = instruction.read_rows(*fragment(instruction, a, k // 2, self._a_type))
+            names, word = fragment(instruction, a, k // 2, self._a_type)
+            self._a = instruction.read_rows(names, word)
+            symbols = map(instruction.symbol, names)
+            self._a_slots = [each.slot for each in symbols if isinstance(each, Register)]
         else:
             self._a = _SharedOperand(instruction.read(a, U64), self._a_type, m, bool(transpose_a))
         self._b = _SharedOperand(instruction.read(b, U64), b_type, n, bool(transpose_b))
@@ -119,7 +124,7 @@ class _Multiply:
             reservations.append(reserved)
         else:
             left = fragments.matrix_a(self._a(cluster)[threads], self._a_type, 16)
-        number = warpgroup.issue(self._slots)
+        number = warpgroup.issue(self._slots, self._a_slots)
 
         def retire() -> None:
             agent = cluster.ordering.first_warpgroup + first // WARPGROUP
