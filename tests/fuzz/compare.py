@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from fuzz.case import TRIALS
+from sass import operand_faults
 from support import is_float
 
 import tkc
@@ -45,6 +46,8 @@ def compare(case, sm, devices, when_compiled=lambda: None):
                     if difference := _difference(_run(compiled, case, trial), wanted):
                         detail = f"on arrays that are {trial}, {difference}"
                         return Outcome(f"wrong result on {device}", detail)
+            if sm == 90 and (faults := operand_faults(manifest.with_suffix(".sm_90.cubin"))):
+                return Outcome("wrong machine code", faults[0])
         except Exception as error:
             if isinstance(error, tkc.CompileError) and "bytes of shared memory" in str(error):
                 return Outcome(TOO_LARGE)

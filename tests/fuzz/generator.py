@@ -5,9 +5,11 @@ places        addresses
 expressions   values
 statements    stores, atomics and control flow
 products      loops of matrix products
+chains        products that feed one another
 """
 
 from fuzz.case import Case
+from fuzz.chains import chains
 from fuzz.expressions import HELPERS
 from fuzz.products import products
 from fuzz.statements import overwrite_an_input, statements
@@ -15,7 +17,7 @@ from fuzz.writer import Writer
 
 
 def generate(seed):
-    """Odd seeds give loops of products, and even ones everything else."""
+    """Odd seeds give products, every fourth of them in chains, and even ones everything else."""
     w = Writer(seed)
     w.warps = w.choice(
         [4, 4, 4, 4, 4, 8, 8, 8, 8, 1, 2, 16, 16, 32] if seed % 2 else [1, 1, 2, 4, 4, 4, 8, 16, 32]
@@ -30,7 +32,7 @@ def generate(seed):
         w.line(f"options({', '.join(options)})")
     if seed % 2:
         w.tidy = w.chance(0.8)
-        products(w)
+        (chains if seed % 8 == 7 else products)(w)
     else:
         while len(w.lines) < 12 or not any("store(" in line.text for line in w.lines):
             statements(w, 1)

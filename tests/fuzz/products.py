@@ -23,8 +23,8 @@ from fuzz.places import Place, pointers, tensor_for
 from fuzz.statements import leave, loop, show, statements, variable
 from fuzz.writer import SMALL, along, filled
 
-_ELEMENTS = {"f16": 8, "bf16": 3, "f32": 2, "i8": 2, "f8e4m3": 2, "f8e5m2": 1}
-_TOTAL = 2**23  # more than any nest of loops here can add up
+ELEMENTS = {"f16": 8, "bf16": 3, "f32": 2, "i8": 2, "f8e4m3": 2, "f8e5m2": 1}
+TOTAL = 2**23  # more than any nest of loops here can add up
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def products(w):
 
 
 def _sizes(w):
-    element = w.pick(_ELEMENTS)
+    element = w.pick(ELEMENTS)
     m = w.choice([64] * 6 + [128] * w.warps + [16, 32, 48, 192, 256])
     columns = [8, 16, 16, 24, 32, 32, 40, 48, 64, 64, 64, 96, 128, 128, 192, 256]
     most = (512 if element == "f32" else w.choice([1024, 2048, 2048, 4096])) * w.warps
@@ -69,7 +69,7 @@ def _interrupt(w):
 
 def _tile(w, sizes):
     element, shape = accumulator_type(sizes.element), (sizes.m, sizes.n)
-    bound = ANY if element == "i32" else _TOTAL
+    bound = ANY if element == "i32" else TOTAL
     totals = []
     for _ in range(w.choice([1, 1, 1, 1, 2])):
         zeros = w.define(filled(element, shape, 0), element, shape, 0)

@@ -9,8 +9,8 @@ from tkc.ir import staging
 from tkc.ir.core import Value
 from tkc.layout import bits, exchange
 from tkc.layout.distributed import Layout
-from tkc.lower import ptx, shared_memory, words
-from tkc.lower.llvm import Scalar, stored_size, width, zero
+from tkc.lower import shared_memory, words
+from tkc.lower.llvm import Scalar, stored_size, zero
 from tkc.lower.thread import Registers, Thread
 
 
@@ -37,14 +37,11 @@ def convert(t: Thread, op: staging.Convert) -> Registers:
 
 
 def again(t: Thread, op: staging.Again) -> Registers:
-    """Add to each word a zero that comes from `after`, and that `ptxas` cannot see is one."""
     b, block, after = t.b, t.registers(op.x, t.layout(op)), t.scalar(op.after)
-    word = b.resize(b.bitcast(after, f"i{width(after.type)}"), "i32")
-    nothing = ptx.compute(b, "shr.u32", "i32", ptx.compute(b, "popc.b32", "i32", word), 6)
     count = 4 // op.element.size
     values = [*block.values(), *[block[0]] * (-len(block) % count)]
     groups = (values[first : first + count] for first in range(0, len(values), count))
-    fresh = [b.binary("xor", words.pack(b, group)[0], nothing) for group in groups]
+    fresh = words.copies(b, (words.pack(b, group)[0] for group in groups), after)
     return dict(zip(block, words.unpack(b, fresh, block[0].type, count), strict=False))
 
 

@@ -11,7 +11,7 @@ from tkc.ir import hopper, ops, staging
 from tkc.ir.types import F32
 from tkc.layout import bits, fragments, shared
 from tkc.layout.fragments import at
-from tkc.lower import ptx
+from tkc.lower import ptx, words
 from tkc.lower.dots import fragment_source, operand_position, ptx_type
 from tkc.lower.llvm import Scalar
 from tkc.lower.shared_memory import address_of
@@ -64,13 +64,16 @@ def wgmma(t: Thread, op: ops.Dot) -> Registers:
     if left is None:
         source = fragment_source(t, op, 0)
         held = {(first, k): source(first, k) for first in tiles for k in steps}
+    if op.copies_left:  # a reading of the clock is one thing that never leaves a loop
+        (now,) = ptx.emit(b, "mov.u32", ptx.Out("i32"), "%clock")
+        held = {key: words.copies(b, fragment, now) for key, fragment in held.items()}
 
     # The first instruction can ignore its accumulator, so zeros need never be written.
     fresh = isinstance(op.acc, ops.Splat) and isinstance(op.acc.scalar, ops.Const)
     fresh = fresh and all(value.known == 0 or value.text == f"0x{0:016x}" for value in acc.values())
-    inputs = [word for words in held.values() for word in words] + list(acc.values()) * (not fresh)
+    inputs = [word for each in held.values() for word in each] + list(acc.values()) * (not fresh)
     pinned = iter(ptx.emit(b, "wgmma.fence.sync.aligned", pinned=inputs))
-    held = {key: [next(pinned) for _ in words] for key, words in held.items()}
+    held = {key: [next(pinned) for _ in each] for key, each in held.items()}
     acc = acc if fresh else dict(zip(acc, pinned, strict=True))
 
     flags: list[int] = [1, 1] * op.element.is_float  # neither operand is negated

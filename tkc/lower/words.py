@@ -5,7 +5,7 @@ A word that was just unpacked packs to itself, so data that is only moved is nev
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tkc.lower import ptx
 from tkc.lower.llvm import Function, Scalar, stored_size, width
@@ -74,6 +74,13 @@ def unpack(b: Function, words: Sequence[Scalar], type: str, count: int) -> list[
         return [b.bitcast(word, type) for word in exact]
     wholes = (b.bitcast(word, f"<{each} x {type}>") for word in exact)
     return [value for whole in wholes for value in elements(b, whole, type, each)]
+
+
+def copies(b: Function, words: Iterable[Scalar], after: Scalar) -> list[Scalar]:
+    """Copies that `ptxas` can neither remove nor make early: it cannot see that it adds zero."""
+    seed = b.resize(b.bitcast(after, f"i{width(after.type)}"), "i32")
+    nothing = ptx.compute(b, "shr.u32", "i32", ptx.compute(b, "popc.b32", "i32", seed), 6)
+    return [b.binary("xor", word, nothing) for word in words]
 
 
 def shuffle(b: Function, mode: str, value: Scalar, lane: Scalar | int) -> Scalar:

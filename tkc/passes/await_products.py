@@ -15,6 +15,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tkc.analysis.demands import is_block
+from tkc.analysis.writes import is_written_after
 from tkc.ir import hopper, ops, staging
 from tkc.ir.core import Kernel, Op, Param, Region, Value
 from tkc.ir.counting import has_first
@@ -67,8 +69,13 @@ def _deferred(loop: ops.For) -> _Deferred | None:
         or carried in loop.following
     ):
         return None
+    # Registers that it reads must not be written before the wait, not even for the first product.
+    if is_block(last.a) and (
+        is_block(products[0].a) or not is_written_after(last.a, products, loop.body)
+    ):
+        return None
     if len(products) == 1:
-        fits = readers == [last] and last.acc is carried and len(views) == 2
+        fits = readers == [last] and last.acc is carried
     else:
         fits = all(body.index(op) > body.index(products[0]) for op in readers)
         fits &= not any(op.regions for op in body[: body.index(products[0])])

@@ -19,6 +19,7 @@ from tkc.passes.narrow_products import narrow_products
 from tkc.passes.pack_shared import pack_shared_memory
 from tkc.passes.producer import add_producer
 from tkc.passes.recompute import recompute
+from tkc.passes.renew_operands import renew_operands
 from tkc.passes.run_ahead import run_ahead
 from tkc.passes.scratch import add_scratch
 from tkc.passes.select_units import select_units
@@ -73,6 +74,7 @@ def scheduling(target: Target, num_warps: int, num_stages: int, cluster: int) ->
         partial(assign_layouts, num_warps=num_warps),  # no pass below may merge or move blocks
         recompute,  # `simplify` would merge what it repeats
         skip_masks,  # its branch would have hidden one product from the next
+        renew_operands,  # must see the operands as they will be lowered
         await_products,  # a conversion is a use too
         trim_buffers,
     ]

@@ -78,6 +78,7 @@ class Dot(Op):
     fast_accum: bool = False
     unit: Literal["", "fma", "mma", "wgmma"] = ""
     widest: int | None = None  # the columns of one instruction, if fewer than the unit could take
+    copies_left: bool = False  # whether `wgmma` must be given a fresh copy of `a`
 
     def infer(self) -> Type:
         a, b = self.a.number, self.b.number

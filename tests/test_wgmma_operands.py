@@ -1,0 +1,122 @@
+"""A left operand in registers keeps its value until its `wgmma` is done, in any loop."""
+
+import textwrap
+
+import numpy as np
+import pytest
+from sass import operand_faults
+from simulator.harness import aligned
+
+import tkc
+from tkc.passes import await_products, renew_operands
+
+pytestmark = pytest.mark.filterwarnings("error::tkc.errors.CompileWarning")
+
+KERNEL = """
+def narrow(x):
+    return clamp(x, -2, 2).to(f16)
+
+kernel k(x: f16[S, 32], u: f16[S, 32], v: f16[S, 32], out: f32[2, 64, 32]):
+    grid(1)
+    options(num_warps=4, num_stages=3)
+    a = -load(x[:64, :])
+    first, second = zeros((64, 32), f32), zeros((64, 32), f32)
+    for n in range(0, 256, 32):
+        rows, b, c = load(x[n : n + 64, :]), load(u[n : n + 32, :]), load(v[n : n + 32, :])
+{}
+    store(out[0, :, :], first)
+    store(out[1, :, :], second)
+"""
+# Each is both `.tk` and Python.
+BODIES = {
+    "from before the loop": """
+        scores = where(n + arange(0, 32)[None, :] < S, dot(a, b), 0.0)
+        first = dot(narrow(scores), c, first)
+    """,
+    "from before a branch": """
+        first = dot(a, b, first)
+        if n < S:
+            second = dot(-rows, c, second)
+    """,
+    "half from before": """
+        left = where(arange(0, 32)[None, :] < 16, a, -rows)
+        first = dot(left, b, first)
+        if n < S:
+            second = dot(-rows, c, second)
+    """,
+    "from before an inner loop": """
+        weights = narrow(dot(a, b))
+        for _ in range(n // 64):
+            first = dot(weights, c, first)
+    """,
+    "shared": "a = -rows\nfirst = dot(a, b, first)\nsecond = dot(a, c, second)",
+    "carried": "first = dot(a, b, first)\nsecond = dot(a, c, second)\na = -rows",
+    "made before the wait": "a = rows * 3\nfirst = dot(rows, b, first)\nsecond = dot(a, c, second)",
+    "made from a product": "first = dot(narrow(dot(rows, b)), c, first)",
+}
+
+
+@pytest.fixture
+def sm():
+    return 90
+
+
+@pytest.fixture
+def compiled(write, tmp_path):
+    """The PTX and the cubin's path."""
+
+    def compiled(name):
+        manifest = tkc.compile(write(source(name)), sm=90, out_dir=tmp_path, fast_only=True)
+        return manifest.with_suffix(".sm_90.ptx").read_text(), manifest.with_suffix(".sm_90.cubin")
+
+    return compiled
+
+
+def source(name):
+    return KERNEL.format(textwrap.indent(textwrap.dedent(BODIES[name]).strip(), " " * 8))
+
+
+def expected(name, x, u, v):
+    scope = {"a": -x[:64], "first": np.zeros((64, 32)), "second": np.zeros((64, 32))}
+    scope |= {"where": np.where, "arange": np.arange, "narrow": lambda x: x.clip(-2, 2)}
+    scope["dot"] = lambda a, b, acc=0: acc + a @ b
+    for n in range(0, 256, 32):
+        scope |= {
+            "n": n,
+            "S": len(x),
+            "rows": x[n : n + 64],
+            "b": u[n : n + 32],
+            "c": v[n : n + 32],
+        }
+        exec(textwrap.dedent(BODIES[name]), scope)
+    return np.stack([scope["first"], scope["second"]])
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_the_result(name, build, rng):
+    inputs = rng.integers(-2, 3, (3, 320, 32)).astype(np.float64)
+    out = aligned(np.zeros((2, 64, 32), np.float32))
+    build(source(name), fast_only=True).k(*(aligned(x.astype(np.float16)) for x in inputs), out)
+    assert np.array_equal(out, expected(name, *inputs))
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_the_machine_code(name, compiled):
+    assert operand_faults(compiled(name)[1]) == []
+
+
+def test_an_operand_made_from_a_product_is_not_copied_and_its_product_runs_on(compiled):
+    ptx, _ = compiled("made from a product")
+    assert "%clock" not in ptx
+    assert ptx.index("bra", ptx.rindex("wgmma.commit_group")) < ptx.rindex("wgmma.wait_group")
+
+
+def test_without_its_copy_ptxas_loses_an_operand(compiled, monkeypatch):
+    """Once this fails for every `ptxas` that tkc may use, the copies can go."""
+    monkeypatch.setattr(renew_operands, "is_written_after", lambda *_: True)
+    assert "may be given" in operand_faults(compiled("from before the loop")[1])[0]
+
+
+def test_a_product_that_wrongly_runs_on_is_seen(compiled, monkeypatch):
+    monkeypatch.setattr(await_products, "is_block", lambda _: False)
+    assert "before its wait" in operand_faults(compiled("shared")[1])[0]

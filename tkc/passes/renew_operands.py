@@ -1,0 +1,47 @@
+"""Have a `wgmma` copy its left operand first, where `ptxas` would otherwise lose it.
+
+`ptxas` 12.9 and 13.0 may give the left operands of a loop's products the same registers, even if
+one was computed before the loop and is needed in every iteration:
+
+    q = scale * load(...)
+    for ...:
+        s = dot(q, k)               from the second iteration on, this would read `p`
+        p = softmax(s)
+        acc = dot(p, v, acc)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tkc.analysis.demands import is_block
+from tkc.analysis.writes import is_written_after
+from tkc.ir import hopper, ops
+from tkc.ir.core import Kernel, Op, Region, Value
+from tkc.ir.rewrite import Replacement, Rewriter
+
+
+def renew_operands(kernel: Kernel) -> Kernel:
+    loops = (op for op in kernel.body.walk() if isinstance(op, ops.For | ops.Loop))
+    exposed = {product for loop in loops for product in _exposed(loop.body)}
+    return _Renewer(exposed).run(kernel) if exposed else kernel
+
+
+def _exposed(body: Region) -> Iterator[Op]:
+    """Of several products with left operands in registers, those that may not write them anew."""
+    products = [op for op in body.walk() if hopper.is_wgmma(op) and is_block(op.operands[0])]
+    if len(products) > 1:
+        changing: list[Value] = [param for region in body.nested() for param in region.params]
+        changing += (op for op in body.walk() if op.effects())
+        yield from (op for op in products if not is_written_after(op.operands[0], changing, body))
+
+
+class _Renewer(Rewriter):
+    def __init__(self, exposed: set[Op]) -> None:
+        super().__init__()
+        self.exposed = exposed
+
+    def visit(self, op: Op) -> Replacement:
+        if op in self.exposed:
+            return self.emit(op.clone(self.__getitem__, copies_left=True))
+        return self.copy(op)
