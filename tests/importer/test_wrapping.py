@@ -23,9 +23,10 @@ INDICES = [
 ]
 
 
+@pytest.mark.parametrize("divisor", ["shift", "min(n - 1, shift)"])
 @pytest.mark.parametrize("index", INDICES)
-def test_a_wrapped_block_is_loaded_in_vectors(index, imported, write, tmp_path):
-    source = SOURCE.format(block="tl.program_id(0) // shift", index=index)
+def test_a_wrapped_block_is_loaded_in_vectors(index, divisor, imported, write, tmp_path):
+    source = SOURCE.format(block=f"tl.program_id(0) // {divisor}", index=index)
     manifest = tkc.compile(write(imported(source, signature=SIGNATURE).text), out_dir=tmp_path)
     fast = manifest.with_suffix(".sm_80.ptx").read_text().split(".entry")[1]
     assert set(re.findall(r"ld\.global\S*", fast)) == {"ld.global.v4.b32"}
@@ -34,7 +35,15 @@ def test_a_wrapped_block_is_loaded_in_vectors(index, imported, write, tmp_path):
     assert np.array_equal(out, 600 + np.arange(1024) % 600)
 
 
-@pytest.mark.parametrize("block", ["tl.program_id(0) - shift", "tl.load(out_ptr)"])
+@pytest.mark.parametrize(
+    "block",
+    [
+        "tl.program_id(0) - shift",
+        "tl.load(out_ptr)",
+        "tl.program_id(0) - 1\n    half = block // 2\n    block = half",
+        "0\n    first = tl.load(out_ptr)\n    block += first % 4",
+    ],
+)
 def test_a_block_that_may_be_meant_to_be_negative_is_not_assumed(block, imported):
     text = imported(SOURCE.format(block=block, index=INDICES[0]), signature=SIGNATURE).text
     assert "% n" in text and "assume" not in text

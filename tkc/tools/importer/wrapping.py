@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
+from collections.abc import Iterator
 
 from tkc.tools.importer.functions import DeviceFunction
 from tkc.tools.importer.sources import stored_names
@@ -31,9 +32,16 @@ def wrapped_starts(function: DeviceFunction) -> list[ast.expr]:
         return value
 
     def numbers_a_block(name: str) -> bool:
-        made = assignments[name]
-        is_local = bool(made) and name not in function.parameters
-        return is_local and all(_is_plain_arithmetic(function, each) for each in made)
+        if not assignments[name] or name in function.parameters:
+            return False
+        names = [name]
+        for each in names:
+            for part in (x for made in assignments[each] for x in _signed_parts(made)):
+                if _may_mean_a_negative(function, part):
+                    return False
+                if isinstance(part, ast.Name) and part.id not in names:
+                    names.append(part.id)
+        return True
 
     starts: list[ast.expr] = []
     for node in nodes:
@@ -47,15 +55,21 @@ def wrapped_starts(function: DeviceFunction) -> list[ast.expr]:
     return starts
 
 
-def _is_plain_arithmetic(function: DeviceFunction, statement: ast.stmt) -> bool:
-    """Whether it neither subtracts nor loads, either of which may be meant to give a negative."""
-    for node in ast.walk(statement):
-        operation = function.operation(node) if isinstance(node, ast.Call) else None
-        if isinstance(node, ast.Sub | ast.USub | ast.For) or (
-            operation and "load" in operation.name
-        ):
-            return False
-    return True
+def _signed_parts(node: ast.AST) -> Iterator[ast.AST]:
+    """What the sign of `node` may come from. A divisor, such as a group's size, is a count."""
+    yield node
+    match node:
+        case ast.BinOp(dividend, ast.FloorDiv() | ast.Mod()):
+            yield from _signed_parts(dividend)
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from _signed_parts(child)
+
+
+def _may_mean_a_negative(function: DeviceFunction, node: ast.AST) -> bool:
+    if isinstance(node, ast.Call) and (operation := function.operation(node)):
+        return "load" in operation.name or "atomic" in operation.name
+    return isinstance(node, ast.Sub | ast.USub | ast.For)
 
 
 def _counts_to(function: DeviceFunction, value: ast.expr, size: ast.expr) -> bool:
