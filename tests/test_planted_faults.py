@@ -10,6 +10,7 @@ from simulator.harness import aligned
 
 import tkc
 from tkc.analysis import lattice
+from tkc.frontend.builtins import debugging
 from tkc.ir import hopper
 from tkc.lower import ptx, roles
 from tkc.lower.llvm import TRUE
@@ -79,3 +80,11 @@ def test_a_replicated_atomic(simulate, monkeypatch):
     monkeypatch.setattr(Thread, "is_owner", lambda *_: TRUE)
     simulate(source, planted)
     assert (once == 1).all() and (planted > 1).all()
+
+
+def test_a_print_of_too_many_numbers(simulate, monkeypatch):
+    source = f"kernel k(n: i32):\n    grid(1)\n    print({'n, ' * 30})"
+    simulate(source, 1)
+    monkeypatch.setattr(debugging, "_LINE_NUMBERS", 30)
+    with pytest.raises(tkc.KernelFault, match="all but its first 32 arguments"):
+        simulate(source, 1)

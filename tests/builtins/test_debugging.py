@@ -55,6 +55,17 @@ def test_print_gives_a_line_for_each_element(build, capfd, warps):
     assert printed(capfd) == sorted(want)
 
 
+def test_a_print_of_more_values_than_a_gpu_takes_goes_on_in_further_lines(build, capfd):
+    values = ", ".join(f"v + {i}" for i in range(60))
+    source = f"kernel k(x: i32[2]):\n    grid(1)\n    v = load(x[:])\n    print({values}, 'end')"
+    build(source).k(np.array([0, 100], np.int32))
+    want = []
+    for i in range(2):
+        words = [*map(str, range(100 * i, 100 * i + 60)), "end"]
+        want += (f"pid (0, 0, 0) idx ({i}) {' '.join(words[n : n + 28])}" for n in (0, 28, 56))
+    assert printed(capfd) == sorted(want)
+
+
 def test_static_print_and_static_assert(build, capfd):
     source = """
     kernel k(x: *f32, BLOCK: const = 64):

@@ -17,6 +17,9 @@ from tkc.frontend.values import (
 from tkc.ir import ops
 from tkc.ir.core import Op
 
+# A GPU's `printf` takes 32 numbers. Three of them name the program, and one each axis.
+_LINE_NUMBERS = 32 - 3
+
 
 @builtin()
 def print_(b: Context, *values: Value) -> None:
@@ -27,7 +30,12 @@ def print_(b: Context, *values: Value) -> None:
         else:
             texts.append("")
             printed.append(piece)
-    b.emit(ops.Print(tuple(texts), tuple(b.together(*printed))))
+    blocks = b.together(*printed)
+    room = _LINE_NUMBERS - len(blocks[0].shape if blocks else ())
+    while len(blocks) > room:
+        b.emit(ops.Print((*texts[:room], ""), tuple(blocks[:room])))
+        texts, blocks = [texts[room].lstrip(), *texts[room + 1 :]], blocks[room:]
+    b.emit(ops.Print(tuple(texts), tuple(blocks)))
 
 
 def _pieces(values: tuple[Value, ...], separator: str) -> Iterator[str | Op]:

@@ -18,6 +18,7 @@ from tkc.simulator.variables import Arena
 
 _Names = tuple[str, ...]
 _CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d*)?)(hh|h|ll|l|z)?([diuoxXcspeEfFgGaA%])")
+_MOST_ARGUMENTS = 32
 _INTEGER_BITS = {"hh": 8, "h": 16, None: 32}
 
 
@@ -42,6 +43,8 @@ class _Caller:
     def format(self, template: str, buffer: int) -> str:
         """The arguments lie in `buffer` as C promotes them, each aligned to its size."""
         arena = Arena(buffer)
+        if sum(kind != "%" for *_, kind in _CONVERSION.findall(template)) > _MOST_ARGUMENTS:
+            raise Fault(f"`vprintf` ignores all but its first {_MOST_ARGUMENTS} arguments")
 
         def convert(match: re.Match[str]) -> str:
             flags, length, kind = match.groups()
