@@ -81,9 +81,10 @@ class _Function:
             if early := self._write_in_flight(index):
                 yield f"{early} writes the left operand of {product} before its wait"
             for other in products:
-                # The other's operand reaches this product too, but only by a way round a loop.
+                # The other's operand, written further on, comes round a loop in place of its own.
                 shared = sources[index].keys() & sources[other].keys()
-                if any(sources[other][r] < sources[index][r] for r in shared):
+                pairs = ((sources[other][r], sources[index][r]) for r in shared)
+                if any(theirs < own and min(theirs, default=0) > index for theirs, own in pairs):
                     yield f"{product} may be given the left operand of {products[other]}"
 
     def _write_in_flight(self, product):
