@@ -111,6 +111,13 @@ def test_an_operand_made_from_a_product_is_not_copied_and_its_product_runs_on(co
     assert ptx.index("bra", ptx.rindex("wgmma.commit_group")) < ptx.rindex("wgmma.wait_group")
 
 
+def test_inline_assembly_is_not_trusted_to_write_an_operand(write, tmp_path):
+    moved = 'inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [a], f16, is_pure=False, pack=2)'
+    text = source("from before a branch").replace("dot(a, b", f"dot({moved}, b")
+    manifest = tkc.compile(write(text), sm=90, out_dir=tmp_path, fast_only=True)
+    assert operand_faults(manifest.with_suffix(".sm_90.cubin")) == []
+
+
 def test_without_its_copy_ptxas_loses_an_operand(compiled, monkeypatch):
     """Once this fails for every `ptxas` that tkc may use, the copies can go."""
     monkeypatch.setattr(renew_operands, "is_written_after", lambda *_: True)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from tkc.ir import ops, staging
-from tkc.ir.core import Op, Param, Region, Value
+from tkc.ir.core import Op, Region, Value
 from tkc.ir.rewrite import inputs
 
 
@@ -30,10 +30,8 @@ def _innermost_first(region: Region) -> Iterator[Op]:
 
 
 def _wholly_depends(op: Op, values: set[Value]) -> bool:
-    """Whether each element of `op` depends on `values`. A fixed choice may be made early."""
+    """Whether each element of `op` depends on `values`. A choice may turn out to be fixed."""
     match op:
-        case ops.Select(condition) if condition in values:
-            return True
         case ops.Select(_, a, b) | ops.Join(a, b):
             sides = [x for x in (a, b) if not _is_constant(x)]
             return bool(sides) and values.issuperset(sides)
@@ -47,7 +45,7 @@ def _is_constant(value: Value) -> bool:
 def _is_written_by(value: Value, writers: set[Value]) -> bool:
     """Looks through whatever may only give registers new names."""
     match value:
-        case Param() | ops.Result(ops.For() | ops.Loop()):
+        case ops.InlineAsm() | ops.Result(ops.InlineAsm() | ops.For() | ops.Loop()):
             return False
         case ops.Result(ops.If(_, then, otherwise), index):
             return all(_is_written_by(arm.results[index], writers) for arm in (then, otherwise))

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from tkc.analysis.demands import is_block
 from tkc.analysis.writes import is_written_after
 from tkc.ir import hopper, ops
-from tkc.ir.core import Kernel, Op, Region, Value
+from tkc.ir.core import Kernel, Op, Region
 from tkc.ir.rewrite import Replacement, Rewriter
 
 
@@ -31,9 +31,9 @@ def _exposed(body: Region) -> Iterator[Op]:
     """Of several products with left operands in registers, those that may not write them anew."""
     products = [op for op in body.walk() if hopper.is_wgmma(op) and is_block(op.operands[0])]
     if len(products) > 1:
-        changing: list[Value] = [param for region in body.nested() for param in region.params]
-        changing += (op for op in body.walk() if op.effects())
-        yield from (op for op in products if not is_written_after(op.operands[0], changing, body))
+        # Carried values do not count: arithmetic on one may fold away, and leave it as it was.
+        reads = [op for op in body.walk() if op.effects()]
+        yield from (op for op in products if not is_written_after(op.operands[0], reads, body))
 
 
 class _Renewer(Rewriter):
