@@ -123,6 +123,49 @@ def test_every_type_reaches_wgmma_in_either_order(
     assert np.array_equal(c, a.astype(np.float64) @ b)
 
 
+@pytest.mark.parametrize("stages", [1, 2])
+@pytest.mark.parametrize("precision", ["ieee", "tf32x3"])
+def test_threads_finish_reading_a_slot_before_tma_fills_it_again(build, rng, precision, stages):
+    source = f"""
+    kernel k(a: f32[M, K], b: f32[32, K], c: f32[M, 32]):
+        grid(cdiv(M, 64))
+        options(num_warps=4, num_stages={stages})
+        m = program_id(0) * 64
+        acc = zeros((64, 32), f32)
+        for k in range(0, K, 16):
+            x, y = load(a[m : m + 64, k : k + 16]), load(b[:, k : k + 16]).T
+            acc = dot(x, y, acc, input_precision="{precision}")
+            acc = dot(x, y, acc, input_precision="tf32")
+        store(c[m : m + 64, :], acc)
+    """
+    a, b = (aligned(integers(rng, rows, 96).astype(np.float32)) for rows in (128, 32))
+    c = aligned(np.zeros((128, 32), np.float32))
+    build(source, fast_only=True).k(a, b, c)
+    assert np.array_equal(c, 2 * a @ b.T)
+
+
+def test_a_slot_that_only_wgmma_reads_is_released_without_a_fence(fast_entry):
+    _, ptx = fast_entry(MATMUL)
+    assert "fence.proxy" not in ptx[ptx.index("wgmma.fence") : ptx.index("stmatrix")]
+
+
+def test_a_tma_store_may_overwrite_what_the_threads_have_loaded(build, fast_entry, rng):
+    source = """
+    kernel k(a: f16[64, 16], b: f16[16, 64], old: f32[64, 64], new: f32[64, 64]):
+        grid(1)
+        options(num_warps=4)
+        store(new[:, :], dot(load(a[:, :]), load(b[:, :])) + load(old[:, :]).T)
+    """
+    assert re.search(
+        r"ld\.global.*proxy\.async\.global.*bulk\.tensor", fast_entry(source)[1], re.DOTALL
+    )
+    a, b = aligned(integers(rng, 64, 16)), aligned(integers(rng, 16, 64))
+    c = aligned(integers(rng, 64, 64).astype(np.float32))
+    want = a.astype(np.float32) @ b + c.T
+    build(source, fast_only=True).k(a, b, c, c)
+    assert np.array_equal(c, want)
+
+
 def test_a_buffer_has_no_room_for_padding(fast_entry):
     sizes = [
         fast_entry(MATMUL, {"BN": bn, "BK": 64}, num_warps=8, num_stages=3)[0].shared_bytes

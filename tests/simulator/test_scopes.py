@@ -52,8 +52,11 @@ def test_an_arrival_of_cta_scope_frees_a_slot_for_a_multicast(use):
     receive = "mbarrier.arrive.expect_tx.shared.b64 _, [%s+8], 16;" + wait(at=8) + READ
     send = """cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster
         [%s+16], [%x], 16, [%s+8], 3;"""
-    launch(use + arrive() + receive, wait() + send + receive)
-    for early in arrive() + use, use + arrive(".relaxed.cluster"):
+    fenced = use + "fence.proxy.async.shared::cta;"
+    launch(fenced + arrive() + receive, wait() + send + receive)
+    with pytest.raises(KernelFault, match=r"asynchronous write .* needs a `fence.proxy.async`"):
+        launch(use + arrive() + receive, wait() + send + receive)
+    for early in arrive() + fenced, fenced + arrive(".relaxed.cluster"):
         with pytest.raises(KernelFault, match=r"asynchronous write .* races with"):
             launch(early + receive, wait() + send + receive)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from tkc.ir.builder import Builder
 from tkc.ir.core import Effect, Kernel, Op, Read, Sync, Value, Write, define
 from tkc.ir.ops import Access, Statement
@@ -196,7 +198,9 @@ class WaitCopies(Op):
 
 @define
 class ProxyFence(Statement):
-    """Make this thread's writes to shared memory visible to `wgmma`, which has its own path."""
+    """Order this thread's accesses to `space` before later ones by `wgmma` or TMA."""
+
+    space: Literal["shared", "global"] = "shared"
 
     def infer(self) -> Type:
         return NOTHING

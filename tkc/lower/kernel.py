@@ -135,8 +135,8 @@ class KernelLowering:
                 ptx.emit(b, "cp.async.commit_group")
             case staging.WaitCopies(pending):
                 ptx.emit(b, "cp.async.wait_group", pending)
-            case staging.ProxyFence():
-                ptx.emit(b, "fence.proxy.async.shared::cta")
+            case staging.ProxyFence(space):
+                ptx.emit(b, f"fence.proxy.async.{space}" + "::cta" * (space == "shared"))
 
             case ops.Dot(unit="wgmma"):
                 return wgmma.wgmma(t, op)

@@ -38,7 +38,7 @@ _AnyLoop = ops.For | ops.Loop
 def place_barriers(kernel: Kernel) -> Kernel:
     walk = _Walk(kernel)
     walk.region(kernel.body, frozenset())
-    return _Inserter(kernel, walk.needs_barrier).run(kernel)
+    return _Inserter(walk.needs_barrier).run(kernel)
 
 
 @record
@@ -168,19 +168,11 @@ def _share_bytes(a: staging.Alloc, b: staging.Alloc) -> bool:
 
 
 class _Inserter(Rewriter):
-    """Adds the barriers, and a proxy fence after each write that `wgmma` will read."""
-
-    def __init__(self, kernel: Kernel, needs_barrier: set[Op]) -> None:
+    def __init__(self, needs_barrier: set[Op]) -> None:
         super().__init__()
         self.needs_barrier = needs_barrier
-        products = filter(hopper.is_wgmma, kernel.body.walk())
-        self.read_by_wgmma = {buffer for dot in products for buffer in hopper.buffers(dot)}
 
     def visit(self, op: Op) -> Replacement:
         if op in self.needs_barrier:
             self.emit(ops.Barrier())
-        new = self.copy(op)
-        written = isinstance(op, staging.WriteShared | staging.WaitCopies)
-        if written and not self.read_by_wgmma.isdisjoint(hopper.buffers(op)):
-            self.emit(staging.ProxyFence())
-        return new
+        return self.copy(op)

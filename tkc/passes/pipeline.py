@@ -18,6 +18,7 @@ from tkc.passes.multicast import multicast
 from tkc.passes.narrow_products import narrow_products
 from tkc.passes.pack_shared import pack_shared_memory
 from tkc.passes.producer import add_producer
+from tkc.passes.proxy_fences import place_proxy_fences
 from tkc.passes.recompute import recompute
 from tkc.passes.renew_operands import renew_operands
 from tkc.passes.run_ahead import run_ahead
@@ -85,6 +86,7 @@ def placing(num_warps: int, room: int) -> list[Pass]:
     return [
         partial(add_scratch, room=room),
         pack_shared_memory,
+        place_proxy_fences,
         place_barriers,  # buffers that share bytes conflict
         partial(take_turns, num_warps=num_warps),  # only in loops that have no barrier
     ]

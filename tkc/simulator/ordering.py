@@ -104,9 +104,14 @@ class Ordering:
         """What a bulk copy may overwrite: all that its thread knows of, or its CTA was told of."""
         clock = self.common_knowledge(issuer)
         np.maximum(clock, self._vacated.get(self._geometry.ranks[issuer[0]], 0), out=clock)
-        lanes = clock[_KNOWN, : self.width].reshape(-1, WARP)
-        clock[_KNOWN, self.first_several : self._first_mbarrier] = lanes.min(axis=1)
+        lanes = clock[:, : self.width].reshape(len(clock), -1, WARP)
+        clock[:, self.first_several : self._first_mbarrier] = lanes.min(axis=2)
         return clock
+
+    def by_warpgroup(self, stamps: Stamps) -> Mask:
+        """Which of `stamps` are of a `wgmma`."""
+        agents = stamps & _AGENT_MASK
+        return np.asarray((agents >= self.first_warpgroup) & (agents < self.first_initializer))
 
     @staticmethod
     def outside(clock: Clock, stamps: Stamps, *, fenced: bool) -> Mask:

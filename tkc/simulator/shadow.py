@@ -58,6 +58,7 @@ class Shadow:
         self._cell_size = _WIDEST_CELL
         self._writes = np.zeros(cells, np.int64)
         self._needs_fence = np.zeros(cells, bool)  # last written through the generic proxy
+        self._read_generically = np.zeros(cells, bool)  # since the last bulk copy into it
         self._reads = _History(ordering, cells)
         self._atomics: _History | None = None
         self._pending_write = np.zeros(cells, np.int32)  # the PTX line that issued it
@@ -68,6 +69,7 @@ class Shadow:
         self._check_writes("read", cells, threads)
         self._check_history("read", self._atomics, "an atomic", cells, threads)
         self._reads.record(cells, threads, agents)
+        self._read_generically[cells] = True
 
     def write(
         self, offsets: Indices, size: int, threads: Indices, agents: Array, changes: Mask | None
@@ -106,6 +108,17 @@ class Shadow:
         for kind, stamps in earlier.items():
             unordered = ordering.outside(clock, stamps, fenced=False)
             self._report(access, unordered, cells, threads, stamps, f"races with {kind} by {{}}")
+        # Without a fence, an arrival can overtake the loads before it, and so can the copy.
+        was_read = np.tile(self._read_generically.take(cells), len(self._reads.stamps))
+        generic = {
+            "a write": self._needs_fence.take(cells),
+            "a read": was_read & ~ordering.by_warpgroup(earlier["a read"]),
+        }
+        for kind, chosen in generic.items():
+            unfenced = ordering.outside(clock, earlier[kind], fenced=True) & chosen
+            problem = f"needs a `fence.proxy.async` after {kind} by {{}}"
+            self._report(access, unfenced, cells, threads, earlier[kind], problem)
+        self._read_generically[cells] = False
         self._pending_write[cells] = ordering.statement.line
 
     def end_write(self, offsets: Indices, size: int, agents: Array, *, generic: bool) -> None:
@@ -200,6 +213,7 @@ class Shadow:
         self._cell_size //= parts
         self._writes = self._writes.repeat(parts)
         self._needs_fence = self._needs_fence.repeat(parts)
+        self._read_generically = self._read_generically.repeat(parts)
         self._pending_write = self._pending_write.repeat(parts)
         self._pending_reads = self._pending_reads.repeat(parts)
         for history in filter(None, (self._reads, self._atomics)):
