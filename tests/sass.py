@@ -93,7 +93,8 @@ class _Function:
         seen = set(queue)
         for index, groups in queue:
             each = self.code[index]
-            if self.written[index] & held:
+            # Like any instruction, a product may put its result where its operand was.
+            if self.written[index] & held and (index, groups) != queue[0]:
                 return each
             if each.opcode.startswith("WARPGROUP.DEPBAR") and groups > int(each.operands[1], 16):
                 continue
