@@ -127,3 +127,20 @@ def test_without_its_copy_ptxas_loses_an_operand(compiled, monkeypatch):
 def test_a_product_that_wrongly_runs_on_is_seen(compiled, monkeypatch):
     monkeypatch.setattr(await_products, "is_block", lambda _: False)
     assert "before its wait" in operand_faults(compiled("shared")[1])[0]
+
+
+@pytest.mark.parametrize("start", [0, 1])
+@pytest.mark.parametrize("left", ["full((256, 16), 1, f16)", "broadcast_to(row, (256, 16))"])
+def test_rows_that_are_alike_each_get_their_product(left, start, build, write, tmp_path, rng):
+    text = f"""
+    kernel k(a: f16[1, 16], b: f16[16, 16], c: f32[256, 16]):
+        grid(1)
+        options(num_warps=4)
+        row = load(a[:, :])
+        store(c[:, :], dot({left}, load(b[:, :]), full((256, 16), {start}, f32)))
+    """
+    manifest = tkc.compile(write(text), sm=90, out_dir=tmp_path)
+    assert operand_faults(manifest.with_suffix(".sm_90.cubin")) == []
+    b, c = rng.integers(-2, 3, (16, 16)).astype(np.float16), np.zeros((256, 16), np.float32)
+    build(text).k(np.ones((1, 16), np.float16), b, c)
+    assert (c == start + b.sum(axis=0)).all()

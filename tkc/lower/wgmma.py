@@ -45,9 +45,13 @@ class _Descriptors:
 
     def at(self, register: int, k: int) -> Scalar:
         """Fragments start on a multiple of eight rows, where the swizzle changes nothing."""
-        b = self.t.b
-        offset = self.arrangement.offset(operand_position(self.op, self.index, register, k))
-        low = b.resize(b.binary("add", self.low, offset // _UNIT), "i64")
+        b, op, low = self.t.b, self.op, self.low
+        # `ptxas` merges instructions that differ only in their results, and loses all but one.
+        # Left operands in registers may be alike, so each later row's descriptor seems to differ.
+        if is_block(op.a) and (row := bits.coordinate(op.shape, 0, register)):
+            (low,) = words.copies(b, [low], b.binary("add", self.t.special("ctaid.x"), row))
+        offset = self.arrangement.offset(operand_position(op, self.index, register, k))
+        low = b.resize(b.binary("add", low, offset // _UNIT), "i64")
         return b.binary("or", low, self.high << 32)
 
 
