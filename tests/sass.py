@@ -74,10 +74,7 @@ class _Function:
                 self.after[index].append(target)
                 self.before[target].append(index)
 
-    def faults(self, written_products):
-        kept = sum("GMMA" in each.opcode and bool(each.written) for each in self.code)
-        if kept < written_products:
-            yield f"only {kept} of {written_products} products are left"
+    def faults(self):
         products = {i: each for i, each in enumerate(self.code) if each.left_operand}
         sources = {i: {r: self._sources(i, r) for r in products[i].left_operand} for i in products}
         for index, product in products.items():
@@ -119,18 +116,22 @@ class _Function:
         return found
 
 
-def operand_faults(cubin):
-    """A sentence for each, with its entry. The PTX lies beside the cubin."""
-    sources = cubin.with_suffix(".ptx").read_text().split(".entry ")[1:]
-    counts = {text.partition("(")[0]: text.count("wgmma.mma_async") for text in sources}
+def _functions(cubin):
     files = metadata.files("nvidia-cuda-nvdisasm")
     program = next(file.locate() for file in files if file.name == "nvdisasm")
     command = [program, "--print-code", "--no-dataflow", cubin]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     _, *parts = re.split(r"^\.text\.(\w+):$", listing, flags=re.MULTILINE)
-    entries = zip(parts[::2], parts[1::2], strict=True)
-    return [
-        f"{name}: {fault}"
-        for name, text in entries
-        for fault in _Function(text).faults(counts[name])
-    ]
+    return dict(zip(parts[::2], map(_Function, parts[1::2]), strict=True))
+
+
+def operand_faults(cubin):
+    """A sentence for each, with its entry."""
+    entries = _functions(cubin).items()
+    return [f"{name}: {fault}" for name, function in entries for fault in function.faults()]
+
+
+def products(cubin):
+    """How many `wgmma`s give a result. `ptxas` rightly drops those whose result is not needed."""
+    code = (each for function in _functions(cubin).values() for each in function.code)
+    return sum("GMMA" in each.opcode and bool(each.written) for each in code)

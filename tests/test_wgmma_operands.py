@@ -4,7 +4,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from sass import operand_faults
+from sass import operand_faults, products
 from simulator.harness import aligned
 
 import tkc
@@ -140,7 +140,8 @@ def test_rows_that_are_alike_each_get_their_product(left, start, build, write, t
         store(c[:, :], dot({left}, load(b[:, :]), full((256, 16), {start}, f32)))
     """
     manifest = tkc.compile(write(text), sm=90, out_dir=tmp_path)
-    assert operand_faults(manifest.with_suffix(".sm_90.cubin")) == []
+    written = manifest.with_suffix(".sm_90.ptx").read_text().count("wgmma.mma_async")
+    assert products(manifest.with_suffix(".sm_90.cubin")) == written >= 4
     b, c = rng.integers(-2, 3, (16, 16)).astype(np.float16), np.zeros((256, 16), np.float32)
     build(text).k(np.ones((1, 16), np.float16), b, c)
     assert (c == start + b.sum(axis=0)).all()
