@@ -46,7 +46,8 @@ def compare(case, sm, devices, when_compiled=lambda: None):
                     if difference := _difference(_run(compiled, case, trial), wanted):
                         detail = f"on arrays that are {trial}, {difference}"
                         return Outcome(f"wrong result on {device}", detail)
-            if sm == 90 and (faults := operand_faults(manifest.with_suffix(".sm_90.cubin"))):
+            ptx = manifest.with_suffix(f".sm_{sm}.ptx")
+            if "wgmma" in ptx.read_text() and (faults := operand_faults(ptx.with_suffix(".cubin"))):
                 return Outcome("wrong machine code", faults[0])
         except Exception as error:
             if isinstance(error, tkc.CompileError) and "bytes of shared memory" in str(error):

@@ -16,9 +16,12 @@ from tkc.ir import hopper, ops, staging
 from tkc.ir.core import Kernel, Op, Read, Value
 from tkc.ir.rewrite import Replacement, Rewriter
 
+_TMA = hopper.LoadTile | hopper.StoreTile
+
 
 def place_proxy_fences(kernel: Kernel) -> Kernel:
-    return _Fencer(kernel).run(kernel)
+    uses_units = any(hopper.is_wgmma(op) or isinstance(op, _TMA) for op in kernel.body.walk())
+    return _Fencer(kernel).run(kernel) if uses_units else kernel
 
 
 class _Fencer(Rewriter):
