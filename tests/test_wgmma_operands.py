@@ -44,6 +44,12 @@ BODIES = {
         if n < S:
             second = dot(-rows, c, second)
     """,
+    "half from before, times one": """
+        left = a * where(arange(0, 32)[None, :] < 16, rows, 1)
+        first = dot(left, b, first)
+        if n < S:
+            second = dot(-rows, c, second)
+    """,
     "from before an inner loop": """
         weights = narrow(dot(a, b))
         for _ in range(n // 64):
@@ -52,6 +58,11 @@ BODIES = {
     "shared": "a = -rows\nfirst = dot(a, b, first)\nsecond = dot(a, c, second)",
     "carried": "first = dot(a, b, first)\nsecond = dot(a, c, second)\na = -rows",
     "made before the wait": "a = rows * 3\nfirst = dot(rows, b, first)\nsecond = dot(a, c, second)",
+    "half made before the wait": """
+        early = rows * 3
+        late = where(arange(0, 32)[None, :] < 16, narrow(dot(rows, b)), 1)
+        first = dot(early * late, c, first)
+    """,
     "made from a product": "first = dot(narrow(dot(rows, b)), c, first)",
 }
 
@@ -120,13 +131,13 @@ def test_inline_assembly_is_not_trusted_to_write_an_operand(write, tmp_path):
 
 def test_without_its_copy_ptxas_loses_an_operand(compiled, monkeypatch):
     """Once this fails for every `ptxas` that tkc may use, the copies can go."""
-    monkeypatch.setattr(renew_operands, "is_written_after", lambda *_: True)
+    monkeypatch.setattr(renew_operands, "_exposed", lambda _: [])
     assert "may be given" in operand_faults(compiled("from before the loop")[1])[0]
 
 
 def test_a_product_that_wrongly_runs_on_is_seen(compiled, monkeypatch):
     monkeypatch.setattr(await_products, "is_block", lambda _: False)
-    assert "before its wait" in operand_faults(compiled("shared")[1])[0]
+    assert "before its wait" in operand_faults(compiled("made before the wait")[1])[0]
 
 
 @pytest.mark.parametrize("start", [0, 1])

@@ -15,10 +15,13 @@ from tkc.ir.rewrite import inputs
 
 def is_written_after(value: Value, origins: Iterable[Value], body: Region) -> bool:
     """Whether ops in `body` write each register of `value`, and cannot before one of `origins`."""
-    later = set(origins)
+    partly = set(later := set(origins))
     for op in _innermost_first(body):
-        if _wholly_depends(op, later):
-            later.add(op)
+        if not partly.isdisjoint(inputs(op)):
+            partly.add(op)
+            # A reduction exchanges all its elements, by instructions that keep their place.
+            if isinstance(op, ops.Reduce) or _wholly_depends(op, later):
+                later.add(op)
     return _is_written_by(value, later)
 
 
@@ -33,13 +36,10 @@ def _wholly_depends(op: Op, values: set[Value]) -> bool:
     """Whether each element of `op` depends on `values`. A choice may turn out to be fixed."""
     match op:
         case ops.Select(_, a, b) | ops.Join(a, b):
-            sides = [x for x in (a, b) if not _is_constant(x)]
-            return bool(sides) and values.issuperset(sides)
+            return a in values and b in values
+        case ops.Result(ops.If(_, then, otherwise), index):
+            return then.results[index] in values and otherwise.results[index] in values
     return not values.isdisjoint(inputs(op))
-
-
-def _is_constant(value: Value) -> bool:
-    return isinstance(value, ops.Splat) and isinstance(value.scalar, ops.Const)
 
 
 def _is_written_by(value: Value, writers: set[Value]) -> bool:

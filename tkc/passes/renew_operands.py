@@ -12,10 +12,7 @@ one was computed before the loop and is needed in every iteration:
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from tkc.analysis.demands import is_block
-from tkc.analysis.writes import is_written_after
 from tkc.ir import hopper, ops
 from tkc.ir.core import Kernel, Op, Region
 from tkc.ir.rewrite import Replacement, Rewriter
@@ -27,13 +24,10 @@ def renew_operands(kernel: Kernel) -> Kernel:
     return _Renewer(exposed).run(kernel) if exposed else kernel
 
 
-def _exposed(body: Region) -> Iterator[Op]:
-    """Of several products with left operands in registers, those that may not write them anew."""
+def _exposed(body: Region) -> list[Op]:
+    """All are copied: one that seems to be made anew may, once folded, be partly an older one."""
     products = [op for op in body.walk() if hopper.is_wgmma(op) and is_block(op.operands[0])]
-    if len(products) > 1:
-        # Carried values do not count: arithmetic on one may fold away, and leave it as it was.
-        reads = [op for op in body.walk() if op.effects()]
-        yield from (op for op in products if not is_written_after(op.operands[0], reads, body))
+    return products if len(products) > 1 else []
 
 
 class _Renewer(Rewriter):
