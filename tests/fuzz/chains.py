@@ -35,10 +35,10 @@ def chains(w):
         w.variables.append(variable(w, chain.operand(), SMALL))
     if looped := w.chance(0.9):
         chain.repeat()
-    for _ in range(w.chance(0.2) if looped else w.choice([1, 2, 3])):
+    for _ in range(w.chance(0.35) if looped else w.choice([1, 2, 3])):
         chain.accumulate()
     for total in chain.totals:
-        show(w, chain.part_of(total) if w.chance(0.15) else total)
+        show(w, chain.part_of(total) if w.chance(0.4) else total)
 
 
 class _Chain:
@@ -56,11 +56,19 @@ class _Chain:
         text = filled(element, shape, w.choice([0, 0, 0, 1]))
         if w.chance(0.15):
             text = self._repeated(element, shape)
+        elif w.chance(0.15):  # some of its bits are known
+            text = f"{self._loaded(shape, 'u8' if element == 'i32' else 'bf16')}.to({element})"
         initial = w.define(text, element, shape, SMALL)
         return variable(w, initial, ANY if element == "i32" else TOTAL)
 
     def part_of(self, x):
-        return self.w.define(f"where({self._fixed(x.shape)}, {x}, 0)", x.element, x.shape, x.bound)
+        """Some of its elements, or some of their bits: not the sign, which a zero may lose."""
+        w = self.w
+        if w.chance(0.4):
+            bits = w.choice(["& 0xFFFF", ">> 16 & 0x7FFF", ">> 23 & 0xFF"])
+            return w.define(f"{x}.to(i32, bitcast=True) {bits}", "i32", x.shape)
+        wanted = self._fixed(x.shape) if w.chance(0.5) else mask(w, x.shape)
+        return w.define(f"where({wanted}, {x}, {w.choice([0, 0, 1])})", x.element, x.shape, x.bound)
 
     def _fixed(self, shape):
         """The text of a mask that is known when compiling, for each register or for each thread."""
@@ -84,7 +92,7 @@ class _Chain:
 
     def _steps(self):
         w = self.w
-        rules = {self.accumulate: 5, self.operand: 2, self._rebind: 1}
+        rules = {self.accumulate: 5, self.operand: 2, self._rebind: 1, self._restart: 0.7}
         if w.depth < _DEEPEST:
             rules |= {self.repeat: 1, self._branch: 0.5}
         for _ in range(w.choice([1, 1, 2, 2, 3])):
@@ -100,6 +108,15 @@ class _Chain:
     def _rebind(self):
         if self.w.variables:
             self.w.line(f"{self.w.variables[0]} = {self.operand()}")
+
+    def _restart(self):
+        w, total = self.w, self.w.choice(self.totals)
+        if w.chance(0.5):
+            w.line(f"{total} = where({mask(w, total.shape)}, {total}, {w.choice([0, 1])})")
+        else:
+            w.line(f"{total} = {dot(w, self._known(), self._right(total.shape[1]))}")
+        if w.chance(0.5):
+            show(w, self.part_of(total))
 
     def accumulate(self):
         w, total = self.w, self.w.choice(self.totals)

@@ -16,6 +16,7 @@ from dataclasses import replace
 from tkc.analysis import tensor_maps
 from tkc.artifact.expressions import Expression, parse
 from tkc.artifact.manifest import Argument, Entry, TensorMap
+from tkc.compiler.hide_accumulators import hide_accumulators
 from tkc.compiler.llvm_process import run_llvm, start_llvm
 from tkc.diagnostics import Span
 from tkc.entries import Scheduled, schedule
@@ -64,7 +65,7 @@ def compile_variant(job: Job) -> Unit:
     everything = (op for kernel in kernels for op in kernel.body.walk())
     return Unit(
         entries=tuple(entries),
-        ptx=run_llvm(module.text(), module.arch, job.target.ptx_version),
+        ptx=hide_accumulators(run_llvm(module.text(), module.arch, job.target.ptx_version)),
         arch=module.arch,
         inline_asm=next((op.span for op in everything if isinstance(op, ops.InlineAsm)), None),
         block_ir=_block_ir(kernels) if "ir" in job.emit else "",
