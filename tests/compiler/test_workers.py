@@ -246,7 +246,7 @@ def test_a_spill_warns_only_if_the_fast_entry_has_one(
 # a kill is likely to land among them.
 RECOMPILE = """
 import itertools, os, sys, time, tkc
-source, folder = sys.argv[1:]
+source, folder, sm = sys.argv[1:]
 
 def dawdle(event, arguments):
     if event in ("open", "os.rename", "os.remove") and str(arguments[0]).startswith(folder):
@@ -254,7 +254,7 @@ def dawdle(event, arguments):
         time.sleep(0.005)
 
 sys.addaudithook(dawdle)
-tkc.compile(source, out_dir=folder + "/warm")
+tkc.compile(source, sm=sm, out_dir=folder + "/warm")
 while sys.stdin.readline():
     if child := os.fork():
         print(child, flush=True)
@@ -262,15 +262,19 @@ while sys.stdin.readline():
         print("dead", flush=True)
     else:
         for value in itertools.count(os.getpid() % 1000):
-            tkc.compile(source, out_dir=folder, defines={"VALUE": value}, fast_only=True)
+            tkc.compile(source, sm=sm, out_dir=folder, defines={"VALUE": value}, fast_only=True)
 """
 
 
-def test_a_killed_compile_leaves_nothing_that_loads_and_is_wrong(write, tmp_path, request):
+@pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_killed_compile_leaves_nothing_that_loads_and_is_wrong(
+    write, tmp_path, request, device, sm
+):
     folder, rng, outcomes = tmp_path / "out", random.Random(0), set()
-    tkc.compile(source := write(FILL), out_dir=folder)
+    tkc.compile(source := write(FILL), sm=sm, out_dir=folder, fast_only=True)
+    command = [sys.executable, "-c", RECOMPILE, source, folder, str(sm)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    with subprocess.Popen([sys.executable, "-c", RECOMPILE, source, folder], **pipes) as builder:
+    with subprocess.Popen(command, **pipes) as builder:
         lines = map(str.strip, builder.stdout)
         for _ in range(200 if request.config.getoption("full") else 16):
             builder.stdin.write("go\n")
@@ -281,11 +285,15 @@ def test_a_killed_compile_leaves_nothing_that_loads_and_is_wrong(write, tmp_path
             os.kill(child, signal.SIGKILL)
             assert next(filter(None, lines)) == "dead"
             try:
-                fill = tkc.load(folder / "kernel.yaml", device="sim").fill
+                fill = tkc.load(folder / "kernel.yaml", device=device).fill
             except tkc.ArtifactError:
                 outcomes.add("refused")
                 continue
             fill(x := np.zeros(50, np.int32))
-            assert set(x) == {fill.plan(x).constants["VALUE"]}
+            constants = {"VALUE": fill.plan(x).constants["VALUE"]}
+            assert set(x) == {constants["VALUE"]}
+            # The simulator runs only the PTX, so the cubin is compared with a whole build's.
+            whole = tkc.compile(source, sm=sm, out_dir=tmp_path, defines=constants, fast_only=True)
+            assert read_artifact(folder / "kernel.yaml").files == read_artifact(whole).files
             outcomes.add("right")
     assert outcomes == {"refused", "right"}
