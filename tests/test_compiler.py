@@ -6,6 +6,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from simulator.harness import aligned
 from support import assert_same, small
 
 import tkc
@@ -40,6 +41,12 @@ kernel k(a: f16[64, K], b: f16[K, 32], c: f32[64, 32]):
     for i in range(0, K, 32):
         acc = dot(load(a[:, i : i + 32]), load(b[i : i + 32, :]), acc)
     store(c[:, :], acc)
+"""
+RESIDUAL = """
+kernel k(a: f16[64, 16], b: f16[16, 64], old: f32[64, 64], new: f32[64, 64]):
+    grid(1)
+    options(num_warps=4)
+    store(new[:, :], dot(load(a[:, :]), load(b[:, :])) + load(old[:, :]))
 """
 ATTENTION = """
 kernel k(q: f16[64, 32], keys: f16[S, 32], values: f16[S, 32], out: f32[64, 32]):
@@ -247,6 +254,11 @@ def in_place(rng):
     return 2 * [np.arange(512, dtype=np.int32)]
 
 
+def updated(rng):
+    total = aligned(small(rng, "f32", (64, 64)))
+    return small(rng, "f16", (64, 16)), small(rng, "f16", (16, 64)), total, total
+
+
 def squares(rng):
     return small(rng, "f32", (2, 32, 32))
 
@@ -260,6 +272,9 @@ def squares(rng):
         pytest.param(MATMUL, 80, operands, r"cp\.async\.wait_group", id="wait for copies"),
         pytest.param(MATMUL, 90, operands, r"wgmma\.wait_group\S* 1", id="wait before a release"),
         pytest.param(MATMUL, 90, operands, r"fence\.proxy\.async", id="proxy fence"),
+        pytest.param(
+            RESIDUAL, 90, updated, r"fence\.proxy\.async\.global", id="global proxy fence"
+        ),
     ],
 )
 def test_the_simulator_faults_without(source, sm, arguments, instruction, compiled, rng):

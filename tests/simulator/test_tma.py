@@ -1,6 +1,7 @@
 """Tensor maps, bulk copies and mbarriers."""
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -125,6 +126,57 @@ def test_a_store_is_clipped_and_visible_only_after_a_full_wait():
 def test_store_faults(options, message):
     with pytest.raises(KernelFault, match=message):
         store(**options)
+
+
+FENCE, MEET = "fence.proxy.async.global;", "bar.sync 0;"
+ACCESSES = {"load": "ld.global.u32 %r0, [%x+{}];", "store": "st.global.u32 [%x+{}], 7;"}
+COPIES = {
+    "load": f"""mbarrier.arrive.expect_tx.shared.b64 _, {BARRIER}, 32;
+        cp.async.bulk.{LOAD} [%s], [%x+16], 32, {BARRIER}; {WAIT}""",
+    "store": """cp.async.bulk.global.shared::cta.bulk_group [%x+16], [%s], 32;
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;""",
+}
+CONFLICTS = [("load", "store"), ("store", "store"), ("store", "load")]
+
+
+def access_then_copy(access, between, copy, offset=16):
+    """Thread 40 makes the access, and thread 0 copies bytes 16 to 47."""
+    body = f"""{START} setp.eq.u32 %p2, %t, 40; @%p2 {ACCESSES[access].format(offset)}
+        {between} @!%p0 exit; {COPIES[copy]}"""
+    run(body, threads=64, shared=8200, x=zeros(16))
+
+
+@pytest.mark.parametrize(("access", "copy"), CONFLICTS)
+@pytest.mark.parametrize(
+    ("between", "message"),
+    [
+        (f"@%p2 {FENCE} {MEET}", None),
+        (f"{MEET} @%p0 {FENCE}", None),
+        (f"fence.proxy.async; {MEET}", None),
+        (FENCE, "races with"),
+        (MEET, "needs a `fence.proxy.async` after"),
+        (f"@%p0 {FENCE} {MEET}", "needs a `fence.proxy.async` after"),
+        (f"fence.proxy.async.shared::cta; {MEET}", "needs a `fence.proxy.async` after"),
+    ],
+)
+def test_a_bulk_copy_follows_a_global_access_only_past_a_fence(access, copy, between, message):
+    expected = f"bulk {copy} at byte offset 16 of `x`.* {message} a {access} by thread 40"
+    with pytest.raises(KernelFault, match=expected) if message else nullcontext():
+        access_then_copy(access, between, copy)
+
+
+@pytest.mark.parametrize("access", ACCESSES)
+@pytest.mark.parametrize("copy", COPIES)
+@pytest.mark.parametrize("offset", [12, 16, 44, 48])
+def test_a_bulk_copy_conflicts_on_its_own_bytes_if_either_side_writes(access, copy, offset):
+    conflicts = 16 <= offset < 48 and "store" in (access, copy)
+    with pytest.raises(KernelFault, match="races with") if conflicts else nullcontext():
+        access_then_copy(access, "", copy, offset)
+
+
+def test_a_fence_for_global_memory_does_not_serve_for_shared():
+    with pytest.raises(KernelFault, match=r"shared address .* needs a `fence\.proxy\.async`"):
+        store(edit=lambda text: text.replace("fence.proxy.async;", FENCE))
 
 
 def test_a_plain_bulk_copy_is_read_from_another_cta():

@@ -47,6 +47,7 @@ class Launch:
     shared_limit: int
     local_size: int
     register_limit: int | None  # for each thread, until a `setmaxnreg`
+    has_bulk_copies: bool
 
 
 class Cluster:
@@ -59,9 +60,10 @@ class Cluster:
         self.live = Lanes(launch.geometry.present)
         self.ticks = 0  # what `%clock` reads
 
-        self.ordering = ordering = Ordering(self.geometry)
-        # Not a closure over `self`: a cycle would keep a finished cluster's arrays alive.
-        self.global_space = GlobalSpace(launch.memory, self.geometry, lambda: ordering.statement)
+        self.ordering = Ordering(self.geometry)
+        self.global_space = GlobalSpace(
+            launch.memory, self.geometry, self.ordering, has_bulk_copies=launch.has_bulk_copies
+        )
         self.barriers = NamedBarriers(self.geometry, self.ordering)
         self.cluster_barrier = ClusterBarrier(self.ordering)
         self.mbarriers: dict[int, Mbarrier] = {}
@@ -125,8 +127,8 @@ class Cluster:
         """An atomic or a fence. It is `wide` if its scope is more than the CTA."""
         if acquire:
             self.global_space.log.settle(wide=wide)
-        if "shared" not in vars(self):  # until it is used, there is nothing for clocks to order
-            return
+        if "shared" not in vars(self) and not self.launch.has_bulk_copies:
+            return  # there is nothing yet for clocks to order
         if acquire:
             self.ordering.acquire_published(lanes.threads, wide=wide)
         if release:

@@ -66,6 +66,7 @@ class Module:
             program.dynamic_shared_base + shared_bytes,
             program.local_size,
             limit_at_entry(entry.directives),
+            program.has_bulk_copies,
         )
         template = program.registers.template(geometry.width)
         clusters = (

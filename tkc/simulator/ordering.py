@@ -1,4 +1,4 @@
-"""Which accesses to shared memory happen before which.
+"""Which accesses happen before which: all in shared memory, and those near bulk copies in global.
 
 The simulator steps threads together, so a kernel without its barriers would still compute the
 right answer. Races are found with vector clocks instead. Time advances at each synchronisation,
@@ -17,8 +17,9 @@ An agent is a thread, or something that acts for several:
 - the `mbarrier.init` instructions of a warp, which `fence.mbarrier_init` releases on their own.
 - *several lanes* of a warp, when they read the same bytes. It is known once every lane is.
 
-A second clock holds how much of that knowledge has passed a proxy fence, and travels with the
-first. A barrier of all threads, the usual case, touches no clock: it raises `floor`.
+For each of the two spaces, a further clock holds how much of that knowledge has passed a proxy
+fence, and travels with the first. A barrier of all threads, the usual case, touches no clock: it
+raises `floor`.
 
 Fences and atomics *publish* clocks, to their CTA or, if their scope is *wide*, to the cluster. An
 acquire takes all that was published in its scope, whatever the address.
@@ -36,11 +37,11 @@ from tkc.simulator.datatypes import WARP, WARPGROUP, Array, Indices, Mask
 from tkc.simulator.geometry import Geometry
 from tkc.simulator.syntax import Statement
 
-Clock = NDArray[np.int32]  # [_KNOWN or _FENCED, agent]
+Clock = NDArray[np.int32]  # [_KNOWN or one of _FENCED, agent]
 Stamps = NDArray[np.int64]  # the time, the PTX line and the agent; 0 is "never"
 Key = TypeVar("Key")
 
-_KNOWN, _FENCED = 0, 1
+_KNOWN, _FENCED = 0, {"shared": 1, "global": 2}
 _LINE_SHIFT, _TIME_SHIFT = 15, 37
 _AGENT_MASK = (1 << _LINE_SHIFT) - 1
 _ALWAYS = np.iinfo(np.int32).max
@@ -62,7 +63,7 @@ class Ordering:
         self.now = 1
         self.floor = 0  # every thread knows of every access up to this time
         self._mbarriers = 0
-        self._fences_to_share = False
+        self._fences_to_share: set[int] = set()
         self._published: dict[int | None, Clock] = {}  # by the rank of a CTA; None for all
         self._vacated: dict[int, Clock] = {}  # by rank, what only bulk copies are ordered after
 
@@ -114,9 +115,9 @@ class Ordering:
         return np.asarray((agents >= self.first_warpgroup) & (agents < self.first_initializer))
 
     @staticmethod
-    def outside(clock: Clock, stamps: Stamps, *, fenced: bool) -> Mask:
-        """Which of `stamps` `clock` does not cover."""
-        times: Array = clock[_FENCED if fenced else _KNOWN]
+    def outside(clock: Clock, stamps: Stamps, *, fence: str | None = None) -> Mask:
+        """Which of `stamps` `clock` does not cover, or not with a proxy fence for that space."""
+        times: Array = clock[_FENCED[fence] if fence else _KNOWN]
         return np.asarray(stamps >> _TIME_SHIFT > times[stamps & _AGENT_MASK])
 
     def release(self, threads: Indices) -> Clock:
@@ -149,14 +150,16 @@ class Ordering:
     def synchronize_all(self) -> None:
         self.floor = self.now
         self.now += 1
-        if self._fences_to_share:
-            self._clocks[:, _FENCED] = self._clocks[:, _FENCED].max(axis=0)
-            self._fences_to_share = False
+        while self._fences_to_share:
+            fenced = self._fences_to_share.pop()
+            self._clocks[:, fenced] = self._clocks[:, fenced].max(axis=0)
 
-    def fence_proxy(self, threads: Indices) -> None:
+    def fence_proxy(self, threads: Indices, space: str | None) -> None:
+        """A fence that names no space is for both."""
         rows = _rows(threads)
-        self._clocks[rows, _FENCED] = self._clocks[rows, _KNOWN].clip(self.floor, self.now)
-        self._fences_to_share = True
+        for fenced in [_FENCED[space]] if space else _FENCED.values():
+            self._clocks[rows, fenced] = self._clocks[rows, _KNOWN].clip(self.floor, self.now)
+            self._fences_to_share.add(fenced)
         self.now += 1
 
     def publish(self, clock: Clock, rank: int, *, wide: bool) -> None:
@@ -201,7 +204,8 @@ class Ordering:
 
     @cached_property
     def _clocks(self) -> NDArray[np.int32]:
-        clocks = np.zeros((self.width, 2, self._first_mbarrier + _MBARRIER_AGENTS), np.int32)
+        agents = self._first_mbarrier + _MBARRIER_AGENTS
+        clocks = np.zeros((self.width, 1 + len(_FENCED), agents), np.int32)
         threads = np.arange(self.width)
         warps, warpgroups = threads // WARP, threads // WARPGROUP
         for own in threads, self.first_warp + warps, self.first_warpgroup + warpgroups:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -102,6 +103,10 @@ class Program:
     parameter_offsets: list[int]
     dynamic_shared_base: int
     local_size: int
+
+    @cached_property
+    def has_bulk_copies(self) -> bool:
+        return any(op.statement.opcode.startswith("cp.async.bulk") for op in self.ops)
 
     def start_registers(
         self, template: list[Array], geometry: Geometry, cluster_id: Dim3, shared_bytes: int

@@ -106,7 +106,7 @@ class Shadow:
         if self._atomics:
             earlier["an atomic"] = self._atomics.at(cells)
         for kind, stamps in earlier.items():
-            unordered = ordering.outside(clock, stamps, fenced=False)
+            unordered = ordering.outside(clock, stamps)
             self._report(access, unordered, cells, threads, stamps, f"races with {kind} by {{}}")
         # Without a fence, an arrival can overtake the loads before it, and so can the copy.
         was_read = np.tile(self._read_generically.take(cells), len(self._reads.stamps))
@@ -115,7 +115,7 @@ class Shadow:
             "a read": was_read & ~ordering.by_warpgroup(earlier["a read"]),
         }
         for kind, chosen in generic.items():
-            unfenced = ordering.outside(clock, earlier[kind], fenced=True) & chosen
+            unfenced = ordering.outside(clock, earlier[kind], fence="shared") & chosen
             problem = f"needs a `fence.proxy.async` after {kind} by {{}}"
             self._report(access, unfenced, cells, threads, earlier[kind], problem)
         self._read_generically[cells] = False
@@ -134,9 +134,9 @@ class Shadow:
         threads, access = issuers[:1].repeat(len(cells)), "asynchronous read"
         self._check_not_being_written(access, cells, threads)
         writes, clock = self._writes.take(cells), ordering.common_knowledge(issuers)
-        unordered = ordering.outside(clock, writes, fenced=False)
+        unordered = ordering.outside(clock, writes)
         self._report(access, unordered, cells, threads, writes, "races with a write by {}")
-        unfenced = ordering.outside(clock, writes, fenced=True) & self._needs_fence.take(cells)
+        unfenced = ordering.outside(clock, writes, fence="shared") & self._needs_fence.take(cells)
         problem = "needs a `fence.proxy.async` after the write by {}"
         self._report(access, unfenced, cells, threads, writes, problem)
         self._pending_reads[cells] += 1

@@ -15,13 +15,13 @@ from typing import Protocol
 import numpy as np
 
 from tkc.host_memory import AccessFault, HostMemory
+from tkc.simulator.bulk_races import BulkRaces
 from tkc.simulator.datatypes import POISON, Addresses, Array, Bytes, Indices, Mask
 from tkc.simulator.fault import Fault, forbid
 from tkc.simulator.geometry import Geometry
 from tkc.simulator.global_races import Access, GlobalLog
 from tkc.simulator.ordering import Ordering
 from tkc.simulator.shadow import Shadow
-from tkc.simulator.syntax import Statement
 
 WINDOW_SHIFT = 56
 WINDOWS = {"global": 0, "shared": 1, "local": 2, "const": 3, "param": 4}
@@ -199,11 +199,12 @@ def blaming(threads: Indices) -> Iterator[None]:
 
 class GlobalSpace:
     def __init__(
-        self, memory: HostMemory, geometry: Geometry, running: Callable[[], Statement]
+        self, memory: HostMemory, geometry: Geometry, ordering: Ordering, *, has_bulk_copies: bool
     ) -> None:
         self.memory = memory
         self.log = GlobalLog(memory, geometry)
-        self._running = running
+        self.bulk_races = BulkRaces(memory, ordering)
+        self._ordering, self._has_bulk_copies = ordering, has_bulk_copies
         # There is no atomic on one byte, so it is done on the aligned pair, even at an array's end.
         self._in_pairs = HostMemory(
             replace(span, address=span.address & ~1, size=(span.end + 1 & ~1) - (span.address & ~1))
@@ -215,7 +216,9 @@ class GlobalSpace:
             memory = self._in_pairs if atomic and size == 2 else self.memory
             data = memory.load_vectors(addresses, np.uint8, size)
         if not atomic:
-            self.log.add(Access(self._running(), addresses, threads, size))
+            self.log.add(Access(self._ordering.statement, addresses, threads, size))
+        if self._has_bulk_copies:
+            self.bulk_races.record("load", addresses, size, threads)
         return data
 
     def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
@@ -223,7 +226,9 @@ class GlobalSpace:
             memory = self._in_pairs if atomic and data.shape[1] == 2 else self.memory
             memory.store_vectors(addresses, data)
         if not atomic:
-            self.log.add(Access(self._running(), addresses, threads, data.shape[1], data))
+            self.log.add(Access(self._ordering.statement, addresses, threads, data.shape[1], data))
+        if self._has_bulk_copies:
+            self.bulk_races.record("store", addresses, data.shape[1], threads)
 
 
 class GenericSpace:

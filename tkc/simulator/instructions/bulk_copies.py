@@ -188,6 +188,7 @@ def _start_load(
     barrier = find_barrier(cluster, barrier_offset + shift, thread)
     with blaming(thread):
         transfer.fetch(memory)  # so that a fault names this line
+    cluster.global_space.bulk_races.check("load", transfer.addresses, transfer.lengths, thread)
     shared.shadow.begin_bulk_write(offsets, _CHUNK, thread)
     statement = cluster.statement
 
@@ -211,6 +212,7 @@ def _store(instruction: Instruction, plan: _Plan) -> None:
         offsets, addresses = transfer.offsets, transfer.addresses[transfer.whole]
         with blaming(thread):
             memory.check(addresses, _CHUNK, write=True)
+        cluster.global_space.bulk_races.check("store", transfer.addresses, transfer.lengths, thread)
         shared.shadow.begin_read(offsets, _CHUNK, thread)
 
         def read() -> Callable[[], None]:

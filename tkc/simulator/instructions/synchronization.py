@@ -111,8 +111,9 @@ def _fence(instruction: Instruction) -> None:
 
 
 def _proxy_fence(instruction: Instruction) -> None:
-    if instruction.modifiers.take("global", "shared::cta", "shared::cluster") != "global":
-        instruction.step(lambda cluster, lanes: cluster.ordering.fence_proxy(lanes.threads))
+    named = instruction.modifiers.take("global", "shared::cta", "shared::cluster")
+    space = named and named.partition("::")[0]
+    instruction.step(lambda cluster, lanes: cluster.ordering.fence_proxy(lanes.threads, space))
 
 
 def _initialization_fence(instruction: Instruction) -> None:
