@@ -20,7 +20,7 @@ from fuzz.expressions import (
     small_expression,
 )
 from fuzz.places import Place, pointers, tensor_for
-from fuzz.statements import leave, loop, show, statements, variable
+from fuzz.statements import leave, loop, show, statements, store_over, variable
 from fuzz.writer import SMALL, along, filled
 
 ELEMENTS = {"f16": 8, "bf16": 3, "f32": 2, "i8": 2, "f8e4m3": 2, "f8e5m2": 1}
@@ -206,6 +206,11 @@ def _scores(w, element, shape):
 
 def _finish(w, total):
     shape, element = total.shape, total.element
+    if not w.depth and w.chance(0.15):  # in a loop, it would load what it had stored
+        old = tensor_for(w, element, shape, private=True, bound=SMALL)
+        updated = f"{total} + {load_from(w, old, shape)}"
+        store_over(w, old, w.define(updated, element, shape, total.bound + SMALL))
+        return
     form = w.pick({"plain": 6, "narrowed": 6, "biased": 2, "reduced": 1, "turned": 1, "any": 1})
     if form == "narrowed":  # rounding once is the same everywhere
         narrow = w.choice(["f16", "f16", "bf16", "f8e4m3", "i8", "i16", "f64"])

@@ -293,6 +293,10 @@ def overwrite_an_input(w):
         shape = (max(w.room // shape[1], 1), shape[1])
     loaded = load_from(w, source, shape)
     value = loaded if w.chance(0.5) else small_expression(w, source.element, shape, 2)
+    store_over(w, source, value)
+
+
+def store_over(w, source, value):
     alias = replace(source, name=w.fresh("t"), same_as=source.name)
     w.tensors.append(alias)
     _store(w, alias, value)
