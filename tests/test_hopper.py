@@ -166,6 +166,34 @@ def test_a_tma_store_may_overwrite_what_the_threads_have_loaded(build, fast_entr
     assert np.array_equal(c, want)
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        "dot(load(old.ptr + arange(0, 64)[:, None] * 64 + arange(0, 64) + k), y, acc)",
+        "dot(y, y, acc) + load(old[:, k : k + 64])",
+    ],
+    ids=["copied by the producer", "copied by the threads"],
+)
+def test_a_tma_store_may_overwrite_what_was_copied_ahead(step, build, fast_entry, rng):
+    source = f"""
+    kernel k(b: f16[K, 64], old: f16[64, 64], new: f16[64, 64]):
+        grid(1)
+        options(num_warps=4)
+        acc = zeros((64, 64), f32)
+        for k in range(0, K, 64):
+            y = load(b[k : k + 64, :])
+            acc = {step}
+        store(new[:, :], acc)
+    """
+    ptx = fast_entry(source)[1]
+    assert "ld.global" not in ptx and "cp.async.cg" in ptx
+    assert re.search(r"proxy\.async\.global.*bulk\.tensor\.2d\.global", ptx, re.DOTALL)
+    b, c = aligned(integers(rng, 64, 64)), aligned(integers(rng, 64, 64))
+    want = c @ b if "old.ptr" in step else b @ b + c
+    build(source, fast_only=True).k(b, c, c)
+    assert np.array_equal(c, want)
+
+
 def test_a_buffer_has_no_room_for_padding(fast_entry):
     sizes = [
         fast_entry(MATMUL, {"BN": bn, "BK": 64}, num_warps=8, num_stages=3)[0].shared_bytes

@@ -35,7 +35,8 @@ class _Fencer(Rewriter):
             read = (effect.target for effect in op.effects() if isinstance(effect, Read))
             buffers = (staging.allocation(x) for x in read if isinstance(x, staging.View))
             (self.read_by_wgmma if by_unit else by_threads).update(buffers)
-        self.loaded = [op.pointer for op in everything if isinstance(op, ops.Load)]
+        loads = (op for op in everything if isinstance(op, ops.Load | staging.CopyAsync))
+        self.loaded = [op.pointer for op in loads]
         fills = (op for op in everything if isinstance(op, hopper.LoadTile))
         self.fenced_rings = {op.ring for op in fills if staging.allocation(op.view) in by_threads}
 
