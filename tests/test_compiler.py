@@ -146,6 +146,17 @@ def test_scores_reach_the_second_product_without_shared_memory(compiled):
     assert "ex2" in between and "st.shared" not in between
 
 
+@pytest.mark.parametrize(("size", "on_tensor_cores"), [(2, False), (4, False), (16, True)])
+def test_a_batch_is_on_tensor_cores_unless_its_matrices_are_tiny(compiled, size, on_tensor_cores):
+    shape = f"[{1024 // size**2}, {size}, {size}]"
+    source = f"""
+    kernel k(a: f16{shape}, b: f16{shape}, c: f32{shape}):
+        grid(1)
+        store(c[:, :, :], load(a[:, :, :]) @ load(b[:, :, :]))
+    """
+    assert ("mma.sync" in compiled(source, fast_only=True).fast) == on_tensor_cores
+
+
 @pytest.mark.parametrize("sm", SUPPORTED)
 def test_every_target_assembles_and_multiplies(sm, compiled, rng):
     made, (a, b, c) = compiled(MATMUL, sm, fast_only=True), operands(rng)

@@ -75,6 +75,48 @@ def test_batched(build, rng, kind, size, warps):
     check(build, warps, {"a": a, "b": b}, {f"dot(a, b, input_precision={precision!r})": want})
 
 
+TINY_BATCHES = [(256, 2, 2, 2), (130, 3, 3, 3), (64, 1, 1, 4), (3, 5, 7, 2), (1, 20, 9, 1)]
+
+
+@matrix(11, 110, kind=list(KINDS), size=TINY_BATCHES, warps=WARPS)
+def test_batches_of_tiny_matrices(build, rng, kind, size, warps):
+    left, right, precision, result = KINDS[kind]
+    batch, m, n, k = size
+    a, b = small(rng, left, (batch, m, k)), small(rng, right, (batch, k, n))
+    c = small(rng, result, (batch, m, n), 99)
+    want = exactly(product(a, b, result) + c, result)
+    call = f"dot(a, b, c, input_precision={precision!r})"
+    check(build, warps, {"a": a, "b": b, "c": c}, {call: want})
+
+
+@matrix(3, 24, element=["f16", "f32", "i8"], stages=[1, 3], warps=WARPS)
+def test_tiny_matrices_in_a_loop(build, rng, element, stages, warps):
+    result = KINDS[element][-1]
+    source = f"""
+    kernel k(a: {element}[n, 128, 4, 4], b: {element}[n, 128, 2, 4], c: {result}[128, 4, 2]):
+        grid(1)
+        acc = zeros((128, 4, 2), {result})
+        for i in range(n):
+            acc += load(a[i, :, :, :]) @ permute(load(b[i, :, :, :]), (0, 2, 1))
+        store(c[:, :, :], acc)
+    """
+    kernel = build(source, num_warps=warps, num_stages=stages).k
+    for n in (1, 2, 5):
+        a, b = (small(rng, element, (n, 128, rows, 4)) for rows in (4, 2))
+        c = np.zeros((128, 4, 2), DTYPES[result])
+        kernel(a, b, c)
+        assert_same(c, exactly(product(a, b.swapaxes(2, 3), result).sum(0), result))
+
+
+def test_tiny_matrices_are_rounded_to_tf32_too(build):
+    low_nan = np.uint32(0x7F80_0001).view(np.float32)
+    given = [1 + 2**-12, 1 + 3 * 2**-12, -1 - 3 * 2**-12, np.inf, low_nan]
+    want = np.array([1, 1 + 2**-10, -1 - 2**-10, np.inf, np.nan], np.float32).reshape(-1, 1, 1)
+    x = np.array([np.float32(value) for value in given]).reshape(-1, 1, 1)
+    calls = (f'dot({operands}, input_precision="tf32")' for operands in ("x, one", "one, x"))
+    check(build, 4, {"x": x, "one": np.ones_like(x)}, dict.fromkeys(calls, want))
+
+
 @matrix(
     3,
     18,
@@ -157,8 +199,9 @@ def test_precision(build, rng, kind, error):
     check(build, 4, {"a": a, "b": b}, {f"dot(a, b, input_precision={precision!r})": want})
 
 
-def test_the_whole_range_of_i8(build, rng):
-    a, b = any_bits(rng, "i8", (32, 64)), any_bits(rng, "i8", (64, 16))
+@pytest.mark.parametrize("shapes", [[(32, 64), (64, 16)], [(64, 2, 8), (64, 8, 2)]], ids=str)
+def test_the_whole_range_of_i8(build, rng, shapes):
+    a, b = (any_bits(rng, "i8", shape) for shape in shapes)
     check(build, 4, {"a": a, "b": b}, {"dot(a, b)": product(a, b, "i32")})
 
 

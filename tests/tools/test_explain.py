@@ -162,6 +162,17 @@ def test_no_promise_is_offered_where_none_could_help(study, source, sm, loss, re
     assert not any(re.search("assume|require|multiple_of", cause.fix) for cause in found)
 
 
+@pytest.mark.parametrize("element", ["f16", "f32"])
+def test_a_batch_of_tiny_matrices_misses_no_unit(study, element):
+    source = f"""
+    kernel k(a: {element}[256, 4, 4], b: {element}[256, 4, 4], c: f32[256, 4, 4]):
+        store(c[:, :, :], load(a[:, :, :]) @ load(b[:, :, :]))
+    """
+    variant, _ = study(source, 90)
+    (remark,) = (x for x in variant.fastest.remarks if x.topic == "dot")
+    assert "f32 multiply-adds" in remark.text and not remark.misses
+
+
 def test_portable_is_blamed_for_what_it_forbids(study):
     variant, _ = study(product(), 90, portable=True)
     for loss in ("not by TMA", "not on wgmma"):

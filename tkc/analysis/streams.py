@@ -29,8 +29,11 @@ def sources(values: Iterable[Value]) -> list[Op]:
 
 
 def operand_loads(kernel: Kernel) -> set[ops.Load]:
-    """The loads that feed a product, and that an asynchronous copy could stand in for."""
-    dots = [op for op in kernel.body.walk() if isinstance(op, ops.Dot)]
+    """The loads that feed a product, and that an asynchronous copy could stand in for.
+
+    To its loads, a product within each thread is like any other arithmetic.
+    """
+    dots = [op for op in kernel.body.walk() if isinstance(op, ops.Dot) and op.unit != "thread"]
     feeding = sources(operand for dot in dots for operand in (dot.a, dot.b))
     return {op for op in feeding if isinstance(op, ops.Load) and can_copy(op) and fills_zeros(op)}
 

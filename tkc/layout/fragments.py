@@ -68,6 +68,12 @@ def fma_accumulator(shape: Shape, num_warps: int) -> Layout:
     return from_thread_bases(shape, (*columns[run:][:4], *rows, *columns[run:][4:]), num_warps)
 
 
+def thread_accumulator(shape: Shape, num_warps: int) -> Layout:
+    """Each thread takes whole matrices, if there are enough, and then no operand is held twice."""
+    bases = [bit for axis in range(len(shape)) for bit in bits.bits_of(bits.field(shape, axis))]
+    return from_thread_bases(shape, bases, num_warps)
+
+
 def sharing(accumulator: Layout, shape: Shape, *, left: bool) -> Layout:
     """The operand of `shape` as each thread needs it: its rows or columns, along the whole of K."""
     rank = len(shape)

@@ -1,6 +1,6 @@
 """Matrix products by `mma.sync`, and by plain multiply-adds.
 
-Both step through K in the outer loop and read an operand in shared memory only as each fragment is
+All step through K in the outer loop and read an operand in shared memory only as each fragment is
 needed, so that few are alive at once.
 """
 
@@ -13,7 +13,7 @@ from tkc.ir import ops
 from tkc.ir.types import F32, I8, Number
 from tkc.layout import bits, fragments
 from tkc.layout.fragments import at
-from tkc.lower import ptx, words
+from tkc.lower import casts, ptx, words
 from tkc.lower.llvm import Scalar, type_of, zero
 from tkc.lower.shared_memory import Reader
 from tkc.lower.thread import Registers, Thread
@@ -97,10 +97,32 @@ def fma(t: Thread, op: ops.Dot) -> Registers:
         Reader.of(t, operand, fragments.sharing(layout, operand.shape, left=not index))
         for index, operand in enumerate((op.a, op.b))
     )
+    return _multiply_and_add(t, op, left, right, acc)
+
+
+def within_thread(t: Thread, op: ops.Dot) -> Registers:
+    acc = t.registers(op.acc, t.layout(op))
+    return _multiply_and_add(t, op, _widened(t, op, 0), _widened(t, op, 1), acc)
+
+
+def _widened(t: Thread, op: ops.Dot, index: int) -> Registers:
+    """Operand `index` in the accumulator's type, which holds it exactly."""
+    operand = op.operands[index]
+    held = t.registers(operand, demand(op, index, t.layout(op)))
+    values = casts.cast(t, list(held.values()), operand.number, op.number)
+    return dict(zip(held, values, strict=True))
+
+
+def _multiply_and_add(
+    t: Thread, op: ops.Dot, left: Registers | Reader, right: Registers | Reader, acc: Registers
+) -> Registers:
     starts = {r: [operand_position(op, index, r, 0) for index in (0, 1)] for r in acc}
     for k in range(op.a.shape[-1]):
         across, down = at(op.a.shape, 0, k), at(op.b.shape, k, 0)
         for register, (a, b) in starts.items():
-            operands = left[a | across], right[b | down], acc[register]
-            acc[register] = t.b.call(acc[register].type, f"llvm.fma.{op.element}", *operands)
+            x, y, total = left[a | across], right[b | down], acc[register]
+            if op.element.is_float:
+                acc[register] = t.b.call(total.type, f"llvm.fma.{op.element}", x, y, total)
+            else:
+                acc[register] = t.b.binary("add", total, t.b.binary("mul", x, y))
     return acc

@@ -103,6 +103,8 @@ class KernelLowering:
                 return dots.mma(t, op)
             case ops.Dot(unit="fma"):
                 return dots.fma(t, op)
+            case ops.Dot(unit="thread"):
+                return dots.within_thread(t, op)
 
             case ops.If():
                 results = [user for user in t.users[op] if isinstance(user, ops.Result)]

@@ -3,6 +3,7 @@
     wgmma   Hopper's warpgroup instruction, where the tile fits it
     mma     `mma.sync`, for every other product of narrow or `tf32` operands
     fma     ordinary multiply-adds, which keep the full precision of `f32` and `f64`
+    thread  multiply-adds too, a matrix to each thread, where tiny ones would waste `mma.sync`
 
 `acc + dot(a, b)` becomes `dot(a, b, acc)` here too.
 """
@@ -20,6 +21,7 @@ from tkc.target import Target
 
 _TF32_DROPPED_BITS = 13
 _F8_DEPTH = 128  # how many 8-bit products `wgmma` may sum, at its reduced precision
+_LEAST_MMA_PRODUCTS = 128  # in one instruction; about where multiply-adds take as long
 
 
 def select_units(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
@@ -54,6 +56,10 @@ class _Selector(Rewriter):
         a, b, acc = self.all(op.operands)
         if a.element == F64 or (a.element == F32 and op.precision == "ieee"):
             return self.emit(op.clone(self.__getitem__, unit="fma"))
+        if is_tiny_batch(op):
+            if op.precision == "tf32":
+                a, b = self._rounded_to_tf32(a), self._rounded_to_tf32(b)
+            return self.emit(op.clone(a=a, b=b, acc=acc, precision="ieee", unit="thread"))
         if a.element == F32 and op.precision == "tf32x3":
             return self._three_products(op, a, b, acc)
         return self._on_tensor_cores(op, a, b, acc)
@@ -105,7 +111,27 @@ class _Selector(Rewriter):
         return self.binary("add", acc, self._on_tensor_cores(dot, a_high, b_high, small))
 
     def _split(self, x: Value) -> tuple[Value, Value]:
-        word = self.emit(ops.Bitcast(x, U32))
-        high = self.emit(ops.Bitcast(self.binary("and", word, -1 << _TF32_DROPPED_BITS), F32))
-        is_number = self.compare("eq", x, x)  # a NaN may have only low bits set
-        return self.select(is_number, high, x), self.binary("sub", x, high)
+        high = self._truncated(self.emit(ops.Bitcast(x, U32)))
+        return self._unless_nan(x, high), self.binary("sub", x, high)
+
+    def _rounded_to_tf32(self, x: Value) -> Value:
+        """As `cvt.rna` rounds. Its result will not do: only tensor cores know that format."""
+        word = self.binary("add", self.emit(ops.Bitcast(x, U32)), 1 << _TF32_DROPPED_BITS - 1)
+        return self._unless_nan(x, self._truncated(word))
+
+    def _truncated(self, word: Value) -> Value:
+        return self.emit(ops.Bitcast(self.binary("and", word, -1 << _TF32_DROPPED_BITS), F32))
+
+    def _unless_nan(self, x: Value, changed: Value) -> Value:
+        """A NaN may have only low bits set, and must not become an infinity."""
+        return self.select(self.compare("eq", x, x), changed, x)
+
+
+def is_tiny_batch(dot: ops.Dot) -> bool:
+    """Whether each `mma.sync` would multiply little but padding."""
+    *batch, m, k = dot.a.shape
+    if not batch or k * dot.a.element.size > fragments.FRAGMENT_DEPTH_BYTES:
+        return False
+    n = dot.shape[-1]
+    instructions = -(-m // fragments.FRAGMENT_ROWS) * -(-n // fragments.FRAGMENT_COLUMNS)
+    return m * n * k < _LEAST_MMA_PRODUCTS * instructions

@@ -3,7 +3,7 @@
 An operand that a ring brought in is there already, and a transposition of it is just another view.
 Any other is written there once, where it is defined, if its unit cannot take it in registers or if
 it would pass through shared memory anyway. What stays in registers is the left operand that an
-earlier product or some arithmetic left there.
+earlier product or some arithmetic left there, and tiny matrices that no two threads share.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ class _Stager(Rewriter):
         self.buffers: dict[tuple[Value, SharedLayout], Value] = {}
         for region in kernel.body.nested():
             for op in region.ops:
-                if isinstance(op, ops.Dot):
+                if isinstance(op, ops.Dot) and op.unit != "thread":
                     self._choose(op, 0, region)
                     self._choose(op, 1, region)
 

@@ -76,7 +76,7 @@ class Dot(Op):
     acc: Value
     precision: Precision = "ieee"
     fast_accum: bool = False
-    unit: Literal["", "fma", "mma", "wgmma"] = ""
+    unit: Literal["", "thread", "fma", "mma", "wgmma"] = ""
     widest: int | None = None  # the columns of one instruction, if fewer than the unit could take
     copies_left: bool = False  # whether `wgmma` must be given a fresh copy of `a`
 

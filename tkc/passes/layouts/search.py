@@ -82,6 +82,8 @@ class Search:
             case ops.Dot(unit="mma"):
                 whole_rows = op in self.chained
                 return fragments.mma_accumulator(shape, node.num_warps, whole_rows=whole_rows)
+            case ops.Dot(unit="thread"):
+                return fragments.thread_accumulator(shape, node.num_warps)
             case ops.Dot():
                 return fragments.fma_accumulator(shape, node.num_warps)
             case staging.CopyAsync(view, run=run):

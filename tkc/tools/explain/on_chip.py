@@ -53,7 +53,7 @@ def product(op: ops.Dot, misses: tuple[Miss, ...]) -> Remark:
 
 
 def _instruction(op: ops.Dot, layout: Layout) -> str:
-    if op.unit == "fma":
+    if op.unit in ("fma", "thread"):
         return f"{op.element} multiply-adds, without tensor cores"
     depth = fragments.FRAGMENT_DEPTH_BYTES // op.a.element.size
     if op.unit == "mma":

@@ -15,7 +15,7 @@ from tkc.ir.builder import Builder
 from tkc.ir.core import Kernel
 from tkc.ir.types import F32
 from tkc.layout import bits, fragments
-from tkc.passes.select_units import select_units
+from tkc.passes.select_units import is_tiny_batch, select_units
 from tkc.target import Target
 from tkc.tools.explain.promises import fewest
 from tkc.tools.explain.report import Cause, Miss
@@ -53,6 +53,8 @@ _Change = tuple[Mapping[str, Any], Cause]  # of a trial's fields
 
 def missed_unit(dot: ops.Dot, target: Target, num_warps: int) -> tuple[Miss, ...]:
     """`dot` is as the source wrote it, before its unit was chosen."""
+    if is_tiny_batch(dot):
+        return ()  # tensor cores would be no faster
     rows, columns = dot.shape[-2:]
     actual = _Trial(dot, target, num_warps, rows, columns, dot.precision, dot.fast_accum)
 
