@@ -32,6 +32,15 @@ kernel product(a: {T}[M, K], b: {T}[K, N], c: f32[M, N], starts: *i32):
     store(c[:{rows}, :32], acc)
 """
 
+TINY_PRODUCTS = """
+kernel products(a: f16[n, 128, 4, 4], c: f32[128, 4, 4]):
+    acc = zeros((128, 4, 4), f32)
+    for i in range(n):
+        x = load(a[i, :, :, :])
+        acc = dot(x, x, acc)
+    store(c[:, :, :], acc)
+"""
+
 
 def product(**changes):
     usual = {"T": "f16", "warps": 4, "stages": 3, "rows": 64, "k": "k", "before": "pass"}
@@ -151,6 +160,8 @@ def test_a_promise_is_no_stronger_than_it_must_be(study):
             "not pipelined",
             "early",
         ),
+        (product().replace("k + 32", "k + 8"), 80, "not pipelined", "depth of 8"),
+        (TINY_PRODUCTS, 80, "not pipelined", "extent of 4"),
         (product().replace("a[:64,", "a[arange(0, 64),"), 90, "not by TMA", "pointers or indices"),
     ],
     ids=lambda value: value if len(str(value)) < 30 else "",
@@ -171,6 +182,11 @@ def test_a_batch_of_tiny_matrices_misses_no_unit(study, element):
     variant, _ = study(source, 90)
     (remark,) = (x for x in variant.fastest.remarks if x.topic == "dot")
     assert "f32 multiply-adds" in remark.text and not remark.misses
+
+
+def test_a_load_of_a_few_tiny_matrices_is_not_worth_a_pipeline(study):
+    variant, _ = study(TINY_PRODUCTS.replace("128", "8"))
+    assert not any("not pipelined" in miss.loss for miss in variant.fastest.misses)
 
 
 def test_portable_is_blamed_for_what_it_forbids(study):

@@ -39,7 +39,11 @@ def operand_loads(kernel: Kernel) -> set[ops.Load]:
 
 
 def streamed_loads(kernel: Kernel, num_threads: int) -> set[ops.Load]:
-    """Those, and the other loads in loops that give each thread a whole vector or more.
+    return operand_loads(kernel) | large_loads(kernel, num_threads)
+
+
+def large_loads(kernel: Kernel, num_threads: int) -> set[ops.Load]:
+    """The loads in loops that give each thread a whole vector or more.
 
     A parameter that two loops read is left alone: the second counts on the cache, and running
     ahead would push out what it needs.
@@ -47,10 +51,10 @@ def streamed_loads(kernel: Kernel, num_threads: int) -> set[ops.Load]:
     loops = [op for op in kernel.body.walk() if isinstance(op, ops.For)]
     loads = [(loop, op) for loop in loops for op in loop.body.ops if isinstance(op, ops.Load)]
     if not loads:
-        return operand_loads(kernel)
+        return set()
     origins = Origins(kernel)
     passes = Counter(origin for _, origin in {(loop, origins[op.pointer]) for loop, op in loads})
-    return operand_loads(kernel) | {
+    return {
         op
         for _, op in loads
         if can_copy(op) and not (op.cache or op.eviction) and passes[origins[op.pointer]] == 1

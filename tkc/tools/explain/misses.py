@@ -142,7 +142,8 @@ class Diagnosis:
             return
         if transfer.in_loop and transfer.stages == 1:
             plain, plain_load = self._plain(load)
-            if plain_load in streams.streamed_loads(plain, self.fastest.num_warps * WARP_SIZE):
+            wanted = streams.streamed_loads if self._feeds(load) else streams.large_loads
+            if plain_load in wanted(plain, self.fastest.num_warps * WARP_SIZE):
                 yield Miss("not pipelined", self._why_unpipelined(load))
         elif transfer.path == "cp.async" and Target(self.target.sm).has_wgmma and self._feeds(load):
             yield Miss("not by TMA", self._why_not_tma(load))
@@ -153,6 +154,10 @@ class Diagnosis:
         promises, best = find_promises(self.kernel, load, lambda wide: (wide.masked_alike,))
         if causes := self._cure(load, promises, lambda new: new.stages > 1):
             return causes
+        for written, selected in self._products(load):
+            if (depth := written.a.shape[-1]) != (padded := selected.a.shape[-1]):
+                reason = f"its product's depth of {depth} is first padded to whole instructions"
+                return (Cause(reason, f"make that depth {padded}"),)
         least = streams.MIN_COPY_BYTES if self._feeds(load) else VECTOR_BYTES
         if best.masked_alike * load.element.size < least:
             return (self._despite(promises, load, VECTOR_BYTES // load.element.size),)
@@ -174,8 +179,13 @@ class Diagnosis:
         return (obstacles.to_producer(load, has_producer=plain_load in produced),)
 
     def _feeds(self, load: ops.Load) -> bool:
-        dots = (op for op in self.kernel.body.walk() if isinstance(op, ops.Dot))
-        return load in streams.sources(operand for dot in dots for operand in (dot.a, dot.b))
+        return any(selected.unit != "thread" for _, selected in self._products(load))
+
+    def _products(self, load: ops.Load) -> Iterator[tuple[ops.Dot, ops.Dot]]:
+        """Each that `load` feeds, as written and as its unit takes it."""
+        for op in self.kernel.body.walk():
+            if isinstance(op, ops.Dot) and load in streams.sources((op.a, op.b)):
+                yield op, units.as_selected(op, self.target, self.fastest.num_warps)
 
     def _plain(self, load: ops.Load) -> tuple[Kernel, Op]:
         doctor = _Doctor(load, list(_plainer(load)))

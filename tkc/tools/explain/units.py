@@ -34,8 +34,13 @@ class _Trial:
     precision: ops.Precision
     fast_accum: bool
 
+    @classmethod
+    def of(cls, dot: ops.Dot, target: Target, num_warps: int) -> _Trial:
+        rows, columns = dot.shape[-2:]
+        return cls(dot, target, num_warps, rows, columns, dot.precision, dot.fast_accum)
+
     @property
-    def unit(self) -> str:
+    def selected(self) -> ops.Dot:
         b, dot = Builder(), self.dot
         *batch, _, depth = dot.a.shape
         shapes = (self.rows, depth), (depth, self.columns), (self.rows, self.columns)
@@ -45,21 +50,26 @@ class _Trial:
         )
         b.emit(ops.Dot(left, right, acc, self.precision, self.fast_accum))
         selected = select_units(Kernel("", (), b.current.finish()), self.target, self.num_warps)
-        return next(op.unit for op in selected.body.ops if isinstance(op, ops.Dot))
+        return next(op for op in selected.body.ops if isinstance(op, ops.Dot))
 
 
 _Change = tuple[Mapping[str, Any], Cause]  # of a trial's fields
+
+
+def as_selected(dot: ops.Dot, target: Target, num_warps: int) -> ops.Dot:
+    """`dot` with its unit, and with stand-ins for its operands as that unit takes them."""
+    return _Trial.of(dot, target, num_warps).selected
 
 
 def missed_unit(dot: ops.Dot, target: Target, num_warps: int) -> tuple[Miss, ...]:
     """`dot` is as the source wrote it, before its unit was chosen."""
     if is_tiny_batch(dot):
         return ()  # tensor cores would be no faster
-    rows, columns = dot.shape[-2:]
-    actual = _Trial(dot, target, num_warps, rows, columns, dot.precision, dot.fast_accum)
+    actual = _Trial.of(dot, target, num_warps)
 
     def unit(changes: list[_Change]) -> str:
-        return replace(actual, **{k: v for fields, _ in changes for k, v in fields.items()}).unit
+        trial = replace(actual, **{k: v for fields, _ in changes for k, v in fields.items()})
+        return trial.selected.unit
 
     changes = list(_changes(actual))
     for_cores = fewest(changes, lambda trial: unit(trial) != "fma")
