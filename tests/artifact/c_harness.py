@@ -3,6 +3,7 @@
 import ctypes
 import re
 import subprocess
+import tempfile
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_uint, c_void_p
 from pathlib import Path
 
@@ -87,7 +88,8 @@ class Launcher:
 
 
 def build_launcher(source, *flags):
-    library = source.with_suffix(".so")
+    # Each build has its own folder: `dlopen` answers a path that it has seen with the old library.
+    library = Path(tempfile.mkdtemp(dir=source.parent), source.name).with_suffix(".so")
     run("gcc", "-std=c99", "-pedantic", *STRICT, "-shared", "-fPIC", *flags, source, "-o", library)
     return library
 

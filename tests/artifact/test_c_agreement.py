@@ -236,6 +236,11 @@ def test_a_tensor_map_is_encoded_again_only_when_it_changes(both):
     assert encodings(64) > 0 and encodings(64) == 0 and encodings(128) > 0
 
 
+def test_the_launcher_for_a_gpu_is_not_the_loaded_stand_in(manifest, both):
+    real = ctypes.CDLL(str(build_launcher(manifest.with_suffix(".c"))))
+    assert hasattr(both.c.library, "on_launch") and not hasattr(real, "on_launch")
+
+
 @pytest.mark.gpu
 def test_results_agree_on_a_gpu(manifest, rng):
     if (gpu := open_driver().gpu(0)).sm != 90:

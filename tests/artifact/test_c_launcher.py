@@ -42,14 +42,18 @@ def manifest(tmp_path_factory):
     path = save(tmp_path_factory.mktemp("launcher"), spec, targets=TARGETS)
     for name, data in c_files(read_artifact(path), "k").items():
         path.with_name(name).write_bytes(data)
-    build_with_stand_in(path.with_suffix(".c"))
     return path
 
 
+@pytest.fixture(scope="module")
+def built(manifest):
+    return build_with_stand_in(manifest.with_suffix(".c"))
+
+
 @pytest.fixture
-def c(manifest, tmp_path, monkeypatch):
+def c(manifest, built, tmp_path, monkeypatch):
     """A copy of the library, which has never been called."""
-    library = shutil.copy(manifest.with_suffix(".so"), tmp_path)
+    library = shutil.copy(built, tmp_path)
     monkeypatch.setenv("STAND_IN", library)
     return Launcher(library, manifest.with_suffix(".h"))
 
