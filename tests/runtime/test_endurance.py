@@ -17,6 +17,10 @@ import tkc
 from tkc.runtime.driver import open_driver
 
 pytestmark = pytest.mark.gpu
+alone_on_the_gpu = pytest.mark.skipif(
+    int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")) > 1,
+    reason="other workers' use of the GPU would count as a leak; pass `-n 0`",
+)
 
 SOURCE = """
 kernel number(x: i8[n: i64]):
@@ -120,6 +124,7 @@ def on_every_thread():
         yield lambda work: list(pool.map(together, [work] * THREADS, range(THREADS)))
 
 
+@alone_on_the_gpu
 def test_c_launches_loads_and_unloads_leak_nothing(write, tmp_path, on_every_thread):
     """Each load and unload reaches the driver. The launching threads have no context."""
     manifest = tkc.compile(write(COUNT), sm="native", emit="c", out_dir=tmp_path)
@@ -145,6 +150,7 @@ def test_c_launches_loads_and_unloads_leak_nothing(write, tmp_path, on_every_thr
     assert (totals == ALL_LOADS).all()
 
 
+@alone_on_the_gpu
 def test_python_launches_and_loads_leak_nothing(write, tmp_path, torch, on_every_thread):
     """Each load is dropped. Python never unloads, so all of them must share one module."""
     manifest = tkc.compile(write(COUNT), sm="native", emit="cubin", out_dir=tmp_path)
