@@ -45,7 +45,7 @@ def demand(op: Op, index: int, layout: Layout) -> Layout:
             return layout.without(len(layout.shape) - 1)
         case ops.Split():
             return layout.paired()
-        case ops.Dot(unit="thread") if index < 2:
+        case ops.Dot(unit="fma" | "thread") if index < 2:
             return fragments.sharing(layout, op.operands[index].shape, left=not index)
         case ops.Dot() if index < 2:
             operand = op.operands[index]

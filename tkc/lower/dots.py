@@ -93,10 +93,7 @@ def mma(t: Thread, op: ops.Dot) -> Registers:
 def fma(t: Thread, op: ops.Dot) -> Registers:
     layout = t.layout(op)
     acc = t.registers(op.acc, layout)
-    left, right = (
-        Reader.of(t, operand, fragments.sharing(layout, operand.shape, left=not index))
-        for index, operand in enumerate((op.a, op.b))
-    )
+    left, right = (Reader.of(t, op.operands[index], demand(op, index, layout)) for index in (0, 1))
     return _multiply_and_add(t, op, left, right, acc)
 
 

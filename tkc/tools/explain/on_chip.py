@@ -73,7 +73,7 @@ def _operand(op: ops.Dot, index: int, layout: Layout) -> str:
         return "in shared memory"
     if op.unit == "mma":
         return f"by {_read(demand(op, index, layout), arrangement, fragment_bits(op, index))}"
-    return f"by {_read(fragments.sharing(layout, operand.shape, left=not index), arrangement)}"
+    return f"by {_read(demand(op, index, layout), arrangement)}"
 
 
 def _conversion(op: staging.Convert, source: Layout, goal: Layout, target: Target) -> str:
