@@ -192,6 +192,7 @@ class Program:
                 self._start_copy(op, self._copies)
             case transfers.CommitCopies():
                 self._copies.commit()
+                return np.array(0, np.int32)
             case transfers.WaitCopies(pending):
                 self._copies.wait(pending)
             case channels.WaitDots(results, pending):

@@ -175,20 +175,29 @@ class CopyAsync(Access):
 
 @define
 class CommitCopies(Statement):
-    """Close a group, of the copies that have started since the last."""
+    """Close a group, of the copies that have started since the last, and give a token for it.
+
+    A token is an `i32`, so loops and branches can hand it on. Its value means nothing.
+    """
+
+    def infer(self) -> Type:
+        return Block((), I32)
 
 
 @define
 class WaitCopies(Op):
     """Wait until at most `pending` groups of copies are unfinished.
 
-    This is when the copies count as written, so it names the `views` that they fill.
+    This is when the copies count as written, so it names the `views` that they fill. With a
+    `token`, only that group and those before it need have landed, so `pending` may be raised.
     """
 
     pending: int
     views: tuple[Value, ...]
+    token: Value | None = None
 
     def infer(self) -> Type:
+        self.expect(self.token, Block((), I32))
         return NOTHING
 
     def effects(self) -> tuple[Effect, ...]:

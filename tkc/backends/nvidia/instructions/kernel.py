@@ -13,7 +13,9 @@ from tkc.backends.nvidia.tensor_maps import TensorMap
 from tkc.ir import channels, ops, transfers
 from tkc.ir.core import Kernel
 from tkc.ir.target import Target
+from tkc.ir.types import I32
 from tkc.lower.kernel import KernelLowering, Lowered, Parameter, VendorOp, launch_value
+from tkc.lower.llvm import constant
 
 _TENSOR_MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
 
@@ -55,6 +57,7 @@ class PtxLowering(KernelLowering):
                 return wgmma.wait(t, op)
             case transfers.CommitCopies():
                 ptx.emit(t.b, "cp.async.commit_group")
+                return {0: constant(0, I32)}
             case transfers.WaitCopies(pending):
                 ptx.emit(t.b, "cp.async.wait_group", pending)
 
