@@ -200,9 +200,10 @@ class Program:
                 return self._arrays(results)
             case channels.Channel():
                 self._channels[op] = ChannelState(op.slots)
-            case channels.FillSlot(channel, view):
+            case channels.FillSlot(channel, view, when=when):
                 assert isinstance(view, transfers.View)
-                self._start_copy(op, self._channels[channel].fills[int(value[view.slot])])
+                if when is None or value[when]:
+                    self._start_copy(op, self._channels[channel].fills[int(value[view.slot])])
             case channels.PublishCopies(channel, slot):
                 self._copies.hand_to(self._channels[channel].fills[int(value[slot])])
             case channels.Release(channel, slot):

@@ -16,7 +16,7 @@ from __future__ import annotations
 from tkc.ir.core import Effect, Kernel, Observable, Op, Read, Region, Sync, Value, Write, define
 from tkc.ir.ops import Access, Dot, Statement
 from tkc.ir.transfers import View
-from tkc.ir.types import I32, NOTHING, U64, Block, Results, Shared, Type
+from tkc.ir.types import BOOL, I32, NOTHING, U64, Block, Results, Shared, Type
 from tkc.support.records import record
 
 
@@ -96,17 +96,20 @@ class Await(_TakeSlot):
 class FillSlot(Access):
     """A back end's copy into `view`, with zero bits where `mask` is false: one of a slot's fills.
 
-    It has happened once the consumers' `Await` gives that slot.
+    It has happened once the consumers' `Await` gives that slot. If `when` is false it counts as a
+    fill all the same, but touches no memory.
     """
 
     channel: Value
     view: Value
     pointer: Value
     mask: Value
+    when: Value | None = None
 
     def infer(self) -> Type:
         self.check(isinstance(self.view, View), "it fills a view")
         self.expect(self.view, Shared(self.accessed.shape, self.accessed.element))
+        self.expect(self.when, Block((), BOOL))
         return NOTHING
 
     def effects(self) -> tuple[Effect, ...]:

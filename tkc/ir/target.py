@@ -7,6 +7,7 @@ as a subclass that adds what only that back end reads.
 from __future__ import annotations
 
 from tkc.ir.atoms import MatrixAtom
+from tkc.ir.copy_engine import CopyEngine
 from tkc.layout.distributed import Threads
 from tkc.layout.shared import MatrixMoves
 from tkc.support.records import record
@@ -24,6 +25,7 @@ class Target:
     min_copy_bytes: int  # the narrowest asynchronous copy from global to shared memory
     matrix_moves: MatrixMoves  # to and from shared memory
     atoms: tuple[MatrixAtom, ...]  # best first; the last takes every dot at full precision
+    copy_engine: CopyEngine | None = None
 
     def threads(self, num_warps: int) -> Threads:
         return Threads(self.warp_size, num_warps)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tkc.backends.nvidia.atoms import MmaSync, Wgmma
+from tkc.backends.nvidia.copy_engine import Tma
 from tkc.backends.nvidia.hardware import CHIPS, REGISTER_FILE, WARP_SIZE
 from tkc.ir.target import KIB, Target
 from tkc.layout.shared import MatrixMoves
@@ -25,6 +26,7 @@ class NvidiaTarget(Target):
 
 
 def target_for(sm: int, portable: bool = False) -> NvidiaTarget:
+    is_hopper = sm == 90 and not portable
     return NvidiaTarget(
         name=f"sm_{sm}",
         warp_size=WARP_SIZE,
@@ -33,7 +35,8 @@ def target_for(sm: int, portable: bool = False) -> NvidiaTarget:
         vector_bytes=16,
         min_copy_bytes=4,  # `cp.async`
         matrix_moves=MatrixMoves(reads=True, writes=sm >= 90),  # `ldmatrix` and `stmatrix`
-        atoms=(Wgmma(), MmaSync()) if sm == 90 and not portable else (MmaSync(),),
+        atoms=(Wgmma(), MmaSync()) if is_hopper else (MmaSync(),),
+        copy_engine=Tma() if is_hopper else None,
         sm=sm,
         portable=portable,
         ptx_version=CHIPS[sm].ptx_version,

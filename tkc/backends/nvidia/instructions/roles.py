@@ -39,6 +39,7 @@ def run_roles(t: PtxThread, op: channels.Roles) -> None:
             ptx.emit(b, "setmaxnreg.dec.sync.aligned.u32", op.registers[0])
         t.num_warps, t.isa.barrier_id = op.producer_warps, _PRODUCER_BARRIER
         t.index = b.binary("sub", index, computing * WARP_SIZE)
+        t.first_warp = computing
         run = partial(t.run, op.producer, ())
         if op.single:
             t.alone = True
@@ -50,6 +51,7 @@ def run_roles(t: PtxThread, op: channels.Roles) -> None:
         if op.registers:
             ptx.emit(b, "setmaxnreg.inc.sync.aligned.u32", op.registers[1])
         t.num_warps, t.isa.barrier_id, t.index, t.alone = computing, _CONSUMER_BARRIER, index, False
+        t.first_warp = 0
         turns = any(isinstance(inner, hopper.TakeTurn) for inner in op.consumer.walk())
         if turns:
             b.branch(b.compare("uge", warp, WARPGROUP), partial(pass_turn, t))
@@ -93,6 +95,7 @@ def set_up(t: PtxThread, channel: channels.Channel) -> None:
                 ptx.emit(b, "mbarrier.init.shared::cta.b64", address, arrivals)
 
     b.branch(b.compare("eq", t.index, 0), initialise)
+    t.warp()  # here, so that no loop that fills the channel has to shuffle for it
     t.cursors[channel] = Cursor(b.variable(integer(0)), b.variable(integer(0)))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tkc.backends.nvidia.hardware import LANE_BITS, WARP_SIZE
 from tkc.backends.nvidia.instructions.isa import Ptx
 from tkc.backends.nvidia.target import NvidiaTarget
@@ -26,6 +28,7 @@ class PtxThread(Thread):
     def __init__(self, kernel: Kernel, target: NvidiaTarget, num_warps: int) -> None:
         super().__init__(kernel, Ptx(target), num_warps)
         self.alone = False  # whether this is the only thread that runs the current code
+        self.first_warp = 0  # of those that run the current code
         self.needs_sm90a = False
         self.cursors: dict[Value, Cursor] = {}
         self.tensor_maps: dict[TensorMap, Scalar] = {}
@@ -45,6 +48,17 @@ class PtxThread(Thread):
         """True in one lane, in a way that lets `ptxas` see that it is only one."""
         elected = self.b.call("{i32, i1}", "llvm.nvvm.elect.sync", integer(-1), pure=False)
         return self.b.field("i1", elected, 1)
+
+    def once(self, emit: Callable[[], None]) -> None:
+        """Have one of the threads that run the current code do what `emit` writes.
+
+        Its operands then count as uniform, so `ptxas` needs no loop over the lanes.
+        """
+        if self.alone:
+            emit()
+        else:
+            is_first = self.b.compare("eq", self.warp(), self.first_warp)
+            self.b.branch(is_first, lambda: self.b.branch(self.elect(), emit))
 
     def tensor_map(self, described: TensorMap) -> Scalar:
         """The parameter that holds this map."""

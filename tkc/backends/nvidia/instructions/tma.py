@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from tkc.backends.nvidia import hopper, tensor_maps
 from tkc.backends.nvidia.hardware import LANE_BITS
@@ -23,17 +24,22 @@ def _corner(t: PtxThread, tile: ops.Tile, within: Sequence[Scalar]) -> list[Scal
 
 
 def load_tile(t: PtxThread, op: hopper.LoadTile) -> None:
+    t.needs_sm90a = True
+    t.once(partial(_load_tile, t, op))
+
+
+def _load_tile(t: PtxThread, op: hopper.LoadTile) -> None:
     b, tile, view = t.b, op.pointer, op.view
     assert isinstance(tile, ops.Tile) and isinstance(view, transfers.View)
     size = view.element.size
     rows, columns = box = tensor_maps.load_box(tile, size, op.cluster)
     described = t.tensor_map(tensor_maps.tensor_map(tile, box))
     full = roles.barrier(t, op.channel, t.scalar(view.slot), full=True)
-    when = TRUE if t.alone else b.compare("eq", t.index, 0)
+    when = TRUE if op.when is None else t.scalar(op.when)
     slabs = range(0, tile.shape[1], columns)
     # A box counts whole, however much of it lies outside the tensor.
-    expected = len(slabs) * tile.shape[0] * columns * size
-    ptx.emit(b, "mbarrier.arrive.expect_tx.shared::cta.b64", "_", full, expected, when=when)
+    expected = b.select(when, integer(len(slabs) * tile.shape[0] * columns * size), integer(0))
+    ptx.emit(b, "mbarrier.arrive.expect_tx.shared::cta.b64", "_", full, expected)
 
     opcode = f"cp.async.bulk.tensor.{len(tile.sizes)}d.shared::cluster.global"
     opcode += ".mbarrier::complete_tx::bytes"
