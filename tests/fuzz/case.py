@@ -8,9 +8,11 @@ import numpy as np
 from reference import DTYPES, any_bits, small
 
 ANY = math.inf  # the bound of integers that may have any bits
-MOST_TRIPS = 5
+_FEW_TRIPS = [0, 1, 2, 2, 3, 3, 4, 5]
+_MANY_TRIPS = [0, 1, 2, 3, 4, 5, 6, 7, 9, 11, 17, 19]  # some go round the deepest ring
 # The arguments that a kernel is tried on, which between them should reach each of its entries.
 TRIALS = ("aligned", "aligned but ragged", "aligned but for one array", "arbitrary")
+_FAST_TRIALS = ("aligned", "aligned (second draw)", "aligned (third draw)")
 
 _MARGIN = 256  # bytes around each array, which show a stray write
 
@@ -50,6 +52,11 @@ class Case:
     tensors: tuple[Tensor, ...]
     scalars: tuple[str, ...]
     lines: tuple[Line, ...]
+    fast_only: bool = False  # only the first entry is compiled, unless it refuses a trial
+
+    @property
+    def trials(self):
+        return _FAST_TRIALS if self.fast_only else TRIALS
 
     @property
     def source(self):
@@ -65,7 +72,7 @@ class Case:
         """The arguments by name, and the bytes around each array. Each call gives the same."""
 
         def generator(name):  # one each, so that removing a tensor leaves the others as they are
-            return np.random.default_rng([self.seed, TRIALS.index(trial), *name.encode()])
+            return np.random.default_rng([self.seed, self.trials.index(trial), *name.encode()])
 
         arguments, storage = {}, {}
         odd = min(self.tensors, key=lambda each: generator(each.name).random(), default=None)
@@ -75,14 +82,15 @@ class Case:
             else:
                 aligned = trial != "arbitrary" and not (trial == TRIALS[2] and tensor is odd)
                 ragged = not aligned or trial == TRIALS[1]
-                made = _array(generator(tensor.name), tensor, aligned, ragged)
+                made = _array(generator(tensor.name), tensor, aligned, ragged, self.fast_only)
                 arguments[tensor.name], storage[tensor.name] = made
         for name in self.scalars:
-            arguments[name] = int(generator(name).choice([0, 1, 2, 2, 3, 3, 4, MOST_TRIPS]))
+            choices = _MANY_TRIPS if name == "many" else _FEW_TRIPS
+            arguments[name] = int(generator(name).choice(choices))
         return arguments, storage
 
 
-def _array(rng, tensor, aligned, ragged):
+def _array(rng, tensor, aligned, ragged, never_empty):
     dtype = DTYPES[tensor.element]
     shape = [
         n if fixed else max(n + int(rng.integers(-3, 4)), 1)
@@ -90,7 +98,8 @@ def _array(rng, tensor, aligned, ragged):
     ]
     if not ragged and not tensor.fixed[-1]:
         shape[-1] += -shape[-1] % 16
-    if rng.random() < 0.02 and not tensor.fixed[axis := rng.integers(len(shape))]:
+    empty = rng.random() < 0.02 and not never_empty
+    if empty and not tensor.fixed[axis := rng.integers(len(shape))]:
         shape[axis] = 0
     if tensor.private:
         shape[0] = tensor.extents[0]

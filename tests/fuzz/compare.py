@@ -3,12 +3,11 @@
 import tempfile
 import traceback
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from backends.nvidia.sass import operand_faults
-from fuzz.case import TRIALS
 from reference import is_float
 
 import tkc
@@ -33,12 +32,14 @@ def compare(case, sm, devices, when_compiled=lambda: None):
         path.write_text(case.source)
         try:
             reference = tkc.interpret(path, sm=sm).fuzzed
-            expected = {trial: _run(reference, case, trial) for trial in TRIALS}
+            expected = {trial: _run(reference, case, trial) for trial in case.trials}
         except Exception as error:
             return Outcome(INVALID, describe(error))
         try:
             # Only with lines can the simulator tell a race between stores from a scatter.
-            manifest = tkc.compile(path, sm=sm, out_dir=folder, lineinfo=True)
+            manifest = tkc.compile(
+                path, sm=sm, out_dir=folder, lineinfo="sim" in devices, fast_only=case.fast_only
+            )
             when_compiled()
             for device in devices:
                 compiled = tkc.load(manifest, device=device).fuzzed
@@ -47,11 +48,14 @@ def compare(case, sm, devices, when_compiled=lambda: None):
                         detail = f"on arrays that are {trial}, {difference}"
                         return Outcome(f"wrong result on {device}", detail)
             ptx = manifest.with_suffix(f".sm_{sm}.ptx")
-            if "wgmma" in ptx.read_text() and (faults := operand_faults(ptx.with_suffix(".cubin"))):
+            is_read = not case.fast_only and "wgmma" in ptx.read_text()  # that takes long
+            if is_read and (faults := operand_faults(ptx.with_suffix(".cubin"))):
                 return Outcome("wrong machine code", faults[0])
         except Exception as error:
             if isinstance(error, tkc.CompileError) and "bytes of shared memory" in str(error):
                 return Outcome(TOO_LARGE)
+            if isinstance(error, tkc.LaunchError) and case.fast_only:
+                return compare(replace(case, fast_only=False), sm, devices)
             place = traceback.extract_tb(error.__traceback__)[-1]
             return Outcome(f"{type(error).__name__} in {place.name}", describe(error))
     return Outcome(SAME)

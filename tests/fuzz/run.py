@@ -1,11 +1,13 @@
 """Compare random kernels on the interpreter with the simulator, a GPU or both.
 
     python tests/fuzz/run.py --seeds 0:5000 --sm 90 --device sim,cuda -j 16 --seconds 300
+    python tests/fuzz/run.py --schedules --seeds 0:5000 --sm 90,90,80 --device cuda -j 16
     python tests/fuzz/run.py --dense --seeds 0:5000 --sm 80,90 --device cuda -j 16
 
 Each failure is printed with its source, and the last line counts the outcomes. With `--shrink`, a
-failure is first cut down to the lines that it needs. With `--dense`, each kernel is 200 small
-expression trees, and a failure names the smallest parts that go wrong.
+failure is first cut down to the lines that it needs. With `--schedules`, the kernels are small
+loops of every shape. With `--dense`, each is 200 small expression trees, and a failure names the
+smallest parts that go wrong. A dense kernel is compiled for every target; others take them in turn.
 """
 
 import argparse
@@ -25,7 +27,10 @@ sys.path += map(str, Path(__file__).resolve().parents[1:3])
 from fuzz.compare import TOO_SLOW, Outcome, compare
 from fuzz.dense import TREES, WRONG, compare_dense, generate_dense
 from fuzz.generator import generate
+from fuzz.schedules import generate_schedule
 from fuzz.shrink import shrink
+
+_GPU_SECONDS = 20  # after which a kernel has hung. The first must also start the driver.
 
 
 class Worker:
@@ -44,7 +49,10 @@ class Worker:
             theirs.close()
         self.pipe.send(case)
         try:
-            outcome = self._answer(late=TOO_SLOW) or self._answer(late="hung")
+            outcome = self._answer(self.options.timeout, late=TOO_SLOW)
+            is_simulated = "sim" in self.options.device
+            limit = self.options.timeout if is_simulated else _GPU_SECONDS
+            outcome = outcome or self._answer(limit, late="hung")
         except EOFError:
             self.stop()
             return Outcome("crashed")
@@ -53,9 +61,9 @@ class Worker:
             self.stop()
         return outcome
 
-    def _answer(self, late):
+    def _answer(self, seconds, late):
         """An outcome, or `None` once the kernel is compiled: a hang must not pass for slowness."""
-        if self.pipe.poll(self.options.timeout):
+        if self.pipe.poll(seconds):
             return self.pipe.recv()
         self.stop()
         return Outcome(late)
@@ -79,7 +87,11 @@ def _serve(pipe, options):
         if options.dense:
             pipe.send(compare_dense(generate_dense(case), options.sm, options.device, compiled))
         else:
-            pipe.send(compare(case, options.sm[0], options.device, compiled))
+            pipe.send(compare(case, _target(case.seed, options), options.device, compiled))
+
+
+def _target(seed, options):
+    return options.sm[seed % len(options.sm)]
 
 
 def _work(seeds, deadline, options):
@@ -87,7 +99,8 @@ def _work(seeds, deadline, options):
     for seed in seeds:
         if time.monotonic() > deadline:
             break
-        case = seed if options.dense else generate(seed)  # the worker grows its own trees
+        draw = generate_schedule if options.schedules else generate
+        case = seed if options.dense else draw(seed)  # the worker grows its own trees
         outcome = worker.compare(case)
         counts[outcome.kind] += 1
         if outcome.kind == TOO_SLOW:
@@ -97,7 +110,8 @@ def _work(seeds, deadline, options):
         elif outcome.failed:
             if options.shrink:
                 case, outcome = _shrunk(worker, case, outcome, deadline)
-            print(f"== seed {seed}: {outcome.kind}\n{outcome.detail}\n{case.source}", flush=True)
+            title = f"== seed {seed} for sm_{_target(seed, options)}: {outcome.kind}"
+            print(f"{title}\n{outcome.detail}\n{case.source}", flush=True)
     worker.stop()
     return counts
 
@@ -131,16 +145,16 @@ def _devices(text):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--seeds", type=_seeds, default="0:100", help="A:B, A:B:STEP or A,B,C")
-    parser.add_argument("--dense", action="store_true", help="kernels of expression trees")
-    parser.add_argument("--sm", type=_targets, default="80", help="with --dense, one or several")
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--schedules", action="store_true", help="small loops of every shape")
+    kinds.add_argument("--dense", action="store_true", help="kernels of expression trees")
+    parser.add_argument("--sm", type=_targets, default="80", help="one or several")
     parser.add_argument("--device", type=_devices, default="sim", help="sim, cuda or sim,cuda")
     parser.add_argument("-j", "--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start none after this")
     parser.add_argument("--timeout", type=float, default=120, help="to compile, and again to run")
     parser.add_argument("--shrink", action="store_true")
     options = parser.parse_args()
-    if len(options.sm) > 1 and not options.dense:
-        parser.error("only --dense takes several targets")
 
     seeds, deadline = iter(options.seeds), time.monotonic() + options.seconds
     with ThreadPoolExecutor(options.jobs) as threads:
@@ -148,7 +162,7 @@ def main():
     counts = sum((job.result() for job in jobs), Counter())
     listed = ", ".join(f"{count} {kind}" for kind, count in counts.most_common())
     devices = " and ".join(options.device)
-    targets = " and ".join(f"sm_{sm}" for sm in options.sm)
+    targets = " and ".join(f"sm_{sm}" for sm in sorted(set(options.sm)))
     kernels = f"kernels of {TREES} trees" if options.dense else "kernels"
     print(f"{counts.total()} {kernels} for {targets} on {devices}: {listed}")
     return any(Outcome(kind).failed for kind in counts)

@@ -6,6 +6,7 @@ import pytest
 from fuzz.compare import compare
 from fuzz.dense import WRONG, compare_dense, generate_dense, sharing_block_ir
 from fuzz.generator import generate
+from fuzz.schedules import generate_schedule
 from fuzz.shrink import shrink
 
 import tkc
@@ -25,6 +26,17 @@ def test_a_random_kernel_agrees_with_the_interpreter(seed, device, sm):
         pytest.skip("the interpreter is the reference")
     # The simulator has every target, and a GPU only its own.
     case, target = generate(seed), (90, 90, 80)[seed % 3] if device == "sim" else sm
+    outcome = compare(case, target, [device])
+    assert not outcome.failed, f"{outcome.kind}: {outcome.detail}\n{case.source}"
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 40)) for seed in range(400)]
+)
+def test_a_random_schedule_agrees_with_the_interpreter(seed, device, sm):
+    if device == "interpret":
+        pytest.skip("the interpreter is the reference")
+    case, target = generate_schedule(seed), (90, 90, 80)[seed % 3] if device == "sim" else sm
     outcome = compare(case, target, [device])
     assert not outcome.failed, f"{outcome.kind}: {outcome.detail}\n{case.source}"
 

@@ -101,12 +101,12 @@ class Writer(random.Random):
         self.depth -= 1
         self.values, self.variables, self.counters = outer
 
-    def tensor(self, element, extents, bound, *, private, fixed=0.15):
-        """`fixed` is the chance for each extent that it is a constant."""
+    def tensor(self, element, extents, bound, *, private, fixed=0.15, strided=0.1):
+        """`fixed` is the chance that each extent is a constant, and `strided` is a chance too."""
         private = private and (self.programs > 1 or self.chance(0.3))
         extents = (self.programs,) * private + tuple(extents)
         fixed = tuple(self.chance(fixed) for _ in extents)
-        strided, wide = self.chance(0.1), self.wide and self.chance(0.6)
+        strided, wide = self.chance(strided), self.wide and self.chance(0.6)
         tensor = Tensor(self.fresh("t"), element, extents, fixed, strided, bound, private, wide)
         self.tensors.append(tensor)
         return tensor
