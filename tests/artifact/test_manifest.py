@@ -90,6 +90,7 @@ def test_a_cut_anywhere_is_noticed(path):
         ("shared_bytes: 0", "shared_bytes: lots", "shared_bytes` should be an integer"),
         ("n <= 64", "open(n)", "when[0]` should be a launch expression, but is `open(n)`"),
         ("n <= 64", "m <= 64", "reads `m`, which is not a known integer"),
+        ("n <= 64", "'grid[0] < 9'", "reads `grid[0]`, which is not a known integer"),
         ("n <= 64", "eps < 1", "reads `eps`, which is not a known integer"),
         ("value: eps", "value: n", "passes `n`, which is not a scalar `f32`"),
         ("type: T", "type: f12", "gives `x` the unknown type `f12`"),

@@ -111,3 +111,12 @@ def test_a_tunable_may_be_an_element_type():
     k(floats(1), np.zeros(1, np.int8))
     with pytest.raises(tkc.LaunchError, match="`p` must hold `i8`, but holds `f32`"):
         k(floats(1), floats(1))
+
+
+def test_a_condition_reads_the_callers_grid():
+    small = entry("small", grid=None, when=["grid[0] * grid[2] <= 6"])
+    (k, launches), x = rows(small, entry("any", grid=None)), floats(1)
+    for grid in 6, 7, (2, 9, 3), (2, 1, 4):
+        k(x, grid=grid)
+    assert [launch.entry.symbol for launch in launches] == ["small", "any", "small", "any"]
+    assert [k.plan(x, grid=7).symbol, k.plan(x).symbol] == ["any", "small"]

@@ -174,6 +174,16 @@ def test_a_stub_takes_the_callers_grid_and_fresh_tensor_maps(driver, tmp_path):
         k(Tensor(1, 16, dtype="float16"))
 
 
+def test_a_stub_chooses_by_the_callers_grid(driver, tmp_path):
+    entries = [entry("small", grid=None, when=["grid[1] <= 2"]), entry("any", grid=None)]
+    k = tkc.load(save(tmp_path, kernel(tensor("x", "f32", "n"), dimensions="n", entries=entries))).k
+    driver.sizes = []
+    for rows in 1, 2, 3, 2:
+        k(Tensor(4), grid=(5, rows))
+    assert [launch.symbol for launch in driver.launches] == ["small", "small", "any", "small"]
+    assert len(k._prepared) == 1
+
+
 def test_no_text_of_the_manifest_is_in_a_stub(driver, tmp_path):
     spec = kernel(
         tensor("secret", "f32", "length"),

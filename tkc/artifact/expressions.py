@@ -41,7 +41,7 @@ class Constant(_Node):
 
 @record
 class Name(_Node):
-    """A scalar, a dimension, a generic, a tunable, a pointer's address, or `NUM_SMS`."""
+    """A scalar, a dimension, a generic, a tunable, a pointer's address, `NUM_SMS` or `grid[0]`."""
 
     name: str
 
@@ -323,6 +323,8 @@ def _convert(node: ast.expr, depth: int) -> Expression:
             return Constant(-value)
         case ast.Name(name):
             return Name(name)
+        case ast.Subscript(ast.Name("grid"), ast.Constant(int(axis))):
+            return Name(f"grid[{axis}]")
         case ast.Attribute(ast.Name(tensor), "ptr"):
             return Address(tensor)
         case ast.Subscript(ast.Attribute(ast.Name(tensor), "strides"), ast.Constant(int(axis))):

@@ -32,6 +32,7 @@ from tkc.artifact.manifest import (
     same,
     sha256,
 )
+from tkc.artifact.steps import GRID
 from tkc.support.errors import ArtifactError
 from tkc.support.records import record
 
@@ -322,7 +323,7 @@ def _check_names(kernel: KernelSpec, entry: Entry, place: str) -> None:
         types[parameter.name] = element
 
     formulas = [extent for parameter in kernel.params for extent in parameter.extents]
-    formulas += [*entry.when, *(entry.grid or ())]
+    formulas += entry.grid or ()
     for argument in entry.args:
         if isinstance(argument, TensorMap):
             formulas += [argument.base, *argument.dims, *argument.strides]
@@ -337,10 +338,12 @@ def _check_names(kernel: KernelSpec, entry: Entry, place: str) -> None:
             )
 
     integers = _integer_leaves(kernel, constants, types)
-    for formula in formulas:
-        for leaf in leaves(formula):
-            if str(leaf) not in integers:
-                raise ArtifactError(f"`{place}` reads `{leaf}`, which is not a known integer")
+    callers_grid = () if entry.grid else GRID  # only conditions may read it
+    read = [str(leaf) for formula in formulas for leaf in leaves(formula)]
+    read += (str(x) for each in entry.when for x in leaves(each) if str(x) not in callers_grid)
+    for name in read:
+        if name not in integers:
+            raise ArtifactError(f"`{place}` reads `{name}`, which is not a known integer")
 
 
 def _integer_leaves(

@@ -83,7 +83,7 @@ class Dispatcher:
 
     def launch(self, binding: Binding, grid: Grid | None, gpu: int | None) -> Launch | None:
         """What to launch, or None if the grid is empty."""
-        candidate, chosen = self._choose(binding, self.device.limits(gpu))
+        candidate, chosen = self._choose(binding, grid, self.device.limits(gpu))
         self.signature.check_late(chosen)
         grid = _grid(candidate, chosen, grid)
         if grid is None:
@@ -94,7 +94,7 @@ class Dispatcher:
         return Launch(self.kernel, candidate.entry, grid, values, binding.arrays, chosen.scope)
 
     def plan(self, binding: Binding, grid: Grid | None, gpu: int | None) -> Plan:
-        candidate, chosen = self._choose(binding, self.device.limits(gpu))
+        candidate, chosen = self._choose(binding, grid, self.device.limits(gpu))
         present = [name for name in self._workspaces if name not in binding.absent]
         return Plan(
             symbol=candidate.entry.symbol,
@@ -107,11 +107,14 @@ class Dispatcher:
         """The entries that a call with these generics and optionals may take, in order."""
         return [candidate.entry for candidate in self._candidates_for(binding, sm)]
 
-    def _choose(self, binding: Binding, limits: Limits) -> tuple[_Candidate, Binding]:
+    def _choose(
+        self, binding: Binding, grid: Grid | None, limits: Limits
+    ) -> tuple[_Candidate, Binding]:
         """The entry, and the binding with that entry's constants in scope."""
         rejected = []
         for candidate in self._candidates_for(binding, limits.sm):
             scope = {NUM_SMS.name: limits.num_sms, **binding.scope, **candidate.entry.constants}
+            scope.update(zip(GRID, grid or (0, 0, 0), strict=True))  # a plan needs none
             self._imagine_workspaces(binding, scope)
             failure = candidate.first_failure(scope)
             if failure is None and candidate.entry.shared_bytes <= limits.shared_bytes:
@@ -183,7 +186,6 @@ def _grid(candidate: _Candidate, binding: Binding, given: Grid | None) -> Grid |
     if candidate.entry.grid is None:
         if given is None:
             return None
-        binding.scope.update(zip(GRID, given, strict=True))
     elif given is not None:
         # The compiler relies on the declared grid for the range of `program_id`.
         raise LaunchError("it declares its own `grid`, so the call must not pass `grid=`")

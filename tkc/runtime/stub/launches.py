@@ -34,7 +34,12 @@ class Launches:
         current = f"{self.code.constant(torch_stream_finder())}({self.gpu})"
         self.code.line(f"stream = {current} if stream is None else {handle}")
         alignments, self.checks.alignments = self.checks.alignments or [], None
-        for entry in self.dispatcher.entries_for(self.binding, self.limits.sm):
+        entries = self.dispatcher.entries_for(self.binding, self.limits.sm)
+        if any(entry.grid is None for entry in entries):  # conditions may read the caller's
+            self.code.decline_if("grid is None")
+            given = self.code.unpack(f"{self.code.constant(parse_grid)}(grid)", 3)
+            self.code.scope |= zip(GRID, given, strict=True)
+        for entry in entries:
             if entry.shared_bytes <= self.limits.shared_bytes:
                 shared, self.code.fixed = self.code.fixed, {**self.code.fixed, **entry.constants}
                 conditions = [x for x in map(self.code.condition, entry.when) if x != "True"]
@@ -56,11 +61,7 @@ class Launches:
 
     def launch(self, entry: Entry) -> None:
         self.checks.run(self.signature.plan.late)
-        if entry.grid is None:
-            self.code.decline_if("grid is None")
-            given = self.code.unpack(f"{self.code.constant(parse_grid)}(grid)", 3)
-            self.code.scope |= zip(GRID, given, strict=True)
-        else:
+        if entry.grid:
             self.code.decline_if("grid is not None")
         self.checks.run(grid_steps(entry))
         for extent in GRID:
