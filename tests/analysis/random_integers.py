@@ -108,6 +108,8 @@ class RandomIntegers(random.Random):
     def _binary(self, element, shape, depth):
         b, function = self.b, self.choice(_FUNCTIONS)
         x = self._value(element, shape, depth)
+        if function in ("div", "cdiv") and self.random() < 0.3:  # so that some are exact
+            x = self._shown(b.binary("mul", x, self.choice([4, 16, 24])))
         if function in ("shl", "shr"):
             return b.binary(function, x, self.randrange(self.choice([4, element.bits])))
         if self.random() < 0.4:
@@ -169,7 +171,9 @@ class RandomIntegers(random.Random):
         axes = range(max(len(shape), 1))
         multiple = tuple(self.choice([1, 1, 1, 2, 4, 12, 16]) for _ in axes)
         contiguous = tuple(self.choice([1, 1, 1, 1, 2, 4, 6, 16]) for _ in axes)
-        return self.b.emit(ops.Promise(self._value(element, shape, depth), multiple, contiguous))
+        nonnegative = element.is_integer and self.random() < 0.3
+        promised = self._value(element, shape, depth)
+        return self.b.emit(ops.Promise(promised, multiple, contiguous, nonnegative))
 
     def _move(self, element, shape, depth):
         if not shape:

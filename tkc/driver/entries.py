@@ -70,7 +70,7 @@ def schedule(
     def entry(guard: guards.Guard, cluster: int) -> Scheduled:
         fitted = fit(guards.assuming(kernel, guard), cluster)
         verify(fitted)  # only now must every wait be in place
-        conditions = guards.conditions(guard)
+        conditions = guards.conditions(guard, variant.grid)
         if variant.grid and cluster_size(fitted) > 1:
             conditions += (parse(f"({variant.grid[0]}) % {cluster} == 0"),)
         threads = target.threads(num_warps + producer_warps(fitted))

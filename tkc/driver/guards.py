@@ -1,9 +1,10 @@
 """Find what a fast entry must ask of its arguments.
 
-Suppose the best of every argument: addresses and integers that 16 divides. That gives each access
-the widest form it can ever have. Then weaken one supposition at a time, for as long as no access
-gets narrower. What is left is the guard, and the entry is compiled from the guard alone, so it
-cannot rest on anything that the launcher does not check.
+Suppose the best of every argument: addresses and integers that 16 divides, and indices that do not
+wrap (see `signs`). That gives each access the widest form it can ever have. Then weaken one
+supposition at a time, for as long as no access gets narrower. What is left is the guard, and the
+entry is compiled from the guard alone, so it cannot rest on anything that the launcher does not
+check.
 
 Up to three entries come of this. The first has all that helps, masks that hold for whole vectors
 included. The second gives up what matters least: it handles a ragged edge at run time, or, beside
@@ -12,7 +13,7 @@ a dot, any alignment of the other accesses. The last asks for nothing.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis, Trials
@@ -21,23 +22,52 @@ from tkc.analysis.dependence import operand_loads
 from tkc.analysis.vectorization import width
 from tkc.artifact.expressions import Binary, Constant, Expression, parse
 from tkc.backends import Backend
+from tkc.driver.signs import Proof, launch_conditions, sign_proofs
+from tkc.frontend.program import Grid
 from tkc.ir import ops
-from tkc.ir.core import Argument, Kernel, Op
-from tkc.ir.rewrite import Rewriter
+from tkc.ir.core import Argument, Kernel, Op, Value
+from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.ir.target import Target
 from tkc.ir.types import U64, Pointer
 from tkc.layout import bits
 from tkc.passes.canonical.dead_code import live_ops
 
-Guard = dict[Argument, Argument]  # each argument that it concerns, and what is then known of that
+# Each argument that it concerns, with what is then known of that; and each index that it keeps from
+# being negative, with the proof.
+Guard = dict[Value, Argument | Proof]
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 
 
 def assuming(kernel: Kernel, guard: Guard) -> Kernel:
-    rewriter = Rewriter()
-    rewriter.mapping.update(guard.items())
-    arguments = tuple(guard.get(argument, argument) for argument in kernel.arguments)
-    return replace(rewriter.run(kernel), arguments=arguments)
+    known = _arguments(guard)
+    arguments = tuple(known.get(argument, argument) for argument in kernel.arguments)
+    return replace(_Assumer(guard).run(kernel), arguments=arguments)
+
+
+class _Assumer(Rewriter):
+    def __init__(self, guard: Guard) -> None:
+        super().__init__()
+        self.mapping.update(_arguments(guard).items())
+        self.indices = _proofs(guard)
+
+    def visit(self, op: Op) -> Replacement:
+        new = self.copy(op)
+        if op not in self.indices:
+            return new
+        nothing = (1,) * len(op.shape)
+        return self.emit(ops.Promise(new, nothing, nothing, nonnegative=True))
+
+
+def _arguments(guard: Guard) -> dict[Argument, Argument]:
+    return {x: y for x, y in guard.items() if isinstance(x, Argument) and isinstance(y, Argument)}
+
+
+def _proofs(guard: Guard) -> dict[Value, Proof]:
+    return {index: proof for index, proof in guard.items() if isinstance(proof, Proof)}
+
+
+def _without(guard: Guard, dropped: Collection[Value]) -> Guard:
+    return {value: known for value, known in guard.items() if value not in dropped}
 
 
 def required(kernel: Kernel, conditions: Sequence[Expression]) -> Guard:
@@ -47,7 +77,7 @@ def required(kernel: Kernel, conditions: Sequence[Expression]) -> Guard:
     for subject, relation, bound in (claim for each in conditions for claim in _claims(each)):
         if (argument := named.get(str(subject))) is None:
             continue
-        known = guard.get(argument, argument)
+        known = _arguments(guard).get(argument, argument)
         if relation == "%":
             known = known.clone(divisor=max(known.divisor, divisor_of(bound)))
         elif argument.held.is_integer and argument.held != U64:  # the launcher compares signed
@@ -71,9 +101,10 @@ def _claims(condition: Expression) -> Iterator[tuple[Expression, str, int]]:
             yield subject, _MIRRORED[relation], bound
 
 
-def conditions(guard: Guard) -> tuple[Expression, ...]:
+def conditions(guard: Guard, grid: Grid | None = None) -> tuple[Expression, ...]:
+    """`grid` is the kernel's own, if it declares one."""
     texts = []
-    for old, new in guard.items():
+    for old, new in _arguments(guard).items():
         if new.low is not None and new.low == new.high:
             texts.append(f"{old.name} == {new.low}")
             continue
@@ -83,7 +114,8 @@ def conditions(guard: Guard) -> tuple[Expression, ...]:
             texts.append(f"{old.name} >= {new.low}")
         if new.high != old.high:
             texts.append(f"{old.name} <= {new.high}")
-    return tuple(map(parse, texts))
+    signs = launch_conditions(_proofs(guard).values(), grid)
+    return tuple(dict.fromkeys([*map(parse, texts), *signs]))
 
 
 class GuardSearch:
@@ -97,20 +129,23 @@ class GuardSearch:
         self.open = [argument for argument in counts if argument in self.trials.ops]
         self.streamed = operand_loads(kernel)
         self.bulk = backend.bulk_accesses(kernel, target, num_warps)
+        self.unguarded = self._known({})
+        self.signs = sign_proofs(kernel, self.trials.ops, self.unguarded)
 
     def guards(self) -> Iterator[Guard]:
         """One for each entry, strongest first. The last is empty."""
         best = self._weakest(self._strongest(), self.accesses, whole_masks=True)
         yield best
         operands = [op for op in self.accesses if op in self.streamed]
-        second = self._weakest(best, operands or self.accesses, whole_masks=bool(operands))
+        surer = _without(best, _doubtful(best))
+        second = self._weakest(surer, operands or self.accesses, whole_masks=bool(operands))
         if conditions(second) != conditions(best):
             yield second
         if conditions(second):
             yield {}
 
     def _known(self, guard: Guard) -> AxisAnalysis:
-        return AxisAnalysis(self.kernel, guard, self.trials)
+        return AxisAnalysis(self.kernel, _arguments(guard), self.trials, _proofs(guard))
 
     def _strongest(self) -> Guard:
         guard = {x: x.clone(divisor=max(x.divisor, self.target.vector_bytes)) for x in self.open}
@@ -118,14 +153,13 @@ class GuardSearch:
             for x in guard.keys() & bulk.positive:
                 high = bulk.limits.get(x) if guard[x].high is None else guard[x].high
                 guard[x] = guard[x].clone(low=max(x.low or 0, 1), high=high)
-        return guard | self.unit_strides()
+        return dict([*guard.items(), *self.unit_strides().items(), *self.signs.items()])
 
     def unit_strides(self) -> Guard:
         """Where no axis is contiguous, guess that a stride is 1: that of the last axis with one."""
         guard: Guard = {}
-        known = self._known({})
         for access in self.accesses:
-            if width(access, known, self.target).coalesces:
+            if width(access, self.unguarded, self.target).coalesces:
                 continue
             trials = {x: x.clone(low=1, high=1, divisor=1) for x in self.open if _may_be_one(x)}
             found = [
@@ -149,9 +183,13 @@ class GuardSearch:
         def suffices(trial: Guard) -> bool:
             return all(got >= wanted for got, wanted in zip(speeds(trial), best, strict=True))
 
-        for argument in list(guard):
-            guard = _weaken(guard, argument, suffices)
-        return guard
+        for index in reversed(_doubtful(guard)):
+            if suffices(trial := _without(guard, [index])):
+                guard = trial
+        for argument, known in _arguments(guard).items():
+            guard = _weaken(guard, argument, known, suffices)
+        # A bound on the grid makes division shorter, but that alone is not worth another entry.
+        return {} if guard and not _arguments(guard) and suffices({}) else guard
 
     def _speed(self, access: ops.Access, known: AxisAnalysis) -> tuple[int, ...]:
         """What matters most to `access`, and then what matters next."""
@@ -164,17 +202,23 @@ class GuardSearch:
         return min(wide.contiguous, share), min(wide.masked_alike, share)
 
 
-def _weaken(guard: Guard, argument: Argument, suffices: Callable[[Guard], bool]) -> Guard:
-    without = {old: new for old, new in guard.items() if old is not argument}
-    if suffices(without):
+def _doubtful(guard: Guard) -> list[Value]:
+    """The indices that a sound call may make negative, such as one with a negative shift."""
+    return [index for index, proof in _proofs(guard).items() if proof.reads_arguments]
+
+
+def _weaken(
+    guard: Guard, argument: Argument, known: Argument, suffices: Callable[[Guard], bool]
+) -> Guard:
+    if suffices(without := _without(guard, [argument])):
         return without
-    if suffices(trial := guard | {argument: argument.clone(divisor=guard[argument].divisor)}):
-        guard = trial
-    while (known := guard[argument]).divisor > argument.divisor:
-        if not suffices(trial := guard | {argument: known.clone(divisor=known.divisor // 2)}):
+    if suffices(guard | {argument: (unbounded := argument.clone(divisor=known.divisor))}):
+        known = unbounded
+    while known.divisor > argument.divisor:
+        if not suffices(guard | {argument: (weaker := known.clone(divisor=known.divisor // 2))}):
             break
-        guard = trial
-    return guard
+        known = weaker
+    return guard | {argument: known}
 
 
 def _may_be_one(argument: Argument) -> bool:

@@ -42,6 +42,7 @@ def check_promise(op: ops.Promise, x: Array) -> None:
             f"`max_contiguous` promised runs of {contiguous}": (
                 follows | (position % contiguous == 0)
             ),
+            "a guard promised no negative number": (exact >= 0) | (not op.nonnegative),
         }
         for promise, kept in rules.items():
             if not kept.all():

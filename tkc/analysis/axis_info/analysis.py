@@ -8,9 +8,17 @@ they name, within their own region only: no region is left early, so they hold a
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from tkc.analysis.axis_info.lattice import AxisInfo, axis_info, divisor_of, join, limits, unknown
+from tkc.analysis.axis_info.lattice import (
+    AxisInfo,
+    axis_info,
+    divisor_of,
+    join,
+    limits,
+    nonnegative,
+    unknown,
+)
 from tkc.analysis.axis_info.transfer import transfer
 from tkc.ir import ops
 from tkc.ir.core import Argument, Kernel, Op, Region, Value
@@ -34,9 +42,11 @@ class AxisAnalysis:
         kernel: Kernel,
         supposing: Mapping[Argument, Argument] | None = None,
         trials: Trials | None = None,
+        not_negative: Collection[Value] = (),
     ) -> None:
         """`supposing` gives the arguments other guarantees than their own."""
         self._table: dict[Value, AxisInfo] = {}
+        self._not_negative = not_negative
         self._only = trials.ops if trials else None
         self._memo = trials.memo if trials else {}
         for argument in kernel.arguments:
@@ -67,6 +77,8 @@ class AxisAnalysis:
         for op in region.ops:
             if self._only is None or op in self._only:
                 self._op(op)
+            if op in self._not_negative:
+                self._table[op] = nonnegative(op.block, self.of(op))
             if op in claims:
                 self._sharpen(op, claims[op])
         results = [self.of(result) for result in region.results]

@@ -101,6 +101,10 @@ def unknown(block: Block) -> AxisInfo:
     return axis_info(block)
 
 
+def nonnegative(block: Block, known: AxisInfo) -> AxisInfo:
+    return axis_info(block, known.axes, known.divisor, (max(known.low, 0), known.high))
+
+
 def join(block: Block, a: AxisInfo, b: AxisInfo) -> AxisInfo:
     """What holds of a block that is wholly `a` or wholly `b`."""
     axes = []

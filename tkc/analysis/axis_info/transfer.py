@@ -17,6 +17,7 @@ from tkc.analysis.axis_info.lattice import (
     divisor_of,
     join,
     limits,
+    nonnegative,
 )
 from tkc.ir import ops, transfers
 from tkc.ir.core import Argument, Op, Value
@@ -154,12 +155,14 @@ def _arithmetic(block: Block, function: ops.BinaryFunction, a: AxisInfo, b: Axis
         case "shr" if shift is not None:
             bounds = a.low >> shift, a.high >> shift
             return axis_info(block, _quotient(a, b, 1 << shift), max(a.divisor >> shift, 1), bounds)
-        case "div" if a.low >= 0 <= b.low:
-            bounds = a.low // max(b.high, 1), a.high // max(b.low, 1)
-            return axis_info(block, _quotient(a, b, b.divisor), bounds=bounds)
+        case "div" if a.low >= 0:
+            bounds = (a.low // max(b.high, 1) if b.low >= 0 else -a.high), a.high // max(b.low, 1)
+            return axis_info(block, _quotient(a, b, b.divisor), _exact_divisor(a, b), bounds)
         case "cdiv" if a.low >= 0 <= b.low:
             bounds = -(-a.low // max(b.high, 1)), -(-a.high // max(b.low, 1))
-            return axis_info(block, axes, bounds=bounds)
+            return axis_info(block, axes, _exact_divisor(a, b), bounds)
+        case "div" | "cdiv":
+            return axis_info(block, axes, _exact_divisor(a, b))
         case "rem" if a.low >= 0:
             bounds = 0, min(a.high, max(-b.low, b.high, 1) - 1)
             return axis_info(block, _remainder(a, b, b.divisor), min(a.divisor, b.divisor), bounds)
@@ -185,6 +188,11 @@ def _arithmetic(block: Block, function: ops.BinaryFunction, a: AxisInfo, b: Axis
             bounds = pick(a.low, b.low), pick(a.high, b.high)
             return axis_info(block, axes, min(a.divisor, b.divisor), bounds)
     return axis_info(block, axes)
+
+
+def _exact_divisor(a: AxisInfo, b: AxisInfo) -> int:
+    """What divides `a / b`, where that leaves no remainder."""
+    return a.divisor // abs(b.value) if b.value and a.divisor % b.value == 0 else 1
 
 
 def _between_multiples(x: Axis, y: Axis, period: int) -> int:
@@ -280,7 +288,8 @@ def _promise(op: ops.Promise, source: AxisInfo) -> AxisInfo:
         # A group may continue the one before it, and then only its own size is known to divide it.
         first = min(divisor_of(op.multiple[i]), _WHOLE if group >= extent else group * source.step)
         axes.append(axis._replace(contiguous=group, divisibility=max(axis.divisibility, first)))
-    return axis_info(op.block, tuple(axes), divisor, (source.low, source.high))
+    kept = axis_info(op.block, tuple(axes), divisor, (source.low, source.high))
+    return nonnegative(op.block, kept) if op.nonnegative else kept
 
 
 def _tile(tile: ops.Tile, known: Lookup) -> AxisInfo:

@@ -167,11 +167,13 @@ class Promise(Elementwise):
 
     `contiguous`: each aligned group of that many elements counts up by one.
     `multiple`: it divides each element that is not its predecessor plus one (bytes for pointers).
+    `nonnegative` is the word of an entry's guard.
     """
 
     x: Value
     multiple: tuple[int, ...]
     contiguous: tuple[int, ...]
+    nonnegative: bool = False
 
     def infer(self) -> Type:
         axes = max(len(self.x.shape), 1)

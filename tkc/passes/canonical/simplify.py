@@ -53,6 +53,12 @@ class _Simplifier(Rewriter):
     def visit(self, op: Op) -> Replacement:
         if isinstance(op, ops.If) and (taken := constant(self[op.condition])) is not None:
             return self.inline(op.then if taken else op.otherwise)
+        if isinstance(op, ops.For):
+            match _first_counts(*self.all((op.start, op.stop, op.step))):
+                case []:
+                    return self.all(op.init)
+                case [_]:
+                    return self.inline(op.body, self.all((op.start, *op.init)))
         return self.copy(op)
 
     def emit(self, op: AnyOp) -> AnyOp:
@@ -133,11 +139,20 @@ class _Simplifier(Rewriter):
                 return self.emit(ops.Permute(x, tuple(first[axis] for axis in second)))
             case ops.Split(ops.Join(a, b), half):
                 return b if half else a
-            case ops.Promise(ops.Promise() as inner, multiple, contiguous):
+            case ops.Promise(ops.Promise() as inner, multiple, contiguous, nonnegative):
                 multiple = tuple(map(max, multiple, inner.multiple))
                 contiguous = tuple(map(max, contiguous, inner.contiguous))
-                return self.emit(ops.Promise(inner.x, multiple, contiguous))
+                nonnegative |= inner.nonnegative
+                return self.emit(ops.Promise(inner.x, multiple, contiguous, nonnegative))
         return None
+
+
+def _first_counts(start: Value, stop: Value, step: Value) -> range | None:
+    """The first two values of a loop's counter, or as many as there are, if they are known."""
+    match start, stop, step:
+        case ops.Const(int(first)), ops.Const(int(last)), ops.Const(int(by)):
+            return range(first, last, by)[:2] if by else range(0)
+    return range(0) if start is stop else None
 
 
 def _holds_exactly(wider: Number, narrow: Number) -> bool:

@@ -85,8 +85,8 @@ class Diagnosis:
         guard = guards.required(kernel, self.variant.when + self.fastest.guard)
         kernel = pipeline.run(guards.assuming(kernel, guard), pipeline.tidying())
         # A promise may pay only together with a stride of 1, which the guard would then ask for.
-        strides = self._search(kernel).unit_strides()
-        return guards.assuming(kernel, strides)
+        search = self._search(kernel)
+        return guards.assuming(kernel, search.unit_strides() | search.signs)
 
     def of_dot(self, dot: ops.Dot) -> tuple[Miss, ...]:
         if isinstance(dot.atom, Wgmma):
@@ -152,7 +152,7 @@ class Diagnosis:
             return promises
         kernel = Promiser(beyond).run(self.kernel)
         guard = next(self._search(kernel).guards())
-        divisors: dict[Op, int] = {old: new.divisor for old, new in guard.items()}
+        divisors = {old: new.divisor for old, new in guard.items() if isinstance(new, Argument)}
         return [x for x in promises if divisors.get(x.value, 1) < x.multiple]
 
     def _late(self, transfer: Transfer, load: ops.Access) -> Iterator[Miss]:
