@@ -191,6 +191,9 @@ class RandomIntegers(random.Random):
         return self.b.reshape(self._value(element, (count // inner, inner), depth), shape)
 
     def _claim(self):
+        if self.random() < 0.1:
+            address = self.b.emit(ops.Bitcast(self._scalar(self.choice(_POINTERS)), I64))
+            return self.b.compare("eq", self.b.binary("rem", address, self.choice([4, 8])), 0)
         x = self._scalar(self.element)
         if self.random() < 0.3:
             return self.b.compare("eq", self.b.binary("rem", x, self.choice([2, 4, 6, -4])), 0)

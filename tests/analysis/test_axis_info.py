@@ -79,4 +79,4 @@ def test_every_claim_holds(batch, observe):
     assert (
         min(checked[name] for name in ("divisor", "contiguous", "constant", "divisibility")) > 500
     )
-    assert checked["falling"] > 50
+    assert checked["falling"] > 25

@@ -34,6 +34,7 @@ def run(write):
         ("assume(program_id(0) < 1)", ["`assume`", "program (1, 0, 0)"]),
         ("multiple_of(i + 8, 16)", ["multiple of 16", "found 8", "element (0)"]),
         ("multiple_of(program_id(0), 2)", ["multiple of 2", "found 1"]),
+        ("multiple_of(i[None, :] + 24 * i[:, None], (16, 16))", ["multiple of 16", "found 24"]),
         ("max_contiguous(i % 24, 16)", ["runs of 16", "element (24)"]),
         ("while atomic_cas(x, 1, 2) == 0: pass", ["deadlock", "2 programs"]),
         ("while load(x) == 0: pass", ["deadlock", "no atomic or volatile"]),

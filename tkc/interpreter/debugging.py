@@ -34,11 +34,15 @@ def _why_false(condition: Value, values: Mapping[Value, Array], element: tuple[i
 def check_promise(op: ops.Promise, x: Array) -> None:
     unit = op.element.pointee.size if isinstance(op.element, Pointer) else 1
     exact = np.atleast_1d(x).astype(object)  # counting up must not wrap
+    positions = np.indices(exact.shape)
+    runs = [(at > 0) & (exact == np.roll(exact, 1, i) + unit) for i, at in enumerate(positions)]
     for axis, (multiple, contiguous) in enumerate(zip(op.multiple, op.contiguous, strict=True)):
-        position = np.indices(exact.shape)[axis]
-        follows = (position > 0) & (exact == np.roll(exact, 1, axis) + unit)
+        position, follows = positions[axis], runs[axis]
+        across_runs = exact.shape[axis] > 1 and not follows.any() and np.any(runs)
         rules = {
-            f"`multiple_of` promised a multiple of {multiple}": follows | (exact % multiple == 0),
+            f"`multiple_of` promised a multiple of {multiple}": (
+                across_runs | follows | (exact % multiple == 0)
+            ),
             f"`max_contiguous` promised runs of {contiguous}": (
                 follows | (position % contiguous == 0)
             ),

@@ -110,7 +110,7 @@ def apply(source, fix):
 NARROW, COPIES, TMA = ("ld.global.b16", lt), ("cp.async.c", gt), ("tensor.2d.shared", gt)
 CASES = {
     "loaded offset": (copy("x + start + i"), 80, "narrower", "`start`", NARROW),
-    "quotient": (copy("x + n // 2 + i"), 80, "narrower", "`n // 2`", NARROW),
+    "quotient": (copy("x + n // 3 + i"), 80, "narrower", "`n // 3`", NARROW),
     "shifted argument": (copy("x + (n >> 4) + i"), 80, "narrower", "`n`", NARROW),
     "wrapped": (copy("x + (start + i) % n"), 80, "narrower", "% n`", NARROW),
     "wrapped and strided": (copy("x + (start + i) % 4096 * n"), 80, "narrower", "% 4096`", NARROW),

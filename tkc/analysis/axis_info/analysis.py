@@ -22,7 +22,7 @@ from tkc.analysis.axis_info.lattice import (
 from tkc.analysis.axis_info.transfer import transfer
 from tkc.ir import ops
 from tkc.ir.core import Argument, Kernel, Op, Region, Value
-from tkc.ir.types import Block
+from tkc.ir.types import Block, Pointer
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _Claim = tuple[str, Value]  # a comparison with a value, or "multiple" of it
@@ -159,6 +159,8 @@ def _claims(condition: Value) -> Iterator[tuple[Value, _Claim]]:
             case ops.Compare("eq", ops.Binary("rem", x, modulus), ops.Const(0)):
                 if x.element.is_integer:
                     yield x, ("multiple", modulus)
+                if isinstance(x, ops.Bitcast) and isinstance(x.x.element, Pointer):
+                    yield x.x, ("multiple", modulus)
             case ops.Compare(predicate, a, b) if a.element.is_integer:
                 yield a, (predicate, b)
                 yield b, (_MIRRORED[predicate], a)

@@ -287,6 +287,8 @@ def _promise(op: ops.Promise, source: AxisInfo) -> AxisInfo:
         group = max(axis.contiguous, promised)
         # A group may continue the one before it, and then only its own size is known to divide it.
         first = min(divisor_of(op.multiple[i]), _WHOLE if group >= extent else group * source.step)
+        if group == 1 < extent:
+            first = 1  # the runs may lie along another axis
         axes.append(axis._replace(contiguous=group, divisibility=max(axis.divisibility, first)))
     kept = axis_info(op.block, tuple(axes), divisor, (source.low, source.high))
     return nonnegative(op.block, kept) if op.nonnegative else kept

@@ -167,6 +167,7 @@ class Promise(Elementwise):
 
     `contiguous`: each aligned group of that many elements counts up by one.
     `multiple`: it divides each element that is not its predecessor plus one (bytes for pointers).
+    It says nothing across runs: along an axis, longer than 1, that has none while another has.
     `nonnegative` is the word of an entry's guard.
     """
 

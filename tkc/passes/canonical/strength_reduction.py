@@ -33,6 +33,8 @@ def _steps(carried: Value, following: Value) -> list[tuple[ops.BinaryFunction, V
                 steps.append(("add", step))
             case ops.Binary("sub", following, ops.Splat(step)):
                 steps.append(("sub", step))
+            case ops.Promise(following):  # its users in the loop keep it
+                pass
             case _:
                 return None
     return steps
