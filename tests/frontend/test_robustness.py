@@ -9,7 +9,7 @@ import pytest
 
 from tkc.frontend import library, translate
 from tkc.frontend.builtins import FUNCTIONS
-from tkc.ir.verifier import verify
+from tkc.ir.verifier import verify_structure
 from tkc.support.errors import CompileError
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.tk"))
@@ -94,4 +94,4 @@ def test_no_source_breaks_the_front_end(write, generate, attempts, seed):
             raise
         for definition in program.kernels:
             for variant in definition.variants:
-                verify(variant.kernel)
+                verify_structure(variant.kernel)

@@ -6,7 +6,7 @@ import pytest
 
 from tkc.frontend import translate
 from tkc.ir import ops
-from tkc.ir.verifier import verify
+from tkc.ir.verifier import verify_structure
 from tkc.support.errors import CompileError
 
 
@@ -25,7 +25,7 @@ def shown(write, capsys):
         kernel k(x: f16[m, 8], p: *f32, n: i32):
             static_print({expression})
         """
-        verify(translate(write(source), sm=90).kernels[0].variants[0].kernel)
+        verify_structure(translate(write(source), sm=90).kernels[0].variants[0].kernel)
         return capsys.readouterr().out.strip()
 
     return shown

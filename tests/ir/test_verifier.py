@@ -5,7 +5,7 @@ import pytest
 from tkc.ir import ops
 from tkc.ir.core import Argument, Kernel, Param, Region
 from tkc.ir.types import BOOL, I32, Block
-from tkc.ir.verifier import verify
+from tkc.ir.verifier import verify_structure
 from tkc.layout.distributed import Layout
 from tkc.support.errors import InternalError
 
@@ -16,7 +16,7 @@ NOTHING = Region((), ())
 
 
 def check(*body):
-    verify(Kernel("k", (FLAG,), Region((), body)))
+    verify_structure(Kernel("k", (FLAG,), Region((), body)))
 
 
 def holding(*body, results=()):

@@ -6,7 +6,8 @@ import pytest
 from tkc.backends.nvidia import atoms, hopper  # noqa: F401  (the text names their classes)
 from tkc.interpreter import run_kernel
 from tkc.ir.text_parser import parse_ir
-from tkc.ir.verifier import verify, verify_structure
+from tkc.ir.verifier import verify_structure
+from tkc.ir.waits import verify_waits
 from tkc.support.errors import InternalError, KernelFault
 
 PRELUDE = """
@@ -153,7 +154,7 @@ MISTAKES = {
 
 @pytest.mark.parametrize("body", RIGHT, ids=range(len(RIGHT)))
 def test_the_right_waits(body):
-    verify(kernel(body))
+    verify_waits(kernel(body))
     assert (result(body) == RIGHT[body]).all()
 
 
@@ -162,7 +163,7 @@ def test_a_mistake_is_refused(right, old, new, message):
     wrong = kernel(right.replace(old, new))
     verify_structure(wrong)
     with pytest.raises(InternalError, match=message):
-        verify(wrong)
+        verify_waits(wrong)
 
 
 @pytest.mark.parametrize(("right", "old", "new", "_"), MISTAKES.values(), ids=MISTAKES)
@@ -176,35 +177,35 @@ def test_a_mistake_shows_when_run(right, old, new, _):
 
 
 def test_a_wait_on_every_path_will_do():
-    verify(kernel(ONE_COPY.replace(WAIT, f"if(%false, {{ {WAIT} }}, {{ {WAIT} }})")))
-    verify(kernel(ONE_COPY.replace(WAIT, f"loop([], {{ {WAIT} yield %false }})")))
+    verify_waits(kernel(ONE_COPY.replace(WAIT, f"if(%false, {{ {WAIT} }}, {{ {WAIT} }})")))
+    verify_waits(kernel(ONE_COPY.replace(WAIT, f"loop([], {{ {WAIT} yield %false }})")))
 
 
 def test_a_slot_that_cannot_be_followed_is_let_through():
     body = DOUBLE_BUFFER.replace("select(%wraps, %zero, %after)", "binary(xor, %slot, %one)")
-    verify(kernel(body))
+    verify_waits(kernel(body))
     assert (result(body) == RIGHT[DOUBLE_BUFFER]).all()
 
 
 def test_a_result_must_come_through_its_wait():
     """LLVM could move any other use above the wait."""
     with pytest.raises(InternalError, match=DOT):
-        verify(kernel(TWO_DOTS.replace("add, %ready", "add, %earlier")))
+        verify_waits(kernel(TWO_DOTS.replace("add, %ready", "add, %earlier")))
 
 
 def test_no_copy_outlives_the_kernel():
     with pytest.raises(InternalError, match="when the kernel ends"):
-        verify(kernel(DOUBLE_BUFFER.replace("wait_copies(0, [%b])", "")))
+        verify_waits(kernel(DOUBLE_BUFFER.replace("wait_copies(0, [%b])", "")))
 
 
 def test_a_slot_is_released_once():
     once = "release(%channel, %last)"
     with pytest.raises(InternalError, match="twice"):
-        verify(kernel(GEMM.replace(once, 2 * once)))
+        verify_waits(kernel(GEMM.replace(once, 2 * once)))
 
 
 def test_before_its_waits_are_placed_a_dot_runs_but_is_not_finished_code():
     body = "%total = dot(%m, %m, %zeros, ASYNC)"
     assert (result(body) == TILES[0] @ TILES[0]).all()
     with pytest.raises(InternalError, match=DOT):
-        verify(kernel(body))
+        verify_waits(kernel(body))

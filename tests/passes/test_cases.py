@@ -25,6 +25,7 @@ from tkc.ir.text import print_ir
 from tkc.ir.text_parser import parse_ir
 from tkc.ir.types import Pointer
 from tkc.ir.verifier import verify
+from tkc.layout.distributed import Threads
 from tkc.passes import pipeline
 from tkc.passes.schedule import software_pipeline
 from tkc.support.errors import InternalError
@@ -32,6 +33,7 @@ from tkc.support.errors import InternalError
 FOLDER = Path(__file__).parent / "cases"
 CASES = sorted(FOLDER.glob("*.tkir"))
 ELEMENTS = 1 << 15  # in each array
+THREADS = Threads(32, 4)
 
 
 def pipeline_passes(sm=80, num_warps=1, num_stages=3, cluster=1, scratch=32768):
@@ -88,7 +90,7 @@ def test_pass(case, bless):
     text = print_ir(after)
 
     if "await_dots" in words(case, "passes") or not any(map(is_async_dot, after.body.walk())):
-        verify(after)
+        verify(after, THREADS)
     assert print_ir(parse_ir(text)) == text
     assert_same_results(before, after)
     assert [each for each in directives(case, "has") if not re.search(each, text)] == []
@@ -102,7 +104,7 @@ def test_pass(case, bless):
 
 def test_which_passes_have_no_case():
     tested = {name for case in CASES for name in words(case, "passes")}
-    assert pipeline_passes().keys() - tested == {"ping_pong", "place_proxy_fences", "store_tiles"}
+    assert pipeline_passes().keys() - tested == {"place_proxy_fences", "store_tiles", "take_turns"}
 
 
 # Faults that are planted in a pass. The verifier and the interpreter must each see them alone.
@@ -111,7 +113,7 @@ def test_which_passes_have_no_case():
 def assert_caught(name, message):
     before, after = transformed(FOLDER / f"{name}.tkir")
     with pytest.raises(InternalError, match=message):
-        verify(after)
+        verify(after, THREADS)
     with pytest.raises(AssertionError):
         assert_same_results(before, after)
 

@@ -69,7 +69,7 @@ def schedule(
 
     def entry(guard: guards.Guard, cluster: int) -> Scheduled:
         fitted = fit(guards.assuming(kernel, guard), cluster)
-        verify(fitted)  # only now must every wait be in place
+        verify(fitted, target.threads(num_warps))  # only now must every wait be in place
         conditions = guards.conditions(guard, variant.grid)
         if variant.grid and cluster_size(fitted) > 1:
             conditions += (parse(f"({variant.grid[0]}) % {cluster} == 0"),)

@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import field, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
+from tkc.ir.remarks import Remark
 from tkc.ir.types import Block, Element, Number, Results, Shape, Type
 from tkc.support.diagnostics import SourceSpan
 from tkc.support.errors import InternalError
@@ -223,6 +224,7 @@ class Kernel:
     name: str
     arguments: tuple[Argument, ...]
     body: Region
+    remarks: tuple[Remark, ...] = ()  # from the passes that made it
 
 
 def all_effects(op: Op) -> list[Effect]:

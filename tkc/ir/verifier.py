@@ -5,6 +5,7 @@
 - A region that combines elements has no effects.
 - A layout is for the shape of its op, and uses each bit of a position at most once.
 - Nothing asynchronous is used before its wait (see `waits`).
+- No thread can wait for ever (see `deadlock`).
 
 Type rules need no check here: they run when an op is made. That operands arrive in the layouts
 their users need is checked by the lowering, which cannot go on otherwise.
@@ -14,15 +15,22 @@ from __future__ import annotations
 
 from tkc.ir import ops
 from tkc.ir.core import Kernel, Op, Region, Value, all_effects
+from tkc.ir.deadlock import Deadlock, prove_no_deadlock
 from tkc.ir.types import Block
 from tkc.ir.waits import verify_waits
 from tkc.layout import bits
+from tkc.layout.distributed import Threads
 from tkc.support.errors import InternalError
 
 
-def verify(kernel: Kernel) -> None:
+def verify(kernel: Kernel, threads: Threads) -> None:
+    """What holds of a finished entry, which `threads` compute."""
     verify_structure(kernel)
     verify_waits(kernel)
+    try:
+        prove_no_deadlock(kernel, threads)
+    except Deadlock as cycle:
+        raise cycle.op.error(f"{cycle.reason}, so the kernel could hang") from None
 
 
 def verify_structure(kernel: Kernel) -> None:

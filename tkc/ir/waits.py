@@ -6,31 +6,32 @@
    dot may accumulate onto it.
 3. A slot is neither written nor released while such a dot may be reading it.
 4. A channel's slot is read, and released, only between its `Await` and its `Release`.
+5. A buffer is not touched while another, which shares its bytes, is being filled or read.
 
-The kernel is run on every path, on nothing but the numbers of slots and the ages of what is in
-flight. An age counts the groups committed since, its own included, so a wait that leaves `n`
-pending retires those older than `n`. Both are bounded, so every loop soon repeats a state.
+`paths` runs the kernel on nothing but the numbers of slots and the ages of what is in flight. An
+age counts the groups committed since, its own included, so a wait that leaves `n` pending retires
+those older than `n`. Both are bounded, so every loop soon repeats a state.
 
-A slot's number is followed through constants, `add`, `eq` and `Select`, which is how the software
-pipeliner counts. Rules 1 and 3 pass over a slot that is computed in any other way.
+A slot's number is followed through constants, `add`, `eq` and `Select`, which is how a ring
+counts. Rules 1 and 3 pass over a slot that is computed in any other way.
 
 Not checked here: the barriers that carry one warp's wait to the others. The simulator sees those.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple, TypeVar
 
 from tkc.ir import channels, ops, transfers
-from tkc.ir.core import Kernel, Op, Read, Region, Value, Write
-from tkc.ir.types import Results
+from tkc.ir.core import Kernel, Op, Read, Value, Write
+from tkc.ir.paths import Paths, State, origins
 
 _Key = TypeVar("_Key")
 _WAITS = transfers.WaitCopies | channels.WaitDots
-_STEPS = _WAITS | transfers.CopyAsync | transfers.CommitCopies | ops.Dot | channels.Release
+_STEPS = _WAITS | transfers.CommitCopies | channels.Acquire | channels.Await | channels.Release
 
 
 class _Ticket(NamedTuple):
@@ -40,142 +41,106 @@ class _Ticket(NamedTuple):
     number: int
 
 
-_Slot = int | _Ticket | None  # `None`: not known, or released
-_Place = tuple[Value, _Slot]  # a buffer, and a slot of it
+class _Running(NamedTuple):
+    """Stands for the result of an asynchronous dot that has not come through its wait."""
+
+    age: int
+
+
+_Place = tuple[transfers.Alloc, Hashable]  # a buffer, and a slot of it, or `None` if not known
 
 
 @dataclass
-class _State:
-    """What holds at one point of one path. Copies share tables, so a step makes new ones."""
-
-    slots: dict[Value, _Slot]  # the scalars that name a slot, or go to compute one
-    filling: dict[_Place, int]  # the age of the unfinished copy into each
-    reading: dict[_Place, int]  # the age of the last unfinished dot that reads each
-    unawaited: dict[Value, int]  # the age of the dot that gives each
+class _State(State):
+    filling: dict[_Place, int] = field(default_factory=dict)  # the age of the copy into each
+    reading: dict[_Place, int] = field(default_factory=dict)  # that of the last dot to read each
+    ahead: dict[Value, int] = field(default_factory=dict)  # slots acquired and not yet awaited
 
 
 def verify_waits(kernel: Kernel) -> None:
     everything = list(kernel.body.walk())
     starts = (transfers.CopyAsync, channels.Channel)
     if any(isinstance(op, starts) or channels.is_async_dot(op) for op in everything):
-        for end in _Paths(everything).run(kernel.body, _State({}, {}, {}, {})):
+        for end in _Waits(kernel, everything).run(kernel.body, _State()):
             for buffer, _ in end.filling:
                 raise buffer.error("may still be filling when the kernel ends")
 
 
-class _Paths:
-    def __init__(self, everything: list[Op]) -> None:
-        self.results = {(op.source, op.index): op for op in everything if type(op) is ops.Result}
+class _Waits(Paths[_State]):
+    def __init__(self, kernel: Kernel, everything: list[Op]) -> None:
         views = [op for op in everything if isinstance(op, transfers.View)]
         self.most_slots = max((transfers.allocation(view).slots for view in views), default=1)
         self.channel_of = {
-            view.buffer: view.slot.channel for view in views if type(view.slot) is channels.Acquire
+            transfers.allocation(view): view.slot.channel
+            for view in views
+            if type(view.slot) is channels.Acquire
         }
         waits = (op for op in everything if isinstance(op, _WAITS))
         self.oldest = 1 + max((wait.pending for wait in waits), default=0)  # as good as any older
-        self.naming_slots = _naming_slots(everything)
-        self.accesses = {op: _shared_accesses(op) for op in everything}
-        self.steps = self.naming_slots | {op for op in everything if isinstance(op, _STEPS)}
+        self.accesses = {op: found for op in everything if (found := _shared_accesses(op))}
 
-    def run(self, region: Region, start: _State) -> list[_State]:
-        """The states in which `region` may end."""
-        states = [replace(start)]
-        for op in region.ops:
-            for state in states:
-                if not state.unawaited.keys().isdisjoint(op.operands):
-                    _check_uses(op, state)
-                for access in self.accesses[op]:
-                    self.check_access(op, access, state)
-                if op in self.steps:
-                    self.step(op, state)
-            if op.region_fields:
-                ends = [end for state in states for end in self.enter(op, state)]
-                states = [end for i, end in enumerate(ends) if end not in ends[:i]]
-        return states
-
-    def enter(self, op: Op, state: _State) -> Iterator[_State]:
-        results = self.results_of(op)
-        if isinstance(op, ops.For | ops.Loop):
-            if isinstance(op, ops.For):  # it may not run at all
-                yield self.carry(state, op.init, results)
-            tops = [self.carry(state, op.init, op.carried)]
-            for top in tops:  # which grows until the states repeat
-                for end in self.run(op.body, top):
-                    yield self.carry(end, op.following, results, op.body)
-                    if (again := self.carry(end, op.following, op.carried, op.body)) not in tops:
-                        tops.append(again)
-        elif isinstance(op, ops.If):
-            for arm in op.regions:
-                for end in self.run(arm, state):
-                    yield self.carry(end, arm.results, results, arm)
-        elif isinstance(op, channels.Roles):
-            self.run(op.producer, state)
-            yield from self.run(op.consumer, state)
-        else:
-            yield from self.run(op.regions[0], state)  # it combines elements
-
-    def results_of(self, op: Op) -> list[Value | None]:
-        assert isinstance(op.type, Results)
-        return [self.results.get((op, index)) for index in range(len(op.type.parts))]
-
-    def carry(
-        self,
-        state: _State,
-        old: Sequence[Value],
-        new: Sequence[Value | None],
-        leaving: Region | None = None,
-    ) -> _State:
-        """The state once `new` have received `old`, and the values of a region have gone."""
-        gone = {*leaving.params, *leaving.ops} if leaving else set()
-        slots = {x: slot for x, slot in state.slots.items() if x not in gone}
-        unawaited = {x: age for x, age in state.unawaited.items() if x not in gone}
-        for source, target in zip(old, new, strict=True):
-            if target and target in self.naming_slots:
-                slots[target] = _slot(source, state)
-            if target and source in state.unawaited:
-                unawaited[target] = state.unawaited[source]
-        return _State(slots, state.filling, state.reading, unawaited)
+        named = (op.slot for op in everything if isinstance(op, transfers.View | channels.Release))
+        slots, results = origins(everything, named), _possible_results(everything)
+        steps = {op for op in everything if isinstance(op, _STEPS) or channels.is_async_dot(op)}
+        steps.update(op for op in everything if not results.isdisjoint(op.operands))
+        steps.update(x for x in slots if isinstance(x, ops.Binary | ops.Compare | ops.Select))
+        for roles in (op for op in kernel.body.ops if isinstance(op, channels.Roles)):
+            # Nothing there awaits a slot, and the bytes of its channels are its own until then.
+            steps -= {op for op in roles.producer.walk() if isinstance(op, channels.Acquire)}
+        super().__init__(kernel.body, steps | self.accesses.keys(), slots | results)
 
     def step(self, op: Op, state: _State) -> None:
+        _check_uses(op, state)
+        for access in self.accesses.get(op, ()):
+            self._check_access(op, access, state)
         match op:
-            case ops.Binary() | ops.Compare() | ops.Select():
-                state.slots = state.slots | {op: self.compute(op, state)}
+            case ops.Binary() | ops.Compare() | ops.Select() if not op.shape:
+                state.values[op] = self._compute(op, state)
             case transfers.CopyAsync(view):
-                state.filling = state.filling | _ages([view], state, 0)
+                state.filling |= _ages([view], state, 0)
             case transfers.CommitCopies():
-                state.filling = self.older(state.filling)
+                state.filling = self._older(state.filling)
             case transfers.WaitCopies(pending):
                 state.filling = _unfinished(state.filling, pending)
             case ops.Dot(a, b) if channels.is_async_dot(op):
-                state.reading = self.older(state.reading) | _ages([a, b], state, 1)
-                state.unawaited = self.older(state.unawaited) | {op: 1}
+                state.reading = self._older(state.reading) | _ages([a, b], state, 1)
+                _set_running(state, self._older(_running(state)) | {op: 1})
             case channels.WaitDots(values, pending):
-                running = _unfinished(state.unawaited, pending)
+                ages = _running(state)
+                running = _unfinished(ages, pending)
                 pairs = zip(self.results_of(op), values, strict=True)
                 passed_on = {new: running[old] for new, old in pairs if new and old in running}
-                state.unawaited = dict.fromkeys(state.unawaited, self.oldest) | running | passed_on
+                _set_running(state, dict.fromkeys(ages, self.oldest) | running | passed_on)
                 state.reading = _unfinished(state.reading, pending)
+            case channels.Acquire(channel):
+                state.ahead[channel] = min(state.ahead.get(channel, 0) + 1, self.most_slots)
             case channels.Await(channel):
+                if (left := state.ahead.pop(channel, 0) - 1) > 0:
+                    state.ahead[channel] = left
                 tickets = (_Ticket(channel, number) for number in count())
-                free = next(ticket for ticket in tickets if ticket not in state.slots.values())
-                state.slots = state.slots | {op: free}
+                state.values[op] = next(x for x in tickets if x not in state.values.values())
             case channels.Release():
                 _release(op, state)
 
-    def check_access(self, op: Op, access: Read | Write, state: _State) -> None:
+    def _check_access(self, op: Op, access: Read | Write, state: _State) -> None:
         place = buffer, slot = _place(access.target, state)
+        busy = [other for other, _ in state.filling]
+        busy += (other for other, channel in self.channel_of.items() if channel in state.ahead)
         if isinstance(access, Write):
             if place in state.reading:
                 raise op.error("writes a slot that a dot may still be reading")
+            busy += (other for other, _ in state.reading)
         elif channel := self.channel_of.get(buffer):
             if not (isinstance(slot, _Ticket) and slot.channel is channel):
                 raise op.error("reads a channel's slot with no `Await`, or after its `Release`")
         elif place in state.filling:
             raise op.error(f"reads slot {slot} before a `WaitCopies` has retired the copy into it")
+        for other in busy:
+            if other is not buffer and _share_bytes(buffer, other):
+                raise op.error(f"uses the bytes of {other!r}, which may still be filling or read")
 
-    def compute(self, op: Op, state: _State) -> _Slot:
-        known = [_slot(operand, state) for operand in op.operands]
-        match op, known:
+    def _compute(self, op: Op, state: _State) -> Hashable:
+        match op, [state.of(operand) for operand in op.operands]:
             case ops.Binary("add"), [int(a), int(b)] if 0 <= a + b <= self.most_slots:
                 return a + b
             case ops.Compare("eq"), [int(a), int(b)]:
@@ -184,31 +149,17 @@ class _Paths:
                 return if_true if condition else if_false
         return None
 
-    def older(self, ages: dict[_Key, int]) -> dict[_Key, int]:
+    def _older(self, ages: dict[_Key, int]) -> dict[_Key, int]:
         return {key: min(age + 1, self.oldest) for key, age in ages.items()}
 
 
-def _naming_slots(everything: list[Op]) -> set[Value]:
-    """The scalars from which the numbers of slots come. No others may tell states apart."""
-    sources: dict[Value, Iterable[Value]] = {}
-    for op in everything:
-        match op:
-            case ops.For() | ops.Loop():
-                for param, *both in zip(op.carried, op.init, op.following, strict=True):
-                    sources[param] = both
-            case ops.Result(ops.For() | ops.Loop() as loop, index):
-                sources[op] = (loop.carried[index],)
-            case ops.Result(ops.If() as branch, index):
-                sources[op] = [arm.results[index] for arm in branch.regions]
-            case ops.Binary() | ops.Compare() | ops.Select():
-                sources[op] = op.operands
-    pending = [op.slot for op in everything if isinstance(op, transfers.View | channels.Release)]
-    found: set[Value] = set()
-    while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += sources.get(value, ())
-    return found
+def _possible_results(everything: list[Op]) -> set[Value]:
+    """The asynchronous dots, and every value of a loop, a branch or a wait that could be one."""
+    dots = set(filter(channels.is_async_dot, everything))
+    types = {dot.type for dot in dots}
+    handed_on = [op for op in everything if isinstance(op, ops.Result)]
+    carried = (x for op in everything if isinstance(op, ops.For | ops.Loop) for x in op.carried)
+    return dots | {x for x in (*handed_on, *carried) if x.type in types}
 
 
 def _shared_accesses(op: Op) -> list[Read | Write]:
@@ -218,15 +169,15 @@ def _shared_accesses(op: Op) -> list[Read | Write]:
     return [access for access in accesses if isinstance(access.target, transfers.View)]
 
 
-def _slot(value: Value, state: _State) -> _Slot:
-    if isinstance(value, ops.Const) and isinstance(value.value, int):
-        return value.value
-    return state.slots.get(value)
+def _share_bytes(a: transfers.Alloc, b: transfers.Alloc) -> bool:
+    if a.offset is None or b.offset is None:
+        return False
+    return a.offset < b.offset + b.bytes and b.offset < a.offset + a.bytes
 
 
 def _place(view: Value, state: _State) -> _Place:
     assert isinstance(view, transfers.View)
-    return view.buffer, _slot(view.slot, state)
+    return transfers.allocation(view), state.of(view.slot)
 
 
 def _ages(operands: list[Value], state: _State, age: int) -> dict[_Place, int]:
@@ -238,20 +189,28 @@ def _unfinished(ages: dict[_Key, int], pending: int) -> dict[_Key, int]:
     return {key: age for key, age in ages.items() if age <= pending}
 
 
+def _running(state: _State) -> dict[Value, int]:
+    return {x: known.age for x, known in state.values.items() if isinstance(known, _Running)}
+
+
+def _set_running(state: _State, ages: dict[Value, int]) -> None:
+    state.values.update((x, _Running(age)) for x, age in ages.items())
+
+
 def _check_uses(op: Op, state: _State) -> None:
-    if isinstance(op, ops.For | ops.Loop | channels.WaitDots):
+    if isinstance(op, channels.WaitDots):
         return
     used = op.operands[:2] if channels.is_async_dot(op) else op.operands  # not its accumulator
-    if any(operand in state.unawaited for operand in used):
+    if any(isinstance(state.values.get(operand), _Running) for operand in used):
         raise op.error("uses the result of an asynchronous dot before a `WaitDots` has retired it")
 
 
 def _release(op: channels.Release, state: _State) -> None:
-    released = _slot(op.slot, state)
+    released = state.of(op.slot)
     if isinstance(released, int) and released < 0:
         return
     if not (isinstance(released, _Ticket) and released.channel is op.channel):
         raise op.error("releases a slot with no `Await`, or twice")
     if any(slot == released for _, slot in state.reading):
         raise op.error("releases a slot that a dot may still be reading")
-    state.slots = {x: slot for x, slot in state.slots.items() if slot != released}
+    state.values = {x: known for x, known in state.values.items() if known != released}

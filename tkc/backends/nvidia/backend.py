@@ -11,13 +11,13 @@ from tkc.backends import Backend, Code, Linked
 from tkc.backends.llvm_process import run_llvm
 from tkc.backends.nvidia import EMITTER, tensor_maps, toolkit
 from tkc.backends.nvidia.assemble import assemble
+from tkc.backends.nvidia.hardware import WARPGROUP
 from tkc.backends.nvidia.instructions.isa import LIBDEVICE_PREFIX
 from tkc.backends.nvidia.instructions.kernel import PtxLowering
 from tkc.backends.nvidia.join_ptx import join_ptx
 from tkc.backends.nvidia.passes.await_dots import await_dots
 from tkc.backends.nvidia.passes.multicast import multicast
 from tkc.backends.nvidia.passes.narrow_dots import narrow_dots
-from tkc.backends.nvidia.passes.ping_pong import ping_pong
 from tkc.backends.nvidia.passes.proxy_fences import place_proxy_fences
 from tkc.backends.nvidia.passes.specialize_warps import produced_loads, specialize_warps
 from tkc.backends.nvidia.passes.store_tiles import storable, store_tiles
@@ -29,6 +29,7 @@ from tkc.ir.core import Kernel, Op
 from tkc.ir.target import Target
 from tkc.lower.module import Module
 from tkc.passes.pipeline import BackendPasses
+from tkc.passes.schedule.take_turns import take_turns
 
 
 class Nvidia(Backend):
@@ -56,9 +57,9 @@ class Nvidia(Backend):
                 await_dots,  # a conversion is a use too
             ],
             before_barriers=[place_proxy_fences],
-            after_barriers=[
-                partial(ping_pong, num_warps=num_warps)
-            ],  # only in loops with no barrier
+            after_barriers=[  # which a turn must not hold
+                partial(take_turns, threads=target.threads(num_warps), group_warps=WARPGROUP)
+            ],
         )
 
     def emit(self, module: Module) -> Code:

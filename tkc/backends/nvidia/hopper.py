@@ -1,4 +1,4 @@
-"""The ops of Hopper: TMA, the fences around it, and ping-pong between warpgroups."""
+"""The ops of Hopper: TMA, and the fences around it."""
 
 from __future__ import annotations
 
@@ -60,16 +60,6 @@ class WaitStores(Ordering):
     """Wait until earlier `StoreTile`s have read their scratch, and if `written`, have finished."""
 
     written: bool
-
-
-@define
-class TakeTurn(Ordering):
-    """Wait until the other of two warpgroups has passed the turn. The first has it at the start."""
-
-
-@define
-class PassTurn(Ordering):
-    """Let the other warpgroup's `TakeTurn` go on."""
 
 
 def is_wgmma(op: Op) -> bool:

@@ -7,6 +7,7 @@ rule shrinks the graph or moves work from blocks to scalars, so this ends.
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import cast
 
 from tkc.ir import ops
@@ -41,7 +42,7 @@ class _Simplifier(Rewriter):
                 if argument.low is not None and argument.low == argument.high:
                     self.mapping[argument] = self.const(argument.low, argument.held)
             self.inline(kernel.body)
-        return Kernel(kernel.name, kernel.arguments, body.finish())
+        return replace(kernel, body=body.finish())
 
     def rebuild(self, region: Region) -> Region:
         outer = len(self.available)

@@ -7,7 +7,7 @@ from tkc.backends.nvidia import hopper
 from tkc.backends.nvidia.hardware import CHIPS, REGISTER_FILE, REGISTER_STEP, SCHEDULERS, WARP_SIZE
 from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.frontend.errors import count
-from tkc.ir import channels, ops, transfers
+from tkc.ir import channels, ops, transfers, turns
 from tkc.ir.core import Kernel, Op
 from tkc.ir.target import KIB
 from tkc.ir.transfers import allocations
@@ -45,8 +45,8 @@ def roles(kernel: Kernel, num_warps: int) -> str | None:
     parts = [f"{count(num_warps, 'warp')} to compute, {op.producer_warps} to load"]
     if op.registers:
         parts.append(f"they keep {op.registers[1]} and {op.registers[0]} registers")
-    if any(isinstance(inner, hopper.TakeTurn) for inner in op.consumer.walk()):
-        parts.append("two warpgroups take turns on the tensor cores")
+    if any(isinstance(inner, turns.TakeTurn) for inner in op.consumer.walk()):
+        parts.append("the warpgroups take turns on the tensor cores")
     if op.cluster > 1:
         parts.append(f"clusters of {op.cluster} programs")
     return "; ".join(parts)

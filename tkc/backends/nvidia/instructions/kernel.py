@@ -8,9 +8,10 @@ from tkc.artifact import manifest
 from tkc.backends.nvidia import hopper
 from tkc.backends.nvidia.instructions import inline_asm, mma, ptx, roles, tma, wgmma
 from tkc.backends.nvidia.instructions.thread import PtxThread
+from tkc.backends.nvidia.instructions.turns import lower_turn
 from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.backends.nvidia.tensor_maps import TensorMap
-from tkc.ir import channels, ops, transfers
+from tkc.ir import channels, ops, transfers, turns
 from tkc.ir.core import Kernel
 from tkc.ir.target import Target
 from tkc.ir.types import I32
@@ -71,10 +72,8 @@ class PtxLowering(KernelLowering):
                 roles.publish_copies(t, op)
             case channels.Release():
                 roles.release(t, op)
-            case hopper.TakeTurn():
-                roles.take_turn(t)
-            case hopper.PassTurn():
-                roles.pass_turn(t)
+            case turns.StartTurns() | turns.TakeTurn() | turns.PassTurn() | turns.EndTurns():
+                lower_turn(t, op)
 
             case hopper.ProxyFence(space):
                 ptx.emit(t.b, f"fence.proxy.async.{'shared::cta' if space == 'shared' else space}")

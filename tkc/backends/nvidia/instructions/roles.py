@@ -1,4 +1,4 @@
-"""Warp specialisation: the producer, its consumers, the channels between them, and ping-pong.
+"""Warp specialisation: the producer, its consumers, and the channels between them.
 
 Each slot has a `full` and an `empty` mbarrier. A thread counts the slots that it has taken, and the
 parity of its laps is the phase that it waits for. The producer starts a lap behind, so that its
@@ -9,8 +9,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from tkc.backends.nvidia import hopper
-from tkc.backends.nvidia.hardware import WARP_SIZE, WARPGROUP
+from tkc.backends.nvidia.hardware import WARP_SIZE
 from tkc.backends.nvidia.instructions import ptx
 from tkc.backends.nvidia.instructions.thread import Cursor, PtxThread
 from tkc.ir import channels
@@ -19,8 +18,7 @@ from tkc.lower.llvm import Scalar, integer
 from tkc.lower.shared_memory import address_of
 
 _BARRIER_BYTES = 8
-_CONSUMER_BARRIER, _PRODUCER_BARRIER, _FIRST_TURN_BARRIER = 1, 2, 3
-_GROUP_THREADS = WARPGROUP * WARP_SIZE
+_CONSUMER_BARRIER, _PRODUCER_BARRIER = 1, 2
 
 
 def run_roles(t: PtxThread, op: channels.Roles) -> None:
@@ -52,30 +50,10 @@ def run_roles(t: PtxThread, op: channels.Roles) -> None:
             ptx.emit(b, "setmaxnreg.inc.sync.aligned.u32", op.registers[1])
         t.num_warps, t.isa.barrier_id, t.index, t.alone = computing, _CONSUMER_BARRIER, index, False
         t.first_warp = 0
-        turns = any(isinstance(inner, hopper.TakeTurn) for inner in op.consumer.walk())
-        if turns:
-            b.branch(b.compare("uge", warp, WARPGROUP), partial(pass_turn, t))
         t.run(op.consumer, ())
-        if turns:  # so that no arrival is left over
-            b.branch(b.compare("ult", warp, WARPGROUP), partial(take_turn, t))
 
     warp = t.warp()
     b.branch(b.compare("uge", warp, computing), producer, consumer)
-
-
-def _turn_barrier(t: PtxThread, *, other: bool) -> Scalar:
-    group = t.b.binary("udiv", t.warp(), WARPGROUP)
-    if other:
-        group = t.b.binary("xor", group, 1)
-    return t.b.binary("add", group, _FIRST_TURN_BARRIER)
-
-
-def take_turn(t: PtxThread) -> None:
-    ptx.emit(t.b, "bar.sync", _turn_barrier(t, other=False), 2 * _GROUP_THREADS)
-
-
-def pass_turn(t: PtxThread) -> None:
-    ptx.emit(t.b, "bar.arrive", _turn_barrier(t, other=True), 2 * _GROUP_THREADS)
 
 
 def barrier(t: PtxThread, channel: Value, slot: Scalar, *, full: bool) -> ptx.Address:

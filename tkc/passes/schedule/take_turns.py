@@ -1,0 +1,128 @@
+"""Let the groups of warps that share the tensor cores take turns, in loops with other heavy work.
+
+Left alone the groups stay in step: all multiply, and then all leave the tensor cores idle. So we
+add an ordering edge from each group's dots to the next group's. A group holds the turn only while
+it issues dots, and does its other work, the *gap*, during the others' turns:
+
+    take
+    for ...:
+        s = dot(q, k); pass; wait       the other groups' dots run ...
+        p = softmax(s)                  ... during this
+        take; acc = dot(p, v, acc)
+    pass
+
+An edge can close a cycle, through a barrier or a channel with few slots. So a loop keeps its turns
+only if the kernel with them is proved free of deadlock.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from tkc.ir import channels, ops, turns
+from tkc.ir.core import Kernel, Op, Region, Sync, Value
+from tkc.ir.deadlock import Deadlock, prove_no_deadlock
+from tkc.ir.remarks import Remark
+from tkc.ir.rewrite import Rewriter, rewrite
+from tkc.layout.distributed import Threads
+
+_HEAVY = 4  # the least work in a gap, in ops for each register of the dot before it
+
+_BARRIER = "a barrier in the loop keeps the warpgroups in step, so they cannot take turns"
+_NO_SLOT = "the warpgroups would need more stages to take turns on the tensor cores"
+_MAY_WAIT = "a warpgroup could wait for another in its turn on the tensor cores, so they take none"
+
+
+class _Gap(NamedTuple):
+    """The work between two ops that are or hold dots."""
+
+    loop: Op
+    passed_after: Op
+    taken_before: Op
+    work: int
+
+
+def take_turns(kernel: Kernel, threads: Threads, group_warps: int) -> Kernel:
+    """`group_warps` issue a dot together."""
+    if threads.num_warps < 2 * group_warps:
+        return kernel
+    best, kept, remarks = kernel, list[_Gap](), []
+    for gap in _heaviest_gaps(kernel.body):
+        if barrier := _barrier_in(gap.loop):
+            remarks.append(Remark(gap.loop.span, _BARRIER, barrier.span))
+            continue
+        trial = _with_turns(kernel, [*kept, gap])
+        try:
+            prove_no_deadlock(trial, threads)
+        except Deadlock as cycle:
+            at_slot = isinstance(cycle.op, channels.Acquire | channels.Await)
+            remarks.append(Remark(gap.loop.span, _NO_SLOT if at_slot else _MAY_WAIT, cycle.op.span))
+        else:
+            best = trial
+            kept.append(gap)
+    return replace(best, remarks=(*best.remarks, *remarks)) if remarks else best
+
+
+def _heaviest_gaps(region: Region) -> list[_Gap]:
+    """One for each loop that has a heavy gap, unless a loop inside it has one."""
+    found = []
+    for op in region.ops:
+        inner = [gap for each in op.regions for gap in _heaviest_gaps(each)]
+        if inner or not isinstance(op, ops.For | ops.Loop):
+            found += inner
+        elif gap := max(_heavy_gaps(op, op.body), key=lambda gap: gap.work, default=None):
+            found.append(gap)
+    return found
+
+
+def _heavy_gaps(loop: Op, region: Region) -> Iterator[_Gap]:
+    dots = {index: dot for index, op in enumerate(region.ops) if (dot := _last_dot(op))}
+    for first, second in pairwise(dots):
+        work = _registers(region.ops[first + 1 : second])
+        if work >= _HEAVY * _registers([dots[first]]):
+            yield _Gap(loop, region.ops[first], region.ops[second], work)
+    for index in dots:
+        for inner in region.ops[index].regions:
+            yield from _heavy_gaps(loop, inner)
+
+
+def _last_dot(op: Op) -> Op | None:
+    inside = [x for region in op.regions for x in region.walk()]
+    return next(filter(channels.is_async_dot, reversed([op, *inside])), None)
+
+
+def _registers(values: Iterable[Value]) -> int:
+    return sum(len(value.layout.registers) for value in values if value.layout)
+
+
+def _barrier_in(loop: Op) -> Op | None:
+    """One in the gap is no deadlock, but it would bring the groups back into step."""
+    body = loop.regions[0].walk()
+    return next((op for op in body if any(isinstance(x, Sync) for x in op.effects())), None)
+
+
+def _with_turns(kernel: Kernel, gaps: list[_Gap]) -> Kernel:
+    takes = {op for gap in gaps for op in (gap.loop, gap.taken_before)}
+    passes = {op for gap in gaps for op in (gap.loop, gap.passed_after)}
+
+    def order(b: Rewriter, op: Op) -> Value:
+        if isinstance(op, channels.Roles):
+            consumer = _among_turns(b.rebuild(op.consumer))
+            return b.emit(op.clone(consumer=consumer))
+        if op in takes:
+            b.emit(turns.TakeTurn())
+        new = b.copy(op)
+        if op in passes:
+            b.emit(turns.PassTurn())
+        return new
+
+    body = rewrite(kernel, order).body
+    has_roles = any(isinstance(op, channels.Roles) for op in body.ops)
+    return replace(kernel, body=body if has_roles else _among_turns(body))
+
+
+def _among_turns(role: Region) -> Region:
+    return replace(role, ops=(turns.StartTurns(), *role.ops, turns.EndTurns()))
