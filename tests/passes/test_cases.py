@@ -27,7 +27,7 @@ from tkc.ir.types import Pointer
 from tkc.ir.verifier import verify
 from tkc.layout.distributed import Threads
 from tkc.passes import pipeline
-from tkc.passes.schedule import software_pipeline
+from tkc.passes.schedule.plan import Request
 from tkc.support.errors import InternalError
 
 FOLDER = Path(__file__).parent / "cases"
@@ -38,11 +38,12 @@ THREADS = Threads(32, 4)
 
 def pipeline_passes(sm=80, num_warps=1, num_stages=3, cluster=1, scratch=32768):
     target = target_for(sm)
-    own = Nvidia().passes(target, num_warps, num_stages, cluster)
+    own = Nvidia().passes(target, num_warps, cluster)
+    request = Request(num_warps, num_stages, target.shared_limit, cluster)
     steps = [
         *pipeline.tidying(),
         *pipeline.selecting(target, num_warps),
-        *pipeline.scheduling(target, num_warps, num_stages, own),
+        *pipeline.scheduling(target, request, own),
         *pipeline.placing(scratch, own),
     ]
     return {getattr(step, "func", step).__name__: step for step in steps}
@@ -116,22 +117,6 @@ def assert_caught(name, message):
         verify(after, THREADS)
     with pytest.raises(AssertionError):
         assert_same_results(before, after)
-
-
-def test_a_pipeline_with_no_waits(monkeypatch):
-    monkeypatch.setattr(software_pipeline._Pipeliner, "_wait", lambda *_: None)
-    assert_caught("pipeline_of_three", "before a `WaitCopies`")
-
-
-@pytest.mark.parametrize("extra", [1, 6])
-def test_a_pipeline_with_a_wrong_count(extra, monkeypatch):
-    wait = software_pipeline._Pipeliner._wait
-
-    def lax(self, pending, views):
-        wait(self, pending + extra, views)
-
-    monkeypatch.setattr(software_pipeline._Pipeliner, "_wait", lax)
-    assert_caught("pipeline_of_three", "before a `WaitCopies`")
 
 
 DOT_CASES = {

@@ -5,12 +5,13 @@ import pytest
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.vectorization import width
+from tkc.backends.nvidia.target import target_for
 from tkc.driver.guards import assuming, required
 from tkc.frontend import translate
 from tkc.interpreter import run_kernel
 from tkc.ir import ops, transfers
 from tkc.ir.atoms import MatrixAtom
-from tkc.ir.target import Target
+from tkc.ir.target import Multiprocessor, Target
 from tkc.ir.text import print_ir
 from tkc.ir.text_parser import parse_ir
 from tkc.layout import bits, matrices
@@ -18,6 +19,7 @@ from tkc.layout.distributed import Layout, from_thread_bases
 from tkc.layout.matrices import Side, at
 from tkc.layout.shared import MatrixMoves
 from tkc.passes import pipeline
+from tkc.passes.schedule.plan import Request
 
 
 class Wide(MatrixAtom):
@@ -40,7 +42,18 @@ class Wide(MatrixAtom):
 TARGET = Target(
     name="wide",
     warp_size=64,
-    register_file=1 << 17,
+    multiprocessor=Multiprocessor(
+        schedulers=4,
+        register_file=1 << 17,
+        register_step=8,
+        thread_registers=512,
+        program_warps=16,
+        resident_warps=32,
+        resident_programs=16,
+        shared_step=512,
+        shared_reserved=0,
+    ),
+    costs=target_for(80).costs,
     shared_limit=1 << 16,
     vector_bytes=8,
     min_copy_bytes=4,
@@ -67,7 +80,7 @@ def test_a_gemm_is_scheduled_by_what_the_target_says(tmp_path, num_warps, depth)
     passes = [
         *pipeline.tidying(),
         *pipeline.selecting(TARGET, num_warps),
-        *pipeline.scheduling(TARGET, num_warps, 3, none),
+        *pipeline.scheduling(TARGET, Request(num_warps, 3, TARGET.shared_limit), none),
         *pipeline.placing(4096, none),
     ]
     kernel = pipeline.run(assuming(variant.kernel, required(variant.kernel, variant.when)), passes)

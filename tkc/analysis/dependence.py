@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from math import copysign
 
 from tkc.analysis.demands import POINTWISE, is_block
@@ -52,8 +52,9 @@ def large_loads(kernel: Kernel, target: Target, num_warps: int) -> set[ops.Load]
     A parameter that two loops read is left alone: the second counts on the cache, and prefetching
     would push out what it needs.
     """
-    loops = [op for op in kernel.body.walk() if isinstance(op, ops.For)]
-    loads = [(loop, op) for loop in loops for op in loop.body.ops if isinstance(op, ops.Load)]
+    loops = [op for op in kernel.body.walk() if isinstance(op, ops.For | ops.Loop)]
+    innermost = {op: loop for loop in loops for op in loop.body.walk()}
+    loads = [(loop, op) for op, loop in innermost.items() if isinstance(op, ops.Load)]
     if not loads:
         return set()
     points_to = PointsTo(kernel)
@@ -76,6 +77,14 @@ def fills_zeros(load: ops.Load) -> bool:
         case ops.Splat(ops.Const(other)):
             return other == 0 and copysign(1, other) > 0
     return False
+
+
+def reads_flags(ordering: Iterable[Op], users: Mapping[Value, Sequence[Op]]) -> bool:
+    """Whether one of these ops may tell a program what another has done."""
+    return any(
+        isinstance(op, ops.Load | ops.InlineAsm) or (isinstance(op, ops.Atomic) and users[op])
+        for op in ordering
+    )
 
 
 def may_prefetch(load: ops.Load, past: Iterable[Effect], points_to: PointsTo) -> bool:

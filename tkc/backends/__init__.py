@@ -66,9 +66,7 @@ class Backend(ABC):
         """The accesses that its passes would give to a copy engine, under a strong enough guard."""
 
     @abstractmethod
-    def passes(
-        self, target: Target, num_warps: int, num_stages: int, cluster: int
-    ) -> BackendPasses:
+    def passes(self, target: Target, num_warps: int, cluster: int) -> BackendPasses:
         """Its own, for one entry."""
 
     @abstractmethod

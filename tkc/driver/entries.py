@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import islice
 
 from tkc.artifact.expressions import Expression, parse
@@ -15,6 +16,7 @@ from tkc.ir.target import KIB, Target
 from tkc.ir.transfers import Alloc, allocations, shared_bytes
 from tkc.ir.verifier import verify
 from tkc.passes import pipeline
+from tkc.passes.schedule.plan import Request
 from tkc.support.diagnostics import Diagnostic, Note, SourceSpan
 from tkc.support.errors import CompileError
 from tkc.support.records import record
@@ -51,24 +53,12 @@ def schedule(
     kernel = pipeline.run(kernel, pipeline.tidying())
     num_warps = variant.options.num_warps or defaults.default_warps(kernel, target)
     kernel = pipeline.run(kernel, pipeline.selecting(target, num_warps))
-    depths = defaults.stage_choices(kernel, target, num_warps, variant.options.num_stages)
     # A cluster needs a grid that it divides, which only a declared grid lets the launcher check.
     cluster = (variant.options.cluster or 1) if variant.grid else 1
 
-    def fit(kernel: Kernel, cluster: int) -> Kernel:
-        """The best form of `kernel` that fits in shared memory, or else the smallest."""
-        for depth in depths:
-            own = backend.passes(target, num_warps, depth, cluster)
-            laid_out = pipeline.run(kernel, pipeline.scheduling(target, num_warps, depth, own))
-            alone = 2 * sum(buffer.bytes for buffer in allocations(laid_out)) > target.shared_limit
-            for budget in (_BUDGET_WHEN_ALONE, *_SCRATCH_BUDGETS) if alone else _SCRATCH_BUDGETS:
-                placed = pipeline.run(laid_out, pipeline.placing(budget, own))
-                if shared_bytes(placed) <= target.shared_limit:
-                    return placed
-        return placed
-
     def entry(guard: guards.Guard, cluster: int) -> Scheduled:
-        fitted = fit(guards.assuming(kernel, guard), cluster)
+        request = Request(num_warps, variant.options.num_stages, target.shared_limit, cluster)
+        fitted = _fit(guards.assuming(kernel, guard), backend, target, request)
         verify(fitted, target.threads(num_warps))  # only now must every wait be in place
         conditions = guards.conditions(guard, variant.grid)
         if variant.grid and cluster_size(fitted) > 1:
@@ -82,6 +72,33 @@ def schedule(
     found = guards.GuardSearch(kernel, backend, target, num_warps).guards()
     entries = [entry(guard, cluster) for guard in islice(found, 1 if fast_only else None)]
     return entries if fast_only or not entries[-1].guard else [*entries, entry({}, 1)]
+
+
+def _fit(kernel: Kernel, backend: Backend, target: Target, request: Request) -> Kernel:
+    """The best form of `kernel` that fits in shared memory, or else the last that was tried.
+
+    A schedule rests on an estimate of its shared memory. If that was too low, it gets less.
+    """
+    own = backend.passes(target, request.num_warps, request.cluster)
+    while True:
+        laid_out = pipeline.run(kernel, pipeline.scheduling(target, request, own))
+        placed = _place(laid_out, target, own)
+        excess, budget = shared_bytes(placed) - target.shared_limit, placed.budget
+        if excess <= 0 or budget is None or budget.shared_bytes > request.shared_limit:
+            return placed
+        request = replace(request, shared_limit=budget.shared_bytes - excess)
+
+
+def _place(kernel: Kernel, target: Target, own: pipeline.BackendPasses) -> Kernel:
+    """Give conversions as much scratch as leaves room for the programs that are counted on."""
+    programs = kernel.budget.programs if kernel.budget else 1
+    is_alone = 2 * sum(buffer.bytes for buffer in allocations(kernel)) > target.shared_limit
+    tried = []
+    for budget in (_BUDGET_WHEN_ALONE, *_SCRATCH_BUDGETS) if is_alone else _SCRATCH_BUDGETS:
+        tried.append(pipeline.run(kernel, pipeline.placing(budget, own)))
+        if shared_bytes(tried[-1]) <= target.shared_share(programs):
+            return tried[-1]
+    return next((x for x in tried if shared_bytes(x) <= target.shared_limit), tried[-1])
 
 
 def _takes(buffer: Alloc) -> str:

@@ -25,11 +25,13 @@ class Channel(Op):
     """Set up a channel. `barriers` has two for each slot, and `fills` arrivals make a slot full.
 
     A slot is free once the consumers of `cluster` programs have released it: one lane for each
-    warp, or `each_thread` for itself.
+    warp, or `each_thread` for itself. If it is filled `by_engine`, only the one warp that starts
+    the fills waits for a free slot: nothing would keep the others from being lapped.
     """
 
     barriers: Value
     fills: int
+    by_engine: bool = False
     each_thread: bool = False
     cluster: int = 1
 

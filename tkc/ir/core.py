@@ -219,12 +219,22 @@ class Region:
         return [self, *(region for op in self.walk() for region in op.regions)]
 
 
+@record
+class Budget:
+    """What a kernel's schedule counts on."""
+
+    programs: int  # resident on a multiprocessor
+    registers: int  # of a computing thread, as estimated
+    shared_bytes: int  # likewise
+
+
 @record(eq=False)
 class Kernel:
     name: str
     arguments: tuple[Argument, ...]
     body: Region
     remarks: tuple[Remark, ...] = ()  # from the passes that made it
+    budget: Budget | None = None
 
 
 def all_effects(op: Op) -> list[Effect]:

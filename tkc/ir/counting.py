@@ -20,3 +20,10 @@ def has_next(b: Builder, counter: Value, stop: Value, step: Value) -> Value:
     up, left = b.compare("gt", step, 0), b.binary("sub", stop, counter)
     left, step = (b.select(up, x, b.emit(ops.Unary("neg", x))) for x in (left, step))
     return b.compare("gt", b.cast(left, unsigned), b.cast(step, unsigned))
+
+
+def constant_trips(loop: ops.For) -> int | None:
+    match loop.start, loop.stop, loop.step:
+        case ops.Const(int(start)), ops.Const(int(stop)), ops.Const(int(step)) if step:
+            return max(-((start - stop) // step), 0)
+    return None

@@ -16,16 +16,82 @@ KIB = 1024
 
 
 @record(kw_only=True)
+class Multiprocessor:
+    """What the programs that run side by side must share."""
+
+    schedulers: int  # each has its own part of the register file; warps go to them in turn
+    register_file: int  # in 32-bit registers
+    register_step: int  # a thread gets registers in multiples of this
+    thread_registers: int  # the most that one thread can name
+    program_warps: int  # the most in one program
+    resident_warps: int
+    resident_programs: int
+    shared_step: int  # a program gets shared memory in multiples of this many bytes
+    shared_reserved: int  # the bytes that the driver adds to each program's
+
+
+@record(kw_only=True)
+class Costs:
+    """The constants of the scheduler's cost model. Times are in cycles of one multiprocessor."""
+
+    load_latency: float  # from global memory, while other programs keep it busy
+    load_rate: float  # bytes in a cycle
+    matrix_rate: float  # 16-bit multiply-adds in a cycle, by an atom that the warps wait for
+    async_matrix_rate: float  # and by an asynchronous one
+    dot_latency: float
+    barrier: float
+    copy_issue: float  # the instructions that a warp spends on each vector that it copies
+    lone_warp: float  # the cycles for each instruction, with no other warp to fill its stalls
+    spill: float  # the instructions that each missing register costs a warp, in each iteration
+
+
+@record(kw_only=True)
+class Producers:
+    """How a target's programs may have warps that only load."""
+
+    group: int  # this many warps can give up their registers together
+    least_registers: int  # and then keep at least these
+
+
+@record(kw_only=True)
 class Target:
     name: str  # as messages give it
     warp_size: int  # the lanes in a warp
-    register_file: int  # the 32-bit registers that the programs of one multiprocessor share
+    multiprocessor: Multiprocessor
+    costs: Costs
     shared_limit: int  # the bytes of shared memory that one program may use
     vector_bytes: int  # the widest global access that one thread makes
     min_copy_bytes: int  # the narrowest asynchronous copy from global to shared memory
     matrix_moves: MatrixMoves  # to and from shared memory
     atoms: tuple[MatrixAtom, ...]  # best first; the last takes every dot at full precision
     copy_engine: CopyEngine | None = None
+    producers: Producers | None = None
 
     def threads(self, num_warps: int) -> Threads:
         return Threads(self.warp_size, num_warps)
+
+    def thread_registers(self, warps: int) -> int:
+        """The most that each thread can have, if so many warps are to be resident."""
+        m = self.multiprocessor
+        share = m.register_file // (self.warp_size * (warps + -warps % m.schedulers))
+        return min(share - share % m.register_step, m.thread_registers)
+
+    def shared_share(self, programs: int) -> int:
+        """The most bytes that each program can have, if so many are to be resident."""
+        m = self.multiprocessor
+        share = (self.shared_limit + m.shared_reserved) // programs
+        return share - share % m.shared_step - m.shared_reserved
+
+    def occupancy(self, warps: int, registers: int, shared_bytes: int) -> dict[str, int]:
+        """How many programs each resource of a multiprocessor has room for."""
+        m = self.multiprocessor
+        registers += -registers % m.register_step
+        by_scheduler = m.register_file // m.schedulers // (max(registers, 1) * self.warp_size)
+        shared = shared_bytes + m.shared_reserved
+        shared += -shared % m.shared_step
+        return {
+            "registers": by_scheduler * m.schedulers // warps,
+            "shared memory": (self.shared_limit + m.shared_reserved) // max(shared, 1),
+            "warp slots": m.resident_warps // warps,
+            "program slots": m.resident_programs,
+        }

@@ -8,7 +8,6 @@ from functools import partial
 from tkc.ir.core import Kernel
 from tkc.ir.target import Target
 from tkc.ir.verifier import verify_structure
-from tkc.passes.canonical.dead_code import remove_dead_code
 from tkc.passes.canonical.licm import hoist_invariants
 from tkc.passes.canonical.simplify import simplify
 from tkc.passes.canonical.strength_reduction import reduce_strength
@@ -16,13 +15,14 @@ from tkc.passes.layouts import assign_layouts
 from tkc.passes.memory.allocate import allocate_shared_memory
 from tkc.passes.memory.barriers import place_barriers
 from tkc.passes.memory.scratch import add_scratch
-from tkc.passes.memory.share_operands import share_operands
 from tkc.passes.memory.trim_buffers import trim_buffers
+from tkc.passes.schedule.plan import Request
 from tkc.passes.schedule.rematerialize import rematerialize
+from tkc.passes.schedule.scheduler import schedule_tasks
 from tkc.passes.schedule.skip_masks import skip_masks
-from tkc.passes.schedule.software_pipeline import pipeline_loads
 from tkc.passes.select.legalize import legalize
 from tkc.passes.select.select_atoms import select_atoms
+from tkc.passes.select.select_spaces import select_spaces
 from tkc.support.records import record
 
 Pass = Callable[[Kernel], Kernel]
@@ -32,7 +32,8 @@ Pass = Callable[[Kernel], Kernel]
 class BackendPasses:
     """A back end's own passes, by the points at which the lists below run them."""
 
-    before_pipelining: Sequence[Pass] = ()
+    before_scheduling: Sequence[Pass] = ()
+    after_scheduling: Sequence[Pass] = ()
     after_layouts: Sequence[Pass] = ()
     before_barriers: Sequence[Pass] = ()
     after_barriers: Sequence[Pass] = ()
@@ -61,18 +62,18 @@ def selecting(target: Target, num_warps: int) -> list[Pass]:
     return [partial(select_atoms, target=target, num_warps=num_warps), simplify]
 
 
-def scheduling(target: Target, num_warps: int, num_stages: int, own: BackendPasses) -> list[Pass]:
+def scheduling(target: Target, request: Request, own: BackendPasses) -> list[Pass]:
     """What is done for each entry, once its guard is known."""
     return [
         simplify,  # a guard may have made an argument constant
-        *own.before_pipelining,  # may give accesses to a copy engine, or to warps of their own
-        partial(pipeline_loads, target=target, num_warps=num_warps, stages=num_stages),
-        legalize,  # after pipelining, which will not move a load past shared accesses
+        *own.before_scheduling,  # may give stores to a copy engine
+        partial(select_spaces, target=target),  # asks which axis of a load is contiguous
+        partial(schedule_tasks, target=target, request=request),
+        *own.after_scheduling,
+        legalize,  # after scheduling, which cannot repeat an op that uses shared memory
         simplify,
         hoist_invariants,
-        partial(share_operands, target=target),  # finds the slots, and must see what was hoisted
-        remove_dead_code,
-        partial(assign_layouts, target=target, num_warps=num_warps),
+        partial(assign_layouts, target=target, num_warps=request.num_warps),
         # No pass below may merge or move blocks.
         partial(rematerialize, target=target),  # `simplify` would merge what it repeats
         skip_masks,  # its branch would have hidden one dot from the next

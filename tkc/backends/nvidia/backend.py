@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from tkc.analysis.dependence import operand_loads
 from tkc.analysis.vectorization import BulkAccess
 from tkc.backends import Backend, Code, Linked
 from tkc.backends.llvm_process import run_llvm
@@ -19,7 +20,6 @@ from tkc.backends.nvidia.passes.await_dots import await_dots
 from tkc.backends.nvidia.passes.multicast import multicast
 from tkc.backends.nvidia.passes.narrow_dots import narrow_dots
 from tkc.backends.nvidia.passes.proxy_fences import place_proxy_fences
-from tkc.backends.nvidia.passes.specialize_warps import produced_loads, specialize_warps
 from tkc.backends.nvidia.passes.store_tiles import storable, store_tiles
 from tkc.backends.nvidia.target import NvidiaTarget, target_for
 from tkc.backends.nvidia.workarounds.hide_accumulators import hide_accumulators
@@ -39,18 +39,15 @@ class Nvidia(Backend):
         return target_for(sm, portable)
 
     def bulk_accesses(self, kernel: Kernel, target: Target, num_warps: int) -> dict[Op, BulkAccess]:
-        accesses = (*produced_loads(kernel, target, num_warps), *storable(kernel))
+        engine = target.copy_engine
+        loads = filter(engine.could_load, operand_loads(kernel)) if engine else ()
+        accesses = (*loads, *storable(kernel))
         return {access: tensor_maps.requirements(access) for access in accesses}
 
-    def passes(
-        self, target: Target, num_warps: int, num_stages: int, cluster: int
-    ) -> BackendPasses:
+    def passes(self, target: Target, num_warps: int, cluster: int) -> BackendPasses:
         return BackendPasses(
-            before_pipelining=[
-                store_tiles,  # judges the whole kernel, so before that is split into roles
-                partial(specialize_warps, target=target, num_warps=num_warps, stages=num_stages),
-                partial(multicast, cluster=cluster),
-            ],
+            before_scheduling=[store_tiles],
+            after_scheduling=[partial(multicast, cluster=cluster)],
             after_layouts=[
                 partial(narrow_dots, num_warps=num_warps),  # asks where the left operand is
                 renew_operands,  # likewise

@@ -11,7 +11,7 @@ MAX_THREADS = 1024
 REGISTER_FILE = 65536  # per multiprocessor
 SCHEDULERS = 4  # in a multiprocessor; each has its own part of the register file
 REGISTER_STEP = 8  # a thread gets registers in multiples of this
-_MAX_THREAD_REGISTERS = 255
+MAX_THREAD_REGISTERS = 255
 
 
 class Chip(NamedTuple):
@@ -35,7 +35,7 @@ SUPPORTED = tuple(CHIPS)
 def thread_registers(warps: int) -> int:
     """The most that each thread of a program can have. Warps go to the schedulers in turn."""
     share = REGISTER_FILE // (WARP_SIZE * (warps + -warps % SCHEDULERS))
-    return min(share - share % REGISTER_STEP, _MAX_THREAD_REGISTERS)
+    return min(share - share % REGISTER_STEP, MAX_THREAD_REGISTERS)
 
 
 def parse_sm(text: str) -> int:

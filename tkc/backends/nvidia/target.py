@@ -2,12 +2,29 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from tkc.backends.nvidia import hardware
 from tkc.backends.nvidia.atoms import MmaSync, Wgmma
 from tkc.backends.nvidia.copy_engine import Tma
-from tkc.backends.nvidia.hardware import CHIPS, REGISTER_FILE, WARP_SIZE
-from tkc.ir.target import KIB, Target
+from tkc.backends.nvidia.hardware import CHIPS, WARP_SIZE, WARPGROUP
+from tkc.ir.target import KIB, Costs, Multiprocessor, Producers, Target
 from tkc.layout.shared import MatrixMoves
 from tkc.support.records import record
+
+# Fitted to an H100. No other GPU was measured, so the rest differ only by their data sheets.
+_HOPPER = Costs(
+    load_latency=1200,
+    load_rate=32,
+    matrix_rate=2500,
+    async_matrix_rate=4096,
+    dot_latency=60,
+    barrier=40,
+    copy_issue=4,
+    lone_warp=1.5,
+    spill=2,
+)
+_AMPERE = replace(_HOPPER, matrix_rate=1024, load_rate=24)
 
 
 @record(kw_only=True)
@@ -30,13 +47,25 @@ def target_for(sm: int, portable: bool = False) -> NvidiaTarget:
     return NvidiaTarget(
         name=f"sm_{sm}",
         warp_size=WARP_SIZE,
-        register_file=REGISTER_FILE,
+        multiprocessor=Multiprocessor(
+            schedulers=hardware.SCHEDULERS,
+            register_file=hardware.REGISTER_FILE,
+            register_step=hardware.REGISTER_STEP,
+            thread_registers=hardware.MAX_THREAD_REGISTERS,
+            program_warps=hardware.MAX_THREADS // WARP_SIZE,
+            resident_warps=CHIPS[sm].resident_warps,
+            resident_programs=CHIPS[sm].resident_programs,
+            shared_step=128,  # this and the next as in `cuda_occupancy.h`
+            shared_reserved=KIB,
+        ),
+        costs=_HOPPER if sm >= 90 else _AMPERE,
         shared_limit=CHIPS[sm].shared_kib * KIB,
         vector_bytes=16,
         min_copy_bytes=4,  # `cp.async`
         matrix_moves=MatrixMoves(reads=True, writes=sm >= 90),  # `ldmatrix` and `stmatrix`
         atoms=(Wgmma(), MmaSync()) if is_hopper else (MmaSync(),),
         copy_engine=Tma() if is_hopper else None,
+        producers=Producers(group=WARPGROUP, least_registers=24) if is_hopper else None,
         sm=sm,
         portable=portable,
         ptx_version=CHIPS[sm].ptx_version,

@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import count
 
+from tkc.analysis.dependence import in_loops
 from tkc.ir import channels, transfers
 from tkc.ir.core import Kernel, Op, Region
 from tkc.ir.rewrite import with_attribute
@@ -63,7 +64,9 @@ def _live_ranges(body: Region) -> dict[Op, Buffer]:
         for op in region.ops:
             used: set[Op] = set(channels.buffers(op))
             for inner in op.regions:
-                used |= walk(inner)
+                inside = walk(inner)
+                if not isinstance(op, channels.Roles):  # which does not repeat
+                    used |= inside
             now = next(clock)
             if isinstance(op, transfers.Alloc):
                 alignment = min(max(op.shared_layout.bytes, CHUNK), SWIZZLE_PERIOD)
@@ -75,11 +78,16 @@ def _live_ranges(body: Region) -> dict[Op, Buffer]:
 
     walk(body)
     end = next(clock)
+    repeated = in_loops(body)
     for op in body.walk():  # what goes on beside the walk's order lives to the end
         if isinstance(op, transfers.StoreAsync):
             (scratch,) = channels.buffers(op)
-            lives[scratch].first, lives[scratch].last = 0, end
+            lives[scratch].last = end
+            if op in repeated:
+                lives[scratch].first = 0
+        elif isinstance(op, channels.Channel):
+            lives[transfers.allocation(op.barriers)].last = end
         elif isinstance(op, channels.Roles):
-            for buffer in lives.keys() & {*body.ops, *op.producer.walk()}:
+            for buffer in lives.keys() & set(op.producer.walk()):
                 lives[buffer].last = end
     return lives

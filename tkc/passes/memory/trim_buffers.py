@@ -16,7 +16,7 @@ from tkc.ir.rewrite import with_attribute
 from tkc.layout import bits
 from tkc.layout.distributed import Layout
 from tkc.layout.matrices import Side, needed_by
-from tkc.layout.shared import SWIZZLE_PERIOD
+from tkc.layout.shared import SWIZZLE_PERIOD, SharedLayout
 
 
 def trim_buffers(kernel: Kernel) -> Kernel:
@@ -24,7 +24,8 @@ def trim_buffers(kernel: Kernel) -> Kernel:
     for view, layout in (use for op in kernel.body.walk() for use in _uses(op)):
         offsets = map(transfers.shared_layout(view).offset, layout.thread)
         reached[view.buffer] = max(reached.get(view.buffer, 0), *offsets)
-    trimmed = {op: _trimmed(op, reached.get(op, 0)) for op in transfers.allocations(kernel)}
+    buffers = transfers.allocations(kernel)
+    trimmed = {op: _trimmed(op.shared_layout, reached.get(op, 0)) for op in buffers}
     return with_attribute(kernel, "trimmed", {op: size for op, size in trimmed.items() if size})
 
 
@@ -40,9 +41,14 @@ def _uses(op: Op) -> Iterator[tuple[transfers.View, Layout]]:
             yield view, op.layout  # copies and `TakeShared` leave padding alone by themselves
 
 
-def _trimmed(buffer: transfers.Alloc, reached: int) -> int | None:
+def least_bytes(shared_layout: SharedLayout) -> int:
+    """What a slot takes, if the layouts of its users let it be trimmed."""
+    return _trimmed(shared_layout, 0) or shared_layout.bytes
+
+
+def _trimmed(shared_layout: SharedLayout, reached: int) -> int | None:
     """The bytes in a slot, if it can do without its padding."""
-    shape, shared_layout = buffer.shape, buffer.shared_layout
+    shape = shared_layout.shape
     for extent, stride in zip(shape, bits.strides(shape), strict=True):
         parts, step = extent // bits.lowest_bit(extent), bits.lowest_bit(extent) * stride
         part = shared_layout.bytes // bits.padded(parts)

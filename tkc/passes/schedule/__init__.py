@@ -1,1 +1,11 @@
-"""Decide when work is done: early, again, or not at all."""
+"""Decide when each task runs and on which warps, and then rewrite the kernel to say so.
+
+graph       the tasks, and the edges between them
+loads       what the edges allow each load: to be copied, led or handed to a producer
+search      each division into roles, at each occupancy ...
+  sizing    ... gets channels as deep as its budgets allow (see `pressure`) ...
+  costs     ... and an estimate of its time. The cheapest is the `plan.Schedule`.
+order       the steps of each region
+expand      the computing warps' code, with the `stages` of each pipelined loop
+producer    the loading warps' code
+"""

@@ -24,7 +24,7 @@ _LONGEST_CHAIN = 4
 
 def rematerialize(kernel: Kernel, target: Target) -> Kernel:
     narrow = (op for op in kernel.body.walk() if isinstance(op, ops.Load) and op.element.size <= 2)
-    large = {op for op in narrow if op.block.numel >= target.register_file * 3 // 8}
+    large = {op for op in narrow if op.block.numel >= target.multiprocessor.register_file * 3 // 8}
     return remove_dead_code(_Rematerializer(large).run(kernel)) if large else kernel
 
 

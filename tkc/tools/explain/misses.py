@@ -18,7 +18,6 @@ from tkc.analysis.vectorization import Width
 from tkc.backends.nvidia import tensor_maps
 from tkc.backends.nvidia.atoms import Wgmma
 from tkc.backends.nvidia.backend import Nvidia
-from tkc.backends.nvidia.passes.specialize_warps import produced_loads
 from tkc.backends.nvidia.target import NvidiaTarget, target_for
 from tkc.driver import guards
 from tkc.driver.entries import Scheduled, schedule
@@ -197,9 +196,7 @@ class Diagnosis:
             return causes
         if best.contiguous * load.element.size < tensor_maps.ALIGNMENT:
             return (self._despite(promises, load, tensor_maps.ALIGNMENT // load.element.size),)
-        plain, plain_load = self._plain(load)
-        produced = produced_loads(plain, self.unrestricted, self.fastest.num_warps)
-        return (obstacles.to_producer(load, has_producer=plain_load in produced),)
+        return (obstacles.to_producer(load, has_producer=True),)
 
     def _feeds(self, load: ops.Load) -> bool:
         return any(selected.atom != ThreadFma() for _, selected in self._dots(load))

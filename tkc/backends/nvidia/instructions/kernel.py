@@ -41,7 +41,9 @@ class PtxLowering(KernelLowering):
         kernel, attributes = self.kernel, f'"nvvm.reqntid"="{num_threads}"'
         # Without this, `ptxas` ignores `setmaxnreg`, and spills to fit programs that cannot.
         alone = 2 * transfers.shared_bytes(kernel) > self.t.target.shared_limit
-        if alone or any(isinstance(op, channels.Roles) and op.registers for op in kernel.body.ops):
+        if any(isinstance(op, channels.Roles) and op.registers for op in kernel.body.ops):
+            attributes += f' "nvvm.minctasm"="{kernel.budget.programs if kernel.budget else 1}"'
+        elif alone:
             attributes += ' "nvvm.minctasm"="1"'
         if (cluster := channels.cluster_size(kernel)) > 1:
             attributes += f' "nvvm.cluster_dim"="{cluster},1,1"'

@@ -84,7 +84,11 @@ def take_slot(t: PtxThread, op: channels.Acquire | channels.Await) -> Scalar:
     slot, lap = (b.effect("i32", f"load i32, {variable}") for variable in (cursor.slot, cursor.lap))
     address = barrier(t, op.channel, slot, full=full)
     parity = lap if full else b.binary("xor", lap, 1)
-    ptx.repeat_until(b, "mbarrier.try_wait.parity.shared::cta.b64", address, parity)
+    wait = partial(ptx.repeat_until, b, "mbarrier.try_wait.parity.shared::cta.b64", address, parity)
+    if op.channel.by_engine and not (full or t.alone):
+        b.branch(b.compare("eq", t.warp(), t.first_warp), wait)
+    else:
+        wait()
     wraps = b.compare("eq", slot, op.channel.slots - 1)
     next_slot = b.select(wraps, integer(0), b.binary("add", slot, 1))
     next_lap = b.binary("xor", lap, b.resize(wraps, "i32"))

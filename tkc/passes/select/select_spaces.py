@@ -1,9 +1,15 @@
-"""Let dots read their operands straight from shared memory.
+"""Choose where each dot takes its operands from, and make the moves to shared memory explicit.
 
-An operand that a channel brought in is there already, and a transposition of it is another view.
-Any other is written there once, where it is defined, if its atom cannot take it in registers or if
-it would pass through shared memory anyway. What stays in registers is the left operand that an
-earlier dot or some arithmetic left there, and tiny matrices that no two threads share.
+An operand is written to shared memory once, where it is defined, if its atom cannot take it in
+registers or if it would pass through there anyway. A transposition of it is then another view.
+What stays in registers is the left operand that an earlier dot or some arithmetic left there, and
+tiny matrices that no two threads share.
+
+    x = load(p)                         x = load(p)
+    ...                     ->          write_shared(view(buffer), x)
+    dot(a, x.T)                         dot(a, view(buffer, order=(1, 0)))
+
+The scheduler then sees every such move, and may let an asynchronous copy do the load and the write.
 """
 
 from __future__ import annotations
@@ -15,13 +21,17 @@ from tkc.ir.core import Kernel, Op, Param, Region, Value
 from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.ir.target import Target
 from tkc.ir.transfers import view_of
+from tkc.ir.types import I32
 from tkc.layout import shared
 from tkc.layout.matrices import Side
 from tkc.layout.shared import SharedLayout
+from tkc.passes.canonical.dead_code import remove_dead_code
 
 
-def share_operands(kernel: Kernel, target: Target) -> Kernel:
-    return _Sharer(kernel, target).run(kernel)
+def select_spaces(kernel: Kernel, target: Target) -> Kernel:
+    if not any(isinstance(op, ops.Dot) for op in kernel.body.walk()):
+        return kernel
+    return remove_dead_code(_Selector(kernel, target).run(kernel))
 
 
 def _unpermuted(value: Value) -> tuple[Value, tuple[int, ...]]:
@@ -30,12 +40,12 @@ def _unpermuted(value: Value) -> tuple[Value, tuple[int, ...]]:
     return value, tuple(range(len(value.shape)))
 
 
-class _Sharer(Rewriter):
+class _Selector(Rewriter):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__()
         self.known, self.target = AxisAnalysis(kernel), target
         self.wanted: dict[Value, list[SharedLayout]] = {}
-        self.choice: dict[tuple[Op, Side], SharedLayout | None] = {}  # `None`: where it already is
+        self.choice: dict[tuple[Op, Side], SharedLayout] = {}
         self.buffers: dict[tuple[Value, SharedLayout], Value] = {}
         for region in kernel.body.nested():
             for op in region.ops:
@@ -48,11 +58,6 @@ class _Sharer(Rewriter):
         atom, rank = dot.atom, len(order)
         if atom.spaces[side] == "registers":
             return
-        if isinstance(source, transfers.ReadShared):
-            as_it_lies = transfers.shared_layout(source.view).permuted(order)
-            if atom.can_read(as_it_lies, side):
-                self.choice[dot, side] = None
-                return
         # Loaded outside the loop, what must reach registers is better converted once and kept.
         gains = isinstance(source, ops.Load) and (atom.reads_in_place or source in region.ops)
         if atom.spaces[side] == "either" and not gains:
@@ -91,9 +96,5 @@ class _Sharer(Rewriter):
         if (dot, side) not in self.choice:
             return self[operand]
         source, order = _unpermuted(operand)
-        if shared_layout := self.choice[dot, side]:
-            view = view_of(self, self.buffers[source, shared_layout])
-        else:
-            assert isinstance(source, transfers.ReadShared)
-            view = self[source.view]
-        return self.emit(view.clone(order=order))
+        buffer = self.buffers[source, self.choice[dot, side]]
+        return self.emit(transfers.View(buffer, self.const(0, I32), order))

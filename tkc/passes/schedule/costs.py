@@ -1,0 +1,214 @@
+"""The cost model: how long a multiprocessor takes for each program, under a schedule.
+
+Two things bound that time. Each engine (the warps' issue slots, the matrix units, the path from
+memory) has so much to do. And a program on its own takes so long, stalls included, which the
+programs that are resident together divide among them. The estimate is a soft maximum of these.
+
+It has only to rank the schedules of one kernel. The constants are the target's.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from tkc.analysis.demands import POINTWISE
+from tkc.ir import channels, ops, transfers
+from tkc.ir.atoms import MatrixAtom
+from tkc.ir.core import Op, Region
+from tkc.ir.target import Target
+from tkc.passes.schedule.graph import AnyLoop, Graph
+from tkc.passes.schedule.loads import Copy, Loads
+from tkc.passes.schedule.plan import Channel, Schedule
+from tkc.passes.schedule.pressure import held_blocks, register_pressure, shared_pressure
+
+_SHARPNESS = 2.0  # of the soft maximum
+_SMALL_GRID = 0.25  # how likely it is that a multiprocessor gets just one program
+_INDEPENDENCE = 0.4  # how far a program's warps on one scheduler hide one another's stalls
+_FIXED_REGISTERS = 28  # for addresses, counters and temporaries
+_SLOW_FUNCTIONS = {
+    "exp",
+    "exp2",
+    "log",
+    "log2",
+    "sqrt",
+    "rsqrt",
+    "sin",
+    "cos",
+    "tanh",
+    "div",
+    "rem",
+}
+_SLOW_ISSUES = 4
+_MOVES = (ops.Broadcast, ops.Reshape, ops.Permute, ops.Split, ops.Join, ops.Result)
+_BOUNDS = (ops.If, ops.For, ops.Loop, ops.Reduce, ops.Scan, ops.Store, transfers.WriteShared)
+
+
+class Model:
+    """What all the schedules of a kernel have in common."""
+
+    def __init__(self, graph: Graph, target: Target, num_warps: int) -> None:
+        self.graph, self.target, self.costs = graph, target, target.costs
+        self.threads, self.loads = target.threads(num_warps), Loads(graph, target, num_warps)
+        self.schedulers = target.multiprocessor.schedulers
+        held = held_blocks(graph)
+        self.registers = register_pressure(graph, self.loads, held, self.threads)
+        self.registers.add(0, len(graph.ops), _FIXED_REGISTERS)
+        self.shared = shared_pressure(graph, self.loads, self.threads)
+
+        self.issues = self.products = self.bytes = 0.0  # of a whole program
+        self.alone: dict[Op, float] = {}  # the time of each op, in a program that runs alone
+        for op in graph.ops:
+            is_work = op in held or not isinstance(op, POINTWISE)
+            if is_work and not isinstance(op, _MOVES):
+                self._count(op)
+
+    def issue_time(self, issues: float, warps: int | None = None) -> float:
+        """How long a role takes for so many instructions, over all its warps."""
+        warps = warps or self.threads.num_warps
+        return max(issues / self.schedulers, issues / warps * self.costs.lone_warp)
+
+    def vectors(self, copy: Copy) -> float:
+        """The copies that warps must issue."""
+        if copy.vector_width is None:
+            return 0
+        return copy.load.block.numel / copy.vector_width / self.threads.warp_size
+
+    def _count(self, op: Op) -> None:
+        costs, lanes, weight = self.costs, self.threads.warp_size, self.graph.tasks[op].weight
+        issues = delay = 0.0
+        match op:
+            case ops.Dot(a, atom=MatrixAtom()):
+                is_async = channels.is_async_dot(op)
+                rate = costs.async_matrix_rate if is_async else costs.matrix_rate
+                time = op.block.numel * a.shape[-1] * a.element.size / 2 / rate
+                self.products += weight * time
+                delay = time * max(self.schedulers / self.threads.num_warps, 1) + costs.dot_latency
+            case ops.Dot(a):
+                issues = op.block.numel * a.shape[-1] / lanes
+            case ops.Access():
+                size = op.accessed.numel * op.accessed.element.size
+                self.bytes += weight * size
+                if not isinstance(op, ops.Load):  # what a load takes depends on the schedule
+                    issues = self.access_issues(size)
+            case transfers.WriteShared(_, value) if not isinstance(value, ops.Load):
+                issues = self.access_issues(value.block.numel * value.element.size)
+                delay = costs.barrier
+            case ops.Reduce(inputs) | ops.Scan(inputs):
+                issues, delay = 2 * len(inputs) * inputs[0].block.numel / lanes, 2 * costs.barrier
+            case ops.Unary(function) | ops.Binary(function) if function in _SLOW_FUNCTIONS:
+                issues = _SLOW_ISSUES * op.block.numel / lanes
+            case ops.Elementwise():
+                issues = op.block.numel / lanes
+        self.issues += weight * issues
+        self.alone[op] = self.issue_time(issues) + delay
+
+    def access_issues(self, size: int) -> float:
+        return self.costs.copy_issue * size / (self.target.vector_bytes * self.threads.warp_size)
+
+    def unaided_start(self, load: ops.Load) -> int:
+        """Where an assembler would start `load`: it moves none past a barrier, store or branch."""
+        graph, position = self.graph, self.graph.tasks[load].first
+        ready, region = self.loads.ready(load), graph.tasks[load].region
+        while position > ready:
+            earlier = graph.ops[position - 1]
+            is_bound = isinstance(earlier, _BOUNDS) or channels.is_async_dot(earlier)
+            if is_bound or graph.tasks[earlier].region is not region:
+                break
+            position -= 1
+        return position
+
+    def cycles(self, schedule: Schedule, missing_registers: int) -> float:
+        timeline = _Timeline(self, schedule)
+        spills = self.costs.spill * missing_registers * self.threads.num_warps
+        spills *= max((task.weight for task in self.graph.tasks.values()), default=1)
+        alone = timeline.run(self.graph.kernel.body, 0) + self.issue_time(spills)
+        engines = (
+            (self.issues + timeline.issues + spills) / self.schedulers,
+            self.products,
+            self.bytes / self.costs.load_rate,
+        )
+        sharing = max(self.threads.num_warps / self.schedulers, 1)
+        if not timeline.in_step:
+            alone /= 1 + _INDEPENDENCE * (sharing - 1)
+
+        def time(programs: int) -> float:
+            bounds = (max(engines), alone / programs)
+            return float(sum(bound**_SHARPNESS for bound in bounds) ** (1 / _SHARPNESS))
+
+        return float(time(schedule.programs) ** (1 - _SMALL_GRID) * time(1) ** _SMALL_GRID)
+
+
+class _Timeline:
+    """Follows the computing warps of one program."""
+
+    def __init__(self, model: Model, schedule: Schedule) -> None:
+        self.model, self.graph, self.schedule = model, model.graph, schedule
+        self.latency = model.costs.load_latency
+        self.issues = 0.0
+        self.in_step = False  # whether barriers in a loop keep the warps together
+        self.clock_at: dict[int, float] = {0: 0}
+        self.extra = defaultdict[int, float](float)  # work that the schedule adds, by position
+        self.stalls = defaultdict[int, list[int]](list)  # the starts of the loads needed there
+        self.least_trip = defaultdict[Op, float](float)
+        self.starts_cold: set[Op] = set()  # the loops that first wait for a load
+        self.producing = defaultdict[Op, float](float)  # the producer's time for one trip
+
+        copied = {copy.load for channel in schedule.channels for copy in channel.group.copies}
+        for channel in schedule.channels:
+            self._channel(channel)
+        for load in model.loads.all:
+            if load not in copied:
+                self._load(load)
+
+    def _channel(self, channel: Channel) -> None:
+        model, group, loop = self.model, channel.group, channel.group.loop
+        issues = model.costs.copy_issue * sum(map(model.vectors, group.copies))
+        self.issues += issues * self.graph.tasks[group.copies[0].load].weight
+        if channel.filler == "producer":
+            assert self.schedule.producer
+            if loop:
+                self.producing[loop] += model.issue_time(issues, self.schedule.producer.warps)
+                self._ahead(loop, channel.depth - 0.5)
+            if (
+                outermost := self.graph.outermost(group.copies[0].load)
+            ) in self.graph.kernel.body.ops:
+                self.stalls[max(self.graph.tasks[outermost].first, 0)].append(0)
+            return
+        self.extra[group.needed] += model.issue_time(issues) + model.costs.barrier
+        self.in_step |= loop is not None and not group.by_engine
+        if channel.filler == "here" or loop is None:
+            self.stalls[group.needed].append(channel.start)
+        else:
+            self.starts_cold.add(loop)
+            if channel.depth < self.graph.likely_trips(loop):
+                self._ahead(loop, channel.depth - 1)
+
+    def _load(self, load: ops.Load) -> None:
+        model, task = self.model, self.graph.tasks[load]
+        issues = model.access_issues(load.block.numel * load.element.size)
+        self.issues += issues * task.weight
+        self.extra[task.first] += model.issue_time(issues)
+        if task.loop and load in self.schedule.prefetched:
+            self._ahead(task.loop, 1)
+        elif not (task.loop and load in model.loads.indices and self.schedule.channels):
+            needed = self.graph.tasks[model.loads.readers(load, None, task.region)[0]].first
+            self.stalls[needed].append(self.schedule.starts.get(load, model.unaided_start(load)))
+
+    def _ahead(self, loop: Op, iterations: float) -> None:
+        self.least_trip[loop] = max(self.least_trip[loop], self.latency / iterations)
+
+    def run(self, region: Region, clock: float) -> float:
+        for op in region.ops:
+            position = self.graph.tasks[op].first
+            self.clock_at[position] = clock
+            for start in self.stalls.get(position, ()):
+                clock = max(clock, self.clock_at.get(start, clock) + self.latency)
+            clock += self.extra.get(position, 0) + self.model.alone.get(op, 0)
+            if isinstance(op, AnyLoop):
+                trip = max(self.run(op.body, 0), self.least_trip[op], self.producing[op])
+                clock += trip * self.graph.likely_trips(op)
+                if op in self.starts_cold:
+                    clock += self.latency
+            elif isinstance(op, ops.If):
+                clock = max(self.run(arm, clock) for arm in op.regions)
+        return clock

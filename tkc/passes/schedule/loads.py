@@ -1,0 +1,263 @@
+"""What can be done about each load: how it could be copied, how early, and by whom.
+
+These are facts of the kernel, which every schedule must respect. Each refusal gives its reason.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from tkc.analysis.demands import POINTWISE
+from tkc.analysis.dependence import fills_zeros, large_loads
+from tkc.analysis.points_to import may_alias
+from tkc.analysis.vectorization import width
+from tkc.ir import ops, transfers
+from tkc.ir.atoms import ThreadFma
+from tkc.ir.core import Op, Region, Write, all_effects
+from tkc.ir.remarks import Remark
+from tkc.ir.target import Target
+from tkc.layout import shared
+from tkc.layout.shared import SharedLayout
+from tkc.passes.memory.trim_buffers import least_bytes
+from tkc.passes.schedule.graph import AnyLoop, Graph
+from tkc.support.records import record
+
+_CHEAP = (*POINTWISE, ops.Const, ops.ProgramId, ops.NumPrograms, transfers.View)
+
+
+@record(eq=False)
+class Copy:
+    """An asynchronous copy that can stand in for `load`."""
+
+    load: ops.Load
+    shared_layout: SharedLayout
+    vector_width: int | None  # of each thread's copies; `None` if the copy engine makes it
+    buffer: transfers.Alloc | None  # where dots would read the load, if the copy can fill that
+
+    @property
+    def bytes(self) -> int:
+        return least_bytes(self.shared_layout)
+
+
+@record(eq=False)
+class Group:
+    """Copies that start together and share their slots. The numbers are positions in `region`."""
+
+    copies: tuple[Copy, ...]
+    region: Region
+    loop: AnyLoop | None
+    ready: int  # the earliest at which they can start
+    written: int  # where the source has the first
+    needed: int
+    done: int  # the last that reads a slot
+    can_lead: bool  # whether they can be made in an earlier iteration
+    can_produce: bool  # or by warps of their own
+    needs_threads: bool  # whether that takes more than one thread
+
+    @property
+    def by_engine(self) -> bool:
+        return self.copies[0].vector_width is None
+
+    @property
+    def bytes(self) -> int:
+        return sum(copy.bytes for copy in self.copies)
+
+    @property
+    def is_operand(self) -> bool:
+        """Whether dots read it in place, so that it takes shared memory in any case."""
+        return any(copy.buffer for copy in self.copies)
+
+
+class Loads:
+    def __init__(self, graph: Graph, target: Target, num_warps: int) -> None:
+        self.graph, self.target = graph, target
+        self.vector_each = target.threads(num_warps).count * target.vector_bytes
+        self.all = [op for op in graph.ops if isinstance(op, ops.Load)]
+        self.has_dots = any(isinstance(op, ops.Dot) and op.atom != ThreadFma() for op in graph.ops)
+        self.remarks: list[Remark] = []
+        self.earliest = _earliest(graph)
+        self.leading = {load for load in self.all if self._can_lead(load)}
+
+        if self.has_dots:  # few programs are resident, so little else hides a latency
+            wanted = [load for load in self.all if self._is_worth_copying(load)]
+        else:
+            streamed = large_loads(graph.kernel, target, num_warps)
+            wanted = [load for load in self.all if load in streamed]
+        copies = [copy for load in wanted if (copy := self._copy(load))]
+        self.indices = set[Op]().union(*(graph.addressing(copy.load) for copy in copies))
+        self.groups = list(self._groups([x for x in copies if x.load not in self.indices]))
+
+    def is_large(self, load: ops.Load) -> bool:
+        return load.block.numel * load.element.size >= self.vector_each
+
+    def _is_worth_copying(self, load: ops.Load) -> bool:
+        """A small block is copied only to hold it ahead, in a loop, without taking registers."""
+        is_operand = any(isinstance(op, transfers.WriteShared) for op in self.graph.users[load])
+        is_repeated = bool(load.shape) and self.graph.tasks[load].loop is not None
+        return is_operand or is_repeated or self.is_large(load)
+
+    def ready(self, load: ops.Load) -> int:
+        """The earliest position in its region at which `load` can be made."""
+        graph, region = self.graph, self.graph.tasks[load].region
+        if load.races:
+            return graph.tasks[load].first
+        found = [self.earliest[load]]
+        for edge in graph.memory_edges(load):
+            if not edge.distance and (earlier := graph.within(edge.source, region)):
+                found.append(graph.tasks[earlier].last + 1)
+        return max(found)
+
+    def readers(self, load: ops.Load, buffer: Op | None, region: Region) -> list[Op]:
+        """The ops of `region` that use `load`, or `buffer` in its place, in order."""
+        users = self.graph.users
+        views = users[buffer] if buffer else ()
+        using = (*users[load], *(op for view in views for op in users[view]))
+        found = {self.graph.within(op, region) for op in using if not writes_to(op, buffer)}
+        # A region's results are used at its end.
+        inside = {op or region.ops[-1] for op in found} or {self.graph.within(load, region) or load}
+        return sorted(inside, key=lambda op: self.graph.tasks[op].first)
+
+    def _refuse(self, load: ops.Load, rule: str, blocker: Op | None = None) -> None:
+        self.remarks.append(Remark(load.span, rule, blocker.span if blocker else None))
+
+    def _copy(self, load: ops.Load) -> Copy | None:
+        graph, engine, size = self.graph, self.target.copy_engine, load.element.size
+        if load.races or load.element.is_bool:
+            return None
+        found = engine.shared_layout(load, graph.known) if engine and self.has_dots else None
+        vector_width = None
+        if not isinstance(found, SharedLayout):
+            if found:
+                self.remarks.append(found)
+            if load.cache or (load.eviction and not self.has_dots):
+                self._refuse(load, "a copy would lose its cache hint")
+                return None
+            wide = width(load, graph.known, self.target)
+            least = self.target.min_copy_bytes if self.has_dots else self.target.vector_bytes
+            if wide.masked_alike * size < least:
+                self._refuse(load, f"a copy takes at least {least} aligned bytes, masked alike")
+                return None
+            found, vector_width = shared.slabs(load.shape, size, wide.axis), wide.masked_alike
+        writes = (op for op in graph.users[load] if isinstance(op, transfers.WriteShared))
+        buffers = (transfers.allocation(write.view) for write in writes if fills_zeros(load))
+        buffer = next((each for each in buffers if each.shared_layout == found), None)
+        return Copy(load, found, vector_width, buffer)
+
+    def _can_lead(self, load: ops.Load) -> bool:
+        graph = self.graph
+        if (loop := graph.tasks[load].loop) is None or load.races:
+            return False
+        for op in sorted({load, *graph.addressing(load, loop)}, key=lambda x: graph.tasks[x].first):
+            if isinstance(op, ops.Load):
+                for edge in graph.memory_edges(op):
+                    if graph.holds(loop, edge.source):
+                        self._refuse(load, "an earlier iteration must come first", edge.source)
+                        return False
+            elif isinstance(op, ops.Dot | AnyLoop) or _acts(op):
+                self._refuse(load, "its place depends on work that cannot be done early", op)
+                return False
+        return True
+
+    def _can_produce(self, load: ops.Load) -> bool:
+        """Whether a producer may work out its place for itself, and get what the consumers get."""
+        graph = self.graph
+        if self.target.producers is None:
+            return False
+        effects = (effect for each in graph.orderings.values() for effect in each)
+        written = [effect.target for effect in effects if isinstance(effect, Write)]
+        for op in (load, *graph.addressing(load)):
+            if isinstance(op, ops.Load):
+                # The caller may pass one array twice, and the two roles read at different times.
+                may_change = op is not load and any(
+                    op.pointer.element == x.element
+                    or may_alias(graph.points_to[op.pointer], graph.points_to[x])
+                    for x in written
+                )
+                if op.races or may_change or graph.memory_edges(op):
+                    return False
+            elif isinstance(op, ops.Dot | ops.Reduce | ops.Scan | ops.Take) or _acts(op):
+                return False
+        return True
+
+    def _groups(self, copies: list[Copy]) -> Iterator[Group]:
+        """Neighbours that can be treated alike go together. A small one joins an earlier group."""
+        graph = self.graph
+        parts = (ops.Dot, ops.If, ops.For, ops.Loop)
+        breaks = [n for n, op in enumerate(graph.ops) if isinstance(op, parts)]
+        latest: dict[Hashable, list[Copy]] = {}
+        found: list[tuple[list[Copy], bool]] = []
+        for copy in copies:
+            load, task = copy.load, graph.tasks[copy.load]
+            can_produce, is_small = self._can_produce(load), not self.is_large(load)
+            stands_alone = not (copy.buffer or is_small)  # so that it can be left out
+            key = (task.region, copy.vector_width is None, load in self.leading, can_produce)
+            members = None if stands_alone else latest.get(key)
+            if members:
+                first = graph.tasks[members[0].load].first
+                is_near = not any(first < n < task.first for n in breaks)
+                if self.ready(load) <= first and (is_near or not copy.buffer):
+                    members.append(copy)
+                    continue
+            found.append(([copy], can_produce))
+            if not stands_alone:
+                latest[key] = found[-1][0]
+        return (self._group(*each) for each in found)
+
+    def _group(self, copies: list[Copy], can_produce: bool) -> Group:
+        graph, first = self.graph, copies[0].load
+        task = graph.tasks[first]
+        readers = [
+            graph.tasks[op] for x in copies for op in self.readers(x.load, x.buffer, task.region)
+        ]
+        addressing = (op for copy in copies for op in graph.addressing(copy.load))
+        return Group(
+            tuple(copies),
+            task.region,
+            task.loop,
+            ready=max(self.ready(copy.load) for copy in copies),
+            written=task.first,
+            needed=min(reader.first for reader in readers),
+            done=max(reader.last for reader in readers),
+            can_lead=first in self.leading,
+            can_produce=can_produce,
+            needs_threads=copies[0].vector_width is not None
+            or any(isinstance(op, ops.Load) and op.shape for op in addressing),
+        )
+
+
+def writes_to(op: Op, buffer: Op | None) -> bool:
+    return isinstance(op, transfers.WriteShared) and transfers.allocation(op.view) is buffer
+
+
+def is_cheap(op: Op) -> bool:
+    """Whether `op` is arithmetic on indices, which may move with the access that needs it."""
+    return isinstance(op, _CHEAP) and not (op.element.is_float and op.shape and _is_placed(op))
+
+
+def _is_placed(op: Op) -> bool:
+    return not isinstance(op, ops.Splat | transfers.View)
+
+
+def _acts(op: Op) -> bool:
+    """A branch or a loop in a slice stands only for its condition."""
+    return not isinstance(op, ops.If | AnyLoop) and bool(all_effects(op))
+
+
+def _earliest(graph: Graph) -> dict[Op, int]:
+    """The position in its region from which each op's operands can be had.
+
+    Nothing passes an `assert`, which may be there to keep it from faulting.
+    """
+    earliest: dict[Op, int] = {}
+    for region in graph.kernel.body.nested():
+        if not region.ops or region.ops[0] not in graph.tasks:
+            continue
+        floor = graph.tasks[region.ops[0]].first
+        available: dict[Op, int] = {}
+        for op in region.ops:
+            task = graph.tasks[op]
+            earliest[op] = max([floor, *(available.get(x, 0) for x in op.operands)])
+            available[op] = earliest[op] if is_cheap(op) else task.last + 1
+            if any(isinstance(x, ops.Assert) for x in graph.ops[task.first : task.last + 1]):
+                floor = task.last + 1
+    return earliest

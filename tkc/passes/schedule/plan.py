@@ -1,0 +1,72 @@
+"""A schedule: what has been decided for one entry, before anything is rewritten."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Literal
+
+from tkc.ir import ops
+from tkc.ir.remarks import Remark
+from tkc.passes.schedule.loads import Group
+from tkc.support.records import record
+
+# Who fills a channel: the producer, or the warps that read it, iterations ahead or in the same one.
+Filler = Literal["producer", "ahead", "here"]
+
+
+@record
+class Request:
+    """What the author and the driver ask of a schedule."""
+
+    num_warps: int
+    num_stages: int | None  # the most slots for a channel
+    shared_limit: int
+    cluster: int = 1
+
+
+@record
+class Producer:
+    """The role that only loads."""
+
+    warps: int
+    single: bool  # one thread does it all, so it takes only what the copy engine makes
+    registers: tuple[int, int] | None = None  # its own and the consumers', if it gives some up
+
+
+@record(eq=False)
+class Channel:
+    group: Group
+    filler: Filler
+    depth: int
+    start: int  # the position at which it is filled, if that is "here"
+    storage: Hashable = None  # the producer's channels that agree in this are one
+
+    @property
+    def has_barriers(self) -> bool:
+        """Whether each slot has its own barriers. If not, copies complete in committed groups."""
+        return self.filler == "producer" or self.group.by_engine
+
+
+@record(eq=False)
+class Schedule:
+    producer: Producer | None
+    channels: tuple[Channel, ...]
+    starts: Mapping[ops.Load | ops.Dot, int]  # the other tasks that start early, and where
+    prefetched: frozenset[ops.Load]  # into registers, an iteration ahead
+    programs: int  # on a multiprocessor
+    registers: int  # of a computing thread; this and the next are estimates
+    shared_bytes: int
+    cycles: float = 0  # what the cost model makes of it
+    remarks: tuple[Remark, ...] = ()
+
+    def __str__(self) -> str:
+        roles = "one role"
+        if self.producer:
+            roles = f"producer of {self.producer.warps}"
+            if self.producer.registers:
+                roles += " with registers {}/{}".format(*self.producer.registers)
+        channels = " ".join(f"{each.filler}:{each.depth}" for each in self.channels)
+        return (
+            f"{roles}; {channels or 'no channels'}; {self.programs} programs,"
+            f" {self.registers} registers, {self.shared_bytes} bytes, {self.cycles:.0f} cycles"
+        )

@@ -1,0 +1,125 @@
+"""Estimate the registers and the shared memory that are in use at each position of a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import accumulate
+
+from tkc.analysis.demands import POINTWISE, is_block
+from tkc.ir import ops, transfers
+from tkc.ir.core import Op, Param, Value
+from tkc.layout.distributed import Threads
+from tkc.layout.shared import WORD
+from tkc.passes.memory.trim_buffers import least_bytes
+from tkc.passes.schedule.graph import AnyLoop, Graph
+from tkc.passes.schedule.loads import Loads
+
+_SCRATCH_PER_WARP = 2048  # the least with which a large block changes its layout at speed
+_ROW_SHARERS = 4  # the lanes that share a row of a dot's result
+
+
+class Pressure:
+    """An amount for each position."""
+
+    def __init__(self, levels: Iterable[int]) -> None:
+        self.levels = list(levels)
+
+    @classmethod
+    def of(cls, length: int, ranges: Iterable[tuple[int, int, int]]) -> Pressure:
+        """From amounts that each hold from a first position up to a last."""
+        changes = [0] * (length + 2)
+        for first, last, amount in ranges:
+            changes[first] += amount
+            changes[last + 1] -= amount
+        return cls(accumulate(changes))
+
+    def peak(self, first: int = 0, last: int | None = None) -> int:
+        return max(self.levels[first : None if last is None else last + 1], default=0)
+
+    def add(self, first: int, last: int, amount: int) -> None:
+        self.levels[first : last + 1] = [level + amount for level in self.levels[first : last + 1]]
+
+    def room_from(self, earliest: int, latest: int, amount: int, limit: int) -> int:
+        """The first position from which `amount` more would stay within `limit`, until `latest`."""
+        while latest > earliest and self.levels[latest - 1] + amount <= limit:
+            latest -= 1
+        return latest
+
+
+def last_use(graph: Graph, value: Value, users: Iterable[Op]) -> int:
+    """A use inside a loop lasts until the loop ends, and so does being handed on."""
+    home = graph.tasks[value]
+    last = home.first
+    for user in users:
+        if holder := graph.within(user, home.region):
+            is_input = holder is user and isinstance(user, AnyLoop) and value in user.init
+            last = max(last, graph.tasks[holder].first if is_input else graph.tasks[holder].last)
+        elif home.parent:
+            last = max(last, graph.tasks[home.parent].last + 1)
+    return last
+
+
+def share(value: Value, threads: Threads) -> int:
+    """The registers of one thread that hold `value`."""
+    return max(value.block.numel * value.element.size // (WORD * threads.count), 1)
+
+
+def held_blocks(graph: Graph) -> set[Value]:
+    """The blocks that take registers. Each user works out the others for itself."""
+    held: set[Value] = {
+        value for value in graph.tasks if isinstance(value, Param) and is_block(value)
+    }
+    for op in graph.ops:
+        if is_block(op) and not (isinstance(op, POINTWISE) and held.isdisjoint(op.operands)):
+            held.add(op)
+    return held
+
+
+def register_pressure(graph: Graph, loads: Loads, held: set[Value], threads: Threads) -> Pressure:
+    # What a copy brings in is read when it is first needed.
+    late: dict[Value, int] = {
+        copy.load: graph.tasks[loads.readers(copy.load, copy.buffer, group.region)[0]].first
+        for group in loads.groups
+        if group.is_operand
+        for copy in group.copies
+    }
+    sizes: dict[Value, int] = {}
+    ranges = []
+    for value in sorted(held, key=lambda value: graph.tasks[value].first):
+        sizes[value] = _size(value, sizes, threads)
+        users = graph.users[value]
+        if value in late:
+            users = [op for op in users if not isinstance(op, transfers.WriteShared)]
+        first = late.get(value, graph.tasks[value].first)
+        if (last := last_use(graph, value, users)) > first:
+            ranges.append((first, last - 1, sizes[value]))
+    return Pressure.of(len(graph.ops), ranges)
+
+
+def _size(value: Value, sizes: dict[Value, int], threads: Threads) -> int:
+    whole = share(value, threads)
+    if isinstance(value, ops.Broadcast):
+        columns = value.x.shape[-1] * value.element.size // (WORD * _ROW_SHARERS)
+        return min(whole, max(sizes[value.x], columns, 2))
+    if isinstance(value, ops.Elementwise):  # on broadcast values, it is done once for them all
+        operands = [x for x in value.operands if is_block(x) and not isinstance(x, ops.Splat)]
+        if all(sizes.get(x, whole) < share(x, threads) for x in operands):
+            return min(whole, sum(sizes.get(x, 0) for x in operands))
+    return 0 if value.element.is_bool else whole
+
+
+def shared_pressure(graph: Graph, loads: Loads, threads: Threads) -> Pressure:
+    """All but the buffers that copies could fill."""
+    filled = {copy.buffer for group in loads.groups for copy in group.copies}
+    scratch, ranges = _SCRATCH_PER_WARP * threads.num_warps, []
+    for position, op in enumerate(graph.ops):
+        if isinstance(op, transfers.Alloc) and op not in filled:
+            users = (user for view in graph.users[op] for user in graph.users[view])
+            ranges.append((position, last_use(graph, op, users), least_bytes(op.shared_layout)))
+        elif isinstance(op, ops.Store | transfers.StoreAsync) and loads.has_dots:
+            needed = min(op.value.block.numel * op.value.element.size, scratch)
+            first = last = position
+            if isinstance(op, transfers.StoreAsync):  # its scratch is in use until it is awaited
+                first, last = graph.tasks[graph.outermost(op)].first, len(graph.ops)
+            ranges.append((first, last, needed))
+    return Pressure.of(len(graph.ops), ranges)

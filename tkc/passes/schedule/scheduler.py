@@ -1,0 +1,44 @@
+"""The pass: choose a schedule, and apply it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tkc.ir import channels, ops
+from tkc.ir.core import Budget, Kernel
+from tkc.ir.target import Target
+from tkc.passes.schedule import search
+from tkc.passes.schedule.costs import Model
+from tkc.passes.schedule.expand import Expander
+from tkc.passes.schedule.graph import Graph
+from tkc.passes.schedule.order import order
+from tkc.passes.schedule.plan import Request, Schedule
+from tkc.passes.schedule.producer import producer_role
+from tkc.passes.schedule.slots import Slots
+
+
+def schedule_tasks(kernel: Kernel, target: Target, request: Request) -> Kernel:
+    if not any(isinstance(op, ops.For | ops.Loop | ops.Dot) for op in kernel.body.walk()):
+        return kernel
+    model = Model(Graph(kernel), target, request.num_warps)
+    chosen = search.cheapest(search.candidates(model, request))
+    # With no dot, registers are too few for their estimate to say how many programs there will be.
+    programs = chosen.programs if model.loads.has_dots else 1
+    budget = Budget(programs, chosen.registers, chosen.shared_bytes)
+    remarks = (*kernel.remarks, *model.loads.remarks, *chosen.remarks)
+    return replace(apply(model, chosen), budget=budget, remarks=remarks)
+
+
+def apply(model: Model, schedule: Schedule) -> Kernel:
+    kernel, steps = model.graph.kernel, order(model.loads, schedule)
+    if not (steps or schedule.prefetched):
+        return kernel
+    slots = Slots(model.graph, model.target)
+    b = Expander(model.loads, schedule, steps, slots)
+    slots.set_up(b, schedule)
+    if role := schedule.producer:
+        producer, consumer = producer_role(b, kernel.body, steps, slots), b.rebuild(kernel.body)
+        b.emit(channels.Roles(producer, consumer, role.warps, role.single, role.registers))
+    else:
+        b.inline(kernel.body)
+    return replace(kernel, body=b.current.finish())

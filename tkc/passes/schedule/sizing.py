@@ -1,0 +1,249 @@
+"""Spend a budget of shared memory and registers on loading early.
+
+Channels grow a slot at a time, those that run most often first. One never gets more slots than its
+loop has trips, and one around an inner loop needs a second only if it is read during that loop.
+What is left of both budgets lets the remaining loads, and independent dots, start earlier.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+
+from tkc.ir import channels, ops, transfers
+from tkc.ir.core import Op
+from tkc.ir.remarks import Remark
+from tkc.passes.schedule.costs import Model
+from tkc.passes.schedule.graph import AnyLoop
+from tkc.passes.schedule.loads import Group
+from tkc.passes.schedule.plan import Channel, Producer, Schedule
+from tkc.passes.schedule.pressure import Pressure, share
+
+_MOST_PREFETCHED = 8  # registers, for one load
+
+
+class Sizing:
+    def __init__(
+        self, model: Model, producer: Producer | None, stages: int, budget: int, registers: int
+    ) -> None:
+        self.model, self.graph, self.loads = model, model.graph, model.loads
+        self.producer, self.stages = producer, stages
+        self.budget, self.register_budget = budget, registers
+        self.shared = Pressure(model.shared.levels)
+        self.registers = Pressure(model.registers.levels)
+        self.channels: dict[Group, Channel] = {}
+        self.storage = self._storage()
+        self.remarks: list[Remark] = []
+
+    def schedule(self) -> Schedule:
+        for group in self.loads.groups:
+            if group.is_operand:
+                self._change([Channel(group, "here", 1, group.written)])
+        self._deepen()
+        prefetched = self._prefetch()
+        starts = self._start_dots() | self._start_loads(prefetched)
+        return Schedule(
+            self.producer,
+            tuple(self.channels[group] for group in self.loads.groups if group in self.channels),
+            starts,
+            prefetched,
+            programs=1,
+            registers=self.registers.peak(),
+            shared_bytes=self.shared.peak(),
+            remarks=tuple(self.remarks),
+        )
+
+    def _storage(self) -> dict[Group, Hashable]:
+        """The groups for the producer. Like groups of loops that follow one another share slots."""
+        graph, ranks = self.graph, Counter[Hashable]()
+        storage: dict[Group, Hashable] = {}
+        if self.producer is None:
+            return storage
+        for group in self.loads.groups:
+            if group.can_produce and not (self.producer.single and group.needs_threads):
+                form = tuple(
+                    (x.load.element, x.shared_layout, x.vector_width) for x in group.copies
+                )
+                ranks[group.region, form] += 1
+                nesting = graph.nesting(group.copies[0].load)
+                storage[group] = nesting, ranks[group.region, form], form, group.loop is None
+        return storage
+
+    def _useful_depth(self, group: Group) -> int:
+        graph, loop = self.graph, group.loop
+        is_produced = group in self.storage
+        if loop is None or not (is_produced or group.can_lead):
+            return int(is_produced)
+        trips = graph.trips.get(loop, self.stages)
+        if is_produced and graph.tasks[loop].loop:  # the channel carries on into the next round
+            trips = self.stages
+        if not any(isinstance(op, AnyLoop) for op in graph.inside(loop)):
+            return min(self.stages, trips)
+        is_long_lived = any(isinstance(op, AnyLoop) for op in graph.ops[group.needed : group.done])
+        comes_first = not any(
+            isinstance(op, AnyLoop) for op in graph.ops[graph.tasks[loop].first + 1 : group.needed]
+        )
+        wants_two = is_long_lived if is_produced else comes_first
+        return min(self.stages, trips, 2 if wants_two else 1)
+
+    def _deepen(self) -> None:
+        def worth(step: tuple[Group, int]) -> tuple[float, bool]:
+            """What one more slot hides falls off with each."""
+            group, depth = step
+            return self.graph.tasks[group.copies[0].load].weight / depth, group.is_operand
+
+        steps = [
+            (group, depth)
+            for group in self.loads.groups
+            for depth in range(1 if group in self.storage else 2, self._useful_depth(group) + 1)
+        ]
+        stopped: set[Group] = set()
+        for group, depth in sorted(steps, key=worth, reverse=True):
+            if group not in stopped and not self._grow(group, depth):
+                stopped.add(group)
+                rule = f"shared memory has no room for {depth} stages of it"
+                self.remarks += (Remark(copy.load.span, rule) for copy in group.copies)
+
+    def _grow(self, group: Group, depth: int) -> bool:
+        if group in self.channels and self.channels[group].depth >= max(depth, 2):
+            return True
+        peers = self._peers(group)
+        depth = max([depth, *(self.channels[x].depth for x in peers if x in self.channels)])
+        if group in self.storage:
+            new = [Channel(x, "producer", depth, x.written, self.storage[x]) for x in peers]
+        else:
+            new = [Channel(x, "ahead", depth, x.written) for x in peers]
+        before, levels = dict(self.channels), list(self.shared.levels)
+        self._change(new)
+        if self.shared.peak() <= self.budget:
+            return True
+        self.channels, self.shared.levels = before, levels
+        return False
+
+    def _peers(self, group: Group) -> Sequence[Group]:
+        """Those that must have one depth: for sharing storage, or for completing in order."""
+        if group in self.storage:
+            return [x for x, storage in self.storage.items() if storage == self.storage[group]]
+        if group.by_engine:
+            return [group]
+        return [
+            x
+            for x in self.loads.groups
+            if x.loop is group.loop and x.can_lead and not (x.by_engine or x in self.storage)
+            if x is group or x.is_operand or x in self.channels
+        ]
+
+    def _change(self, new: Sequence[Channel]) -> None:
+        old = [self.channels[x.group] for x in new if x.group in self.channels]
+        for sign, each in ((-1, old), (1, new)):
+            for first, last, amount in self._ranges(each):
+                self.shared.add(first, last, sign * amount)
+        self.channels.update((channel.group, channel) for channel in new)
+
+    def _ranges(self, some: Sequence[Channel]) -> list[tuple[int, int, int]]:
+        """When they take shared memory, and how much. Those of the producer share theirs."""
+        tasks, ranges = self.graph.tasks, []
+        ends = defaultdict[int, int](int)
+        for channel in some:
+            group, amount = channel.group, channel.depth * channel.group.bytes
+            if channel.filler == "producer":
+                outermost = tasks[self.graph.outermost(group.copies[0].load)]
+                ends[amount] = max(ends[amount], group.done, outermost.last)
+            elif channel.filler == "ahead" and group.loop:
+                ranges.append((tasks[group.loop].first, tasks[group.loop].last, amount))
+            else:
+                ranges.append((channel.start, group.done, amount))
+        return ranges + [(0, last, amount) for amount, last in ends.items()]
+
+    def _prefetch(self) -> frozenset[ops.Load]:
+        """Small loads in loops with dots. Elsewhere there is too little work to hide them."""
+        graph, chosen = self.graph, []
+        copied = {copy.load for group in self.channels for copy in group.copies}
+        for load in self.loads.all if self.stages > 1 else ():
+            if load not in self.loads.leading or load in copied:
+                continue
+            loop = graph.tasks[load].loop
+            assert loop is not None
+            first, last = graph.tasks[loop].first, graph.tasks[loop].last
+            size = share(load, self.model.threads)
+            has_dots = any(isinstance(op, ops.Dot) for op in graph.ops[first : last + 1])
+            has_room = self.registers.peak(first, last) + size <= self.register_budget
+            if has_dots and size <= _MOST_PREFETCHED and (has_room or not load.shape):
+                self.registers.add(first, last, size)
+                chosen.append(load)
+        return frozenset(chosen)
+
+    def _start_dots(self) -> dict[ops.Load | ops.Dot, int]:
+        """An asynchronous dot that needs nothing of the one before it is issued beside that."""
+        graph, tasks = self.graph, self.graph.tasks
+        starts: dict[ops.Load | ops.Dot, int] = {}
+        previous: dict[object, int] = {}  # for each region, the position after its last dot
+        for dot in graph.ops:
+            if dot.region_fields and not isinstance(dot, ops.Reduce | ops.Scan):
+                previous.pop(tasks[dot].region, None)
+            if not (isinstance(dot, ops.Dot) and channels.is_async_dot(dot)):
+                continue
+            own, start = tasks[dot], previous.get(tasks[dot].region)
+            previous[own.region] = own.first + 1
+            if start is None or self._operands_ready(dot) > start:
+                continue
+            size = share(dot, self.model.threads) if isinstance(dot.acc, ops.Splat) else 0
+            if self.registers.room_from(start, own.first, size, self.register_budget) == start:
+                self.registers.add(start, own.first - 1, size)
+                starts[dot] = previous[own.region] = start
+        return starts
+
+    def _operands_ready(self, dot: ops.Dot) -> int:
+        graph, region = self.graph, self.graph.tasks[dot].region
+        found = [self.loads.earliest[x] for x in (dot.acc,) if isinstance(x, ops.Splat)]
+        placed: list[Op] = [
+            x for x in dot.operands if not isinstance(x, ops.Splat | transfers.View)
+        ]
+        filling = {copy.buffer: group for group in self.channels for copy in group.copies}
+        for buffer in channels.buffers(dot):
+            group = filling.get(buffer) if isinstance(buffer, transfers.Alloc) else None
+            if group is None:
+                writes = (op for view in graph.users[buffer] for op in graph.users[view])
+                placed += (op for op in writes if isinstance(op, transfers.WriteShared))
+            elif group.region is region:  # unless it is filled ahead, it would only wait sooner
+                is_here = self.channels[group].filler == "here"
+                found.append(group.written + 1 if is_here else group.ready)
+        found += (graph.tasks[x].last + 1 for x in placed if graph.tasks[x].region is region)
+        return max(found, default=0)
+
+    def _start_loads(self, prefetched: frozenset[ops.Load]) -> dict[ops.Load | ops.Dot, int]:
+        """Beside dots, few programs are resident to hide a load's latency."""
+        starts: dict[ops.Load | ops.Dot, int] = {}
+        if not self.loads.has_dots:
+            return starts
+        for group in self.loads.groups:
+            channel = self.channels.get(group)
+            if channel is None or channel.filler == "here":
+                self._start_copies(group, is_optional=channel is None)
+        copied = {copy.load for group in self.channels for copy in group.copies}
+        for load in self.loads.all:
+            if load not in copied and load not in prefetched:
+                size, written = share(load, self.model.threads), self.graph.tasks[load].first
+                ready = self.loads.ready(load)
+                start = self.registers.room_from(ready, written, size, self.register_budget)
+                if (start := self._in_region(start, load)) < self.model.unaided_start(load):
+                    self.registers.add(start, written - 1, size)
+                    starts[load] = start
+        return starts
+
+    def _start_copies(self, group: Group, *, is_optional: bool) -> None:
+        load = group.copies[0].load
+        latest = group.done + 1 if is_optional else group.written
+        start = self.shared.room_from(group.ready, latest, group.bytes, self.budget)
+        if is_optional:
+            is_worth_it = self.loads.is_large(load) and start < self.model.unaided_start(load)
+            if not is_worth_it or self._in_region(start, load) >= self.model.unaided_start(load):
+                return
+        self._change([Channel(group, "here", 1, self._in_region(start, load))])
+
+    def _in_region(self, position: int, op: Op) -> int:
+        """The first position from there on that belongs to the region of `op` itself."""
+        graph = self.graph
+        holder = graph.within(graph.ops[position], graph.tasks[op].region)
+        assert holder is not None
+        return position if graph.tasks[holder].first == position else graph.tasks[holder].last + 1
