@@ -125,6 +125,22 @@ def test_what_a_guard_asks(write, tmp_path, header, index, wanted):
     assert (first, last) == (wanted, [])
 
 
+def test_tiles_in_grouped_order_wrap_in_vectors(write, tmp_path):
+    source = """
+    kernel k(x: *f16, out: *f16, M: i32, N: i32):
+        pid, in_group = program_id(0), 8 * cdiv(N, 1024)
+        rows = minimum(cdiv(M, 64) - pid // in_group * 8, 8)
+        columns = pid % in_group // rows * 1024 + arange(0, 1024)
+        store(out + arange(0, 1024), load(x + columns % N))
+    """
+    k = tkc.load(tkc.compile(write(source), sm=80, out_dir=tmp_path), device="sim").k
+    assert "ld.global.v4" in (tmp_path / "kernel.sm_80.ptx").read_text()
+    x, fastest = np.zeros(16, np.float16), k.spec.entries[0].symbol
+    for m, n in (1, 16), (512, 1024), (513, 3008), (5000, 4096):
+        assert k.plan(x, x, m, n, grid=-(-m // 64) * -(-n // 1024)).symbol == fastest
+    assert k.plan(x, x, 64, 1024, grid=9).symbol != fastest
+
+
 @pytest.mark.parametrize("start", [0, 4096, -512, 2**31 - 512])
 def test_an_index_that_is_negative_or_wraps_takes_another_entry(build, start):
     source = """

@@ -204,7 +204,7 @@ class GuardSearch:
 
 def _doubtful(guard: Guard) -> list[Value]:
     """The indices that a sound call may make negative, such as one with a negative shift."""
-    return [index for index, proof in _proofs(guard).items() if proof.reads_arguments]
+    return [index for index, proof in _proofs(guard).items() if not proof.is_sure]
 
 
 def _weaken(

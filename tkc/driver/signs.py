@@ -24,7 +24,7 @@ from tkc.ir.core import Argument, Kernel, Op, Value
 from tkc.ir.types import I32, Block
 from tkc.support.records import record
 
-_MOST_TERMS = 16  # of one condition, since every launch evaluates it
+_MOST_TERMS = 32  # of one condition, since every launch evaluates it
 _MOST_BITS = 120  # a launcher refuses a call whose arithmetic does not fit 128
 _EXTENTS = tuple(map(Name, GRID))
 _SYMBOLS = {"add": "+", "mul": "*"}
@@ -35,8 +35,9 @@ class Proof:
     conditions: tuple[Expression, ...]
 
     @property
-    def reads_arguments(self) -> bool:
-        return any(leaf not in _EXTENTS for each in self.conditions for leaf in leaves(each))
+    def is_sure(self) -> bool:
+        """Whether only a grid so large that the index wraps can fail it."""
+        return all(isinstance(x, Binary) and x.left in _EXTENTS for x in self.conditions)
 
 
 def sign_proofs(kernel: Kernel, among: Collection[Op], known: AxisAnalysis) -> dict[Value, Proof]:
@@ -77,6 +78,7 @@ class _Ceiling:
     most: Expression
     bits: int  # that `most` may take
     terms: int = 1
+    is_exact: bool = False  # whether it is `most` itself, which then reads no extent of the grid
     given: tuple[Expression, ...] = ()
 
 
@@ -89,7 +91,7 @@ class _Ceilings:
     def visit(self, op: Op) -> None:
         if isinstance(op, ops.For):
             start, stop, step = map(self.fitted, (op.start, op.stop, op.step))
-            self._table[op.body.params[0]] = _given(stop, start, step)
+            self._table[op.body.params[0]] = _up_to(_given(stop, start, step))
         elif isinstance(op.type, Block) and op.element.is_integer:
             self._table[op] = self._ceiling(op)
 
@@ -101,7 +103,8 @@ class _Ceilings:
         return self._fitted[value]
 
     def _fitting(self, value: Value, ceiling: _Ceiling) -> _Ceiling | None:
-        if self._known.of(value).low >= 0 or not _may_exceed(value):
+        keeps_sign = self._known.of(value).low >= 0 and not ceiling.is_exact
+        if keeps_sign or not _may_exceed(value):
             return ceiling
         conditions = _at_most(ceiling.most, value.number.highest)
         return None if conditions is None else replace(ceiling, given=conditions)
@@ -112,9 +115,9 @@ class _Ceilings:
                 return _constant(value)
             case Argument(name):
                 sign = (parse(f"{name} >= 0"),) if self._known.of(op).low < 0 else ()
-                return _Ceiling(parse(name), op.element.bits, given=sign)
+                return _Ceiling(parse(name), op.element.bits, is_exact=True, given=sign)
             case ops.Arange(extent):
-                return _constant(extent - 1)
+                return _up_to(_constant(extent - 1))
             case ops.ProgramId(axis):
                 return _applied("-", _Ceiling(_EXTENTS[axis], I32.bits), _constant(1))
             case ops.NumPrograms(axis):
@@ -124,9 +127,11 @@ class _Ceilings:
             case ops.Cast(x):
                 return self.fitted(x)
             case ops.Select(_, a, b):
-                return _applied("max", self._table.get(a), self._table.get(b))
+                return _up_to(_applied("max", self._table.get(a), self._table.get(b)))
             case ops.Binary("add" | "mul" as function, a, b):
                 return _applied(_SYMBOLS[function], self._table.get(a), self._table.get(b))
+            case ops.Binary("sub", a, b):
+                return _difference(self._table.get(a), self._table.get(b))
             case ops.Binary("min" | "max" as function, a, b):
                 return _applied(function, self.fitted(a), self.fitted(b))
             case ops.Binary("div" | "cdiv" | "rem"):
@@ -134,20 +139,18 @@ class _Ceilings:
         return None
 
     def _divided(self, op: ops.Binary) -> _Ceiling | None:
-        a, b, divisor = self.fitted(op.a), self.fitted(op.b), self._known.of(op.b).value
+        a, b = self.fitted(op.a), self.fitted(op.b)
         if a is None:
             return None
-        symbol = "cdiv" if op.function == "cdiv" else "//"
-        if divisor is not None and divisor > 0:
-            if op.function == "rem":
-                return _given(_constant(divisor - 1), a)
-            return _applied(symbol, a, _constant(divisor))
         if op.function == "rem":
-            return _applied("min", a, b) or a
-        if b and isinstance(op.b.scalar if isinstance(op.b, ops.Splat) else op.b, Argument):
+            below = _applied("-", b, _constant(1))
+            is_fixed = below and isinstance(below.most, Constant)
+            return _up_to(_given(below, a) if is_fixed else _applied("min", a, below) or a)
+        if b and b.is_exact:
+            symbol = "cdiv" if op.function == "cdiv" else "//"
             return _applied(symbol, a, _applied("max", b, _constant(1)))
         # No quotient is larger than its dividend. An `assume` may have told its sign.
-        return a if self._known.of(op).low >= 0 else _given(a, b)
+        return _up_to(a if self._known.of(op).low >= 0 else _given(a, b))
 
 
 def _may_exceed(value: Value) -> bool:
@@ -159,7 +162,26 @@ def _may_exceed(value: Value) -> bool:
 
 
 def _constant(value: int) -> _Ceiling:
-    return _Ceiling(Constant(value), value.bit_length())
+    return _Ceiling(Constant(value), value.bit_length(), is_exact=True)
+
+
+def _up_to(ceiling: _Ceiling | None) -> _Ceiling | None:
+    return ceiling and replace(ceiling, is_exact=False)
+
+
+def _difference(a: _Ceiling | None, b: _Ceiling | None) -> _Ceiling | None:
+    """As in `rows - first_row`, where the launcher can tell that the first is the greater."""
+    if a is None or b is None or not a.is_exact:
+        return None
+    if (least := _applied("-", a, b)) is None or (enough := _at_least_zero(least.most)) is None:
+        return None
+    return _given(least if b.is_exact else _up_to(a), b, replace(least, given=enough))
+
+
+def _at_least_zero(formula: Expression) -> tuple[Expression, ...] | None:
+    if isinstance(formula, Constant):
+        return () if formula.value >= 0 else None
+    return (Binary(">=", formula, Constant(0)),)
 
 
 def _applied(symbol: str, a: _Ceiling | None, b: _Ceiling | None) -> _Ceiling | None:
@@ -171,7 +193,7 @@ def _applied(symbol: str, a: _Ceiling | None, b: _Ceiling | None) -> _Ceiling | 
         return None
     if isinstance(a.most, Constant) and isinstance(b.most, Constant):
         result = _constant(evaluator(result.most)({}))
-    return _given(result, a, b)
+    return _given(replace(result, is_exact=a.is_exact and b.is_exact), a, b)
 
 
 def _given(ceiling: _Ceiling | None, *others: _Ceiling | None) -> _Ceiling | None:

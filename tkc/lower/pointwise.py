@@ -74,13 +74,22 @@ def _source_registers(t: Thread, op: Op, registers: Sequence[int]) -> Sequence[i
 
 def _needs(t: Thread, request: _Request) -> list[_Request]:
     op, layout, registers = request
-    if isinstance(op, ops.Tile | ops.InBounds):
+    if isinstance(op, ops.Tile | ops.InBounds) or _settled(t, op):
         return []
     distinct = tuple(dict.fromkeys(_source_registers(t, op, registers)))
     return [_Request(x, demand(op, i, layout), distinct) for i, x in enumerate(op.operands)]
 
 
+def _settled(t: Thread, op: Op) -> Scalar | None:
+    """The result of a comparison that the ranges of its operands decide."""
+    if not isinstance(op, ops.Compare) or (holds := t.known.of(op).value) is None:
+        return None
+    return TRUE if holds else FALSE
+
+
 def evaluate(t: Thread, op: Op, layout: Layout, registers: tuple[int, ...]) -> list[Scalar]:
+    if settled := _settled(t, op):
+        return [settled] * len(registers)
     match op:
         case ops.Arange():
             return [t.coordinate(layout, 0, register) for register in registers]
