@@ -6,6 +6,7 @@ import pytest
 from fuzz.compare import compare
 from fuzz.dense import WRONG, compare_dense, generate_dense, sharing_block_ir
 from fuzz.generator import generate
+from fuzz.mutants import ACCEPTED, ENDS, HANGS, REFUSED, try_mutant
 from fuzz.schedules import generate_schedule
 from fuzz.shrink import shrink
 
@@ -39,6 +40,12 @@ def test_a_random_schedule_agrees_with_the_interpreter(seed, device, sm):
     case, target = generate_schedule(seed), (90, 90, 80)[seed % 3] if device == "sim" else sm
     outcome = compare(case, target, [device])
     assert not outcome.failed, f"{outcome.kind}: {outcome.detail}\n{case.source}"
+
+
+def test_no_damaged_schedule_that_the_verifier_accepts_hangs():
+    verdicts = {seed: try_mutant(seed) for seed in range(40)}
+    assert [seed for seed, verdict in verdicts.items() if verdict == (ACCEPTED, HANGS)] == []
+    assert {(ACCEPTED, ENDS), (REFUSED, HANGS)} <= set(verdicts.values())
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 7])
