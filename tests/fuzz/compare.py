@@ -1,16 +1,19 @@
 """Run a generated kernel on the interpreter and on other devices, and say how they differ."""
 
+import random
 import tempfile
 import traceback
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from backends.nvidia.sass import operand_faults
 from reference import is_float
 
 import tkc
+from tkc.passes.schedule import search
 
 SAME, TOO_LARGE, TOO_SLOW, INVALID = "same", "too large", "too slow to compile", "invalid"
 
@@ -25,6 +28,20 @@ class Outcome:
         return self.kind not in (SAME, TOO_LARGE, TOO_SLOW)
 
 
+def any_schedule(seed):
+    """Every candidate is legal, so most seeds take one at random and not the cheapest."""
+    cheapest = search.cheapest
+
+    def choose(schedules):
+        rng = random.Random(f"schedule {seed}")
+        if rng.random() < 0.35:
+            return cheapest(schedules)
+        producer = rng.choice(list(dict.fromkeys(each.producer for each in schedules)))
+        return rng.choice([each for each in schedules if each.producer == producer])
+
+    return mock.patch.object(search, "cheapest", choose)
+
+
 def compare(case, sm, devices, when_compiled=lambda: None):
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", tkc.CompileWarning)
@@ -37,9 +54,9 @@ def compare(case, sm, devices, when_compiled=lambda: None):
             return Outcome(INVALID, describe(error))
         try:
             # Only with lines can the simulator tell a race between stores from a scatter.
-            manifest = tkc.compile(
-                path, sm=sm, out_dir=folder, lineinfo="sim" in devices, fast_only=case.fast_only
-            )
+            options = {"lineinfo": "sim" in devices, "fast_only": case.fast_only}
+            with any_schedule(case.seed):
+                manifest = tkc.compile(path, sm=sm, out_dir=folder, **options)
             when_compiled()
             for device in devices:
                 compiled = tkc.load(manifest, device=device).fuzzed

@@ -17,6 +17,7 @@ from unittest import mock
 
 sys.path += map(str, Path(__file__).resolve().parents[1:3])
 
+from fuzz.compare import any_schedule
 from fuzz.schedules import generate_schedule
 
 import tkc
@@ -151,6 +152,7 @@ def try_mutant(seed):
     with (
         tempfile.TemporaryDirectory() as folder,
         warnings.catch_warnings(action="ignore", category=tkc.CompileWarning),
+        any_schedule(seed),
         mock.patch.object(pipeline, "placing", damaged),
         mock.patch.object(entries, "verify", judge),
         mock.patch.object(scheduler, "_IDLE_ROUNDS", 20),  # these kernels poll only barriers

@@ -16,6 +16,7 @@ from typing import Generic, NamedTuple, Self, TypeVar
 
 from tkc.ir import channels, ops, transfers
 from tkc.ir.core import Op, Region, Value
+from tkc.ir.counting import constant_trips
 from tkc.ir.types import Results
 
 Control = ops.If | ops.For | ops.Loop | channels.Roles
@@ -106,7 +107,8 @@ class Paths(Generic[AnyState]):
 
     def _repeat(self, loop: ops.For | ops.Loop, first: AnyState) -> Iterable[AnyState]:
         """The states at the top of the iteration that does not run."""
-        level, trips = _distinct([first]), _constant_trips(loop)
+        level = _distinct([first])
+        trips = constant_trips(loop) if isinstance(loop, ops.For) else None
         if trips is not None and trips <= _MOST_COUNTED_TRIPS:
             for _ in range(trips):
                 earlier, level = level, self._iterate(loop, level.values())
@@ -184,10 +186,3 @@ def origins(everything: list[Op], values: Iterable[Value]) -> set[Value]:
 
 def _distinct(states: Iterable[AnyState]) -> dict[Hashable, AnyState]:
     return {state.key(): state for state in states}
-
-
-def _constant_trips(loop: ops.For | ops.Loop) -> int | None:
-    match loop:
-        case ops.For(ops.Const(int(start)), ops.Const(int(stop)), ops.Const(int(step))):
-            return max(-((start - stop) // step), 0) if step else 0
-    return None

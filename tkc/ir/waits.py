@@ -6,7 +6,7 @@
    dot may accumulate onto it.
 3. A slot is neither written nor released while such a dot may be reading it.
 4. A channel's slot is read, and released, only between its `Await` and its `Release`.
-5. A buffer is not touched while another, which shares its bytes, is being filled or read.
+5. A buffer is not touched while such a copy or dot may be using another that shares its bytes.
 
 `paths` runs the kernel on nothing but the numbers of slots and the ages of what is in flight. An
 age counts the groups committed since, its own included, so a wait that leaves `n` pending retires
@@ -31,7 +31,7 @@ from tkc.ir.paths import Paths, State, origins
 
 _Key = TypeVar("_Key")
 _WAITS = transfers.WaitCopies | channels.WaitDots
-_STEPS = _WAITS | transfers.CommitCopies | channels.Acquire | channels.Await | channels.Release
+_STEPS = _WAITS | transfers.CommitCopies | channels.Await | channels.Release
 
 
 class _Ticket(NamedTuple):
@@ -54,7 +54,6 @@ _Place = tuple[transfers.Alloc, Hashable]  # a buffer, and a slot of it, or `Non
 class _State(State):
     filling: dict[_Place, int] = field(default_factory=dict)  # the age of the copy into each
     reading: dict[_Place, int] = field(default_factory=dict)  # that of the last dot to read each
-    ahead: dict[Value, int] = field(default_factory=dict)  # slots acquired and not yet awaited
 
 
 def verify_waits(kernel: Kernel) -> None:
@@ -84,9 +83,6 @@ class _Waits(Paths[_State]):
         steps = {op for op in everything if isinstance(op, _STEPS) or channels.is_async_dot(op)}
         steps.update(op for op in everything if not results.isdisjoint(op.operands))
         steps.update(x for x in slots if isinstance(x, ops.Binary | ops.Compare | ops.Select))
-        for roles in (op for op in kernel.body.ops if isinstance(op, channels.Roles)):
-            # Nothing there awaits a slot, and the bytes of its channels are its own until then.
-            steps -= {op for op in roles.producer.walk() if isinstance(op, channels.Acquire)}
         super().__init__(kernel.body, steps | self.accesses.keys(), slots | results)
 
     def step(self, op: Op, state: _State) -> None:
@@ -112,11 +108,7 @@ class _Waits(Paths[_State]):
                 passed_on = {new: running[old] for new, old in pairs if new and old in running}
                 _set_running(state, dict.fromkeys(ages, self.oldest) | running | passed_on)
                 state.reading = _unfinished(state.reading, pending)
-            case channels.Acquire(channel):
-                state.ahead[channel] = min(state.ahead.get(channel, 0) + 1, self.most_slots)
             case channels.Await(channel):
-                if (left := state.ahead.pop(channel, 0) - 1) > 0:
-                    state.ahead[channel] = left
                 tickets = (_Ticket(channel, number) for number in count())
                 state.values[op] = next(x for x in tickets if x not in state.values.values())
             case channels.Release():
@@ -125,7 +117,6 @@ class _Waits(Paths[_State]):
     def _check_access(self, op: Op, access: Read | Write, state: _State) -> None:
         place = buffer, slot = _place(access.target, state)
         busy = [other for other, _ in state.filling]
-        busy += (other for other, channel in self.channel_of.items() if channel in state.ahead)
         if isinstance(access, Write):
             if place in state.reading:
                 raise op.error("writes a slot that a dot may still be reading")
