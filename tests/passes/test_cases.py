@@ -10,6 +10,7 @@ what the input does.
 """
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,17 +18,19 @@ import pytest
 from reference import DTYPES, any_bits, assert_same, small
 
 from tkc.backends.nvidia.backend import Nvidia
-from tkc.backends.nvidia.passes import await_dots
 from tkc.backends.nvidia.target import target_for
 from tkc.interpreter import run_kernel
 from tkc.ir.channels import is_async_dot
 from tkc.ir.text import print_ir
 from tkc.ir.text_parser import parse_ir
+from tkc.ir.transfers import WaitCopies
 from tkc.ir.types import Pointer
 from tkc.ir.verifier import verify
 from tkc.layout.distributed import Threads
 from tkc.passes import pipeline
+from tkc.passes.canonical.dead_code import remove_dead_code
 from tkc.passes.schedule.plan import Request
+from tkc.passes.waits import insert
 from tkc.support.errors import InternalError
 
 FOLDER = Path(__file__).parent / "cases"
@@ -41,6 +44,7 @@ def pipeline_passes(sm=80, num_warps=1, num_stages=3, cluster=1, scratch=32768):
     own = Nvidia().passes(target, num_warps, cluster)
     request = Request(num_warps, num_stages, target.shared_limit, cluster)
     steps = [
+        remove_dead_code,
         *pipeline.tidying(),
         *pipeline.selecting(target, num_warps),
         *pipeline.scheduling(target, request, own),
@@ -90,7 +94,7 @@ def test_pass(case, bless):
     before, after = transformed(case)
     text = print_ir(after)
 
-    if "await_dots" in words(case, "passes") or not any(map(is_async_dot, after.body.walk())):
+    if "insert_waits" in words(case, "passes") or not any(map(is_async_dot, after.body.walk())):
         verify(after, THREADS)
     assert print_ir(parse_ir(text)) == text
     assert_same_results(before, after)
@@ -105,7 +109,7 @@ def test_pass(case, bless):
 
 def test_which_passes_have_no_case():
     tested = {name for case in CASES for name in words(case, "passes")}
-    assert pipeline_passes().keys() - tested == {"place_proxy_fences", "store_tiles", "take_turns"}
+    assert pipeline_passes().keys() - tested == {"store_tiles", "take_turns"}
 
 
 # Faults that are planted in a pass. The verifier and the interpreter must each see them alone.
@@ -128,23 +132,45 @@ DOT_CASES = {
 
 @pytest.mark.parametrize("name", DOT_CASES)
 def test_dots_that_lack_their_first_wait(name, monkeypatch):
-    wait = await_dots._Awaiter._wait
+    wait = insert._Inserter._wait
 
-    def skip_once(self, values, pending=0):
-        monkeypatch.setattr(await_dots._Awaiter, "_wait", wait)
-        return values
+    def skip_once(self, waits):
+        if waits:
+            monkeypatch.setattr(insert._Inserter, "_wait", wait)
 
-    monkeypatch.setattr(await_dots._Awaiter, "_wait", skip_once)
+    monkeypatch.setattr(insert._Inserter, "_wait", skip_once)
     assert_caught(name, DOT_CASES[name])
 
 
-# A pipeline keeps one slot spare for warps that lag, which only the simulator tells apart.
-@pytest.mark.parametrize(("name", "extra"), list(zip(DOT_CASES, [1, 2, 1], strict=True)))
-def test_dots_with_a_wrong_count(name, extra, monkeypatch):
-    wait = await_dots._Awaiter._wait
+@pytest.mark.parametrize("name", DOT_CASES)
+def test_dots_with_a_wrong_count(name, monkeypatch):
+    wait = insert._Inserter._wait
 
-    def lax(self, values, pending=0):
-        return wait(self, values, pending + extra)
+    def lax_once(self, waits):
+        if waits:
+            monkeypatch.setattr(insert._Inserter, "_wait", wait)
+        wait(self, [replace(each, pending=each.pending + 1) for each in waits])
 
-    monkeypatch.setattr(await_dots._Awaiter, "_wait", lax)
+    monkeypatch.setattr(insert._Inserter, "_wait", lax_once)
     assert_caught(name, DOT_CASES[name])
+
+
+@pytest.mark.parametrize("extra", [1, 6])
+def test_a_pipeline_with_a_wrong_count(extra, monkeypatch):
+    class Lax(insert.Plan):
+        def __init__(self, kernel):
+            super().__init__(kernel)
+            self.pending_copies = {op: n + extra for op, n in self.pending_copies.items()}
+
+    monkeypatch.setattr(insert, "Plan", Lax)
+    assert_caught("pipeline_of_three", "before a `WaitCopies`")
+
+
+def test_a_pipeline_with_no_waits(monkeypatch):
+    visit = insert._Inserter.visit
+
+    def drop(self, op):
+        return () if isinstance(op, WaitCopies) else visit(self, op)
+
+    monkeypatch.setattr(insert._Inserter, "visit", drop)
+    assert_caught("pipeline_of_three", "before a `WaitCopies`")

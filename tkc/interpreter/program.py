@@ -305,7 +305,7 @@ class Program:
 @lru_cache(maxsize=1)
 def _waits_for_dots(kernel: Kernel) -> bool:
     """One pass places all such waits. Before it, every dot is taken to finish at once."""
-    return any(isinstance(op, channels.WaitDots) for op in kernel.body.walk())
+    return any(isinstance(op, channels.WaitDots) and op.values for op in kernel.body.walk())
 
 
 def _pointee_size(op: Op) -> int:

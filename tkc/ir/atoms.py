@@ -7,7 +7,7 @@ units from `MatrixAtom`, and lists them in its `Target`.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from tkc.ir.types import Number, Shape
 from tkc.layout import bits, matrices
@@ -15,6 +15,10 @@ from tkc.layout.distributed import Layout, Threads, from_thread_bases
 from tkc.layout.matrices import Side
 from tkc.layout.shared import SharedLayout
 from tkc.support.records import record
+
+if TYPE_CHECKING:
+    from tkc.ir.core import Op, Region
+    from tkc.ir.ops import Dot
 
 Space = Literal["registers", "shared", "either"]
 
@@ -24,6 +28,7 @@ class MmaAtom(ABC):
     spaces: ClassVar[tuple[Space, Space]]  # where it takes each `Side` from
     reads_in_place: ClassVar[bool] = False  # from shared memory, and not by way of registers
     is_asynchronous: ClassVar[bool] = False  # its result exists only after a `WaitDots`
+    warps: ClassVar[int] = 1  # that issue one instruction together
 
     @abstractmethod
     def result_layout(self, shape: Shape, threads: Threads, *, chained: bool = False) -> Layout:
@@ -34,6 +39,21 @@ class MmaAtom(ABC):
         return matrices.needed_by(accumulator, shape, side)
 
     def can_read(self, shared_layout: SharedLayout, side: Side) -> bool:
+        return True
+
+    # What bars an asynchronous `dot` from staying in flight. Each gives a `Remark`'s rule, if any.
+
+    def bars_running_through(self, dot: Dot, op: Op) -> str | None:
+        return None
+
+    def bars_accumulating(self, dot: Dot, later: Dot) -> str | None:
+        return None
+
+    def bars_next_iteration(self, dot: Dot, body: Region) -> str | None:
+        return None
+
+    def has_registers(self, words: int) -> bool:
+        """Whether a thread can issue it while it holds so many words of blocks."""
         return True
 
 

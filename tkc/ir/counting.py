@@ -8,6 +8,13 @@ from tkc.ir.core import Value
 from tkc.ir.types import integer
 
 
+def may_not_run(loop: ops.For | ops.Loop) -> bool:
+    match loop:
+        case ops.For(ops.Const(int(start)), ops.Const(int(stop)), ops.Const(int(step))) if step:
+            return not range(start, stop, step)
+    return isinstance(loop, ops.For)
+
+
 def has_first(b: Builder, start: Value, stop: Value, step: Value) -> Value:
     up = b.binary("and", b.compare("gt", step, 0), b.compare("lt", start, stop))
     down = b.binary("and", b.compare("lt", step, 0), b.compare("gt", start, stop))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from tkc.ir.builder import Builder
 from tkc.ir.core import Effect, Kernel, Op, Read, Sync, Value, Write, define
-from tkc.ir.ops import Access, Statement
+from tkc.ir.ops import Access, Ordering, Statement
 from tkc.ir.types import I32, NOTHING, Block, Element, Shared, Type
 from tkc.layout.distributed import Layout, Threads
 from tkc.layout.exchange import stays_within_warps
@@ -227,3 +229,21 @@ class StoreAsync(Access):
     def scratch_slots(self, budget: int) -> tuple[int, int]:
         """The bytes in one slot of `scratch`, and how many slots it wants of `budget` bytes."""
         raise NotImplementedError
+
+
+@define
+class WaitStores(Ordering):
+    """Wait until all but the last `pending` `StoreAsync`s have read their scratch.
+
+    If `written`, wait until they have finished.
+    """
+
+    written: bool
+    pending: int = 0
+
+
+@define
+class ProxyFence(Ordering):
+    """Order threads' accesses to `space` before later ones by a copy engine or a matrix unit."""
+
+    space: Literal["shared", "global"] = "shared"

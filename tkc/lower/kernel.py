@@ -137,8 +137,8 @@ class KernelLowering(ABC):
                 global_memory.prefetch(t, op)
             case ops.Atomic():
                 return atomics.atomic(t, op)
-            case ops.Barrier():
-                t.barrier()
+            case ops.Barrier(warps=warps):
+                t.barrier(warps)
 
             case ops.Reduce():
                 return reductions.reduce(t, op)

@@ -84,8 +84,9 @@ class Thread:
             return TRUE
         return self.b.compare("eq", self.b.binary("and", self.index, layout.copies_mask), 0)
 
-    def barrier(self) -> None:
-        if self.num_warps == 1:
+    def barrier(self, warps: int | None = None) -> None:
+        """Meet the other warps: at least those in this one's group of so many `warps`."""
+        if 1 in (warps, self.num_warps):
             self.isa.warp_barrier()
         else:
             self.isa.barrier(self.num_warps * self.target.warp_size)

@@ -23,6 +23,7 @@ from tkc.passes.schedule.skip_masks import skip_masks
 from tkc.passes.select.legalize import legalize
 from tkc.passes.select.select_atoms import select_atoms
 from tkc.passes.select.select_spaces import select_spaces
+from tkc.passes.waits import insert_waits
 from tkc.support.records import record
 
 Pass = Callable[[Kernel], Kernel]
@@ -35,7 +36,6 @@ class BackendPasses:
     before_scheduling: Sequence[Pass] = ()
     after_scheduling: Sequence[Pass] = ()
     after_layouts: Sequence[Pass] = ()
-    before_barriers: Sequence[Pass] = ()
     after_barriers: Sequence[Pass] = ()
 
 
@@ -77,7 +77,7 @@ def scheduling(target: Target, request: Request, own: BackendPasses) -> list[Pas
         # No pass below may merge or move blocks.
         partial(rematerialize, target=target),  # `simplify` would merge what it repeats
         skip_masks,  # its branch would have hidden one dot from the next
-        *own.after_layouts,  # see operands as they will be lowered, and wait for asynchronous dots
+        *own.after_layouts,  # see operands as they will be lowered
         trim_buffers,
     ]
 
@@ -86,8 +86,8 @@ def placing(scratch_budget: int, own: BackendPasses) -> list[Pass]:
     """What depends on the shared memory that a conversion may take."""
     return [
         partial(add_scratch, budget=scratch_budget),
+        insert_waits,  # a conversion is a use too, and a wait ends a buffer's life
         allocate_shared_memory,
-        *own.before_barriers,
         place_barriers,  # buffers that share bytes conflict
         *own.after_barriers,
     ]

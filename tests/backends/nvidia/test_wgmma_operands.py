@@ -8,7 +8,7 @@ from backends.nvidia.sass import operand_faults, products
 from simulator.harness import aligned
 
 import tkc
-from tkc.backends.nvidia.passes import await_dots
+from tkc.backends.nvidia.atoms import Wgmma
 from tkc.backends.nvidia.workarounds import renew_operands
 
 pytestmark = pytest.mark.filterwarnings("error::tkc.support.errors.CompileWarning")
@@ -137,7 +137,7 @@ def test_without_its_copy_ptxas_loses_an_operand(compiled, monkeypatch):
 
 
 def test_a_product_that_wrongly_runs_on_is_seen(compiled, monkeypatch):
-    monkeypatch.setattr(await_dots, "is_block", lambda _: False)
+    monkeypatch.setattr(Wgmma, "bars_next_iteration", lambda *_: None)
     assert "before its wait" in operand_faults(compiled("made before the wait")[1])[0]
 
 

@@ -9,8 +9,12 @@ A block smaller than a fragment lacks some of these bits, and then lanes hold co
 
 from __future__ import annotations
 
+from tkc.analysis.demands import is_block
 from tkc.backends.nvidia.hardware import WARPGROUP, thread_registers
+from tkc.backends.nvidia.register_writes import depends_on, is_written_after, may_be_carried
+from tkc.ir import ops
 from tkc.ir.atoms import MatrixAtom
+from tkc.ir.core import Op, Region
 from tkc.ir.types import F16, I8, Number, Shape
 from tkc.layout import bits, matrices
 from tkc.layout.distributed import Layout, Threads, from_thread_bases
@@ -23,6 +27,7 @@ FRAGMENT_COLUMNS = 8
 FRAGMENT_DEPTH_BYTES = 32
 WGMMA_MAX_COLUMNS = 256
 WGMMA_SLAB_COLUMNS = 64  # an instruction starts on a slab of the right operand
+_SPARE_REGISTERS = 32  # for addresses, counters and the like
 
 
 def _fragment_lanes(shape: Shape, held: int) -> tuple[int, ...]:
@@ -79,11 +84,16 @@ class MmaSync(_TensorCoreAtom):
 
 @record
 class Wgmma(_TensorCoreAtom):
-    """Hopper's instruction, which a warpgroup issues. Both fields work round limits of `ptxas`."""
+    """Hopper's instruction, which a warpgroup issues. Both fields work round limits of `ptxas`.
 
-    widest: int = WGMMA_MAX_COLUMNS  # the columns of one instruction; see `narrow_dots`
+    `ptxas` waits after every `wgmma` of a function, with a warning C75xx, if it cannot keep one
+    in flight. The `bars_` methods are what it asks for beyond leaving the accumulator alone.
+    """
+
+    registers: int = thread_registers(WARPGROUP)  # that each thread has; see `narrow_dots`
     copies_left: bool = False  # whether it must be given a fresh copy of A; see `renew_operands`
 
+    warps = WARPGROUP
     rows = WARPGROUP * FRAGMENT_ROWS
     spaces = ("either", "shared")
     reads_in_place = True
@@ -91,7 +101,7 @@ class Wgmma(_TensorCoreAtom):
 
     def fits(self, shape: Shape, element: Number, threads: Threads) -> bool:
         groups = threads.num_warps // WARPGROUP
-        has_registers = widest_wgmma(threads.num_warps, from_registers=True) > 0
+        has_registers = widest_wgmma(thread_registers(threads.num_warps), from_registers=True) > 0
         if not (groups and has_registers and len(shape) == 2):
             return False
         m, n = shape
@@ -114,11 +124,43 @@ class Wgmma(_TensorCoreAtom):
         can_transpose = size == 2 and shared_layout.shape[axis] * size >= FRAGMENT_DEPTH_BYTES
         return axis == side.depth_axis(rank=2) or can_transpose
 
+    def widest(self, dot: ops.Dot) -> int:
+        """The most columns in one instruction."""
+        return widest_wgmma(self.registers, from_registers=is_block(dot.a))
 
-def widest_wgmma(warps: int, *, from_registers: bool) -> int:
-    """In columns, for a program of `warps`. It is 0 if not even one slab fits.
+    def bars_running_through(self, dot: ops.Dot, op: Op) -> str | None:
+        if is_block(dot.a) and not self.copies_left and may_be_carried(dot.a):
+            return "its left operand is in registers that the loop writes again"
+        return None
+
+    def bars_accumulating(self, dot: ops.Dot, later: ops.Dot) -> str | None:
+        """The hardware keeps the order of two `wgmma`s only if they have one shape."""
+        assert isinstance(later.atom, Wgmma)
+        columns = dot.shape[1]
+        same_columns = min(self.widest(dot), columns) == min(later.atom.widest(later), columns)
+        if same_columns and dot.a.element.size == later.a.element.size:
+            return None
+        return "the next dot adds to its result with instructions of another shape"
+
+    def bars_next_iteration(self, dot: ops.Dot, body: Region) -> str | None:
+        """`ptxas` may give one left operand the registers of any other, as the loop goes round."""
+        if not is_block(dot.a):
+            return None
+        dots = [op for op in body.walk() if isinstance(op, ops.Dot) and op.atom.is_asynchronous]
+        # A wait for any of `dots` retires this one, and a copy is made where its own dot stands.
+        follows = depends_on if self.copies_left else is_written_after
+        if all(follows(op.a, dots, body) for op in dots if is_block(op.a)):
+            return None
+        return "its left operand is in registers, which the next iteration writes at once"
+
+    def has_registers(self, words: int) -> bool:
+        return words + _SPARE_REGISTERS <= self.registers
+
+
+def widest_wgmma(registers: int, *, from_registers: bool) -> int:
+    """In columns, for threads of so many `registers`. It is 0 if not even one slab fits.
 
     `ptxas` needs some registers beside the accumulators, and more if A is `from_registers` too.
     """
-    columns = 2 * (thread_registers(warps) - (40 if from_registers else 32))
+    columns = 2 * (registers - _SPARE_REGISTERS - (8 if from_registers else 0))
     return min(columns - columns % WGMMA_SLAB_COLUMNS, WGMMA_MAX_COLUMNS)

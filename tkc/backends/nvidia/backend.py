@@ -16,10 +16,8 @@ from tkc.backends.nvidia.hardware import WARPGROUP
 from tkc.backends.nvidia.instructions.isa import LIBDEVICE_PREFIX
 from tkc.backends.nvidia.instructions.kernel import PtxLowering
 from tkc.backends.nvidia.join_ptx import join_ptx
-from tkc.backends.nvidia.passes.await_dots import await_dots
 from tkc.backends.nvidia.passes.multicast import multicast
 from tkc.backends.nvidia.passes.narrow_dots import narrow_dots
-from tkc.backends.nvidia.passes.proxy_fences import place_proxy_fences
 from tkc.backends.nvidia.passes.store_tiles import storable, store_tiles
 from tkc.backends.nvidia.target import NvidiaTarget, target_for
 from tkc.backends.nvidia.workarounds.hide_accumulators import hide_accumulators
@@ -51,9 +49,7 @@ class Nvidia(Backend):
             after_layouts=[
                 partial(narrow_dots, num_warps=num_warps),  # asks where the left operand is
                 renew_operands,  # likewise
-                await_dots,  # a conversion is a use too
             ],
-            before_barriers=[place_proxy_fences],
             after_barriers=[  # which a turn must not hold
                 partial(take_turns, threads=target.threads(num_warps), group_warps=WARPGROUP)
             ],

@@ -1,26 +1,18 @@
-"""The ops of Hopper: TMA, and the fences around it."""
+"""The ops of Hopper: loads and stores by TMA."""
 
 from __future__ import annotations
 
 from math import prod
-from typing import Literal
 
 from tkc.backends.nvidia.atoms import Wgmma
 from tkc.backends.nvidia.tensor_maps import store_box
 from tkc.ir.channels import FillSlot
 from tkc.ir.core import Op, define
-from tkc.ir.ops import Dot, Ordering, Tile
+from tkc.ir.ops import Dot, Tile
 from tkc.ir.transfers import StoreAsync
 from tkc.ir.types import Type
 from tkc.layout import bits
 from tkc.layout.distributed import Layout, Threads
-
-
-@define
-class ProxyFence(Ordering):
-    """Order this thread's accesses to `space` before later ones by `wgmma` or TMA."""
-
-    space: Literal["shared", "global"] = "shared"
 
 
 @define
@@ -53,13 +45,6 @@ class StoreTile(StoreAsync):
         size, warp = self.value.element.size, self.layout.warp
         boxes = prod(store_box(self.pointer, size, warp)) * size << len(warp)  # one for each warp
         return boxes, max(min(budget, bits.volume(self.value.shape) * size) // boxes, 1)
-
-
-@define
-class WaitStores(Ordering):
-    """Wait until earlier `StoreTile`s have read their scratch, and if `written`, have finished."""
-
-    written: bool
 
 
 def is_wgmma(op: Op) -> bool:

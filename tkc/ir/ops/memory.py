@@ -161,10 +161,17 @@ class Atomic(Access):
 
 @define
 class Barrier(Op):
-    """Every earlier access of the program takes effect before any later one."""
+    """Every earlier access of the program takes effect before any later one.
+
+    One that a pass has `placed` orders only what that pass had in mind, and may join just each
+    group of so many `warps`.
+    """
+
+    placed: bool = False
+    warps: int | None = None
 
     def infer(self) -> Type:
         return NOTHING
 
     def effects(self) -> tuple[Effect, ...]:
-        return (Sync(),)
+        return (Observable(),) if self.warps else (Sync(),)

@@ -7,6 +7,7 @@ that is free for its whole life.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import count
 
@@ -17,7 +18,7 @@ from tkc.ir.rewrite import with_attribute
 from tkc.layout.shared import CHUNK, SWIZZLE_PERIOD
 
 # Reusing bytes costs a barrier, so this much of the smallest buffers is never reused.
-_UNSHARED_BYTES = 1024
+UNSHARED_BYTES = 1024
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Buffer:
 
 def allocate_shared_memory(kernel: Kernel) -> Kernel:
     lives = _live_ranges(kernel.body)
-    spare = _UNSHARED_BYTES
+    spare = UNSHARED_BYTES
     for buffer in sorted(lives.values(), key=lambda buffer: buffer.bytes):
         if (spare := spare - buffer.bytes) >= 0:
             buffer.first, buffer.last = 0, max(other.last for other in lives.values())
@@ -56,6 +57,7 @@ def place(buffers: list[Buffer]) -> list[int]:
 
 def _live_ranges(body: Region) -> dict[Op, Buffer]:
     lives: dict[Op, Buffer] = {}
+    filled = defaultdict[Op, set[Op]](set)  # by channel
     clock = count()
 
     def walk(region: Region) -> set[Op]:
@@ -63,6 +65,10 @@ def _live_ranges(body: Region) -> dict[Op, Buffer]:
         outer: set[Op] = set()
         for op in region.ops:
             used: set[Op] = set(channels.buffers(op))
+            if isinstance(op, channels.FillSlot):
+                filled[op.channel].add(transfers.allocation(op.view))
+            elif isinstance(op, channels.Await):  # a fill goes on until then
+                used |= filled[op.channel]
             for inner in op.regions:
                 inside = walk(inner)
                 if not isinstance(op, channels.Roles):  # which does not repeat

@@ -121,7 +121,7 @@ class Expander(Rewriter):
         views = self.slots.views(self, some, self.slot[channel])
         self.emit(transfers.WaitCopies(0, views, self.token[channel]))
         if is_ring:
-            self.emit(ops.Barrier())
+            self.emit(ops.Barrier(placed=True))
 
     def _give(self, some: Sequence[Channel], *, is_previous: bool) -> None:
         channel = some[0]
@@ -130,7 +130,7 @@ class Expander(Rewriter):
             self.emit(channels.Release(self.slots.queues[channel], slot))
         elif not self._is_filled_once(channel):
             self._finish_reads(some, slot)
-            self.emit(ops.Barrier())
+            self.emit(ops.Barrier(placed=True))
 
     def _finish_reads(self, some: Sequence[Channel], slot: Value) -> None:
         if any(map(self.slots.is_read_asynchronously, some)):
@@ -244,7 +244,7 @@ class Expander(Rewriter):
             self._finish_reads(some, self.previous[channel].value)
             self.emit(transfers.WaitCopies(0, self.slots.views(self, some, self.const(0, I32))))
             if self.graph.tasks[loop].loop:  # it will be filled again
-                self.emit(ops.Barrier())
+                self.emit(ops.Barrier(placed=True))
 
     def _after(self, slot: Value, depth: int) -> Value:
         wraps = self.compare("eq", slot, depth - 1)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import assert_never
 
 from tkc.analysis.demands import demand, is_block
-from tkc.backends.nvidia import atoms, hopper
+from tkc.backends.nvidia import atoms
 from tkc.backends.nvidia.instructions.mma import fragment_bits
 from tkc.backends.nvidia.instructions.ptx import matrix_type
 from tkc.backends.nvidia.instructions.wgmma import instruction_tiles
@@ -133,7 +133,7 @@ def _shared_access(verb: str, plan: shared.SharedAccess, shared_layout: SharedLa
 
 def barriers(region: Region, when: str = "once") -> dict[Op, Remark]:
     found: dict[Op, Remark] = {}
-    plain = [op for op in region.ops if not isinstance(op, hopper.ProxyFence)]
+    plain = [op for op in region.ops if not isinstance(op, transfers.ProxyFence)]
     for before, op, after in zip((None, *plain), plain, (*plain[1:], None), strict=False):
         loops = isinstance(op, ops.For | ops.Loop)
         for inner in op.regions:

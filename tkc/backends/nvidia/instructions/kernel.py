@@ -77,13 +77,13 @@ class PtxLowering(KernelLowering):
             case turns.StartTurns() | turns.TakeTurn() | turns.PassTurn() | turns.EndTurns():
                 lower_turn(t, op)
 
-            case hopper.ProxyFence(space):
+            case transfers.ProxyFence(space):
                 ptx.emit(t.b, f"fence.proxy.async.{'shared::cta' if space == 'shared' else space}")
             case hopper.LoadTile():
                 tma.load_tile(t, op)
             case hopper.StoreTile():
                 tma.store_tile(t, op)
-            case hopper.WaitStores():
+            case transfers.WaitStores():
                 tma.wait_stores(t, op)
             case channels.FillSlot() | transfers.StoreAsync() | ops.Ordering():
                 raise op.error("belongs to another back end")

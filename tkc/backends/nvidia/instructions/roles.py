@@ -74,13 +74,14 @@ def set_up(t: PtxThread, channel: channels.Channel) -> None:
 
     b.branch(b.compare("eq", t.index, 0), initialise)
     t.warp()  # here, so that no loop that fills the channel has to shuffle for it
-    t.cursors[channel] = Cursor(b.variable(integer(0)), b.variable(integer(0)))
+    for side in (channels.Acquire, channels.Await):  # one thread may do both
+        t.cursors[channel, side] = Cursor(b.variable(integer(0)), b.variable(integer(0)))
 
 
 def take_slot(t: PtxThread, op: channels.Acquire | channels.Await) -> Scalar:
     assert isinstance(op.channel, channels.Channel)
     b, full = t.b, isinstance(op, channels.Await)
-    cursor = t.cursors[op.channel]
+    cursor = t.cursors[op.channel, type(op)]
     slot, lap = (b.effect("i32", f"load i32, {variable}") for variable in (cursor.slot, cursor.lap))
     address = barrier(t, op.channel, slot, full=full)
     parity = lap if full else b.binary("xor", lap, 1)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tkc.backends.nvidia.hardware import LANE_BITS, WARP_SIZE
+from tkc.backends.nvidia.hardware import LANE_BITS, WARP_SIZE, WARPGROUP
+from tkc.backends.nvidia.instructions import ptx
 from tkc.backends.nvidia.instructions.isa import Ptx
 from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.backends.nvidia.tensor_maps import TensorMap
@@ -12,6 +13,8 @@ from tkc.ir.core import Kernel, Value
 from tkc.lower.llvm import Scalar, integer
 from tkc.lower.thread import Thread
 from tkc.support.records import record
+
+_FIRST_WARPGROUP_BARRIER = 8  # of 16; the roles and their turns have the lower ones
 
 
 @record
@@ -30,7 +33,7 @@ class PtxThread(Thread):
         self.alone = False  # whether this is the only thread that runs the current code
         self.first_warp = 0  # of those that run the current code
         self.needs_sm90a = False
-        self.cursors: dict[Value, Cursor] = {}
+        self.cursors: dict[tuple[Value, type[Value]], Cursor] = {}  # by channel and op
         self.tensor_maps: dict[TensorMap, Scalar] = {}
 
     def warp(self) -> Scalar:
@@ -40,6 +43,14 @@ class PtxThread(Thread):
             found = self.b.remember("warp", self.shuffle("index", number, 0))
         assert isinstance(found, Scalar)
         return found
+
+    def barrier(self, warps: int | None = None) -> None:
+        if warps == WARPGROUP:
+            group = self.b.binary("udiv", self.warp(), WARPGROUP)
+            number = self.b.binary("add", group, _FIRST_WARPGROUP_BARRIER)
+            ptx.emit(self.b, "bar.sync", number, WARPGROUP * WARP_SIZE)
+        else:
+            super().barrier(warps)
 
     def lane(self) -> Scalar:
         return self.b.binary("and", self.index, WARP_SIZE - 1)

@@ -92,5 +92,6 @@ def store_tile(t: PtxThread, op: hopper.StoreTile) -> None:
         ptx.emit(b, "cp.async.bulk.commit_group")
 
 
-def wait_stores(t: PtxThread, op: hopper.WaitStores) -> None:
-    ptx.emit(t.b, f"cp.async.bulk.wait_group{'' if op.written else '.read'}", 0)
+def wait_stores(t: PtxThread, op: transfers.WaitStores) -> None:
+    """Each store commits at least one group, so a count of stores errs on the safe side."""
+    ptx.emit(t.b, f"cp.async.bulk.wait_group{'' if op.written else '.read'}", op.pending)

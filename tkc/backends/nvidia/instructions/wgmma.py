@@ -121,7 +121,7 @@ def instruction_tiles(op: ops.Dot, registers: list[int]) -> dict[int, list[int]]
     corners = bits.span((at(op.shape, 0, 1), at(op.shape, 8, 0)))
     columns = max(bits.coordinate(op.shape, 1, register) for register in registers) + 1
     assert isinstance(op.atom, atoms.Wgmma)
-    instructions = -(-columns // op.atom.widest)
+    instructions = -(-columns // op.atom.widest(op))
     each = -(-columns // instructions)
     each += -each % atoms.WGMMA_SLAB_COLUMNS
     tiles: dict[int, list[int]] = {}

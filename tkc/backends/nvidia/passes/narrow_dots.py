@@ -9,19 +9,21 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tkc.analysis.demands import is_block
-from tkc.backends.nvidia.atoms import Wgmma, widest_wgmma
+from tkc.backends.nvidia.atoms import Wgmma
+from tkc.backends.nvidia.hardware import thread_registers
 from tkc.ir import channels, ops
 from tkc.ir.core import Kernel
 from tkc.ir.rewrite import with_attribute
 
 
 def narrow_dots(kernel: Kernel, num_warps: int) -> Kernel:
-    warps = num_warps + channels.producer_warps(kernel)
+    registers = thread_registers(num_warps + channels.producer_warps(kernel))
+    for op in kernel.body.ops:
+        if isinstance(op, channels.Roles) and op.registers:
+            registers = op.registers[1]
     atoms = {
-        op: replace(op.atom, widest=widest)
+        op: replace(op.atom, registers=registers)
         for op in kernel.body.walk()
-        if isinstance(op, ops.Dot) and isinstance(op.atom, Wgmma)
-        if (widest := widest_wgmma(warps, from_registers=is_block(op.a))) < op.atom.widest
+        if isinstance(op, ops.Dot) and isinstance(op.atom, Wgmma) and registers < op.atom.registers
     }
     return with_attribute(kernel, "atom", atoms)

@@ -6,13 +6,11 @@ the kernel touches that parameter or has to be ordered after it.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.points_to import PointsTo, may_alias
 from tkc.backends.nvidia import hopper, tensor_maps
 from tkc.ir import ops
-from tkc.ir.core import Fence, Kernel, Op, Region, Sync, Value
+from tkc.ir.core import Fence, Kernel, Op, Sync, Value
 from tkc.ir.rewrite import Rewriter, rewrite
 
 
@@ -42,9 +40,6 @@ def store_tiles(kernel: Kernel) -> Kernel:
     def by_tma(b: Rewriter, op: Op) -> Value | None:
         if op not in stores:
             return None
-        b.emit(hopper.WaitStores(written=True))  # in a loop, the last tile may overlap this one
         return b.emit(hopper.StoreTile(*b.all(op.operands)))
 
-    body = rewrite(kernel, by_tma).body
-    # Shared memory must outlive the stores that read it.
-    return replace(kernel, body=Region((), (*body.ops, hopper.WaitStores(written=False))))
+    return rewrite(kernel, by_tma)

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from tkc.analysis.demands import is_block
 from tkc.ir import ops, transfers
-from tkc.ir.core import Op, Region, Value
+from tkc.ir.core import Op, Param, Region, Value
 from tkc.ir.rewrite import inputs
 
 
@@ -23,6 +24,33 @@ def is_written_after(value: Value, anchors: Iterable[Value], body: Region) -> bo
             if isinstance(op, ops.Reduce) or _wholly_depends(op, later):
                 later.add(op)
     return _is_written_by(value, later)
+
+
+def depends_on(value: Value, anchors: Iterable[Value], body: Region) -> bool:
+    later = set(anchors)
+    for op in _innermost_first(body):
+        if not later.isdisjoint(inputs(op)):
+            later.add(op)
+    return value in later
+
+
+def may_be_carried(value: Value) -> bool:
+    """Whether, once folded, some of `value` may lie in the registers that a loop carries."""
+    queue, seen = [value], {value}
+    for each in queue:
+        match each:
+            case Param() | ops.Result(ops.For() | ops.Loop()):
+                return True
+            case ops.Result(ops.If() as branch, index):
+                earlier = tuple(arm.results[index] for arm in branch.regions)
+            case ops.Result(source):
+                earlier = source.operands
+            case _:
+                earlier = each.operands
+        alike = [x for x in earlier if is_block(x) and x.element.size == value.element.size]
+        queue += (x for x in alike if x not in seen)
+        seen.update(alike)
+    return False
 
 
 def _innermost_first(region: Region) -> Iterator[Op]:

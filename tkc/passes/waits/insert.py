@@ -1,0 +1,83 @@
+"""Write the planned waits into the kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from tkc.ir import channels, ops, transfers
+from tkc.ir.core import Kernel, Op, Region, Value
+from tkc.ir.counting import has_first, may_not_run
+from tkc.ir.remarks import Remark
+from tkc.ir.rewrite import Replacement, Rewriter
+from tkc.passes.waits.plan import Plan, StoreWait, Wait
+
+_ASYNCHRONOUS = (transfers.CommitCopies, transfers.StoreAsync, channels.WaitDots)
+
+
+def insert_waits(kernel: Kernel) -> Kernel:
+    everything = kernel.body.walk()
+    if not any(isinstance(op, _ASYNCHRONOUS) or channels.is_async_dot(op) for op in everything):
+        return kernel
+    inserter = _Inserter(Plan(kernel))
+    waiting = inserter.run(kernel)
+    return replace(waiting, remarks=kernel.remarks + tuple(inserter.remarks))
+
+
+class _Inserter(Rewriter):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self.plan = plan
+        self.remarks: dict[Remark, None] = {}
+
+    def inline(self, region: Region, arguments: Sequence[Value] = ()) -> tuple[Value, ...]:
+        outer = dict(self.mapping)  # a wait renames outer values too, but only for this region
+        super().inline(region, arguments)
+        self._wait(self.plan.at_end.get(region, ()))
+        results = self.all(region.results)
+        self.mapping = outer
+        return results
+
+    def visit_all(self, old: Iterable[Op]) -> None:
+        """Results go straight after their source, since the next wait may name them."""
+        sources = (op for op in old if not isinstance(op, ops.Result))
+        super().visit_all(x for op in sources for x in (op, *self.plan.results.get(op, ())))
+
+    def visit(self, op: Op) -> Replacement:
+        self._wait(self.plan.before.get(op, ()))
+        match op:
+            case channels.WaitDots():  # it only said what was needed there
+                return ()
+            case transfers.WaitCopies() if op in self.plan.pending_copies:
+                pending = self.plan.pending_copies[op]
+                return self.emit(op.clone(self.__getitem__, pending=pending, token=None))
+            case ops.For() if self.plan.at_exit[op] and may_not_run(op):
+                # A path that skips the loop would have to copy its values onto dots in flight.
+                runs = has_first(self, *self.all((op.start, op.stop, op.step)))
+                with self.region() as then:
+                    then.results = self._drained(op)
+                skipped = Region((), (), self.all(op.init))
+                return self._results(ops.If(runs, then.finish(), skipped), op.carried)
+            case ops.For() | ops.Loop() if self.plan.at_exit[op]:
+                return self._drained(op)
+        return self.copy(op)
+
+    def _drained(self, loop: ops.For | ops.Loop) -> tuple[Value, ...]:
+        ends = self._results(self.remake(loop), loop.carried)
+        self.mapping.update(zip(loop.carried, ends, strict=True))
+        self._wait(self.plan.at_exit[loop])
+        return self.all(loop.carried)
+
+    def _wait(self, waits: Iterable[Wait]) -> None:
+        for wait in waits:
+            if isinstance(wait, StoreWait):
+                self.emit(transfers.WaitStores(wait.written, wait.pending))
+                continue
+            views = tuple(transfers.view_of(self, self[buffer]) for buffer in wait.buffers)
+            new = channels.WaitDots(self.all(wait.results), wait.pending, views)
+            self.mapping.update(zip(wait.results, self._results(new, wait.results), strict=True))
+            self.remarks.update(dict.fromkeys(wait.remarks))
+
+    def _results(self, op: Op, like: Sequence[Value]) -> tuple[Value, ...]:
+        self.emit(op)
+        return tuple(self.emit(ops.Result(op, i, layout=x.layout)) for i, x in enumerate(like))
