@@ -15,6 +15,7 @@ from tkc.passes.schedule.graph import AnyLoop, Graph
 from tkc.passes.schedule.loads import Loads
 
 _SCRATCH_PER_WARP = 2048  # the least with which a large block changes its layout at speed
+_FUSING = (*POINTWISE, ops.Const, ops.Load, transfers.View)
 _ROW_SHARERS = 4  # the lanes that share a row of a dot's result
 
 
@@ -93,7 +94,19 @@ def register_pressure(graph: Graph, loads: Loads, held: set[Value], threads: Thr
         first = late.get(value, graph.tasks[value].first)
         if (last := last_use(graph, value, users)) > first:
             ranges.append((first, last - 1, sizes[value]))
-    return Pressure.of(len(graph.ops), ranges)
+    return _fused(graph, Pressure.of(len(graph.ops), ranges))
+
+
+def _fused(graph: Graph, pressure: Pressure) -> Pressure:
+    """A run of pointwise ops is done an element at a time, so only its two ends count."""
+    levels, start = pressure.levels, 0
+    for position, op in enumerate(graph.ops):
+        if not isinstance(op, _FUSING):
+            if start < position:
+                ends = max(levels[max(start - 1, 0)], levels[position - 1])
+                levels[start:position] = [ends] * (position - start)
+            start = position + 1
+    return pressure
 
 
 def _size(value: Value, sizes: dict[Value, int], threads: Threads) -> int:
