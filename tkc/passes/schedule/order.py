@@ -161,14 +161,13 @@ class _Order:
         ):  # they fill gaps between dots; two slots have no slack
             self.steps.append(Fill(self.ring))
         else:
-            self.steps.insert(1, Fill(self.ring))
+            self.steps.insert(self.steps.index(Take(self.ring)) + 1, Fill(self.ring))
 
     def _after_first_dot(self) -> int:
-        """And after those beside it, and the slots given there. No loop may come before it."""
-        place = None
+        """Or else before the first inner loop, which could run for long."""
         for index, step in enumerate(self.steps):
             if isinstance(step, ops.For | ops.Loop):
-                return place or index
+                return index
             if isinstance(step, ops.Dot) and is_async_dot(step):
                 return index + 1
         return len(self.steps)
