@@ -90,9 +90,9 @@ class MatrixAtom(MmaAtom):
     columns: ClassVar[int]
     depth_bytes: ClassVar[int]
 
-    def fits(self, shape: Shape, element: Number, threads: Threads) -> bool:
-        """Whether `threads` can make a result of `shape` from operands of `element`."""
-        return True
+    def misfit(self, shape: Shape, element: Number, threads: Threads) -> str | None:
+        """Why `threads` cannot make a result of `shape` from operands of `element`, if so."""
+        return None
 
     def operand_type(self, element: Number) -> Number:
         """What it takes operands of `element` as. That type holds them exactly."""

@@ -2,12 +2,29 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from tkc.support.diagnostics import SourceSpan
 from tkc.support.records import record
+
+Decision = Literal[
+    "atom",  # which instruction a dot gets
+    "space",  # whether its operand goes from registers to shared memory
+    "engine",  # whether the copy engine makes an access
+    "lead",  # whether a load is made in an earlier iteration
+    "depth",  # how many slots its channel has
+    "role",  # whether a producer makes it
+    "flight",  # how long a dot is left running
+    "turns",  # whether the groups of warps take turns in a loop
+]
 
 
 @record
 class Remark:
-    span: SourceSpan | None  # of the op that lost by it
+    span: SourceSpan | None  # of the op that lost by it; `None` if it concerns the whole kernel
     rule: str  # a clause for users, which can follow "because"
     blocker: SourceSpan | None = None  # of the op that stood in the way, if one did
+    decision: Decision | None = None  # unset while an analysis hands it to whoever asked
+
+    def on(self, decision: Decision) -> Remark:
+        return Remark(self.span, self.rule, self.blocker, decision)

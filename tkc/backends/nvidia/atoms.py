@@ -99,16 +99,22 @@ class Wgmma(_TensorCoreAtom):
     reads_in_place = True
     is_asynchronous = True
 
-    def fits(self, shape: Shape, element: Number, threads: Threads) -> bool:
+    def misfit(self, shape: Shape, element: Number, threads: Threads) -> str | None:
         groups = threads.num_warps // WARPGROUP
         has_registers = widest_wgmma(thread_registers(threads.num_warps), from_registers=True) > 0
-        if not (groups and has_registers and len(shape) == 2):
-            return False
-        m, n = shape
-        if m % self.rows or n % (2 * self.columns if element == I8 else self.columns):
-            return False
+        if len(shape) != 2:
+            return "wgmma takes no batch"
+        if not groups:
+            return f"wgmma takes {WARPGROUP} warps, and `num_warps` is {threads.num_warps}"
+        if not has_registers:
+            return f"`num_warps={threads.num_warps}` leaves a thread too few registers for wgmma"
+        (m, n), columns = shape, 2 * self.columns if element == I8 else self.columns
+        if m % self.rows or n % columns:
+            return f"wgmma makes whole tiles of {self.rows}x{columns}, and the result is {m}x{n}"
         parts = groups * self.rows // bits.padded(m)  # the warpgroups that share each row
-        return parts <= 1 or (n == bits.padded(n) and n // parts >= WGMMA_SLAB_COLUMNS)
+        if parts > 1 and (n != bits.padded(n) or n // parts < WGMMA_SLAB_COLUMNS):
+            return f"{groups} warpgroups cannot divide a result of {m}x{n} among them"
+        return None
 
     def longest_sum(self, element: Number) -> int | None:
         return 128 if _is_f8(element) else None

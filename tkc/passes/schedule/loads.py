@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 
 from tkc.analysis.demands import POINTWISE
-from tkc.analysis.dependence import fills_zeros, large_loads
+from tkc.analysis.dependence import fills_zeros
 from tkc.analysis.points_to import may_alias
 from tkc.analysis.vectorization import width
 from tkc.ir import ops, transfers
 from tkc.ir.atoms import ThreadFma
 from tkc.ir.core import Op, Region, Write, all_effects
-from tkc.ir.remarks import Remark
+from tkc.ir.remarks import Decision, Remark
 from tkc.ir.target import Target
 from tkc.layout import shared
 from tkc.layout.shared import SharedLayout
@@ -81,8 +81,7 @@ class Loads:
         if self.has_dots:  # few programs are resident, so little else hides a latency
             wanted = [load for load in self.all if self._is_worth_copying(load)]
         else:
-            streamed = large_loads(graph.kernel, target, num_warps)
-            wanted = [load for load in self.all if load in streamed]
+            wanted = [load for load in self.all if self._is_worth_streaming(load)]
         copies = [copy for load in wanted if (copy := self._copy(load))]
         self.indices = set[Op]().union(*(graph.addressing(copy.load) for copy in copies))
         self.groups = list(self._groups([x for x in copies if x.load not in self.indices]))
@@ -95,6 +94,22 @@ class Loads:
         is_operand = any(isinstance(op, transfers.WriteShared) for op in self.graph.users[load])
         is_repeated = bool(load.shape) and self.graph.tasks[load].loop is not None
         return is_operand or is_repeated or self.is_large(load)
+
+    def _is_worth_streaming(self, load: ops.Load) -> bool:
+        """With no dot. Prefetching would push out of the cache what a second loop counts on."""
+        graph = self.graph
+        if (loop := graph.tasks[load].loop) is None:
+            return False
+        if not self.is_large(load):
+            self._refuse(load, "lead", f"a copy of under {self.vector_each} bytes would not pay")
+            return False
+        for other in self.all:
+            is_elsewhere = graph.tasks[other].loop not in (None, loop)
+            if is_elsewhere and graph.points_to[other.pointer] == graph.points_to[load.pointer]:
+                rule = "copies would crowd the cache, which a second loop over the data counts on"
+                self._refuse(load, "lead", rule, other)
+                return False
+        return True
 
     def ready(self, load: ops.Load) -> int:
         """The earliest position in its region at which `load` can be made."""
@@ -117,44 +132,54 @@ class Loads:
         inside = {op or region.ops[-1] for op in found} or {self.graph.within(load, region) or load}
         return sorted(inside, key=lambda op: self.graph.tasks[op].first)
 
-    def _refuse(self, load: ops.Load, rule: str, blocker: Op | None = None) -> None:
-        self.remarks.append(Remark(load.span, rule, blocker.span if blocker else None))
+    def _refuse(self, load: ops.Load, what: Decision, rule: str, blocker: Op | None = None) -> None:
+        self.remarks.append(Remark(load.span, rule, blocker.span if blocker else None, what))
 
     def _copy(self, load: ops.Load) -> Copy | None:
         graph, engine, size = self.graph, self.target.copy_engine, load.element.size
         if load.races or load.element.is_bool:
+            self._refuse(load, "lead", "it is volatile" if load.races else "no copy takes `bool`s")
             return None
         found = engine.shared_layout(load, graph.known) if engine and self.has_dots else None
         vector_width = None
         if not isinstance(found, SharedLayout):
             if found:
-                self.remarks.append(found)
+                self.remarks.append(found.on("engine"))
             if load.cache or (load.eviction and not self.has_dots):
-                self._refuse(load, "a copy would lose its cache hint")
+                self._refuse(load, "lead", "a copy would lose its cache hint")
                 return None
             wide = width(load, graph.known, self.target)
             least = self.target.min_copy_bytes if self.has_dots else self.target.vector_bytes
             if wide.masked_alike * size < least:
-                self._refuse(load, f"a copy takes at least {least} aligned bytes, masked alike")
+                rule = f"a copy takes at least {least} aligned bytes, masked alike"
+                self._refuse(load, "lead", rule)
                 return None
             found, vector_width = shared.slabs(load.shape, size, wide.axis), wide.masked_alike
         writes = (op for op in graph.users[load] if isinstance(op, transfers.WriteShared))
         buffers = (transfers.allocation(write.view) for write in writes if fills_zeros(load))
         buffer = next((each for each in buffers if each.shared_layout == found), None)
+        if not fills_zeros(load):
+            self._refuse(load, "space", "a copy can only fill with zeros, and it has an `other`")
         return Copy(load, found, vector_width, buffer)
 
     def _can_lead(self, load: ops.Load) -> bool:
         graph = self.graph
-        if (loop := graph.tasks[load].loop) is None or load.races:
+        if (loop := graph.tasks[load].loop) is None:
+            return False
+        if load.races:
+            self._refuse(load, "lead", "it is volatile")
             return False
         for op in sorted({load, *graph.addressing(load, loop)}, key=lambda x: graph.tasks[x].first):
             if isinstance(op, ops.Load):
                 for edge in graph.memory_edges(op):
                     if graph.holds(loop, edge.source):
-                        self._refuse(load, "an earlier iteration must come first", edge.source)
+                        rule = "it may not pass what an earlier iteration writes or waits for"
+                        self._refuse(load, "lead", rule, edge.source)
                         return False
             elif isinstance(op, ops.Dot | AnyLoop) or _acts(op):
-                self._refuse(load, "its place depends on work that cannot be done early", op)
+                self._refuse(
+                    load, "lead", "its place depends on work that cannot be done early", op
+                )
                 return False
         return True
 
@@ -173,9 +198,15 @@ class Loads:
                     or may_alias(graph.points_to[op.pointer], graph.points_to[x])
                     for x in written
                 )
-                if op.races or may_change or graph.memory_edges(op):
+                if edges := graph.memory_edges(op):
+                    rule = "it may not pass what the computing warps write or wait for"
+                    self._refuse(load, "role", rule, edges[0].source)
+                    return False
+                if op.races or may_change:
+                    self._refuse(load, "role", "its place is loaded from what may change", op)
                     return False
             elif isinstance(op, ops.Dot | ops.Reduce | ops.Scan | ops.Take) or _acts(op):
+                self._refuse(load, "role", "its place depends on the computing warps' work", op)
                 return False
         return True
 

@@ -21,11 +21,13 @@ def schedule_tasks(kernel: Kernel, target: Target, request: Request) -> Kernel:
     if not any(isinstance(op, ops.For | ops.Loop | ops.Dot) for op in kernel.body.walk()):
         return kernel
     model = Model(Graph(kernel), target, request.num_warps)
-    chosen = search.cheapest(search.candidates(model, request))
+    candidates = search.candidates(model, request)
+    chosen = search.cheapest(candidates)
     # With no dot, registers are too few for their estimate to say how many programs there will be.
     programs = chosen.programs if model.loads.has_dots else 1
     budget = Budget(programs, chosen.registers, chosen.shared_bytes)
     remarks = (*kernel.remarks, *model.loads.remarks, *chosen.remarks)
+    remarks += tuple(search.reasons(request, candidates, chosen))
     return replace(apply(model, chosen), budget=budget, remarks=remarks)
 
 

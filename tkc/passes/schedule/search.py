@@ -12,6 +12,7 @@ from dataclasses import replace
 from math import ceil
 
 from tkc.ir.core import Op
+from tkc.ir.remarks import Remark
 from tkc.passes.schedule.costs import Model
 from tkc.passes.schedule.graph import AnyLoop
 from tkc.passes.schedule.plan import Producer, Request, Schedule
@@ -55,6 +56,21 @@ def _is_hopeless(model: Model, stages: int) -> bool:
 
 def cheapest(schedules: list[Schedule]) -> Schedule:
     return min(schedules, key=lambda schedule: schedule.cycles)
+
+
+def reasons(request: Request, schedules: list[Schedule], chosen: Schedule) -> Iterator[Remark]:
+    """For what holds of the whole of `chosen`, one of `schedules`."""
+    if request.num_stages == 1:
+        yield Remark(None, "`num_stages` is 1", None, "depth")
+    elif not chosen.cycles:
+        yield Remark(None, "shared memory seems too small even for one stage", None, "depth")
+    rivals = [x.cycles for x in schedules if bool(x.producer) != bool(chosen.producer)]
+    if rivals and chosen.cycles:
+        other = "without" if chosen.producer else "with"
+        rule = (
+            f"the cost model expects {min(rivals) / chosen.cycles:.2f} times the time {other} them"
+        )
+        yield Remark(None, rule, None, "role")
 
 
 def _producers(model: Model) -> Iterator[tuple[int, bool, bool]]:

@@ -13,6 +13,7 @@ from collections.abc import Hashable, Sequence
 from tkc.ir import channels, ops, transfers
 from tkc.ir.core import Op
 from tkc.ir.remarks import Remark
+from tkc.ir.target import KIB
 from tkc.passes.schedule.costs import Model
 from tkc.passes.schedule.graph import AnyLoop
 from tkc.passes.schedule.loads import Group
@@ -77,6 +78,8 @@ class Sizing:
         trips = graph.trips.get(loop, self.stages)
         if is_produced and graph.tasks[loop].loop:  # the channel carries on into the next round
             trips = self.stages
+        if trips < self.stages:
+            self._remark(group, f"its loop makes no more trips than {trips}")
         if not any(isinstance(op, AnyLoop) for op in graph.inside(loop)):
             return min(self.stages, trips)
         is_long_lived = any(isinstance(op, AnyLoop) for op in graph.ops[group.needed : group.done])
@@ -84,7 +87,11 @@ class Sizing:
             isinstance(op, AnyLoop) for op in graph.ops[graph.tasks[loop].first + 1 : group.needed]
         )
         wants_two = is_long_lived if is_produced else comes_first
+        self._remark(group, "an inner loop leaves it time enough without more stages")
         return min(self.stages, trips, 2 if wants_two else 1)
+
+    def _remark(self, group: Group, rule: str) -> None:
+        self.remarks += (Remark(copy.load.span, rule, None, "depth") for copy in group.copies)
 
     def _deepen(self) -> None:
         def worth(step: tuple[Group, int]) -> tuple[float, bool]:
@@ -101,8 +108,8 @@ class Sizing:
         for group, depth in sorted(steps, key=worth, reverse=True):
             if group not in stopped and not self._grow(group, depth):
                 stopped.add(group)
-                rule = f"shared memory has no room for {depth} stages of it"
-                self.remarks += (Remark(copy.load.span, rule) for copy in group.copies)
+                room = f"the {self.budget // KIB} KiB of shared memory that a program may take"
+                self._remark(group, f"stage {depth} of it does not fit in {room}")
 
     def _grow(self, group: Group, depth: int) -> bool:
         if group in self.channels and self.channels[group].depth >= max(depth, 2):
@@ -171,6 +178,10 @@ class Sizing:
             if has_dots and size <= _MOST_PREFETCHED and (has_room or not load.shape):
                 self.registers.add(first, last, size)
                 chosen.append(load)
+            elif self.loads.has_dots:
+                rule = f"fetching it ahead would hold {size} more of each thread's registers"
+                rule = rule if has_dots else "its loop has no dot to hide it behind"
+                self.remarks.append(Remark(load.span, rule, None, "lead"))
         return frozenset(chosen)
 
     def _start_dots(self) -> dict[ops.Load | ops.Dot, int]:

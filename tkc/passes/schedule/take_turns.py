@@ -52,14 +52,15 @@ def take_turns(kernel: Kernel, threads: Threads, group_warps: int) -> Kernel:
     best, kept, remarks = kernel, list[_Gap](), []
     for gap in _heaviest_gaps(kernel.body):
         if barrier := _barrier_in(gap.loop):
-            remarks.append(Remark(gap.loop.span, _BARRIER, barrier.span))
+            remarks.append(Remark(gap.loop.span, _BARRIER, barrier.span, "turns"))
             continue
         trial = _with_turns(kernel, [*kept, gap])
         try:
             prove_no_deadlock(trial, threads)
         except Deadlock as cycle:
             at_slot = isinstance(cycle.op, channels.Acquire | channels.Await)
-            remarks.append(Remark(gap.loop.span, _NO_SLOT if at_slot else _MAY_WAIT, cycle.op.span))
+            rule = _NO_SLOT if at_slot else _MAY_WAIT
+            remarks.append(Remark(gap.loop.span, rule, cycle.op.span, "turns"))
         else:
             best = trial
             kept.append(gap)

@@ -8,9 +8,12 @@ target's matrix atoms that fits it.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tkc.ir import ops
 from tkc.ir.atoms import MatrixAtom, SharedFma, ThreadFma
 from tkc.ir.core import Kernel, Op, Value
+from tkc.ir.remarks import Remark
 from tkc.ir.rewrite import Replacement, Rewriter, rewrite, users
 from tkc.ir.target import Target
 from tkc.ir.types import F32, F64, U32
@@ -22,7 +25,9 @@ _LEAST_MMA_PRODUCTS = 128  # in one instruction; about where multiply-adds take 
 
 
 def select_atoms(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
-    return _Selector(target, num_warps).run(_accumulate(kernel))
+    selector = _Selector(target, num_warps)
+    selected = selector.run(_accumulate(kernel))
+    return replace(selected, remarks=(*kernel.remarks, *selector.remarks))
 
 
 def _accumulate(kernel: Kernel) -> Kernel:
@@ -44,12 +49,15 @@ class _Selector(Rewriter):
     def __init__(self, target: Target, num_warps: int) -> None:
         super().__init__()
         self.target, self.threads = target, target.threads(num_warps)
+        self.remarks: list[Remark] = []
 
     def visit(self, op: Op) -> Replacement:
         if not isinstance(op, ops.Dot):
             return self.copy(op)
         a, b, acc = self.all(op.operands)
         if a.element == F64 or (a.element == F32 and op.precision == "ieee"):
+            rule = f"its `{a.element}` operands keep their full precision"
+            self.remarks.append(Remark(op.span, rule, None, "atom"))
             return self.emit(op.clone(self.__getitem__, atom=SharedFma()))
         if is_tiny_batch(op, self.target):
             if op.precision == "tf32":
@@ -72,14 +80,20 @@ class _Selector(Rewriter):
         return self.emit(dot.clone(a=a, b=b, acc=acc, precision=precision, atom=atom))
 
     def _suits(self, atom: MatrixAtom, dot: ops.Dot) -> bool:
+        rule = atom.misfit(dot.shape, dot.a.number, self.threads)
         longest = atom.longest_sum(dot.a.number)
-        is_precise_enough = dot.fast_accum or longest is None or dot.a.shape[-1] <= longest
-        return is_precise_enough and atom.fits(dot.shape, dot.a.number, self.threads)
+        if longest and dot.a.shape[-1] > longest and not dot.fast_accum:
+            rule = rule or f"the faster instruction would sum over {longest} products imprecisely"
+        if rule:
+            self.remarks.append(Remark(dot.span, rule, None, "atom"))
+        return rule is None
 
     def _padded(self, x: Value, axis: int, multiple: int) -> Value:
         """`x` with zeros added along `axis`, up to a whole number of instructions."""
         if x.shape[axis] % multiple == 0:
             return x
+        rule = f"its depth of {x.shape[axis]} is first padded to a multiple of {multiple}"
+        self.remarks.append(Remark(self.span, rule, None, "space"))
         shape = tuple(n + -n % multiple if i == axis else n for i, n in enumerate(x.shape))
         inside = self.compare("lt", self.coordinate(axis, shape), x.shape[axis])
         index = self.flat_index(shape, x.shape)

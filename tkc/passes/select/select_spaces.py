@@ -14,10 +14,13 @@ The scheduler then sees every such move, and may let an asynchronous copy do the
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.vectorization import width
 from tkc.ir import ops, transfers
 from tkc.ir.core import Kernel, Op, Param, Region, Value
+from tkc.ir.remarks import Remark
 from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.ir.target import Target
 from tkc.ir.transfers import view_of
@@ -31,7 +34,9 @@ from tkc.passes.canonical.dead_code import remove_dead_code
 def select_spaces(kernel: Kernel, target: Target) -> Kernel:
     if not any(isinstance(op, ops.Dot) for op in kernel.body.walk()):
         return kernel
-    return remove_dead_code(_Selector(kernel, target).run(kernel))
+    selector = _Selector(kernel, target)
+    selected = remove_dead_code(selector.run(kernel))
+    return replace(selected, remarks=(*kernel.remarks, *selector.remarks))
 
 
 def _unpermuted(value: Value) -> tuple[Value, tuple[int, ...]]:
@@ -47,6 +52,7 @@ class _Selector(Rewriter):
         self.wanted: dict[Value, list[SharedLayout]] = {}
         self.choice: dict[tuple[Op, Side], SharedLayout] = {}
         self.buffers: dict[tuple[Value, SharedLayout], Value] = {}
+        self.remarks: list[Remark] = []
         for region in kernel.body.nested():
             for op in region.ops:
                 if isinstance(op, ops.Dot):
@@ -65,12 +71,19 @@ class _Selector(Rewriter):
         axis = rank - 1
         if isinstance(source, ops.Load):
             axis = width(source, self.known, self.target).axis
+        else:
+            operand = f"its {side.name.lower()} operand, which is computed,"
+            self._remark(dot, f"the instruction reads {operand} only from shared memory")
         shared_layout = shared.slabs(source.shape, source.element.size, axis)
         if not atom.can_read(shared_layout.permuted(order), side):
+            self._remark(dot, f"its {side.name.lower()} operand must be transposed on the way")
             axis = order[side.depth_axis(rank)]
             shared_layout = shared.slabs(source.shape, source.element.size, axis)
         self.choice[dot, side] = shared_layout
         self.wanted.setdefault(source, []).append(shared_layout)
+
+    def _remark(self, dot: ops.Dot, rule: str) -> None:
+        self.remarks.append(Remark(dot.span, rule, None, "space"))
 
     def visit_params(self, params: tuple[Param, ...]) -> None:
         for param in params:

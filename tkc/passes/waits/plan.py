@@ -179,7 +179,11 @@ class Plan:
         youngest = [need for need in needs if ages[need.work] == pending]
         span = blocker.span if blocker else None
         is_early = all(need.rule for need in youngest)
-        remarks = [Remark(work.op.span, rule, span) for work, rule in youngest if rule and is_early]
+        remarks = [
+            Remark(work.op.span, rule, span, "flight")
+            for work, rule in youngest
+            if rule and is_early
+        ]
 
         done = [work for work in ages if isinstance(work.op, ops.Dot) and ages[work] >= pending]
         # A value stays in flight while any of the dots that it may come from does.
