@@ -9,10 +9,7 @@ from tkc.ir.types import integer
 
 
 def may_not_run(loop: ops.For | ops.Loop) -> bool:
-    match loop:
-        case ops.For(ops.Const(int(start)), ops.Const(int(stop)), ops.Const(int(step))) if step:
-            return not range(start, stop, step)
-    return isinstance(loop, ops.For)
+    return isinstance(loop, ops.For) and not (loop.runs or constant_trips(loop))
 
 
 def has_first(b: Builder, start: Value, stop: Value, step: Value) -> Value:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tkc.ir import ops
 from tkc.ir.core import Op, Region, Value
 from tkc.layout.distributed import Layout
-from tkc.lower.llvm import Scalar
+from tkc.lower.llvm import TRUE, Scalar
 from tkc.lower.thread import Registers, Thread
 
 
@@ -47,9 +47,8 @@ def counted_loop(t: Thread, op: ops.For) -> list[Registers]:
     b, layouts = t.b, [t.layout(value) for value in op.carried]
     start, stop, step = map(t.scalar, (op.start, op.stop, op.step))
     up, down = b.compare("sgt", step, 0), b.compare("slt", step, 0)
-    runs = b.any(
-        b.all(up, b.compare("slt", start, stop)), b.all(down, b.compare("sgt", start, stop))
-    )
+    rises, falls = b.compare("slt", start, stop), b.compare("sgt", start, stop)
+    runs = TRUE if op.runs else b.any(b.all(up, rises), b.all(down, falls))
     limit = b.intrinsic("ssub.sat", stop, step)
 
     def body(carried: list[Scalar]) -> tuple[Scalar, list[Scalar]]:

@@ -67,7 +67,7 @@ def scheduling(target: Target, request: Request, own: BackendPasses) -> list[Pas
     return [
         simplify,  # a guard may have made an argument constant
         *own.before_scheduling,  # may give stores to a copy engine
-        partial(select_spaces, target=target),  # asks which axis of a load is contiguous
+        partial(select_spaces, target=target, num_warps=request.num_warps),  # asks for alignment
         partial(schedule_tasks, target=target, request=request),
         *own.after_scheduling,
         legalize,  # after scheduling, which cannot repeat an op that uses shared memory

@@ -26,7 +26,7 @@ FRAGMENT_ROWS = 16
 FRAGMENT_COLUMNS = 8
 FRAGMENT_DEPTH_BYTES = 32
 WGMMA_MAX_COLUMNS = 256
-WGMMA_SLAB_COLUMNS = 64  # an instruction starts on a slab of the right operand
+WGMMA_SLAB_COLUMNS = 64  # an instruction starts on a slab of the right operand, or lies in one
 _SPARE_REGISTERS = 32  # for addresses, counters and the like
 
 
@@ -112,7 +112,7 @@ class Wgmma(_TensorCoreAtom):
         if m % self.rows or n % columns:
             return f"wgmma makes whole tiles of {self.rows}x{columns}, and the result is {m}x{n}"
         parts = groups * self.rows // bits.padded(m)  # the warpgroups that share each row
-        if parts > 1 and (n != bits.padded(n) or n // parts < WGMMA_SLAB_COLUMNS):
+        if parts > 1 and n % (parts * columns):
             return f"{groups} warpgroups cannot divide a result of {m}x{n} among them"
         return None
 
@@ -120,9 +120,9 @@ class Wgmma(_TensorCoreAtom):
         return 128 if _is_f8(element) else None
 
     def result_layout(self, shape: Shape, threads: Threads, *, chained: bool = False) -> Layout:
-        """Warpgroups split M, and then N into contiguous parts."""
+        """Warpgroups split M, and then N into the longest runs that give each as many."""
         rows = bits.bits_of(bits.field(shape, 0))[bits.log2(FRAGMENT_ROWS) :]
-        columns = bits.bits_of(bits.field(shape, 1))[::-1]
+        columns = bits.bits_of(bits.lowest_bit(shape[1]) - 1)[::-1]
         return from_thread_bases(shape, (*_fragment_lanes(shape, 2), *rows, *columns), threads)
 
     def can_read(self, shared_layout: SharedLayout, side: Side) -> bool:

@@ -35,6 +35,7 @@ class For(Op):
     step: Value
     init: tuple[Value, ...]
     body: Region
+    runs: bool = False  # whether a test before it has made sure of a first iteration
 
     def infer(self) -> Type:
         self.check(self.start.type in (Block((), I32), Block((), I64)), "it counts in a scalar")

@@ -17,6 +17,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
+from tkc.analysis.dependence import sources
 from tkc.analysis.vectorization import width
 from tkc.ir import ops, transfers
 from tkc.ir.core import Kernel, Op, Param, Region, Value
@@ -26,15 +27,15 @@ from tkc.ir.target import Target
 from tkc.ir.transfers import view_of
 from tkc.ir.types import I32
 from tkc.layout import shared
-from tkc.layout.matrices import Side
+from tkc.layout.matrices import Side, needed_by
 from tkc.layout.shared import SharedLayout
 from tkc.passes.canonical.dead_code import remove_dead_code
 
 
-def select_spaces(kernel: Kernel, target: Target) -> Kernel:
+def select_spaces(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
     if not any(isinstance(op, ops.Dot) for op in kernel.body.walk()):
         return kernel
-    selector = _Selector(kernel, target)
+    selector = _Selector(kernel, target, num_warps)
     selected = remove_dead_code(selector.run(kernel))
     return replace(selected, remarks=(*kernel.remarks, *selector.remarks))
 
@@ -46,9 +47,10 @@ def _unpermuted(value: Value) -> tuple[Value, tuple[int, ...]]:
 
 
 class _Selector(Rewriter):
-    def __init__(self, kernel: Kernel, target: Target) -> None:
+    def __init__(self, kernel: Kernel, target: Target, num_warps: int) -> None:
         super().__init__()
         self.known, self.target = AxisAnalysis(kernel), target
+        self.threads = target.threads(num_warps)
         self.wanted: dict[Value, list[SharedLayout]] = {}
         self.choice: dict[tuple[Op, Side], SharedLayout] = {}
         self.buffers: dict[tuple[Value, SharedLayout], Value] = {}
@@ -66,7 +68,7 @@ class _Selector(Rewriter):
             return
         # Loaded outside the loop, what must reach registers is better converted once and kept.
         gains = isinstance(source, ops.Load) and (atom.reads_in_place or source in region.ops)
-        if atom.spaces[side] == "either" and not gains:
+        if atom.spaces[side] == "either" and not (gains or self._must_cross_warps(dot, side)):
             return
         axis = rank - 1
         if isinstance(source, ops.Load):
@@ -84,6 +86,14 @@ class _Selector(Rewriter):
 
     def _remark(self, dot: ops.Dot, rule: str) -> None:
         self.remarks.append(Remark(dot.span, rule, None, "space"))
+
+    def _must_cross_warps(self, dot: ops.Dot, side: Side) -> bool:
+        """Whether several warps need each element, which one of them has computed."""
+        operand = dot.operands[side]
+        if not dot.atom.reads_in_place or all(isinstance(x, ops.Load) for x in sources([operand])):
+            return False
+        result = dot.atom.result_layout(dot.shape, self.threads)
+        return not all(needed_by(result, operand.shape, side).warp)
 
     def visit_params(self, params: tuple[Param, ...]) -> None:
         for param in params:

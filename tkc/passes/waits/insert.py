@@ -55,15 +55,15 @@ class _Inserter(Rewriter):
                 # A path that skips the loop would have to copy its values onto dots in flight.
                 runs = has_first(self, *self.all((op.start, op.stop, op.step)))
                 with self.region() as then:
-                    then.results = self._drained(op)
+                    then.results = self._drained(op, self.remake(op).clone(runs=True))
                 skipped = Region((), (), self.all(op.init))
                 return self._results(ops.If(runs, then.finish(), skipped), op.carried)
             case ops.For() | ops.Loop() if self.plan.at_exit[op]:
-                return self._drained(op)
+                return self._drained(op, self.remake(op))
         return self.copy(op)
 
-    def _drained(self, loop: ops.For | ops.Loop) -> tuple[Value, ...]:
-        ends = self._results(self.remake(loop), loop.carried)
+    def _drained(self, loop: ops.For | ops.Loop, new: Op) -> tuple[Value, ...]:
+        ends = self._results(new, loop.carried)
         self.mapping.update(zip(loop.carried, ends, strict=True))
         self._wait(self.plan.at_exit[loop])
         return self.all(loop.carried)

@@ -7,6 +7,8 @@ ISA, "Matrix Descriptor Format").
 
 from __future__ import annotations
 
+from math import gcd
+
 from tkc.analysis.demands import is_block
 from tkc.backends.nvidia import atoms
 from tkc.backends.nvidia.hardware import WARPGROUP
@@ -124,6 +126,10 @@ def instruction_tiles(op: ops.Dot, registers: list[int]) -> dict[int, list[int]]
     instructions = -(-columns // op.atom.widest(op))
     each = -(-columns // instructions)
     each += -each % atoms.WGMMA_SLAB_COLUMNS
+    assert op.layout
+    steps = (bits.coordinate(op.shape, 1, base) for base in op.layout.warp)
+    if (run := min(filter(None, steps), default=columns)) < columns:  # another's columns follow
+        each = gcd(each, run)
     tiles: dict[int, list[int]] = {}
     for register in registers:
         if not register & corners[-1]:
