@@ -209,3 +209,53 @@ def test_before_its_waits_are_placed_a_dot_runs_but_is_not_finished_code():
     assert (result(body) == TILES[0] @ TILES[0]).all()
     with pytest.raises(InternalError, match=DOT):
         verify_waits(kernel(body))
+
+
+# The interpreter stores at once and has no warps, so only the verifier can show these.
+
+STORES = """
+  %scratch = alloc(u8, SharedLayout([64], 1, [1, 2, 4, 8, 16, 32]), offset=0)
+  %other = alloc(f32, SharedLayout([2, 2], 4, [4, 8]), offset=48)
+  %through = view(%scratch, %zero, [0])
+  %beside = view(%other, %zero, [0, 1])
+  for(%zero, %n, %one, [], (%i: i32) {
+    wait_stores(false) store_tile(%result, %all, %m, scratch=%through)
+  })
+  wait_stores(false, pending=0)
+  write_shared(%beside, %m)
+  wait_stores(true) atomic(add, %first, %all, %m, sem=release)
+  store_tile(%result, %all, %m, scratch=%through)
+  wait_stores(true) barrier()
+  %total = load(%result, %all, %zeros)
+"""
+RING = """
+  %ring = alloc(f32, SharedLayout([2, 2], 4, [4, 8]), slots=2, channel=true)
+  %slot = view(%ring, %one, [0, 1])
+  for(%zero, %n, %one, [], (%i: i32) {
+    copy_async(%slot, %first, %all, 1) commit_copies()
+    wait_copies(0, [%slot]) barrier()
+    %running = dot(%slot, %slot, %zeros, ASYNC)
+    wait_dots([%running]) barrier()
+  })
+  %total = load(%result, %all, %zeros)
+"""
+UNSEEN_MISTAKES = {
+    "scratch is reused": (STORES, "wait_stores(false) ", "", "a store may still be reading"),
+    "its bytes are reused": (STORES, "pending=0", "pending=1", "uses the bytes of"),
+    "a release": (STORES, "(true) atomic", "(false) atomic", "before it has finished"),
+    "a barrier": (STORES, "(true) barrier", "(false) barrier", "does not wait"),
+    "the end": (STORES, "wait_stores(true) barrier()", "", "when the kernel ends"),
+    "another warp's copy": (RING, "[%slot]) barrier()", "[%slot])", "since the wait"),
+    "another warp's read": (
+        RING, "wait_dots([%running]) barrier()", "barrier() wait_dots([%running])", "since it was",
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("right", "old", "new", "message"), UNSEEN_MISTAKES.values(), ids=UNSEEN_MISTAKES
+)
+def test_a_mistake_with_a_store_or_a_ring_is_refused(right, old, new, message):
+    verify_waits(kernel(right))
+    with pytest.raises(InternalError, match=message):
+        verify_waits(kernel(right.replace(old, new)))

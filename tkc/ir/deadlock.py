@@ -9,7 +9,7 @@ it is enough to find one order for each path through the kernel. We try this one
   and a barrier never stops them.
 - In a turn they cannot: the first group goes all the way from `TakeTurn` to `PassTurn` while the
   others stand still, and those then follow. So what a turn signals counts only once it is passed,
-  and a barrier in a turn is a deadlock.
+  and a barrier in a turn is a deadlock, unless it joins the warps of one group only.
 - The producer moves only when the consumers need it to, and catches up with them at each start and
   end of a loop's body or an arm of a branch that they both have. So it is never further behind
   than one straight run of ops, its backlog.

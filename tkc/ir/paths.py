@@ -21,6 +21,7 @@ from tkc.ir.types import Results
 
 Control = ops.If | ops.For | ops.Loop | channels.Roles
 
+_LOOPS = ops.For | ops.Loop
 _MOST_COUNTED_TRIPS = 16  # enough to fill the deepest channel
 
 
@@ -164,7 +165,7 @@ def origins(everything: list[Op], values: Iterable[Value]) -> set[Value]:
     sources: dict[Value, Iterable[Value]] = {
         param: both
         for op in everything
-        if isinstance(op, ops.For | ops.Loop)
+        if isinstance(op, _LOOPS)
         for param, *both in zip(op.carried, op.init, op.following, strict=True)
     }
     pending, found = list(values), set()

@@ -6,32 +6,39 @@
    dot may accumulate onto it.
 3. A slot is neither written nor released while such a dot may be reading it.
 4. A channel's slot is read, and released, only between its `Await` and its `Release`.
-5. A buffer is not touched while such a copy or dot may be using another that shares its bytes.
+5. A `StoreAsync` has read its scratch before that is written again or the kernel ends. It has
+   finished before a release to other programs, and before the kernel's own `barrier()`.
+6. A buffer is not touched while any of these may be using another that shares its bytes.
+7. In a ring of `CopyAsync`s, all warps meet between the wait for a slot and a read of it, and again
+   between that read and the next copy.
 
 `paths` runs the kernel on nothing but the numbers of slots and the ages of what is in flight. An
 age counts the groups committed since, its own included, so a wait that leaves `n` pending retires
 those older than `n`. Both are bounded, so every loop soon repeats a state.
 
 A slot's number is followed through constants, `add`, `eq` and `Select`, which is how a ring
-counts. Rules 1 and 3 pass over a slot that is computed in any other way.
+counts. Rules 1, 3 and 7 pass over a slot that is computed in any other way.
 
-Not checked here: the barriers that carry one warp's wait to the others. The simulator sees those.
+Not checked here: other barriers, fences, and the order of global accesses. The simulator sees all.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple, TypeVar
 
 from tkc.ir import channels, ops, transfers
-from tkc.ir.core import Kernel, Op, Read, Value, Write
+from tkc.ir.core import Fence, Kernel, Op, Read, Sync, Value, Write
 from tkc.ir.paths import Paths, State, origins
 
 _Key = TypeVar("_Key")
-_WAITS = transfers.WaitCopies | channels.WaitDots
-_STEPS = _WAITS | transfers.CommitCopies | channels.Await | channels.Release
+_WAITS = transfers.WaitCopies | channels.WaitDots | transfers.WaitStores
+_STARTS = transfers.CopyAsync | channels.Channel | transfers.StoreAsync
+_STEPS = _WAITS | _STARTS | transfers.CommitCopies | channels.Await | channels.Release
+_ARITHMETIC = ops.Binary | ops.Compare | ops.Select
+_LOOPS = ops.For | ops.Loop
 
 
 class _Ticket(NamedTuple):
@@ -54,41 +61,53 @@ _Place = tuple[transfers.Alloc, Hashable]  # a buffer, and a slot of it, or `Non
 class _State(State):
     filling: dict[_Place, int] = field(default_factory=dict)  # the age of the copy into each
     reading: dict[_Place, int] = field(default_factory=dict)  # that of the last dot to read each
+    sending: dict[transfers.Alloc, int] = field(default_factory=dict)  # that of a store, by scratch
+    storing: dict[Op, int] = field(default_factory=dict)  # that of each unfinished store
+    # The slots of rings that other warps may not yet have awaited, or may still be reading.
+    landed: frozenset[_Place] = frozenset()
+    read: frozenset[_Place] = frozenset()
 
 
 def verify_waits(kernel: Kernel) -> None:
     everything = list(kernel.body.walk())
-    starts = (transfers.CopyAsync, channels.Channel)
-    if any(isinstance(op, starts) or channels.is_async_dot(op) for op in everything):
-        for end in _Waits(kernel, everything).run(kernel.body, _State()):
+    dots = set(filter(channels.is_async_dot, everything))
+    if dots or any(isinstance(op, _STARTS) for op in everything):
+        for end in _Waits(kernel, everything, dots).run(kernel.body, _State()):
             for buffer, _ in end.filling:
                 raise buffer.error("may still be filling when the kernel ends")
+            for buffer in end.sending:
+                raise buffer.error("may still be read by a store when the kernel ends")
 
 
 class _Waits(Paths[_State]):
-    def __init__(self, kernel: Kernel, everything: list[Op]) -> None:
-        views = [op for op in everything if isinstance(op, transfers.View)]
+    def __init__(self, kernel: Kernel, everything: list[Op], dots: set[Op]) -> None:
+        views = {op for op in everything if isinstance(op, transfers.View)}
         self.most_slots = max((transfers.allocation(view).slots for view in views), default=1)
         self.channel_of = {
             transfers.allocation(view): view.slot.channel
             for view in views
             if type(view.slot) is channels.Acquire
         }
-        waits = (op for op in everything if isinstance(op, _WAITS))
+        steps = dots | {op for op in everything if isinstance(op, _STEPS)}
+        waits = (op for op in steps if isinstance(op, _WAITS))
         self.oldest = 1 + max((wait.pending for wait in waits), default=0)  # as good as any older
-        self.accesses = {op: found for op in everything if (found := _shared_accesses(op))}
+        copied = {transfers.allocation(x.view) for x in steps if isinstance(x, transfers.CopyAsync)}
+        self.rings = {buffer for buffer in copied if buffer.channel} - self.channel_of.keys()
+        if self.rings or any(isinstance(op, transfers.StoreAsync) for op in steps):
+            steps.update(op for op in everything if isinstance(op, ops.Barrier | ops.Atomic))
 
-        named = (op.slot for op in everything if isinstance(op, transfers.View | channels.Release))
-        slots, results = origins(everything, named), _possible_results(everything)
-        steps = {op for op in everything if isinstance(op, _STEPS) or channels.is_async_dot(op)}
-        steps.update(op for op in everything if not results.isdisjoint(op.operands))
-        steps.update(x for x in slots if isinstance(x, ops.Binary | ops.Compare | ops.Select))
-        super().__init__(kernel.body, steps | self.accesses.keys(), slots | results)
+        releases = (op.slot for op in steps if isinstance(op, channels.Release))
+        slots = origins(everything, (*(view.slot for view in views), *releases))
+        results = _possible_results(everything, dots)
+        watched = results | views
+        steps.update(op for op in everything if not watched.isdisjoint(op.operands))
+        steps.update(op for op in slots if isinstance(op, _ARITHMETIC))
+        super().__init__(kernel.body, steps, slots | results)
 
     def step(self, op: Op, state: _State) -> None:
         _check_uses(op, state)
-        for access in self.accesses.get(op, ()):
-            self._check_access(op, access, state)
+        if not isinstance(op, _WAITS):  # which names views only to say when their accesses end
+            self._check_effects(op, state)
         match op:
             case ops.Binary() | ops.Compare() | ops.Select() if not op.shape:
                 state.values[op] = self._compute(op, state)
@@ -97,38 +116,66 @@ class _Waits(Paths[_State]):
             case transfers.CommitCopies():
                 state.filling = self._older(state.filling)
             case transfers.WaitCopies(pending):
-                state.filling = _unfinished(state.filling, pending)
+                earlier, state.filling = state.filling, _unfinished(state.filling, pending)
+                state.landed |= self._in_rings(earlier.keys() - state.filling.keys())
             case ops.Dot(a, b) if channels.is_async_dot(op):
                 state.reading = self._older(state.reading) | _ages([a, b], state, 1)
                 _set_running(state, self._older(_running(state)) | {op: 1})
-            case channels.WaitDots(values, pending):
-                ages = _running(state)
-                running = _unfinished(ages, pending)
-                pairs = zip(self.results_of(op), values, strict=True)
-                passed_on = {new: running[old] for new, old in pairs if new and old in running}
-                _set_running(state, dict.fromkeys(ages, self.oldest) | running | passed_on)
-                state.reading = _unfinished(state.reading, pending)
+            case channels.WaitDots():
+                self._retire_dots(op, state)
+            case transfers.StoreAsync(scratch=scratch):
+                state.storing = self._older(state.storing) | {op: 1}
+                state.sending = self._older(state.sending)
+                if scratch:
+                    _check_bytes(op, transfers.allocation(scratch), state, writes=True)
+                    state.sending[transfers.allocation(scratch)] = 1
+            case transfers.WaitStores(written, pending):
+                state.sending = _unfinished(state.sending, pending)
+                if written:
+                    state.storing = _unfinished(state.storing, pending)
             case channels.Await(channel):
                 tickets = (_Ticket(channel, number) for number in count())
                 state.values[op] = next(x for x in tickets if x not in state.values.values())
             case channels.Release():
                 _release(op, state)
+            case ops.Barrier(placed=False) if state.storing:
+                raise op.error("does not wait for an earlier store to finish")
 
-    def _check_access(self, op: Op, access: Read | Write, state: _State) -> None:
-        place = buffer, slot = _place(access.target, state)
-        busy = [other for other, _ in state.filling]
-        if isinstance(access, Write):
-            if place in state.reading:
-                raise op.error("writes a slot that a dot may still be reading")
-            busy += (other for other, _ in state.reading)
-        elif channel := self.channel_of.get(buffer):
+    def _check_effects(self, op: Op, state: _State) -> None:
+        for effect in op.effects():
+            match effect:
+                case Read(transfers.View() as view):
+                    self._check_read(op, _place(view, state), state)
+                case Write(transfers.View() as view):
+                    _check_write(op, _place(view, state), state)
+                case Sync():
+                    state.landed = state.read = frozenset()
+                case Fence(releases=True) if state.storing:
+                    raise op.error("releases an earlier store before it has finished")
+
+    def _check_read(self, op: Op, place: _Place, state: _State) -> None:
+        buffer, slot = place
+        if channel := self.channel_of.get(buffer):
             if not (isinstance(slot, _Ticket) and slot.channel is channel):
                 raise op.error("reads a channel's slot with no `Await`, or after its `Release`")
         elif place in state.filling:
             raise op.error(f"reads slot {slot} before a `WaitCopies` has retired the copy into it")
-        for other in busy:
-            if other is not buffer and _share_bytes(buffer, other):
-                raise op.error(f"uses the bytes of {other!r}, which may still be filling or read")
+        elif place in state.landed:
+            raise op.error(f"reads slot {slot} with no barrier since the wait for it")
+        _check_bytes(op, buffer, state, writes=False)
+        state.read |= self._in_rings([place])
+
+    def _retire_dots(self, wait: channels.WaitDots, state: _State) -> None:
+        ages = _running(state)
+        running = _unfinished(ages, wait.pending)
+        pairs = zip(self.results_of(wait), wait.values, strict=True)
+        passed_on = {new: running[old] for new, old in pairs if new and old in running}
+        _set_running(state, dict.fromkeys(ages, self.oldest) | running | passed_on)
+        earlier, state.reading = state.reading, _unfinished(state.reading, wait.pending)
+        state.read |= self._in_rings(earlier.keys() - state.reading.keys())
+
+    def _in_rings(self, places: Iterable[_Place]) -> set[_Place]:
+        return {(x, slot) for x, slot in places if x in self.rings and slot is not None}
 
     def _compute(self, op: Op, state: _State) -> Hashable:
         match op, [state.of(operand) for operand in op.operands]:
@@ -144,20 +191,31 @@ class _Waits(Paths[_State]):
         return {key: min(age + 1, self.oldest) for key, age in ages.items()}
 
 
-def _possible_results(everything: list[Op]) -> set[Value]:
-    """The asynchronous dots, and every value of a loop, a branch or a wait that could be one."""
-    dots = set(filter(channels.is_async_dot, everything))
+def _possible_results(everything: list[Op], dots: set[Op]) -> set[Value]:
+    """The `dots`, and every value of a loop, a branch or a wait that could be one of them."""
     types = {dot.type for dot in dots}
     handed_on = [op for op in everything if isinstance(op, ops.Result)]
-    carried = (x for op in everything if isinstance(op, ops.For | ops.Loop) for x in op.carried)
+    carried = (x for op in everything if isinstance(op, _LOOPS) for x in op.carried)
     return dots | {x for x in (*handed_on, *carried) if x.type in types}
 
 
-def _shared_accesses(op: Op) -> list[Read | Write]:
-    if isinstance(op, _WAITS):  # it names views only to say when their accesses end
-        return []
-    accesses = (effect for effect in op.effects() if isinstance(effect, Read | Write))
-    return [access for access in accesses if isinstance(access.target, transfers.View)]
+def _check_write(op: Op, place: _Place, state: _State) -> None:
+    if place in state.reading:
+        raise op.error("writes a slot that a dot may still be reading")
+    if place in state.read:
+        raise op.error(f"writes slot {place[1]} with no barrier since it was read")
+    _check_bytes(op, place[0], state, writes=True)
+
+
+def _check_bytes(op: Op, buffer: transfers.Alloc, state: _State, *, writes: bool) -> None:
+    if writes and buffer in state.sending:
+        raise op.error("writes scratch that a store may still be reading")
+    busy = [other for other, _ in state.filling]
+    if writes:
+        busy += (*(other for other, _ in state.reading), *state.sending)
+    for other in busy:
+        if other is not buffer and _share_bytes(buffer, other):
+            raise op.error(f"uses the bytes of {other!r}, which may still be filling or read")
 
 
 def _share_bytes(a: transfers.Alloc, b: transfers.Alloc) -> bool:

@@ -12,7 +12,7 @@ from tkc.backends import Backend, Code, Linked
 from tkc.backends.llvm_process import run_llvm
 from tkc.backends.nvidia import EMITTER, tensor_maps, toolkit
 from tkc.backends.nvidia.assemble import assemble
-from tkc.backends.nvidia.hardware import WARPGROUP
+from tkc.backends.nvidia.hardware import TURN_BARRIERS, WARPGROUP
 from tkc.backends.nvidia.instructions.isa import LIBDEVICE_PREFIX
 from tkc.backends.nvidia.instructions.kernel import PtxLowering
 from tkc.backends.nvidia.join_ptx import join_ptx
@@ -51,7 +51,12 @@ class Nvidia(Backend):
                 renew_operands,  # likewise
             ],
             after_barriers=[  # which a turn must not hold
-                partial(take_turns, threads=target.threads(num_warps), group_warps=WARPGROUP)
+                partial(
+                    take_turns,
+                    threads=target.threads(num_warps),
+                    group_warps=WARPGROUP,
+                    most_groups=len(TURN_BARRIERS),
+                )
             ],
         )
 

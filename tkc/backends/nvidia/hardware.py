@@ -12,6 +12,8 @@ REGISTER_FILE = 65536  # per multiprocessor
 SCHEDULERS = 4  # in a multiprocessor; each has its own part of the register file
 REGISTER_STEP = 8  # a thread gets registers in multiples of this
 MAX_THREAD_REGISTERS = 255
+# A program has 16 named barriers. The first three are the whole program's and the two roles'.
+TURN_BARRIERS, WARPGROUP_BARRIERS = range(3, 8), range(8, 16)  # of each, one for a warpgroup
 
 
 class Chip(NamedTuple):

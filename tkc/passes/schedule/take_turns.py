@@ -45,9 +45,9 @@ class _Gap(NamedTuple):
     work: int
 
 
-def take_turns(kernel: Kernel, threads: Threads, group_warps: int) -> Kernel:
-    """`group_warps` issue a dot together."""
-    if threads.num_warps < 2 * group_warps:
+def take_turns(kernel: Kernel, threads: Threads, group_warps: int, most_groups: int) -> Kernel:
+    """`group_warps` issue a dot together, and the target can order `most_groups` such groups."""
+    if not 2 <= threads.num_warps // group_warps <= most_groups:
         return kernel
     best, kept, remarks = kernel, list[_Gap](), []
     for gap in _heaviest_gaps(kernel.body):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tkc.backends.nvidia.hardware import LANE_BITS, WARP_SIZE, WARPGROUP
+from tkc.backends.nvidia.hardware import LANE_BITS, WARP_SIZE, WARPGROUP, WARPGROUP_BARRIERS
 from tkc.backends.nvidia.instructions import ptx
 from tkc.backends.nvidia.instructions.isa import Ptx
 from tkc.backends.nvidia.target import NvidiaTarget
@@ -13,8 +13,6 @@ from tkc.ir.core import Kernel, Value
 from tkc.lower.llvm import Scalar, integer
 from tkc.lower.thread import Thread
 from tkc.support.records import record
-
-_FIRST_WARPGROUP_BARRIER = 8  # of 16; the roles and their turns have the lower ones
 
 
 @record
@@ -47,7 +45,7 @@ class PtxThread(Thread):
     def barrier(self, warps: int | None = None) -> None:
         if warps == WARPGROUP:
             group = self.b.binary("udiv", self.warp(), WARPGROUP)
-            number = self.b.binary("add", group, _FIRST_WARPGROUP_BARRIER)
+            number = self.b.binary("add", group, WARPGROUP_BARRIERS.start)
             ptx.emit(self.b, "bar.sync", number, WARPGROUP * WARP_SIZE)
         else:
             super().barrier(warps)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import assert_never
 
-from tkc.backends.nvidia.hardware import WARP_SIZE, WARPGROUP
+from tkc.backends.nvidia.hardware import TURN_BARRIERS, WARP_SIZE, WARPGROUP
 from tkc.backends.nvidia.instructions import ptx
 from tkc.backends.nvidia.instructions.thread import PtxThread
 from tkc.ir import turns
 
-_FIRST_BARRIER = 3  # the whole program and each role have one before it
 _MEETING = 2 * WARPGROUP * WARP_SIZE  # threads
 
 
@@ -30,7 +29,7 @@ def lower_turn(t: PtxThread, op: turns.TurnOp) -> None:
 
 def _take(t: PtxThread) -> None:
     group = t.b.binary("udiv", t.warp(), WARPGROUP)
-    ptx.emit(t.b, "bar.sync", t.b.binary("add", group, _FIRST_BARRIER), _MEETING)
+    ptx.emit(t.b, "bar.sync", t.b.binary("add", group, TURN_BARRIERS.start), _MEETING)
 
 
 def _pass(t: PtxThread) -> None:
@@ -40,4 +39,4 @@ def _pass(t: PtxThread) -> None:
         following = b.binary("xor", group, 1)
     else:
         following = b.binary("urem", b.binary("add", group, 1), groups)
-    ptx.emit(b, "bar.arrive", b.binary("add", following, _FIRST_BARRIER), _MEETING)
+    ptx.emit(b, "bar.arrive", b.binary("add", following, TURN_BARRIERS.start), _MEETING)
