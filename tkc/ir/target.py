@@ -42,6 +42,10 @@ class Costs:
     barrier: float
     copy_issue: float  # the instructions that a warp spends on each vector that it copies
     lone_warp: float  # the cycles for each instruction, with no other warp to fill its stalls
+    producer_start: float  # to set up channels and roles, and to hand over the first slot
+    independence: float  # how far the warps of one program hide one another's stalls
+    sharpness: float  # the exponent by which the largest bound outweighs the others
+    small_grid: float  # the weight of the case that a long program has a multiprocessor to itself
     spill: float  # the instructions that each missing register costs a warp, in each iteration
 
 

@@ -22,6 +22,10 @@ _HOPPER = Costs(
     barrier=40,
     copy_issue=4,
     lone_warp=1.5,
+    producer_start=800,
+    independence=0.4,
+    sharpness=2,
+    small_grid=0.5,
     spill=2,
 )
 _AMPERE = replace(_HOPPER, matrix_rate=1024, load_rate=24)

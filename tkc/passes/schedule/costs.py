@@ -21,9 +21,6 @@ from tkc.passes.schedule.loads import Copy, Loads
 from tkc.passes.schedule.plan import Channel, Schedule
 from tkc.passes.schedule.pressure import held_blocks, register_pressure, shared_pressure
 
-_SHARPNESS = 2.0  # of the soft maximum
-_SMALL_GRID = 0.25  # how likely it is that a multiprocessor gets just one program
-_INDEPENDENCE = 0.4  # how far a program's warps on one scheduler hide one another's stalls
 _FIXED_REGISTERS = 28  # for addresses, counters and temporaries
 _SLOW_FUNCTIONS = {
     "exp",
@@ -55,6 +52,7 @@ class Model:
         self.registers.add(0, len(graph.ops), _FIXED_REGISTERS)
         self.shared = shared_pressure(graph, self.loads, self.threads)
 
+        self.runs_long = any(isinstance(op, AnyLoop) and op not in graph.trips for op in graph.ops)
         self.issues = self.products = self.bytes = 0.0  # of a whole program
         self.alone: dict[Op, float] = {}  # the time of each op, in a program that runs alone
         for op in graph.ops:
@@ -118,10 +116,12 @@ class Model:
         return position
 
     def cycles(self, schedule: Schedule, missing_registers: int) -> float:
-        timeline = _Timeline(self, schedule)
-        spills = self.costs.spill * missing_registers * self.threads.num_warps
+        costs, timeline = self.costs, _Timeline(self, schedule)
+        spills = costs.spill * missing_registers * self.threads.num_warps
         spills *= max((task.weight for task in self.graph.tasks.values()), default=1)
         alone = timeline.run(self.graph.kernel.body, 0) + self.issue_time(spills)
+        if schedule.producer:
+            alone += costs.producer_start
         engines = (
             (self.issues + timeline.issues + spills) / self.schedulers,
             self.products,
@@ -129,13 +129,15 @@ class Model:
         )
         sharing = max(self.threads.num_warps / self.schedulers, 1)
         if not timeline.in_step:
-            alone /= 1 + _INDEPENDENCE * (sharing - 1)
+            alone /= 1 + costs.independence * (sharing - 1)
 
         def time(programs: int) -> float:
-            bounds = (max(engines), alone / programs)
-            return float(sum(bound**_SHARPNESS for bound in bounds) ** (1 / _SHARPNESS))
+            bounds = (*engines, alone / programs)
+            return float(sum(bound**costs.sharpness for bound in bounds) ** (1 / costs.sharpness))
 
-        return float(time(schedule.programs) ** (1 - _SMALL_GRID) * time(1) ** _SMALL_GRID)
+        # The grid is not known. Programs that run long are often too few to fill the GPU.
+        lonely = costs.small_grid if self.runs_long else 0
+        return float(time(schedule.programs) ** (1 - lonely) * time(1) ** lonely)
 
 
 class _Timeline:

@@ -1,0 +1,84 @@
+"""The ways to divide a program's warps into roles, and the registers that each role then has."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from math import ceil
+
+from tkc.ir.core import Op
+from tkc.passes.schedule.costs import Model
+from tkc.passes.schedule.plan import Producer
+from tkc.support.records import record
+
+_COPY_REGISTERS = 2  # hold the address of each vector that a thread copies in an iteration
+_MOST_COPY_REGISTERS = 64  # past this, addresses are worked out afresh
+_MOST_VECTORS = 24  # for a thread of a producer; with more it falls behind
+
+
+@record
+class Division:
+    warps: int = 0  # that only load
+    single: bool = False
+    moves_registers: bool = False
+
+    def own_registers(self, model: Model) -> int:
+        """What a thread of the producer needs."""
+        if not (self.warps and model.target.producers):
+            return 0
+        least = model.target.producers.least_registers
+        if self.single:
+            return least
+        step = model.target.multiprocessor.register_step
+        vectors = _busiest_loop(model, produced=True, others=False) / self.warps
+        more = min(2 * step + ceil(_COPY_REGISTERS * vectors), _MOST_COPY_REGISTERS)
+        return least + more + -more % step
+
+    def addressing_registers(self, model: Model) -> int:
+        """What a computing thread needs for the copies that are left to it."""
+        vectors = _busiest_loop(model, produced=self.single or not self.warps, others=True)
+        needed = ceil(_COPY_REGISTERS * vectors / model.threads.num_warps)
+        return min(needed, _MOST_COPY_REGISTERS)
+
+    def share_out(self, model: Model, launched: int) -> tuple[Producer | None, int]:
+        """The producer, and a computing thread's registers, if each thread starts with so many."""
+        if not self.moves_registers:
+            return (Producer(self.warps, self.single) if self.warps else None), launched
+        m, kept = model.target.multiprocessor, self.own_registers(model)
+        launched -= launched % m.register_step
+        given = (launched - kept) * self.warps // model.threads.num_warps
+        each = min(launched + given, m.thread_registers)
+        each -= each % m.register_step
+        return Producer(self.warps, self.single, (kept, each)), each
+
+
+def divisions(model: Model) -> Iterator[Division]:
+    yield Division()
+    target, num_warps = model.target, model.threads.num_warps
+    groups = [group for group in model.loads.groups if group.can_produce and group.loop]
+    if target.producers is None or not (groups and model.loads.has_dots):
+        return
+    whole = target.producers.group
+    spare = target.multiprocessor.program_warps - num_warps
+    can_move = num_warps % whole == 0 and spare >= whole
+    if spare and not all(group.needs_threads for group in groups):
+        yield Division(1, single=True)
+        if can_move:
+            yield Division(whole, single=True, moves_registers=True)
+    if any(group.needs_threads for group in groups):
+        vectors = _busiest_loop(model, produced=True, others=False)
+        for warps in (1, whole // 2, whole):
+            keeps_up = warps == whole or vectors <= warps * _MOST_VECTORS
+            if keeps_up and warps <= min(spare, num_warps):
+                yield Division(warps)
+        if can_move:
+            yield Division(whole, moves_registers=True)
+
+
+def _busiest_loop(model: Model, *, produced: bool, others: bool) -> float:
+    """The most copies that warps issue in one iteration: of those for a producer, or the others."""
+    by_loop = defaultdict[Op, float](float)
+    for group in model.loads.groups:
+        if group.loop and (produced if group.can_produce else others):
+            by_loop[group.loop] += sum(map(model.vectors, group.copies))
+    return max(by_loop.values(), default=0)
