@@ -16,7 +16,7 @@ from tkc.ir import channels, ops, transfers
 from tkc.ir.atoms import MatrixAtom
 from tkc.ir.core import Op, Region
 from tkc.ir.target import Target
-from tkc.passes.schedule.graph import AnyLoop, Graph
+from tkc.passes.schedule.graph import USUAL_TRIPS, AnyLoop, Graph
 from tkc.passes.schedule.loads import Copy, Loads
 from tkc.passes.schedule.plan import Channel, Schedule
 from tkc.passes.schedule.pressure import held_blocks, register_pressure, shared_pressure
@@ -52,7 +52,7 @@ class Model:
         self.registers.add(0, len(graph.ops), _FIXED_REGISTERS)
         self.shared = shared_pressure(graph, self.loads, self.threads)
 
-        self.runs_long = any(isinstance(op, AnyLoop) and op not in graph.trips for op in graph.ops)
+        self.runs_long = any(task.weight >= USUAL_TRIPS for task in graph.tasks.values())
         self.issues = self.products = self.bytes = 0.0  # of a whole program
         self.alone: dict[Op, float] = {}  # the time of each op, in a program that runs alone
         for op in graph.ops:
