@@ -42,6 +42,14 @@ def operand_loads(kernel: Kernel) -> set[ops.Load]:
     return {op for op in feeding if isinstance(op, ops.Load) and _can_copy(op) and fills_zeros(op)}
 
 
+def loads_beside_dots(kernel: Kernel) -> list[ops.Load]:
+    """Those that feed a dot, and in a kernel with such loads, the others that a loop repeats."""
+    if not (operands := operand_loads(kernel)):
+        return []
+    wanted = operands | in_loops(kernel.body)
+    return [op for op in kernel.body.walk() if isinstance(op, ops.Load) and op in wanted]
+
+
 def streamed_loads(kernel: Kernel, target: Target, num_warps: int) -> set[ops.Load]:
     return operand_loads(kernel) | large_loads(kernel, target, num_warps)
 

@@ -32,6 +32,9 @@ class BulkAccess:
     positive: Collection[Value]  # what must be at least 1
     limits: Mapping[Value, int]  # the most that some of those may be
     qualifies: Callable[[AxisAnalysis], bool]
+    # What may be needed as well, but is too much to expect of every call.
+    unwrapped: Collection[Value]  # blocks of indices that must not wrap
+    divisors: Mapping[Value, int]  # of arguments, so that no remainder starts again in a block
 
 
 def width(access: ops.Access, known: AxisAnalysis, target: Target) -> Width:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import islice
 
 from tkc.artifact.expressions import Expression, parse
 from tkc.backends import Backend
@@ -69,8 +68,8 @@ def schedule(
             raise CompileError(_too_much_shared_memory(made, variant, target, span))
         return made
 
-    found = guards.GuardSearch(kernel, backend, target, num_warps).guards()
-    entries = [entry(guard, cluster) for guard in islice(found, 1 if fast_only else None)]
+    found = guards.GuardSearch(kernel, backend, target, num_warps).guards(fast_only=fast_only)
+    entries = [entry(guard, cluster) for guard in found]
     return entries if fast_only or not entries[-1].guard else [*entries, entry({}, 1)]
 
 

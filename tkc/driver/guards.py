@@ -8,7 +8,8 @@ check.
 
 Up to three entries come of this. The first has all that helps, masks that hold for whole vectors
 included. The second gives up what matters least: it handles a ragged edge at run time, or, beside
-a dot, any alignment of the other accesses. The last asks for nothing.
+a dot, any alignment of the other accesses. The last asks for nothing. One more goes before them
+all if a copy engine could load a dot's operands, given what some sound calls will not meet.
 """
 
 from __future__ import annotations
@@ -132,10 +133,15 @@ class GuardSearch:
         self.unguarded = self._known({})
         self.signs = sign_proofs(kernel, self.trials.ops, self.unguarded)
 
-    def guards(self) -> Iterator[Guard]:
-        """One for each entry, strongest first. The last is empty."""
-        best = self._weakest(self._strongest(), self.accesses, whole_masks=True)
+    def guards(self, *, fast_only: bool = False) -> Iterator[Guard]:
+        """One for each entry, strongest first. The last is empty, unless it is `fast_only`."""
+        strongest = self._strongest()
+        if bolder := self._for_windows(strongest):
+            yield self._weakest(bolder, self.accesses, whole_masks=True)
+        best = self._weakest(strongest, self.accesses, whole_masks=True)
         yield best
+        if fast_only:
+            return
         operands = [op for op in self.accesses if op in self.streamed]
         surer = _without(best, _doubtful(best))
         second = self._weakest(surer, operands or self.accesses, whole_masks=bool(operands))
@@ -151,9 +157,28 @@ class GuardSearch:
         guard = {x: x.clone(divisor=max(x.divisor, self.target.vector_bytes)) for x in self.open}
         for bulk in self.bulk.values():
             for x in guard.keys() & bulk.positive:
-                high = bulk.limits.get(x) if guard[x].high is None else guard[x].high
+                highs = (each for each in (bulk.limits.get(x), guard[x].high) if each is not None)
+                high = min(highs, default=None)
                 guard[x] = guard[x].clone(low=max(x.low or 0, 1), high=high)
         return dict([*guard.items(), *self.unit_strides().items(), *self.signs.items()])
+
+    def _for_windows(self, guard: Guard) -> Guard | None:
+        """`guard` with what a copy engine needs besides, if that gives it more of the operands."""
+        operands = (
+            self.bulk[op] for op in self.accesses if op in self.streamed and op in self.bulk
+        )
+        missed = [bulk for bulk in operands if bulk.unwrapped or bulk.divisors]
+        known = self._known(guard) if missed else self.unguarded
+        if not (missed := [bulk for bulk in missed if not bulk.qualifies(known)]):
+            return None
+        indices = [index for bulk in missed for index in bulk.unwrapped]
+        proofs = sign_proofs(self.kernel, self.trials.ops, self.unguarded, indices)
+        bolder = dict([*guard.items(), *proofs.items()])
+        for argument, divisor in (pair for bulk in missed for pair in bulk.divisors.items()):
+            if isinstance(supposed := bolder.get(argument), Argument):
+                bolder[argument] = supposed.clone(divisor=max(supposed.divisor, divisor))
+        known = self._known(bolder)
+        return bolder if any(bulk.qualifies(known) for bulk in missed) else None
 
     def unit_strides(self) -> Guard:
         """Where no axis is contiguous, guess that a stride is 1: that of the last axis with one."""

@@ -40,11 +40,14 @@ class Proof:
         return all(isinstance(x, Binary) and x.left in _EXTENTS for x in self.conditions)
 
 
-def sign_proofs(kernel: Kernel, among: Collection[Op], known: AxisAnalysis) -> dict[Value, Proof]:
-    """For the blocks that are divided `among` these ops, and that may be negative."""
+def sign_proofs(
+    kernel: Kernel, among: Collection[Op], known: AxisAnalysis, others: Iterable[Value] = ()
+) -> dict[Value, Proof]:
+    """For the blocks that are divided `among` these ops, and `others`, if they may be negative."""
     order = [op for op in kernel.body.walk() if op in among]
     divisions = (x for x in order if isinstance(x, ops.Binary) and x.function in ("div", "rem"))
-    wanted = [x.a for x in divisions if x.shape and x.element.is_signed and known.of(x.a).low < 0]
+    blocks = (*(x.a for x in divisions if x.shape), *others)
+    wanted = [x for x in blocks if x.element.is_signed and known.of(x).low < 0]
     if not wanted:
         return {}
     ceilings = _Ceilings(known)

@@ -157,7 +157,7 @@ OP_CLASSES: dict[str, type[Op]] = {}
 _OPERAND_ANNOTATIONS = ("Value", "Value | None", "tuple[Value, ...]")
 
 
-@dataclass_transform(frozen_default=True, eq_default=False)
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 def define(cls: type[AnyOp]) -> type[AnyOp]:
     """Make an op class from its annotated fields."""
     cls = record(eq=False)(cls)

@@ -9,10 +9,10 @@ from typing import ClassVar, assert_never
 
 from tkc.analysis.demands import POINTWISE
 from tkc.artifact import manifest
-from tkc.artifact.expressions import Expression, parse
+from tkc.artifact.expressions import parse
 from tkc.ir import ops, transfers
 from tkc.ir.atoms import SharedFma, ThreadFma
-from tkc.ir.core import Argument, Kernel, Region, Value
+from tkc.ir.core import Argument, Kernel, Region
 from tkc.ir.op_set import BackendOp, ChannelOp, KnownOp, as_known
 from tkc.ir.target import Target
 from tkc.ir.types import Pointer
@@ -43,14 +43,6 @@ Lowered = Registers | list[Registers] | None  # an op's result, its several resu
 class Parameter:
     declaration: str
     passed: manifest.Argument | manifest.TensorMap  # how a launcher is to make it
-
-
-def launch_value(value: Value, times: int = 1) -> Expression:
-    """An argument or a constant, as a launcher computes it."""
-    assert isinstance(value, Argument | ops.Const)
-    if isinstance(value, ops.Const):
-        return parse(str(value.value * times))
-    return parse(value.name if times == 1 else f"({value.name}) * {times}")
 
 
 class KernelLowering(ABC):
@@ -97,7 +89,7 @@ class KernelLowering(ABC):
         raw = Scalar(type if is_pointer else f"i{8 * held.size}", f"%argument{index}")
         value = b.compare("ne", raw, 0) if held.is_bool else b.bitcast(raw, type)
         self.t.values[argument] = {0: value}
-        passed = manifest.Argument("ptr" if is_pointer else str(held), launch_value(argument))
+        passed = manifest.Argument("ptr" if is_pointer else str(held), parse(argument.name))
         return Parameter(str(raw), passed)
 
     def _region(self, region: Region, arguments: Sequence[Registers]) -> None:

@@ -169,7 +169,7 @@ def test_a_tma_store_may_overwrite_what_the_threads_have_loaded(build, fast_entr
 @pytest.mark.parametrize(
     "step",
     [
-        "dot(load(old.ptr + arange(0, 64)[:, None] * 64 + arange(0, 64) + k), y, acc)",
+        "dot(load(old[minimum(arange(0, 64), K), k : k + 64]), y, acc)",
         "dot(y, y, acc) + load(old[:, k : k + 64])",
     ],
     ids=["copied by the producer", "copied by the threads"],

@@ -45,6 +45,7 @@ class AxisAnalysis:
         not_negative: Collection[Value] = (),
     ) -> None:
         """`supposing` gives the arguments other guarantees than their own."""
+        self.arguments = kernel.arguments
         self._table: dict[Value, AxisInfo] = {}
         self._not_negative = not_negative
         self._only = trials.ops if trials else None

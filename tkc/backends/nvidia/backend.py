@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from tkc.analysis.dependence import operand_loads
+from tkc.analysis.dependence import loads_beside_dots
 from tkc.analysis.vectorization import BulkAccess
 from tkc.backends import Backend, Code, Linked
 from tkc.backends.llvm_process import run_llvm
-from tkc.backends.nvidia import EMITTER, tensor_maps, toolkit
+from tkc.backends.nvidia import EMITTER, copy_engine, toolkit
 from tkc.backends.nvidia.assemble import assemble
 from tkc.backends.nvidia.hardware import TURN_BARRIERS, WARPGROUP
 from tkc.backends.nvidia.instructions.isa import LIBDEVICE_PREFIX
@@ -18,7 +18,7 @@ from tkc.backends.nvidia.instructions.kernel import PtxLowering
 from tkc.backends.nvidia.join_ptx import join_ptx
 from tkc.backends.nvidia.passes.multicast import multicast
 from tkc.backends.nvidia.passes.narrow_dots import narrow_dots
-from tkc.backends.nvidia.passes.store_tiles import storable, store_tiles
+from tkc.backends.nvidia.passes.select_stores import select_stores, store_candidates
 from tkc.backends.nvidia.target import NvidiaTarget, target_for
 from tkc.backends.nvidia.workarounds.hide_accumulators import hide_accumulators
 from tkc.backends.nvidia.workarounds.renew_operands import renew_operands
@@ -37,14 +37,14 @@ class Nvidia(Backend):
         return target_for(sm, portable)
 
     def bulk_accesses(self, kernel: Kernel, target: Target, num_warps: int) -> dict[Op, BulkAccess]:
-        engine = target.copy_engine
-        loads = filter(engine.could_load, operand_loads(kernel)) if engine else ()
-        accesses = (*loads, *storable(kernel))
-        return {access: tensor_maps.requirements(access) for access in accesses}
+        if target.copy_engine is None:
+            return {}
+        loads = filter(target.copy_engine.could_load, loads_beside_dots(kernel))
+        return copy_engine.requirements(kernel, loads, store_candidates(kernel, target, num_warps))
 
     def passes(self, target: Target, num_warps: int, cluster: int) -> BackendPasses:
         return BackendPasses(
-            before_scheduling=[store_tiles],
+            before_scheduling=[partial(select_stores, target=target, num_warps=num_warps)],
             after_scheduling=[partial(multicast, cluster=cluster)],
             after_layouts=[
                 partial(narrow_dots, num_warps=num_warps),  # asks where the left operand is

@@ -2,26 +2,109 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tkc.analysis.axis_info.analysis import AxisAnalysis
-from tkc.backends.nvidia import hopper, tensor_maps
+from tkc.analysis.points_to import UNKNOWN, PointsTo
+from tkc.analysis.steps import wishes
+from tkc.analysis.vectorization import BulkAccess
+from tkc.analysis.windows import Window, window_of
+from tkc.backends.nvidia import boxes, hopper, tensor_maps
+from tkc.ir import ops
 from tkc.ir.builder import Builder
 from tkc.ir.copy_engine import CopyEngine
-from tkc.ir.core import Value
-from tkc.ir.ops import Load
+from tkc.ir.core import Kernel, Op, Value
 from tkc.ir.remarks import Remark
-from tkc.layout import shared
+from tkc.ir.transfers import shared_layout
+from tkc.ir.types import Pointer
+from tkc.layout.distributed import Layout
+from tkc.layout.shared import SharedLayout
+from tkc.passes.select.window_tiles import window_tile
 from tkc.support.records import record
+
+Source = tensor_maps.Source
 
 
 @record
 class Tma(CopyEngine):
-    def could_load(self, load: Load) -> bool:
-        return tensor_maps.whole_tile(load) is not None
+    def could_load(self, load: ops.Load) -> bool:
+        source = tensor_maps.source_of(load)
+        if isinstance(source, Remark):
+            return False
+        axes = (axis for axis, step in tensor_maps.steps_of(source).items() if step.times == 1)
+        return any(boxes.load_box(load.shape, axis, load.element.size) for axis in axes)
 
-    def shared_layout(self, load: Load, known: AxisAnalysis) -> shared.SharedLayout | Remark:
-        if not tensor_maps.can_load(load, known):
-            return Remark(load.span, "it is not an aligned tile of a tensor argument")
-        return shared.slabs(load.shape, load.element.size, 1)
+    def shared_layout(self, load: ops.Load, known: AxisAnalysis) -> SharedLayout | Remark:
+        source = tensor_maps.source_of(load)
+        box = source if isinstance(source, Remark) else load_box(load, source, known)
+        return box if isinstance(box, Remark) else box.layout(load.shape)
 
-    def fill(self, b: Builder, load: Load, channel: Value, view: Value, when: Value | None) -> None:
-        b.emit(hopper.LoadTile(channel, view, load.pointer, load.mask, when, span=load.span))
+    def fill(
+        self, b: Builder, load: ops.Load, channel: Value, view: Value, when: Value | None
+    ) -> None:
+        with b.at(load.span):
+            tile, mask, roves = as_tile(b, load, shared_layout(view).major_axis)
+            b.emit(hopper.LoadTile(channel, view, tile, mask, when, roves, load.eviction))
+
+
+def load_box(load: ops.Load, source: Source, known: AxisAnalysis) -> boxes.Box | Remark:
+    axis = tensor_maps.contiguous_axis(load, source, known)
+    if isinstance(axis, Remark):
+        return axis
+    if (box := boxes.load_box(load.shape, axis, load.element.size)) is None:
+        rule = "TMA takes tiles of 128 bytes or more, in at most 256 rows of 16 bytes or more"
+        return Remark(load.span, rule)
+    return tensor_maps.flaw(load, source, axis, known) or box
+
+
+def store_box(
+    store: ops.Store, source: Source, layout: Layout, known: AxisAnalysis
+) -> boxes.Box | Remark:
+    axis = tensor_maps.contiguous_axis(store, source, known)
+    if isinstance(axis, Remark):
+        return axis
+    if (box := boxes.store_box(layout, axis, store.value.element.size)) is None:
+        return Remark(store.span, "each warp holds too narrow a part of the rows")
+    flaw = tensor_maps.store_flaw(store, source, box, known)
+    return flaw or tensor_maps.flaw(store, source, axis, known) or box
+
+
+def as_tile(b: Builder, access: ops.Load | ops.Store, axis: int) -> tuple[Value, Value, bool]:
+    """The pointer and the mask that TMA takes for `access`, and whether its map roves."""
+    source = tensor_maps.source_of(access)
+    # With a loop's first values put in, a window may look like a tensor that no guard has checked.
+    if isinstance(source, tensor_maps.Tensor) and tensor_maps.is_encodable(access, source, axis):
+        return access.pointer, access.mask, False
+    window = source if isinstance(source, Window) else window_of(access)
+    if isinstance(window, Remark):
+        raise access.error(f"was given to TMA, but {window.rule}")
+    tile = window_tile(b, window)
+    return tile, b.emit(ops.InBounds(tile)), True
+
+
+def requirements(
+    kernel: Kernel, loads: Iterable[ops.Load], stores: dict[ops.Store, Layout]
+) -> dict[Op, BulkAccess]:
+    """What a guard must secure for TMA to make these, the `stores` from their layouts."""
+    accesses: list[ops.Load | ops.Store] = [*loads, *stores]
+    sources = {access: tensor_maps.source_of(access) for access in accesses}
+    points_to = PointsTo(kernel) if any(isinstance(x, Window) for x in sources.values()) else None
+
+    def requirement(access: ops.Load | ops.Store, source: Source) -> BulkAccess:
+        def qualifies(known: AxisAnalysis) -> bool:
+            if isinstance(access, ops.Load):
+                return isinstance(load_box(access, source, known), boxes.Box)
+            return isinstance(store_box(access, source, stores[access], known), boxes.Box)
+
+        limits = tensor_maps.limits(source)
+        anchors: list[Value] = []
+        if points_to and isinstance(source, Window):
+            roots = points_to[access.pointer]
+            pointers = (x for x in kernel.arguments if isinstance(x.held, Pointer))
+            anchors = [x for x in pointers if x.name in roots or UNKNOWN in roots]
+        most = {argument: limit for argument, limit in limits.items() if limit is not None}
+        return BulkAccess((*limits, *anchors), most, qualifies, *wishes(source.provisos))
+
+    return {
+        x: requirement(x, source) for x, source in sources.items() if not isinstance(source, Remark)
+    }

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import cast
 
 from tkc.ir import ops
-from tkc.ir.core import AnyOp, Kernel, Op, Region, Value
+from tkc.ir.core import AnyOp, Kernel, Op, Param, Region, Value
 from tkc.ir.numbers import Immediate
 from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.ir.types import F8E5M2, Number, Shared
@@ -35,6 +35,9 @@ class _Simplifier(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.available: dict[Hashable, Value] = {}
+        self.unchanged: dict[
+            Value, Value
+        ] = {}  # what a loop carries but never changes, as it began
 
     def run(self, kernel: Kernel) -> Kernel:
         with self.region() as body:
@@ -60,7 +63,16 @@ class _Simplifier(Rewriter):
                     return self.all(op.init)
                 case [_]:
                     return self.inline(op.body, self.all((op.start, *op.init)))
+        match op:
+            case ops.For() | ops.Loop():
+                paths = zip(op.carried, op.init, op.following, strict=True)
+                self.unchanged |= {x: self[init] for x, init, then in paths if then in (x, init)}
+            case ops.Result(ops.For() | ops.Loop() as loop, index):
+                return self.unchanged.get(loop.carried[index]) or self.copy(op)
         return self.copy(op)
+
+    def visit_params(self, params: tuple[Param, ...]) -> None:
+        self.mapping.update((x, self.unchanged[x]) for x in params if x in self.unchanged)
 
     def emit(self, op: AnyOp) -> AnyOp:
         return cast(AnyOp, self._identity(op) or self._merged(op))

@@ -195,12 +195,11 @@ def is_by_threads(event: Event) -> bool:
 
 def _own_steps(start: Op) -> Iterator[Step]:
     """What an asynchronous op will do."""
-    by_engine = not isinstance(start, transfers.CopyAsync)
+    scratch = start.scratch if isinstance(start, transfers.StoreAsync) else None
     for effect in start.effects():
         if isinstance(effect, Read | Write):
-            yield Step(_access(start, effect)._replace(by_engine=by_engine), is_kept=False)
-    if isinstance(start, transfers.StoreAsync) and start.scratch:  # which nothing uses later
-        yield Step(SharedAccess(transfers.allocation(start.scratch), writes=True), is_kept=False)
+            by_threads = isinstance(start, transfers.CopyAsync) or effect.target is scratch
+            yield Step(_access(start, effect)._replace(by_engine=not by_threads), is_kept=False)
     if isinstance(start, channels.FillSlot):
         yield Step(SharedAccess(_barriers(start.channel), True, True), is_kept=False)
 

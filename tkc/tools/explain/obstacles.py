@@ -14,6 +14,7 @@ from tkc.backends.nvidia import tensor_maps
 from tkc.frontend.errors import count
 from tkc.ir import ops
 from tkc.ir.core import Kernel, Op, Value
+from tkc.ir.remarks import Remark
 from tkc.ir.target import Target
 from tkc.passes.layouts.costs import SECTOR
 from tkc.tools.explain import wording
@@ -107,17 +108,12 @@ def own_bounds(load: ops.Load) -> Value | None:
 
 def to_tensor_map(load: ops.Load) -> tuple[Cause, ...]:
     """What keeps a tensor map from describing `load`, even without its mask and hints."""
-    if tensor_maps.whole_tile(
+    source = tensor_maps.source_of(
         load.clone(mask=own_bounds(load) or load.mask, cache="", eviction="")
-    ):
+    )
+    if not isinstance(source, Remark):
         return ()
-    if not isinstance(load.pointer, ops.Tile):
-        fix = "declare a tensor, as in `a: f16[M, K]`, and load a tile of slices from it"
-        return (Cause("it reads through a block of pointers or indices", fix),)
-    if len(load.shape) != 2:
-        return (Cause(f"its tile has rank {len(load.shape)}", "load tiles of rank 2"),)
-    reason = "the launcher cannot describe its tensor, or its rows are shorter than 16 bytes"
-    return (Cause(reason, "load from a tensor parameter with `i32` extents and indices"),)
+    return (Cause(source.rule, "load a tile of slices from a tensor parameter"),)
 
 
 def to_producer(load: ops.Load, *, has_producer: bool) -> Cause:

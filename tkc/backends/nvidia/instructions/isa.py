@@ -108,11 +108,16 @@ class Ptx(Isa):
 
     def _caching(self, op: ops.Load | ops.Store) -> tuple[str, list[Scalar]]:
         """What follows `ld` or `st`, and the operands that it adds."""
-        if op.eviction in ("", "evict_normal"):
+        if not (policy := self.cache_policy(op.eviction)):
             return f".global{op.cache}", []
-        policy = ptx.compute(self.b, f"createpolicy.fractional.L2::{op.eviction}.b64", "i64", "1.0")
         # PTX takes a cache operator or an L1 priority, but not both.
-        return f".global{op.cache or f'.L1::{op.eviction}'}.L2::cache_hint", [policy]
+        return f".global{op.cache or f'.L1::{op.eviction}'}.L2::cache_hint", policy
+
+    def cache_policy(self, eviction: ops.Eviction) -> list[Scalar]:
+        """The operand of an instruction with `.L2::cache_hint`, if `eviction` needs one."""
+        if eviction in ("", "evict_normal"):
+            return []
+        return [ptx.compute(self.b, f"createpolicy.fractional.L2::{eviction}.b64", "i64", "1.0")]
 
     def prefetch(self, place: Place) -> None:
         ptx.emit(self.b, "prefetch.global.L2", place)

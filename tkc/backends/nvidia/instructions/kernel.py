@@ -7,15 +7,15 @@ from typing import assert_never
 from tkc.artifact import manifest
 from tkc.backends.nvidia import hopper
 from tkc.backends.nvidia.instructions import inline_asm, mma, ptx, roles, tma, wgmma
-from tkc.backends.nvidia.instructions.thread import PtxThread
+from tkc.backends.nvidia.instructions.thread import ANCHOR, PtxThread
 from tkc.backends.nvidia.instructions.turns import lower_turn
 from tkc.backends.nvidia.target import NvidiaTarget
-from tkc.backends.nvidia.tensor_maps import TensorMap
+from tkc.backends.nvidia.tensor_maps import anchor_address
 from tkc.ir import channels, ops, transfers, turns
 from tkc.ir.core import Kernel
 from tkc.ir.target import Target
 from tkc.ir.types import I32
-from tkc.lower.kernel import KernelLowering, Lowered, Parameter, VendorOp, launch_value
+from tkc.lower.kernel import KernelLowering, Lowered, Parameter, VendorOp
 from tkc.lower.llvm import constant
 
 _TENSOR_MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
@@ -34,7 +34,10 @@ class PtxLowering(KernelLowering):
 
     def parameters(self) -> list[Parameter]:
         maps = self.t.tensor_maps.items()
-        own = [Parameter(f"{_TENSOR_MAP} {name.text}", _encoded(each)) for each, name in maps]
+        own = [Parameter(f"{_TENSOR_MAP} {name.text}", each) for each, name in maps]
+        if self.t.roves:
+            anchor = manifest.Argument("u64", anchor_address(self.t.known))
+            own.append(Parameter(str(ANCHOR), anchor))
         return own + super().parameters()
 
     def header(self, signature: str, num_threads: int) -> str:
@@ -90,16 +93,3 @@ class PtxLowering(KernelLowering):
             case _:
                 assert_never(op)
         return None
-
-
-def _encoded(described: TensorMap) -> manifest.TensorMap:
-    """How a launcher is to make a map. The driver's axes are innermost first."""
-    size = described.element.size
-    return manifest.TensorMap(
-        element=str(described.element),
-        base=launch_value(described.base),
-        dims=tuple(map(launch_value, described.extents[::-1])),
-        strides=tuple(launch_value(stride, size) for stride in described.strides[-2::-1]),
-        box=described.box[::-1],
-        swizzle=described.swizzle,
-    )

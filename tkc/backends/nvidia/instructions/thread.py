@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tkc.artifact.manifest import TensorMap
 from tkc.backends.nvidia.hardware import LANE_BITS, WARP_SIZE, WARPGROUP, WARPGROUP_BARRIERS
 from tkc.backends.nvidia.instructions import ptx
 from tkc.backends.nvidia.instructions.isa import Ptx
 from tkc.backends.nvidia.target import NvidiaTarget
-from tkc.backends.nvidia.tensor_maps import TensorMap
 from tkc.ir.core import Kernel, Value
 from tkc.lower.llvm import Scalar, integer
 from tkc.lower.thread import Thread
 from tkc.support.records import record
+
+ANCHOR = Scalar("i64", "%anchor")
 
 
 @record
@@ -33,6 +35,7 @@ class PtxThread(Thread):
         self.needs_sm90a = False
         self.cursors: dict[tuple[Value, type[Value]], Cursor] = {}  # by channel and op
         self.tensor_maps: dict[TensorMap, Scalar] = {}
+        self.roves = False  # whether any of those does, and so needs the `ANCHOR` parameter
 
     def warp(self) -> Scalar:
         """The warp's number. The shuffle tells `ptxas` that it is the same in every lane."""

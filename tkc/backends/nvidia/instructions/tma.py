@@ -5,22 +5,61 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from tkc.backends.nvidia import hopper, tensor_maps
+from tkc.backends.nvidia import boxes, hopper, tensor_maps
 from tkc.backends.nvidia.hardware import LANE_BITS
 from tkc.backends.nvidia.instructions import ptx, roles
-from tkc.backends.nvidia.instructions.thread import PtxThread
+from tkc.backends.nvidia.instructions.thread import ANCHOR, PtxThread
 from tkc.ir import ops, transfers
 from tkc.layout import bits, shared
-from tkc.layout.matrices import at
 from tkc.lower import shared_memory
 from tkc.lower.llvm import TRUE, Scalar, integer
 
 
-def _corner(t: PtxThread, tile: ops.Tile, within: Sequence[Scalar]) -> list[Scalar]:
-    """The tensor's coordinates of a point in the tile, innermost first."""
-    steps = iter(within)
-    starts = zip(map(t.scalar, tile.starts), tile.sizes, strict=True)
-    return [t.b.binary("add", start, next(steps) if size else 0) for start, size in starts][::-1]
+class _Mapped:
+    """A tile, as its tensor map sees it."""
+
+    def __init__(
+        self, t: PtxThread, op: hopper.LoadTile | hopper.StoreTile, box: boxes.Box
+    ) -> None:
+        tile = op.pointer
+        assert isinstance(tile, ops.Tile)
+        self.t, self.tile = t, tile
+        if op.roves:
+            t.roves = True
+            self.map = t.tensor_map(tensor_maps.roving_map(tile, box, t.known))
+            self.axes = tensor_maps.roving_axes(tile, box.axis)
+            self.starts, self.further = self._roving_corner(box.size)
+        else:
+            self.map = t.tensor_map(tensor_maps.own_map(tile, box))
+            self.axes = tensor_maps.tensor_axes(tile, box.axis)
+            self.starts, self.further = [t.scalar(start) for start in tile.starts], []
+        self.policy = t.isa.cache_policy(op.eviction)
+        self.hint = ".L2::cache_hint" if self.policy else ""
+        self.rank = len(self.axes) + len(self.further)
+
+    def _roving_corner(self, size: int) -> tuple[list[Scalar], list[Scalar]]:
+        """Start so late along each axis that only its extent is left, and from there go back."""
+        t, b, tile = self.t, self.t.b, self.tile
+        distance = b.binary("sub", b.bitcast(t.scalar(tile.base), "i64"), ANCHOR)
+        starts = []
+        for length, extent, stride in zip(tile.sizes, tile.extents, tile.strides, strict=True):
+            starts.append(start := b.binary("sub", integer(length), t.scalar(extent)))
+            skipped = b.binary(
+                "mul", b.resize(start, "i64"), b.binary("mul", t.scalar(stride), size)
+            )
+            distance = b.binary("sub", distance, skipped)
+        fields = [
+            b.binary("and", b.resize(b.binary("lshr", distance, shift), "i32"), (1 << width) - 1)
+            for shift, width in tensor_maps.ADDRESS_FIELDS
+        ]
+        return starts, fields
+
+    def at(self, within: Sequence[Scalar]) -> ptx.Address:
+        """The operand for the box that starts at this point of the tile."""
+        b, steps = self.t.b, iter(within)
+        pairs = zip(self.starts, self.tile.sizes, strict=True)
+        point = [b.binary("add", start, next(steps) if size else 0) for start, size in pairs]
+        return ptx.Address(self.map, [*(point[axis] for axis in self.axes), *self.further])
 
 
 def load_tile(t: PtxThread, op: hopper.LoadTile) -> None:
@@ -29,52 +68,54 @@ def load_tile(t: PtxThread, op: hopper.LoadTile) -> None:
 
 
 def _load_tile(t: PtxThread, op: hopper.LoadTile) -> None:
-    b, tile, view = t.b, op.pointer, op.view
-    assert isinstance(tile, ops.Tile) and isinstance(view, transfers.View)
-    size = view.element.size
-    rows, columns = box = tensor_maps.load_box(tile, size, op.cluster)
-    described = t.tensor_map(tensor_maps.tensor_map(tile, box))
+    b, view, box = t.b, op.view, op.box(op.cluster)
+    assert isinstance(view, transfers.View) and box
+    mapped, layout = _Mapped(t, op, box), transfers.shared_layout(view)
     full = roles.barrier(t, op.channel, t.scalar(view.slot), full=True)
     when = TRUE if op.when is None else t.scalar(op.when)
-    slabs = range(0, tile.shape[1], columns)
+    slabs = range(0, view.shape[box.axis], box.shape[box.axis])
     # A box counts whole, however much of it lies outside the tensor.
-    expected = b.select(when, integer(len(slabs) * tile.shape[0] * columns * size), integer(0))
+    expected = b.select(when, integer(len(slabs) * box.bytes * op.cluster), integer(0))
     ptx.emit(b, "mbarrier.arrive.expect_tx.shared::cta.b64", "_", full, expected)
 
-    opcode = f"cp.async.bulk.tensor.{len(tile.sizes)}d.shared::cluster.global"
+    opcode = f"cp.async.bulk.tensor.{mapped.rank}d.shared::cluster.global"
     opcode += ".mbarrier::complete_tx::bytes"
-    receivers, row = [], integer(0)
+    receivers, within = [], [integer(0)] * len(view.shape)
+    share = shared_memory.address_of(t, view)
     if op.cluster > 1:
         opcode += ".multicast::cluster"
         receivers = [integer((1 << op.cluster) - 1, "i16")]
-        row = b.binary("mul", ptx.special(b, "cluster.ctarank"), rows)
-    share = b.binary("add", shared_memory.address_of(t, view), b.binary("mul", row, columns * size))
+        rank, split = ptx.special(b, "cluster.ctarank"), boxes.outermost(view.shape, box.axis)
+        assert split is not None
+        within[split] = b.binary("mul", rank, box.shape[split])
+        share = b.binary("add", share, b.binary("mul", rank, box.bytes))
     for column in slabs:
-        into = ptx.Address(b.binary("add", share, transfers.shared_layout(view).offset(column)))
-        source = ptx.Address(described, _corner(t, tile, [row, integer(column)]))
-        ptx.emit(b, opcode, into, source, full, *receivers, when=when)
+        within[box.axis] = integer(column)
+        offset = layout.offset(column * bits.strides(view.shape)[box.axis])
+        into, source = ptx.Address(b.binary("add", share, offset)), mapped.at(within)
+        ptx.emit(b, opcode + mapped.hint, into, source, full, *receivers, *mapped.policy, when=when)
 
 
 def store_tile(t: PtxThread, op: hopper.StoreTile) -> None:
     """Each warp writes one box at a time, in the next of its own buffers, and sends it."""
-    b, tile, layout, size = t.b, op.pointer, t.layout(op), op.value.element.size
-    assert isinstance(tile, ops.Tile) and op.scratch
+    b, shape, layout, box = t.b, op.value.shape, t.layout(op), op.box
+    assert op.scratch
     t.needs_sm90a = True
-    box = tensor_maps.store_box(tile, size, layout.warp)
-    described = t.tensor_map(tensor_maps.tensor_map(tile, box))
-    boxed = shared.slabs(box, size, 1)
-    buffers = transfers.allocation(op.scratch).bytes // (t.num_warps * boxed.bytes)
-    projection = bits.projection(tile.shape, box)
-    shared_layout = shared.SharedLayout(tile.shape, size, tuple(map(boxed.offset, projection)))
-    inside = at(tile.shape, box[0] - 1, box[1] - 1)
+    mapped, boxed = _Mapped(t, op, box), box.layout(box.shape)
+    opcode = f"cp.async.bulk.tensor.{mapped.rank}d.global.shared::cta.bulk_group{mapped.hint}"
+    buffers = transfers.allocation(op.scratch).bytes // (t.num_warps * box.bytes)
+    offsets = tuple(map(boxed.offset, bits.projection(shape, box.shape)))
+    shared_layout = shared.SharedLayout(shape, box.size, offsets)
+    inside = bits.position_of(shape, (length - 1 for length in box.shape))
 
-    own = b.binary("mul", t.warp(), buffers * boxed.bytes)
+    own = b.binary("mul", t.warp(), buffers * box.bytes)
     first_buffer = b.binary("add", shared_memory.address_of(t, op.scratch), own)
-    by_warp = (0,) * LANE_BITS + layout.warp
-    origin = [t.linear([bits.coordinate(tile.shape, axis, x) for x in by_warp]) for axis in (0, 1)]
-    block, sender = t.registers(op.value, layout), b.compare("eq", t.lane(), 0)
+    by_warp, axes = (0,) * LANE_BITS + layout.warp, range(len(shape))
+    origin = [t.linear([bits.coordinate(shape, axis, x) for x in by_warp]) for axis in axes]
+    block = t.registers(op.value, layout)
+    sender = b.all(b.compare("eq", t.lane(), 0), t.is_owner(layout))
     for turn, first in enumerate(dict.fromkeys(register & ~inside for register in block)):
-        buffer = b.binary("add", first_buffer, turn % buffers * boxed.bytes)
+        buffer = b.binary("add", first_buffer, turn % buffers * box.bytes)
         if turn >= buffers:
             ptx.emit(b, "cp.async.bulk.wait_group.read", buffers - 1)
         t.isa.warp_barrier()
@@ -83,12 +124,12 @@ def store_tile(t: PtxThread, op: hopper.StoreTile) -> None:
         ptx.emit(b, "fence.proxy.async.shared::cta")
         t.isa.warp_barrier()
         within = [
-            b.binary("add", x, bits.coordinate(tile.shape, i, first)) for i, x in enumerate(origin)
+            b.binary("add", origin[axis], bits.coordinate(shape, axis, first)) for axis in axes
         ]
-        corner = _corner(t, tile, within)
-        when = b.all(sender, t.is_element(layout, first), *(b.compare("sge", x, 0) for x in corner))
-        opcode = f"cp.async.bulk.tensor.{len(corner)}d.global.shared::cta.bulk_group"
-        ptx.emit(b, opcode, ptx.Address(described, corner), ptx.Address(buffer), when=when)
+        target = mapped.at(within)
+        inward = () if op.roves else (b.compare("sge", x, 0) for x in target.coordinates)
+        when = b.all(sender, t.is_element(layout, first), *inward)
+        ptx.emit(b, opcode, target, ptx.Address(buffer), *mapped.policy, when=when)
         ptx.emit(b, "cp.async.bulk.commit_group")
 
 

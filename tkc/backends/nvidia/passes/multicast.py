@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tkc.backends.nvidia import hopper, tensor_maps
+from tkc.backends.nvidia import hopper
 from tkc.ir import channels, ops
 from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.rewrite import Rewriter, rewrite
@@ -28,8 +28,8 @@ def multicast(kernel: Kernel, cluster: int) -> Kernel:
     loads = [
         op
         for op in everything
-        if isinstance(op, hopper.LoadTile) and isinstance(op.pointer, ops.Tile)
-        if op.pointer not in differing and tensor_maps.can_share(op.pointer, cluster)
+        if isinstance(op, hopper.LoadTile)
+        if differing.isdisjoint((op.pointer, op.when)) and op.box(cluster)
     ]
     shared = list(dict.fromkeys(load.channel for load in loads))
 
