@@ -208,7 +208,7 @@ class WaitCopies(Op):
 
 @record(eq=False)
 class StoreAsync(Access):
-    """A back end's `Store` that only starts here. It fills `scratch`, and reads it until its wait."""
+    """A back end's `Store` that only starts here. It writes `scratch`, and reads it till a wait."""
 
     pointer: Value
     mask: Value
@@ -220,7 +220,9 @@ class StoreAsync(Access):
         return NOTHING
 
     def effects(self) -> tuple[Effect, ...]:
-        return (Write(self.scratch), Write(self.pointer)) if self.scratch else (Write(self.pointer),)
+        return (
+            (Write(self.scratch), Write(self.pointer)) if self.scratch else (Write(self.pointer),)
+        )
 
     def value_layout(self, threads: Threads) -> Layout:
         """The one layout in which it takes `value`."""

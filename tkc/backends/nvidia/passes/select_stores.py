@@ -65,7 +65,7 @@ def select_stores(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
         )
         return b.emit(new)
 
-    kernel = replace(kernel, remarks=(*kernel.remarks, *remarks))
+    kernel = replace(kernel, remarks=(*kernel.remarks, *(x.on("engine") for x in remarks)))
     return rewrite(kernel, by_tma) if chosen else kernel
 
 
@@ -92,7 +92,7 @@ def _candidates(
 def _neighbours(
     everything: list[Op], loops: list[ops.For | ops.Loop]
 ) -> Mapping[Op, list[ops.Access]]:
-    """For each store, the accesses that may follow it, or the stores before it, with no dot between.
+    """For each store, the accesses after it and the stores before it, up to the nearest dot.
 
     This is only for profit, so branches are taken to run in turn.
     """
