@@ -1,5 +1,6 @@
 """The loads and stores that go by TMA give what NumPy gives, and touch nothing else."""
 
+import contextlib
 import re
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from simulator.harness import aligned
 
 import tkc
+from tkc.runtime.driver import open_driver
 
 LOAD, STORE = r"bulk\.tensor\.(\d)d\.shared", r"bulk\.tensor\.(\d)d\.global"
 
@@ -357,3 +359,47 @@ def test_the_last_program_to_arrive_sees_what_the_others_stored(fast, rng):
     a, b, done = integers(rng, 64, 512), integers(rng, 512, 64), np.zeros(1, np.int32)
     kernel(a, b, blank(8, 64, 64), done, c := blank(64, 64))
     assert np.array_equal(c, a.astype(np.float32) @ b)
+
+
+@contextlib.contextmanager
+def fenced_memory(driver):
+    """The start and the end of some GPU memory that has nothing mapped on either side."""
+    api, call = driver.api, driver.call
+    kind, access = api.CUmemAllocationProp(), api.CUmemAccessDesc()
+    kind.type = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    kind.location.type = access.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    access.flags = api.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    size = 2 << 20
+    with driver.gpu(0).current():
+        reserved = int(call("cuMemAddressReserve", 3 * size, 0, 0, 0))
+        memory, start = call("cuMemCreate", size, kind, 0), reserved + size
+        api.cuMemMap(start, size, 0, memory, 0)
+        api.cuMemSetAccess(start, size, [access], 1)
+        yield start, start + size
+        api.cuMemUnmap(start, size)
+        api.cuMemRelease(memory)
+        api.cuMemAddressFree(reserved, 3 * size)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"])
+def test_clipped_rows_touch_nothing_beside_a_mapping(fast, rng, device):
+    source = """
+    kernel k(out: *f32, x: *f16, n: i32):
+        grid(512)
+        rows, columns = arange(0, 64)[:, None], arange(0, 64)[None, :]
+        acc = zeros((64, 64), f32)
+        for j in range(n + 7):
+            y = load(x + j * 4096 + rows * 64 + columns, mask=rows < n - j * 64)
+            acc = dot(y.T, y, acc)
+        store(out + rows * 64 + columns, acc, mask=program_id(0) == 0)
+    """
+    kernel, ptx = fast(source)
+    assert only_tma_loads(ptx) and "x >= 1" in map(str, kernel.spec.entries[0].when)
+    driver, row, out = open_driver(), integers(rng, 1, 64), blank(64, 64)
+    with fenced_memory(driver) as (start, end):
+        for address in (start, end - row.nbytes):
+            driver.api.cuMemcpyHtoD(address, row.ctypes.data, row.nbytes)
+            kernel(start + 4096, address, 1)
+            (status,) = driver.api.cuMemcpyDtoH(out.ctypes.data, start + 4096, out.nbytes)
+            assert not status and np.array_equal(out, row.T @ row)

@@ -154,7 +154,8 @@ def test_a_tma_store_may_overwrite_what_the_threads_have_loaded(build, fast_entr
     kernel k(a: f16[64, 16], b: f16[16, 64], old: f32[64, 64], new: f32[64, 64]):
         grid(1)
         options(num_warps=4)
-        store(new[:, :], dot(load(a[:, :]), load(b[:, :])) + load(old[:, :]).T)
+        x = load(old[:, :], cache_modifier=".ca")
+        store(new[:, :], dot(load(a[:, :]), load(b[:, :])) + x.T)
     """
     assert re.search(
         r"ld\.global.*proxy\.async\.global.*bulk\.tensor", fast_entry(source)[1], re.DOTALL
@@ -170,7 +171,7 @@ def test_a_tma_store_may_overwrite_what_the_threads_have_loaded(build, fast_entr
     "step",
     [
         "dot(load(old[minimum(arange(0, 64), K), k : k + 64]), y, acc)",
-        "dot(y, y, acc) + load(old[:, k : k + 64])",
+        "dot(y, y, acc) + load(old[minimum(arange(0, 64), K), k : k + 64])",
     ],
     ids=["copied by the producer", "copied by the threads"],
 )
@@ -189,7 +190,7 @@ def test_a_tma_store_may_overwrite_what_was_copied_ahead(step, build, fast_entry
     assert "ld.global" not in ptx and "cp.async.cg" in ptx
     assert re.search(r"proxy\.async\.global.*bulk\.tensor\.2d\.global", ptx, re.DOTALL)
     b, c = aligned(integers(rng, 64, 64)), aligned(integers(rng, 64, 64))
-    want = c @ b if "old.ptr" in step else b @ b + c
+    want = c @ b if step.startswith("dot(load") else b @ b + c
     build(source, fast_only=True).k(b, c, c)
     assert np.array_equal(c, want)
 
