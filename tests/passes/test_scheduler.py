@@ -206,7 +206,9 @@ def test_independent_dots_are_issued_together(scheduled):
 
 
 def test_a_load_outside_the_loop_starts_before_it(scheduled):
-    entry = scheduled(source_of([*LOOPS["for"], "acc += dot(load(a[:, :16]), load(b[:16, :]))"]), 80)
+    entry = scheduled(
+        source_of([*LOOPS["for"], "acc += dot(load(a[:, :16]), load(b[:16, :]))"]), 80
+    )
     order = [type(op) for op in entry.kernel.body.ops]
     assert transfers.CopyAsync not in order[order.index(ops.For) :]
     assert not every(entry, ops.Load)

@@ -91,4 +91,4 @@ def store_box(layout: Layout, axis: int, size: int) -> Box | None:
     splits_sectors = columns * size < _SECTOR and columns < bits.lowest_bit(block[axis])
     if columns * size < CHUNK or splits_sectors or rows < _SWIZZLE_ROWS:
         return None
-    return None if any(base & ~inside for base in layout.lane) else Box(shape, axis, size)
+    return Box(shape, axis, size) if all(base & inside for base in layout.lane) else None

@@ -113,7 +113,11 @@ def store_tile(t: PtxThread, op: hopper.StoreTile) -> None:
     by_warp, axes = (0,) * LANE_BITS + layout.warp, range(len(shape))
     origin = [t.linear([bits.coordinate(shape, axis, x) for x in by_warp]) for axis in axes]
     block = t.registers(op.value, layout)
-    sender = b.all(b.compare("eq", t.lane(), 0), t.is_owner(layout))
+    is_owner = t.is_owner(layout)
+
+    def send(target: ptx.Address, buffer: Scalar, when: Scalar) -> None:
+        ptx.emit(b, opcode, target, ptx.Address(buffer), *mapped.policy, when=when)
+
     for turn, first in enumerate(dict.fromkeys(register & ~inside for register in block)):
         buffer = b.binary("add", first_buffer, turn % buffers * box.bytes)
         if turn >= buffers:
@@ -128,8 +132,8 @@ def store_tile(t: PtxThread, op: hopper.StoreTile) -> None:
         ]
         target = mapped.at(within)
         inward = () if op.roves else (b.compare("sge", x, 0) for x in target.coordinates)
-        when = b.all(sender, t.is_element(layout, first), *inward)
-        ptx.emit(b, opcode, target, ptx.Address(buffer), *mapped.policy, when=when)
+        when = b.all(is_owner, t.is_element(layout, first), *inward)
+        b.branch(t.elect(), partial(send, target, buffer, when))
         ptx.emit(b, "cp.async.bulk.commit_group")
 
 
