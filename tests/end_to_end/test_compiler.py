@@ -6,6 +6,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from ir_parser import parse_ir
 from reference import assert_same, small
 from simulator.harness import aligned
 
@@ -14,7 +15,6 @@ from tkc.artifact.manifest import Artifact
 from tkc.artifact.reader import read_artifact
 from tkc.backends.nvidia.hardware import SUPPORTED
 from tkc.ir.text import print_ir
-from tkc.ir.text_parser import parse_ir
 from tkc.runtime.kernels import Kernels
 from tkc.simulator.device import SimulatorDevice
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from ir_parser import parse_ir
 
 from tkc.interpreter import run_kernel
-from tkc.ir.text_parser import parse_ir
 from tkc.support.errors import InternalError, KernelFault
 
 PRELUDE = """

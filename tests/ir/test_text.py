@@ -4,12 +4,12 @@ import textwrap
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from ir_parser import parse_ir
 
 from tkc.ir import ops, text
 from tkc.ir.builder import Builder
 from tkc.ir.core import Argument, Kernel, Region
 from tkc.ir.text import print_ir
-from tkc.ir.text_parser import parse_ir
 from tkc.ir.types import F64, I32
 from tkc.support.errors import CompileError
 

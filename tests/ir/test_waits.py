@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from ir_parser import parse_ir
 
 from tkc.backends.nvidia import atoms, hopper  # noqa: F401  (the text names their classes)
 from tkc.interpreter import run_kernel
-from tkc.ir.text_parser import parse_ir
 from tkc.ir.verifier import verify, verify_structure
 from tkc.support.errors import InternalError, KernelFault
 

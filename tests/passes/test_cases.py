@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ir_parser import parse_ir
 from reference import DTYPES, any_bits, assert_same, small
 
 from tkc.backends.nvidia.backend import Nvidia
@@ -22,7 +23,6 @@ from tkc.backends.nvidia.target import target_for
 from tkc.interpreter import run_kernel
 from tkc.ir.channels import is_async_dot
 from tkc.ir.text import print_ir
-from tkc.ir.text_parser import parse_ir
 from tkc.ir.types import Pointer
 from tkc.ir.verifier import verify
 from tkc.passes import pipeline

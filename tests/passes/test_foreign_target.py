@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ir_parser import parse_ir
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.vectorization import width
@@ -12,7 +13,6 @@ from tkc.ir import ops, transfers
 from tkc.ir.atoms import MatrixAtom
 from tkc.ir.target import Target
 from tkc.ir.text import print_ir
-from tkc.ir.text_parser import parse_ir
 from tkc.layout import bits, matrices
 from tkc.layout.distributed import Layout, from_thread_bases
 from tkc.layout.matrices import Side, at

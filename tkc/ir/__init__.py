@@ -16,5 +16,5 @@ so a pass builds a new kernel from the old one (`rewrite`).
     numbers     constants as their element type holds them
     rewrite     the walk that passes share
     verifier    the invariants, with `waits` for those of asynchronous ops
-    text        a text form, which `text_parser` reads back
+    text        a text form, for `--emit ir` and for tests
 """

@@ -1,4 +1,4 @@
-"""A text form of the block IR that parses back (see `text_parser`).
+"""A text form of the block IR. It is complete: `tests/ir_parser.py` reads it back.
 
     kernel total(
       %n: i32 = argument(n, i32, low=0)

@@ -1,4 +1,4 @@
-"""Read the text form of the block IR, which `text` describes.
+"""Read the text form of the block IR, which `tkc.ir.text` describes.
 
 The text can name only ops and the dataclasses that their fields mention, and is never run as code.
 Each op checks its own types as it is made. Whether a value is in scope where it is used is left to
