@@ -1,8 +1,8 @@
 """Text to a syntax tree.
 
-lark parses the lexer's tokens by `grammar.lark`. Each reduction calls the action that the grammar
-names, with the rule's span and its children. Nothing recurses, and trees too deep for the code that
-walks them later are refused.
+lark parses the lexer's tokens by `grammar.lark`. Each reduction makes the node that its rule is
+named for, or else calls the rule's action, with the rule's span and its children. Nothing recurses,
+and trees too deep for the code that walks them later are refused.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ import lark
 from tkc import syntax
 from tkc.support.diagnostics import Diagnostic, SourceSpan
 from tkc.support.errors import CompileError
+from tkc.syntax import Annotation, Expression, Keyword, Suite
 from tkc.syntax.errors import explain
 from tkc.syntax.grammar import load_parser
 from tkc.syntax.lexer import Token, read_source, tokenize
@@ -28,13 +30,14 @@ MAX_DEPTH = 400
 MAX_NUMBER_LENGTH = 300
 
 _NOWHERE = SourceSpan("", 0, 0, 0, "")  # of an empty list, which is never a rule's first or last
+_Arguments = tuple[tuple[Expression, ...], tuple[Keyword, ...]]
 
 
-def parse_file(path: Path) -> syntax.Suite:
+def parse_file(path: Path) -> Suite:
     return parse(read_source(path), str(path))
 
 
-def parse(text: str, path: str) -> syntax.Suite:
+def parse(text: str, path: str) -> Suite:
     grammar = load_parser(_Reduction)
     terminals = {terminal.pattern.value: terminal.name for terminal in grammar.terminals}
     parser: Any = grammar.parse_interactive()
@@ -83,7 +86,12 @@ class _Reduction:
         span = self.first.through(self.last)
         if self.depth == MAX_DEPTH:
             raise _error(f"the code nests deeper than the limit of {MAX_DEPTH} levels", span)
-        self.value, self.depth = _ACTIONS[rule](span, *values), self.depth + 1
+        self.depth += 1
+        if rule in _ACTIONS:
+            self.value = _ACTIONS[rule](span, *values)
+        else:
+            fields = [value.text if isinstance(value, Token) else value for value in values]
+            self.value = getattr(syntax, rule.capitalize())(*fields, span=span)
 
 
 def _error(message: str, span: SourceSpan, help: str | None = None) -> CompileError:
@@ -91,20 +99,6 @@ def _error(message: str, span: SourceSpan, help: str | None = None) -> CompileEr
 
 
 # Actions
-
-
-def _node(kind: Callable[..., syntax.Node]) -> Callable[..., syntax.Node]:
-    """The action for a rule whose children are its node's fields."""
-
-    def build(span: SourceSpan, *children: object) -> syntax.Node:
-        fields = [child.text if isinstance(child, Token) else child for child in children]
-        return kind(*fields, span=span)
-
-    return build
-
-
-def _sequence(_: SourceSpan, *children: object) -> tuple[object, ...]:
-    return children
 
 
 def _operator(_: SourceSpan, *tokens: Token) -> str:
@@ -139,44 +133,33 @@ def _string(span: SourceSpan, *tokens: Token) -> syntax.Literal:
     return syntax.Literal(text, span=span)
 
 
-def _singleton(span: SourceSpan, token: Token) -> syntax.Literal:
-    return syntax.Literal({"True": True, "False": False, "None": None}[token.text], span=span)
-
-
-def _arguments(
-    _: SourceSpan, *arguments: syntax.Expression | syntax.Keyword
-) -> tuple[tuple[syntax.Expression, ...], tuple[syntax.Keyword, ...]]:
-    positional: list[syntax.Expression] = []
-    keywords: list[syntax.Keyword] = []
-    for argument in arguments:
-        if isinstance(argument, syntax.Keyword):
-            keywords.append(argument)
-        elif keywords:
+def _arguments(_: SourceSpan, *arguments: Expression | Keyword) -> _Arguments:
+    for earlier, argument in pairwise(arguments):
+        if isinstance(earlier, Keyword) and not isinstance(argument, Keyword):
             raise _error("a positional argument cannot follow a keyword argument", argument.span)
-        else:
-            positional.append(argument)
-    _check_distinct(keyword.name for keyword in keywords)
-    return tuple(positional), tuple(keywords)
+    keywords = tuple(each for each in arguments if isinstance(each, Keyword))
+    _check_distinct(keywords)
+    return tuple(each for each in arguments if not isinstance(each, Keyword)), keywords
 
 
-def _check_distinct(names: Iterable[syntax.Name]) -> None:
+def _check_distinct(declarations: Iterable[Keyword | syntax.Parameter]) -> None:
     seen = set()
-    for name in names:
+    for name in (each.name for each in declarations):
         if name.text in seen:
             raise _error(f"`{name.text}` appears twice", name.span)
         seen.add(name.text)
 
 
-def _annotation(written: syntax.Expression | syntax.Annotation) -> syntax.Annotation:
+def _annotation(written: Expression | Annotation) -> Annotation:
     match written:
-        case syntax.Annotation():
+        case Annotation():
             return written
         case syntax.Binary(type_, "|", syntax.Literal(None)):
-            return syntax.Annotation(type_, optional=True, span=written.span)
-    return syntax.Annotation(written, span=written.span)
+            return Annotation(type_, optional=True, span=written.span)
+    return Annotation(written, span=written.span)
 
 
-def _check_target(target: syntax.Expression) -> None:
+def _check_target(target: Expression) -> None:
     match target:
         case syntax.Name():
             pass
@@ -192,117 +175,74 @@ def _check_target(target: syntax.Expression) -> None:
             raise _error("only a name or a tuple of names can be assigned to", target.span)
 
 
-def _assign(span: SourceSpan, *sides: syntax.Expression) -> syntax.Assign:
+def _assign(span: SourceSpan, *sides: Expression) -> syntax.Assign:
     for target in sides[:-1]:
         _check_target(target)
     return syntax.Assign(sides[:-1], sides[-1], span=span)
 
 
-def _augmented_assign(
-    span: SourceSpan, target: syntax.Expression, operator: str, value: syntax.Expression
-) -> syntax.Assign:
+def _augmented(span: SourceSpan, target: Expression, operator: str, value: Expression) -> object:
     """Values are immutable, so `x += y` is `x = x + y`."""
     if isinstance(target, syntax.Tuple):
         raise _error(f"`{operator}` cannot assign to a tuple", target.span)
     return _assign(span, target, syntax.Binary(target, operator[:-1], value, span=span))
 
 
-def _if(
-    span: SourceSpan,
-    condition: syntax.Expression,
-    then: syntax.Suite,
-    otherwise: syntax.Suite | None,
-) -> syntax.If:
+def _if(span: SourceSpan, condition: Expression, then: Suite, otherwise: Suite | None) -> object:
     return syntax.If(condition, then, otherwise or (), span=span)
 
 
-def _kernel(
-    span: SourceSpan,
-    name: syntax.Name,
-    generics: tuple[syntax.Keyword, ...],
-    parameters: tuple[syntax.Parameter, ...],
-    body: syntax.Suite,
-) -> syntax.Kernel:
-    _check_distinct([*(each.name for each in generics), *(each.name for each in parameters)])
-    return syntax.Kernel(name, generics, parameters, body, span=span)
+def _kernel(span: SourceSpan, *fields: Any) -> object:
+    kernel = syntax.Kernel(*fields, span=span)
+    _check_distinct(kernel.generics + kernel.parameters)
+    return kernel
 
 
-def _helper(
-    span: SourceSpan,
-    name: syntax.Name,
-    parameters: tuple[syntax.Parameter, ...],
-    _returns: object,
-    body: syntax.Suite,
-) -> syntax.Helper:
-    _check_distinct(parameter.name for parameter in parameters)
+def _helper(span: SourceSpan, *children: Any) -> object:
+    name, parameters, _returns, body = children
+    _check_distinct(parameters)
     return syntax.Helper(name, parameters, body, span=span)
 
 
-def _variant(
-    span: SourceSpan,
-    kernel: syntax.Name,
-    arguments: tuple[tuple[syntax.Expression, ...], tuple[syntax.Keyword, ...]],
-    condition: syntax.Expression | None,
-) -> syntax.Variant:
-    positional, settings = arguments
+def _variant(span: SourceSpan, *children: Any) -> object:
+    kernel, (positional, settings), condition = children
     if positional:
         raise _error("a variant's setting needs a name", positional[0].span, "write `NAME=value`")
     return syntax.Variant(kernel, settings, condition, span=span)
 
 
-_KEYWORD_STATEMENTS = {"pass": syntax.Pass, "break": syntax.Break, "continue": syntax.Continue}
-
-# The actions that are given their rule's tokens.
+# The rules that are given their tokens.
 _READ_TOKENS = {
-    *("name", "number", "string", "singleton", "keyword_statement"),
+    *("name", "number", "string", "singleton"),
     *("unary", "binary", "logical", "comparison_operator", "augmented_operator"),
 }
 _ACTIONS: dict[str, Callable[..., object]] = {
-    "module": _sequence,
-    "suite": _sequence,
+    **dict.fromkeys(("module", "suite", "generics", "parameters"), lambda _, *items: items),
     "kernel": _kernel,
     "helper": _helper,
     "variant": _variant,
-    "generics": _sequence,
-    "generic": _node(syntax.Keyword),
-    "parameters": _sequence,
     "parameter": lambda span, name, written, default: syntax.Parameter(
         name, written and _annotation(written), default, span=span
     ),
     "pointer_annotation": lambda span, rest: replace(_annotation(rest), pointer=True, span=span),
     "strided_annotation": lambda span, rest: replace(_annotation(rest), strided=True, span=span),
-    "import_from": lambda span, module, *names: syntax.Import(module, names, span=span),
+    "import": lambda span, module, *names: syntax.Import(module, names, span=span),
     "alias": lambda _, name, alias: (name, alias or name),
-    "evaluate": _node(syntax.Evaluate),
     "assign": _assign,
-    "augmented_assign": _augmented_assign,
+    "augmented_assign": _augmented,
     "augmented_operator": _operator,
     "annotated_assign": lambda span, target, written, value: syntax.AnnotatedAssign(
         target, _annotation(written), value, span=span
     ),
-    "return_statement": _node(syntax.Return),
-    "assert_statement": _node(syntax.Assert),
-    "keyword_statement": lambda span, token: _KEYWORD_STATEMENTS[token.text](span=span),
-    "if_statement": _if,
+    "if": _if,
     "elif_clause": lambda *parts: (_if(*parts),),
-    "while_loop": _node(syntax.While),
-    "for_loop": _node(syntax.For),
     "tuple": lambda span, *elements: syntax.Tuple(elements, span=span),
-    "starred": _node(syntax.Starred),
-    "conditional": _node(syntax.Conditional),
-    "logical": _node(syntax.Logical),
-    "unary": _node(syntax.Unary),
-    "binary": _node(syntax.Binary),
     "compare": lambda span, *parts: syntax.Compare(parts[::2], parts[1::2], span=span),
     "comparison_operator": _operator,
     "call": lambda span, callee, arguments: syntax.Call(callee, *arguments, span=span),
     "arguments": _arguments,
-    "keyword": _node(syntax.Keyword),
     "subscript": lambda span, base, *indices: syntax.Subscript(base, indices, span=span),
-    "slice": _node(syntax.Slice),
-    "attribute": _node(syntax.Attribute),
-    "name": _node(syntax.Name),
     "number": _number,
     "string": _string,
-    "singleton": _singleton,
+    "singleton": lambda span, token: syntax.Literal(ast.literal_eval(token.text), span=span),
 }

@@ -23,7 +23,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import assert_never
 
-from tkc.support.arithmetic import truncated_quotient, truncated_remainder
+from tkc.support.arithmetic import OPERATORS, truncated_quotient, truncated_remainder
 from tkc.support.errors import LaunchError
 from tkc.support.records import record
 
@@ -206,22 +206,9 @@ _UNARY: dict[str, Callable[[int], int]] = {
     "next_power_of_2": lambda a: 1 << max(a - 1, 0).bit_length(),
 }
 _BINARY: dict[str, Callable[[int, int], int]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
+    **OPERATORS,
     "//": truncated_quotient,
     "%": truncated_remainder,
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
-    "<<": operator.lshift,
-    ">>": operator.rshift,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
     "cdiv": lambda a, b: -(-a // b),
     "min": min,
     "max": max,

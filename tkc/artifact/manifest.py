@@ -25,6 +25,16 @@ ELEMENT_BYTES = {
     "f8e4m3": 1, "f8e5m2": 1, "f16": 2, "bf16": 2, "f32": 4, "f64": 8,
 }  # fmt: skip
 FLOAT_TYPES = frozenset({"f8e4m3", "f8e5m2", "f16", "bf16", "f32", "f64"})
+# NumPy, ml_dtypes, PyTorch, CuPy and JAX agree on these names.
+FOREIGN_NAMES = {
+    "bool": "bool",
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "bf16": "bfloat16",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+}
 
 # The value of a generic or a tunable. A type or a helper is given by its name, such as "f16".
 Setting = bool | int | float | str | None | tuple["Setting", ...]

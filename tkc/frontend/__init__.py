@@ -119,7 +119,7 @@ def _read_variants(module: Module, paths: Sequence[Path]) -> list[syntax.Variant
     for statement in (each for path in paths for each in parse_file(Path(path))):
         if isinstance(statement, syntax.Variant):
             lines.append(statement)
-        elif not syntax.is_docstring(statement):
+        elif syntax.docstring(statement) is None:
             raise SourceError("a file of variants holds only `variant` lines", statement.span)
     for line in (*module.variants, *lines):
         if (name := line.kernel.text) not in module.kernels:

@@ -10,7 +10,7 @@ from tkc.artifact.expressions import Binary, Constant, Expression, Name
 from tkc.frontend.errors import SourceError
 from tkc.frontend.expressions import Scope
 from tkc.frontend.launch import Lowering
-from tkc.frontend.signature import Parameter, Signature, binding, element_type
+from tkc.frontend.signature import Parameter, Signature, deduced, element_type, lower_extent
 from tkc.frontend.values import Tensor, Unusable, Variables
 from tkc.ir.core import Argument, Op
 from tkc.ir.types import I32, I64, Element, Pointer
@@ -68,7 +68,7 @@ class Arguments:
 
     def _dimensions(self, signature: Signature, present: list[Parameter]) -> Variables:
         extents = [extent for each in present for extent in each.public.extents]
-        bound = set(map(binding, extents))
+        bound = deduced(present)
         unbound = Unusable(
             "{} has no value, because every tensor that has it is `None`",
             "use it only where one of them `is not None`",
@@ -81,11 +81,8 @@ class Arguments:
         }
 
     def _extent(self, node: syntax.Expression) -> Op | int:
-        extent = Lowering(self.scope).number(node)
+        extent = lower_extent(Lowering(self.scope), node)
         if isinstance(extent, Constant):
-            if extent.value < 0:
-                message = f"an extent cannot be negative, but this one is {extent.value}"
-                raise SourceError(message, node.span)
             return int(extent.value)
         argument = self._argument(str(extent), I32 if self._fits_i32(extent) else I64, 0)
         if not argument.element.is_integer:

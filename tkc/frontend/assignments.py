@@ -15,7 +15,7 @@ from tkc.ir.core import Op
 from tkc.ir.types import Element, Number, Pointer, Shape
 
 
-def assign(scope: Scope, statement: syntax.Assign | syntax.AnnotatedAssign) -> None:
+def assign(scope: Scope, statement: syntax.Assignment) -> None:
     value = scope.evaluate(statement.value)
     if isinstance(statement, syntax.AnnotatedAssign):
         with located(statement.value.span):
@@ -33,8 +33,7 @@ def _unpack(scope: Scope, target: syntax.Expression, value: Object) -> None:
         return
     assert isinstance(target, syntax.Tuple)
     if not isinstance(value, tuple):
-        with located(target.span):
-            raise mismatch("a tuple to unpack", value)
+        raise mismatch("a tuple to unpack", value, span=target.span)
     items = list(value)
     surplus = len(items) - len(target.elements)
     for position, element in enumerate(target.elements):

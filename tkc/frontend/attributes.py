@@ -69,19 +69,13 @@ def _properties(b: Context, base: Object) -> dict[str, Callable[[], Object]]:
 
 
 def _type_properties(element: Element) -> dict[str, Callable[[], Object]]:
-    answers = {
-        "is_floating": element.is_float,
-        "is_int": element.is_integer,
-        "is_int_signed": element.is_signed,
-        "is_int_unsigned": element.is_integer and not element.is_signed,
-        "is_bool": element.is_bool,
-        "is_ptr": isinstance(element, Pointer),
+    questions = {
+        "is_floating": lambda b: element.is_float,
+        "is_int": lambda b: element.is_integer,
+        "is_int_signed": lambda b: element.is_signed,
+        "is_int_unsigned": lambda b: element.is_integer and not element.is_signed,
+        "is_bool": lambda b: element.is_bool,
+        "is_ptr": lambda b: isinstance(element, Pointer),
     }
-    return {
-        "primitive_bitwidth": lambda: element.bits,
-        **{name: partial(_predicate, name, answer) for name, answer in answers.items()},
-    }
-
-
-def _predicate(name: str, answer: bool) -> Builtin:
-    return Builtin(name, lambda b: answer)
+    methods = {name: partial(Builtin, name, answer) for name, answer in questions.items()}
+    return {"primitive_bitwidth": lambda: element.bits, **methods}

@@ -8,33 +8,13 @@ would raise.
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable
-from typing import Any
 
 from tkc.frontend import limits
 from tkc.frontend.context import Context
 from tkc.frontend.errors import SourceError
 from tkc.frontend.values import Object, describe
 from tkc.ir.numbers import Immediate
-from tkc.support.arithmetic import truncated_quotient
-
-_OPERATORS: dict[str, Callable[[Any, Any], Object]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
-    "<<": operator.lshift,
-    ">>": operator.rshift,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+from tkc.support.arithmetic import OPERATORS, truncated_quotient
 
 
 def fold(b: Context, symbol: str, left: Object, right: Object) -> Object:
@@ -50,7 +30,7 @@ def fold(b: Context, symbol: str, left: Object, right: Object) -> Object:
             case "<<" | ">>" if right < 0:
                 raise SourceError("a shift count cannot be negative", blames="right")
     try:
-        return check_size(_OPERATORS[symbol](left, right))
+        return check_size(OPERATORS[symbol](left, right))
     except (KeyError, TypeError):
         message = f"cannot apply `{symbol}` to {describe(left)} and {describe(right)}"
         raise SourceError(message) from None

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import field, fields
 from typing import cast
 
 from tkc import syntax
+from tkc.artifact.manifest import FOREIGN_NAMES
 from tkc.frontend.assignments import is_const
 from tkc.frontend.errors import SourceError, listing, suggest
 from tkc.frontend.expressions import Scope
@@ -21,15 +21,7 @@ from tkc.support.options import Options, option_violation
 from tkc.support.records import record
 
 OPTIONS = tuple(option.name for option in fields(Options))
-
-# NumPy's and PyTorch's names for the element types.
-_DTYPES = {
-    **{f"{word}{n}": f"{word[0]}{n}" for word in ("int", "uint", "float") for n in (8, 16, 32, 64)},
-    "bfloat16": "bf16",
-    "float8_e4m3fn": "f8e4m3",
-    "float8_e5m2": "f8e5m2",
-    "bool": "bool",
-}
+_DTYPES = {foreign: Number(name) for name, foreign in FOREIGN_NAMES.items()}
 
 
 @record
@@ -122,10 +114,12 @@ def _presence(scope: Scope, name: str, wish: object) -> tuple[bool, ...]:
 
 def _values(scope: Scope, name: str, wish: object, *, words: bool) -> tuple[Object, ...]:
     """A list or a tuple gives several values. With `words`, a bare word is a string."""
-    with _about(name, wish):
-        value = _convert(scope, wish, words)
-        if value == ():
+    try:
+        if (value := _convert(scope, wish, words)) == ():
             raise SourceError("there is no value")
+    except SourceError as error:
+        # The text of a define is in no file, so its errors quote it instead of pointing at it.
+        raise SourceError(f"`-D {name}={wish}`: {error.message}", help=error.help) from None
     return as_tuple(value)
 
 
@@ -137,7 +131,7 @@ def _convert(scope: Scope, wish: object, words: bool) -> Object:
     if wish is None or type(wish) in (bool, int, float, Number):
         return cast("Object", wish)
     if (dtype := getattr(wish, "__name__", str(wish)).removeprefix("torch.")) in _DTYPES:
-        return Number(_DTYPES[dtype])
+        return _DTYPES[dtype]
     if hasattr(wish, "item") and isinstance(number := wish.item(), Immediate):  # a NumPy scalar
         return number
     raise SourceError(f"a `{type(wish).__name__}` cannot be a constant")
@@ -158,12 +152,3 @@ def _evaluate_text(scope: Scope, text: str, words: bool) -> Object:
         case [syntax.Evaluate(expression)]:
             return scope.constant(expression)
     raise SourceError("this is not an expression")
-
-
-@contextmanager
-def _about(name: str, wish: object) -> Iterator[None]:
-    """The text of a define is in no file, so its errors quote it instead of pointing at it."""
-    try:
-        yield
-    except SourceError as error:
-        raise SourceError(f"`-D {name}={wish}`: {error.message}", help=error.help) from None

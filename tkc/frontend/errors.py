@@ -8,7 +8,7 @@ the variant being compiled add their notes in the same way.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from tkc.support.diagnostics import Diagnostic, Note, SourceSpan
@@ -30,8 +30,8 @@ class SourceError(Exception):
         self.notes = list(notes)
         self.blames = blames  # the parameter of a builtin, or the "left" or "right" operand
 
-    def locate(self, span: SourceSpan, arguments: Mapping[str, SourceSpan] = {}) -> None:
-        self.span = self.span or arguments.get(self.blames or "", span)
+    def locate(self, span: SourceSpan) -> None:
+        self.span = self.span or span
 
     def diagnostic(self) -> Diagnostic:
         return Diagnostic(self.message, self.span, self.label, self.help, tuple(self.notes))

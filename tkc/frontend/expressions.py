@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import assert_never
 
 from tkc import syntax
@@ -14,7 +15,7 @@ from tkc.frontend.constants import check_size, length
 from tkc.frontend.context import Context, Weakness
 from tkc.frontend.errors import SourceError, located, suggest
 from tkc.frontend.indexing import Index, Slice, subscript
-from tkc.frontend.merging import RESULT, Fork, can_speculate
+from tkc.frontend.merging import RESULT, Fork, Regions, can_speculate
 from tkc.frontend.modules import Module, Undefined
 from tkc.frontend.promotion import common_type
 from tkc.frontend.values import (
@@ -27,12 +28,15 @@ from tkc.frontend.values import (
     describe,
     is_constant,
 )
-from tkc.ir.builder import OpenRegion
 from tkc.ir.core import Op
 from tkc.ir.numbers import Immediate
 from tkc.ir.types import Number
 from tkc.support.diagnostics import SourceSpan
 from tkc.support.records import record
+
+_Operator = Callable[[Object, Object], Object]
+_Operands = tuple[syntax.Expression, ...]
+_SIDES = ("left", "right")
 
 
 @record
@@ -90,15 +94,14 @@ class Scope:
                 return self._call(node)
             case syntax.Binary(left, symbol, right):
                 x, y = self.evaluate(left), self.evaluate(right)
-                return self._apply(operators.binary, node, x, symbol, y, (left, right))
+                return self._apply(partial(operators.binary, self.b, symbol), x, y, (left, right))
             case syntax.Unary(symbol, operand):
                 return operators.unary(self.b, symbol, self.evaluate(operand))
             case syntax.Compare(operands):
                 return self._compare(node, 0, self.evaluate(operands[0]))
             case syntax.Logical(left, symbol, right):
-                return self._logical(
-                    node, self.evaluate(left), symbol, lambda: self.evaluate(right)
-                )
+                first = self.evaluate(left)
+                return self._logical(node, first, symbol, lambda: self.evaluate(right))
             case syntax.Conditional():
                 return self._conditional(node)
             case syntax.Tuple(elements):
@@ -192,19 +195,12 @@ class Scope:
             advice = f"this `{node.callee.text}` hides the builtin: give it another name"
         raise SourceError(f"cannot call {describe(callee)}", node.callee.span, help=advice)
 
-    def _apply(
-        self,
-        operator: Callable[[Context, str, Object, Object], Object],
-        node: syntax.Expression,
-        x: Object,
-        symbol: str,
-        y: Object,
-        operands: tuple[syntax.Expression, ...],
-    ) -> Object:
+    def _apply(self, operator: _Operator, x: Object, y: Object, written: _Operands) -> Object:
         try:
-            result = operator(self.b, symbol, x, y)
+            result = operator(x, y)
         except SourceError as error:
-            error.locate(node.span, {"left": operands[0].span, "right": operands[1].span})
+            if error.blames in _SIDES:
+                error.locate(written[_SIDES.index(error.blames)].span)
             raise
         weak = self.b.weak
         if isinstance(result, Op) and all(
@@ -215,7 +211,8 @@ class Scope:
 
     def _compare(self, node: syntax.Compare, link: int, left: Object) -> Object:
         right, symbol = self.evaluate(node.operands[link + 1]), node.operators[link]
-        holds = self._apply(operators.compare, node, left, symbol, right, node.operands[link:])
+        relation = partial(operators.compare, self.b, symbol)
+        holds = self._apply(relation, left, right, node.operands[link:])
         if link + 1 == len(node.operators):
             return holds
         return self._logical(node, holds, "and", lambda: self._compare(node, link + 1, right))
@@ -255,12 +252,7 @@ class Scope:
         return self._choose(holds, (then, otherwise), first, second, node.condition.span)
 
     def _choose(
-        self,
-        holds: Op,
-        regions: tuple[OpenRegion, OpenRegion],
-        x: Object,
-        y: Object,
-        span: SourceSpan,
+        self, holds: Op, regions: Regions, x: Object, y: Object, span: SourceSpan
     ) -> Object:
         fork = Fork(self.b, regions, ("if the condition holds", "if not"), span)
         result = fork.join(holds, {None: {RESULT: x}}, {None: {RESULT: y}})[None][RESULT]

@@ -30,15 +30,8 @@ class Unsatisfied:
     span: SourceSpan
 
 
-def docstring(kernel: syntax.Kernel) -> str | None:
-    match kernel.body[0]:
-        case syntax.Evaluate(syntax.Literal(str(text))):
-            return text
-    return None
-
-
 def read_headers(scope: Scope, kernel: syntax.Kernel) -> Headers | Unsatisfied:
-    body = kernel.body if docstring(kernel) is None else kernel.body[1:]
+    body = kernel.body if syntax.docstring(kernel.body[0]) is None else kernel.body[1:]
     calls: dict[str, list[syntax.Call]] = {name: [] for name in HEADERS}
     while body:
         match body[0]:

@@ -11,13 +11,11 @@ from tkc import syntax
 from tkc.analysis.points_to import written_arguments
 from tkc.artifact import manifest
 from tkc.frontend.defines import read_overrides
-from tkc.frontend.expressions import Scope
-from tkc.frontend.headers import docstring
 from tkc.frontend.modules import Module
 from tkc.frontend.program import KernelDefinition, Variant
 from tkc.frontend.signature import Signature, public_value, read_signature
 from tkc.frontend.size_checks import size_conditions
-from tkc.frontend.statements import Tracer
+from tkc.frontend.statements import new_scope, run_body
 from tkc.frontend.variants import Candidate, Planner, describe_variant, in_variant
 from tkc.ir import ops
 from tkc.ir.core import Kernel
@@ -36,21 +34,21 @@ class PlannedKernel:
         defines: Mapping[str, object],
         preferred: Sequence[syntax.Variant],
     ) -> None:
-        scope = Scope(Tracer(module.loader.translation), module, {})
+        scope = new_scope(module)
         self._kernel, self._signature = kernel, read_signature(scope, kernel)
         overrides = read_overrides(scope, kernel.name.text, self._signature, options, defines)
         self.candidates = Planner(module, kernel, self._signature, overrides).plan(preferred)
         self.span = kernel.name.span
         self._variants: dict[int, Variant] = {}
         for candidate in self.candidates:
-            candidate.tracer.printed.clear()  # a header may have been evaluated several times
+            candidate.scope.b.printed.clear()  # a header may have been evaluated several times
 
     def compile(self, number: int) -> None:
         self._variants[number] = _compile(self._kernel, self._signature, self.candidates[number])
 
     def printed(self) -> list[str]:
         """What `static_print` has said, variant by variant."""
-        return [line for candidate in self.candidates for line in candidate.tracer.printed]
+        return [line for candidate in self.candidates for line in candidate.scope.b.printed]
 
     def definition(self) -> KernelDefinition:
         variants = tuple(self._variants[number] for number in range(len(self.candidates)))
@@ -67,17 +65,17 @@ class PlannedKernel:
 
 
 def _compile(kernel: syntax.Kernel, signature: Signature, candidate: Candidate) -> Variant:
-    tracer, scope, case = candidate.tracer, candidate.arguments.scope, candidate.case
+    b, scope, case = candidate.scope.b, candidate.scope, candidate.case
     if I64 in signature.dimensions.values():
-        tracer.index_type = I64
-    description = describe_variant(case, candidate.tunables)
-    with in_variant(kernel, description), tracer.region() as body:
-        tracer.run(scope.module, candidate.headers.body, scope.variables, kernel.name.span)
-    options: dict[str, Any] = candidate.options
-    arguments = tuple(candidate.arguments.by_name.values())
-    traced = Kernel(kernel.name.text, arguments, body.finish())
+        b.index_type = I64
+    description = describe_variant(case.constants | candidate.tunables)
     with in_variant(kernel, description):
-        fitting = size_conditions(traced, candidate.arguments.sizes, tracer.rounded_up)
+        with b.region() as body:
+            run_body(scope, candidate.headers.body, kernel.name.span, is_kernel=True)
+        arguments = tuple(candidate.arguments.by_name.values())
+        traced = Kernel(kernel.name.text, arguments, body.finish())
+        fitting = size_conditions(traced, candidate.arguments.sizes, b.rounded_up)
+    options: dict[str, Any] = candidate.options
     return Variant(
         kernel=traced,
         options=Options(**options),
@@ -93,7 +91,7 @@ def _compile(kernel: syntax.Kernel, signature: Signature, candidate: Candidate) 
 def _spec(kernel: syntax.Kernel, signature: Signature, written: set[str]) -> manifest.KernelSpec:
     return manifest.KernelSpec(
         name=kernel.name.text,
-        doc=cleandoc(docstring(kernel) or ""),
+        doc=cleandoc(syntax.docstring(kernel.body[0]) or ""),
         params=tuple(
             replace(each.public, written=each.name.text in written) for each in signature.parameters
         ),

@@ -60,17 +60,16 @@ class Lowering:
             try:
                 with self.scope.b.nested():
                     value = self.scope.evaluate(node)
-            except SourceError:
+            except SourceError as error:
                 # The body has rules that the launcher lacks, such as 32-bit dimensions.
-                if (lowered := self._operation(node, as_truth)) is None:
-                    raise
-                return lowered
-            if is_constant(value) or isinstance(value, Argument | ops.Const):
-                return _leaf(bool(value) if as_truth and is_constant(value) else value)
+                refusal = error
+            else:
+                if is_constant(value) or isinstance(value, Argument | ops.Const):
+                    return _leaf(bool(value) if as_truth and is_constant(value) else value)
+                message = f"the launcher cannot compute {describe(value)} here"
+                refusal = SourceError(message, help=_FORMS)
             if (lowered := self._operation(node, as_truth)) is None:
-                raise SourceError(
-                    f"the launcher cannot compute {describe(value)} here", help=_FORMS
-                )
+                raise refusal
             return lowered
 
     def _operation(self, node: syntax.Expression, as_truth: bool) -> Expression | None:

@@ -39,6 +39,7 @@ from tkc.support.diagnostics import Note, SourceSpan
 from tkc.support.records import record
 
 RESULT = "return"  # what a helper or a ternary gives; a keyword, so no variable's name
+Regions = tuple[OpenRegion, OpenRegion]
 
 
 class _Disagreement(Exception):
@@ -69,7 +70,7 @@ class Meeting:
     """Two paths that are about to merge. Each one's conversions go at the end of its region."""
 
     b: Context
-    regions: tuple[OpenRegion, OpenRegion]
+    regions: Regions
     words: tuple[str, str]  # how a message refers to each path
     span: SourceSpan
 
@@ -214,7 +215,7 @@ def can_speculate(op: Op) -> bool:
 class _Results:
     """The results of one `If`: as few as will carry out every value that is wanted."""
 
-    def __init__(self, b: Context, regions: tuple[OpenRegion, OpenRegion], condition: Op) -> None:
+    def __init__(self, b: Context, regions: Regions, condition: Op) -> None:
         self.b, self.regions, self.condition = b, regions, condition
         self.inner = {op for region in regions for op in region.ops}
         self.slots: dict[Hashable, tuple[Op, Op]] = {}

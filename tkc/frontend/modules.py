@@ -21,8 +21,7 @@ from tkc.ir.types import Number
 from tkc.parser import parse_file
 from tkc.support.diagnostics import Note
 from tkc.support.records import record
-
-Assignment = syntax.Assign | syntax.AnnotatedAssign
+from tkc.syntax import Assignment
 
 HEADERS = ("grid", "require", "options")
 _PREDEFINED: Variables = {
@@ -103,7 +102,8 @@ class Module:
         if not isinstance(builtin := self.builtin(name), Undefined):
             return builtin
         if name in self.kernels:
-            return Unusable("{} is a kernel, which only the host can launch", _SHARING_ADVICE)
+            advice = "move the code that is to be shared into a helper `def`"
+            return Unusable("{} is a kernel, which only the host can launch", advice)
         return Unusable("{} is defined in terms of itself") if name in self.names else builtin
 
     def _resolve(self, name: str, definition: Assignment | _Imported) -> Variables:
@@ -125,15 +125,12 @@ class Module:
         if name in _PREDEFINED:
             return _PREDEFINED[name]
         if name in library.index():
-            return self.loader.standard(library.index()[name]).lookup(name)
+            return self.loader.load(library.index()[name], is_standard=True).lookup(name)
         return Undefined()
 
     @staticmethod
     def builtin_names() -> Iterator[str]:
         yield from ("SM", *_PREDEFINED, *library.index())
-
-
-_SHARING_ADVICE = "move the code that is to be shared into a helper `def`"
 
 
 class Undefined:
@@ -156,23 +153,17 @@ class Loader:
     def sources(self) -> list[Path]:
         return [module.path for module in self._modules.values() if not module.is_standard]
 
-    def load(self, path: Path) -> Module:
-        if (key := path.resolve()) not in self._modules:
-            self._modules[key] = Module(self, path)
-            self._modules[key].read(parse_file(path))
+    def load(self, path: Path, *, is_standard: bool = False) -> Module:
+        if (key := path if is_standard else path.resolve()) not in self._modules:
+            self._modules[key] = Module(self, path, is_standard=is_standard)
+            self._modules[key].read(library.statements(path) if is_standard else parse_file(path))
         return self._modules[key]
-
-    def standard(self, path: Path) -> Module:
-        if path not in self._modules:
-            self._modules[path] = Module(self, path, is_standard=True)
-            self._modules[path].read(library.statements(path))
-        return self._modules[path]
 
     def find(self, name: syntax.Name, beside: Path) -> Module:
         folders = [beside, *self.include]
         for folder in folders:
             if os.path.isfile(path := folder / f"{name.text}.tk"):
-                return self.standard(path) if library.holds(name.span) else self.load(path)
+                return self.load(path, is_standard=library.holds(name.span))
         nearby = [path.stem for folder in folders for path in folder.glob("*.tk")]
         raise SourceError(
             f"cannot find `{name.text}.tk`",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tkc.frontend import constants
 from tkc.frontend.builtins.matrices import dot
 from tkc.frontend.context import Context, check_fits
@@ -22,24 +24,10 @@ from tkc.frontend.values import (
 from tkc.ir import ops
 from tkc.ir.core import Op
 from tkc.ir.numbers import Immediate
+from tkc.ir.ops.elementwise import SYMBOLS
 from tkc.ir.types import BOOL, I32, I64, Block, Element, Pointer, integer
 
-_ARITHMETIC: dict[str, ops.BinaryFunction] = {"+": "add", "-": "sub", "*": "mul"}
-_BITWISE: dict[str, ops.BinaryFunction] = {
-    "&": "and",
-    "|": "or",
-    "^": "xor",
-    "<<": "shl",
-    ">>": "shr",
-}
-_PREDICATES: dict[str, ops.Predicate] = {
-    "==": "eq",
-    "!=": "ne",
-    "<": "lt",
-    "<=": "le",
-    ">": "gt",
-    ">=": "ge",
-}
+_FUNCTIONS: dict[str, Any] = {symbol: function for function, symbol in SYMBOLS.items()}
 
 # Each multiplication rounds, so higher powers of floats are left to `pow`.
 _MAX_MULTIPLIED_POWER = 4
@@ -58,9 +46,9 @@ def unary(b: Context, symbol: str, value: Object) -> Object:
     if symbol == "+":
         return x
     if symbol == "-":
-        return (
-            b.emit(ops.Unary("neg", b.convert(x, arithmetic_type(x)))) if isinstance(x, Op) else -x
-        )
+        if isinstance(x, Op):
+            return b.emit(ops.Unary("neg", b.convert(x, arithmetic_type(x))))
+        return -x
     if isinstance(x, int):
         return not x if isinstance(x, bool) else ~x
     if isinstance(x, float) or number_type(x).is_float:
@@ -71,15 +59,13 @@ def unary(b: Context, symbol: str, value: Object) -> Object:
 def binary(b: Context, symbol: str, left: Object, right: Object) -> Object:
     if not any(isinstance(side, Op | Tensor | Tile) for side in (left, right)):
         return constants.fold(b, symbol, left, right)
-    x, y = _operands(left, right)
+    x, y = as_operand(left, "left"), as_operand(right, "right")
     if symbol in ("+", "-") and (_is_pointer(x) or _is_pointer(y)):
         return _pointer_arithmetic(b, symbol, x, y)
-    _check_numbers(x, y)
-    if symbol not in ("/", "**"):
-        _check_constant_fits(x, y)
-    if symbol in _ARITHMETIC:
-        return b.binary(_ARITHMETIC[symbol], *b.agree(arithmetic_type(x, y), x, y))
-    if symbol in _BITWISE:
+    _check_numbers(symbol, x, y)
+    if symbol in ("+", "-", "*"):
+        return b.binary(_FUNCTIONS[symbol], *b.agree(arithmetic_type(x, y), x, y))
+    if symbol in ("&", "|", "^", "<<", ">>"):
         return _bitwise(b, symbol, x, y)
     if symbol == "@":
         return dot(b, b.materialize(x), b.materialize(y))
@@ -98,35 +84,23 @@ def compare(b: Context, symbol: str, left: Object, right: Object) -> Object:
         return (left is right) == (symbol == "==")
     if is_constant(left) and is_constant(right):
         return constants.fold(b, symbol, left, right)
-    x, y = _operands(left, right)
+    x, y = as_operand(left, "left"), as_operand(right, "right")
     element: Element
     if isinstance(x, Op) and _is_pointer(x) and _is_pointer(y):
         element = x.element
     else:
-        _check_numbers(x, y)
-        _check_constant_fits(x, y)
+        _check_numbers(symbol, x, y)
         only_tells_apart = symbol in ("==", "!=") and common_type(x, y) == BOOL
         element = BOOL if only_tells_apart else arithmetic_type(x, y)
-    return b.compare(_PREDICATES[symbol], *b.agree(element, x, y))
+    return b.compare(_FUNCTIONS[symbol], *b.agree(element, x, y))
 
 
-def _operands(left: Object, right: Object) -> tuple[Operand, Operand]:
-    with blaming("left"):
-        x = as_operand(left)
-    with blaming("right"):
-        return x, as_operand(right)
-
-
-def _check_numbers(x: Operand, y: Operand) -> None:
+def _check_numbers(symbol: str, x: Operand, y: Operand) -> None:
+    """Conversion would find these errors too, but could not say which operand is at fault."""
     for side, operand in (("left", x), ("right", y)):
-        if _is_pointer(operand):
-            with blaming(side):
-                number_type(operand)
-
-
-def _check_constant_fits(x: Operand, y: Operand) -> None:
-    """Conversion would find this too, but could not say which operand is at fault."""
-    for side, operand in (("left", x), ("right", y)):
+        if isinstance(operand, Op):
+            number_type(operand, side)
+    for side, operand in (("left", x), ("right", y)) if symbol not in ("/", "**") else ():
         if type(operand) is int and (element := common_type(x, y)).is_integer:
             with blaming(side):
                 check_fits(operand, element)
@@ -178,13 +152,13 @@ def _bitwise(b: Context, symbol: str, x: Operand, y: Operand) -> Op:
         # An unsigned count makes the result unsigned, but must not stop the sign from spreading.
         signed = integer(element.bits, signed=True)
         return b.cast(b.binary("shr", *b.agree(signed, x, y)), element)
-    return b.binary(_BITWISE[symbol], *b.agree(element, x, y))
+    return b.binary(_FUNCTIONS[symbol], *b.agree(element, x, y))
 
 
 def _divide(b: Context, symbol: str, x: Operand, y: Operand) -> Op:
     element = arithmetic_type(x, y)
     if element.is_integer and symbol != "/":
-        return b.binary("div" if symbol == "//" else "rem", *b.agree(element, x, y))
+        return b.binary(_FUNCTIONS[symbol], *b.agree(element, x, y))
     dividend, divisor = b.agree(math_type(element), x, y)
     if symbol == "/":
         return b.binary("div", dividend, divisor)

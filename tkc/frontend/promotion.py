@@ -43,13 +43,12 @@ def natural_type(constant: Immediate) -> Number:
     raise SourceError(f"`{constant}` does not fit in 64 bits")
 
 
-def number_type(operand: Operand) -> Number:
+def number_type(operand: Operand, blames: str | None = None) -> Number:
     if not isinstance(operand, Op):
         return natural_type(operand)
     if not isinstance(operand.element, Number):
-        error = mismatch("a number", operand)
-        error.help = "this is an address: read what it points to with `load(...)`"
-        raise error
+        advice = "this is an address: read what it points to with `load(...)`"
+        raise mismatch("a number", operand, help=advice, blames=blames)
     return operand.element
 
 

@@ -7,7 +7,7 @@ that one signature serves every variant.
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Literal
 
@@ -86,10 +86,10 @@ def read_signature(scope: Scope, kernel: syntax.Kernel) -> Signature:
     dimensions = _find_dimensions(scope, passed, taken)
     lowering = _symbolic(scope, parameters, [*settled_later, *dimensions])
     for position, each in enumerate(parameters):
-        public = replace(each.public, extents=tuple(_extent(lowering, e) for e in each.extents))
-        parameters[position] = replace(each, public=public)
+        extents = tuple(_name_first(lower_extent(lowering, extent)) for extent in each.extents)
+        parameters[position] = replace(each, public=replace(each.public, extents=extents))
 
-    bound = {binding(extent) for each in parameters for extent in each.public.extents}
+    bound = deduced(parameters)
     for name, (span, _) in dimensions.items():
         if name not in bound:
             raise SourceError(
@@ -111,10 +111,18 @@ def _check_unreserved(name: syntax.Name, role: str) -> None:
         raise SourceError(f"`{name.text}` cannot name {role}", name.span, help=advice)
 
 
-def binding(extent: Expression) -> str | None:
-    """The name that the launcher can read from an extent of this form."""
-    found = deducible(extent)
-    return found[0] if found else None
+def deduced(parameters: Iterable[Parameter]) -> set[str]:
+    """The names that the launcher can read from the extents of these parameters."""
+    found = (deducible(extent) for each in parameters for extent in each.public.extents)
+    return {name for name, _ in filter(None, found)}
+
+
+def lower_extent(lowering: Lowering, node: syntax.Expression) -> Expression:
+    extent = lowering.number(node)
+    if isinstance(extent, Constant) and extent.value < 0:
+        message = f"an extent cannot be negative, but this one is {extent.value}"
+        raise SourceError(message, node.span)
+    return extent
 
 
 def public_value(value: Object) -> manifest.Setting:
@@ -167,8 +175,7 @@ def _parameter(scope: Scope, written: syntax.Parameter, settled_later: list[str]
 def element_type(scope: Scope, node: syntax.Expression) -> Number:
     value = scope.constant(node)
     if not isinstance(value, Number):
-        with located(node.span):
-            raise mismatch("an element type", value)
+        raise mismatch("an element type", value, span=node.span)
     return value
 
 
@@ -277,11 +284,8 @@ def _symbolic(scope: Scope, parameters: list[Parameter], names: list[str]) -> Lo
     return Lowering(replace(scope, variables=variables), optionals)
 
 
-def _extent(lowering: Lowering, node: syntax.Expression) -> Expression:
-    match lowering.number(node):
-        case Constant(value) if value < 0:
-            raise SourceError(f"an extent cannot be negative, but this one is {value}", node.span)
+def _name_first(extent: Expression) -> Expression:
+    match extent:
         case Binary("+", Constant() as amount, Name() as name):
             return Binary("+", name, amount)
-        case extent:
-            return extent
+    return extent

@@ -21,6 +21,7 @@ from tkc.frontend.polynomials import Polynomial, combine, constant, is_small
 from tkc.frontend.size_formulas import Bounds, Formulas
 from tkc.ir import numbers, ops
 from tkc.ir.core import Argument, Kernel, Op, Region, Value
+from tkc.ir.ops.elementwise import SYMBOLS
 from tkc.ir.types import I32, Block
 from tkc.passes.canonical.dead_code import needed_ops
 from tkc.support.records import record
@@ -28,11 +29,7 @@ from tkc.support.records import record
 _Path = tuple[Expression, ...]  # one of these holds wherever an op is not reached
 
 _MAX_CHECKS = 256
-_SYMBOLS = {
-    "add": "+", "sub": "-", "mul": "*", "div": "//", "rem": "%",
-    "cdiv": "cdiv", "min": "min", "max": "max", "shr": ">>", "and": "&", "or": "|", "xor": "^",
-    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
-}  # fmt: skip
+_SYMBOLS = SYMBOLS | {name: name for name in ("cdiv", "min", "max")}
 
 
 def size_conditions(

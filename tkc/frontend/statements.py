@@ -7,7 +7,7 @@ looked at, and a helper is compiled afresh for the arguments of each call.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import assert_never
@@ -15,13 +15,13 @@ from typing import assert_never
 from tkc import syntax
 from tkc.frontend import library, limits, operators
 from tkc.frontend.assignments import assign, assigned_in
-from tkc.frontend.context import Context, Translation
+from tkc.frontend.context import Context
 from tkc.frontend.errors import SourceError, located
 from tkc.frontend.expressions import Scope
 from tkc.frontend.flow import Flow, Place, branch, resume
 from tkc.frontend.loops import LoopBuilder
 from tkc.frontend.merging import RESULT
-from tkc.frontend.modules import Assignment, Module
+from tkc.frontend.modules import Module
 from tkc.frontend.values import (
     Helper,
     Object,
@@ -39,24 +39,25 @@ from tkc.support.diagnostics import Note, SourceSpan
 from tkc.support.records import record
 
 
-class Tracer(Context):
+def new_scope(module: Module, variables: Mapping[str, Object] = {}) -> Scope:
+    """A scope with a context of its own, in which nothing has been emitted."""
+    return Scope(_Tracer(module.loader.translation), module, dict(variables))
+
+
+def run_body(scope: Scope, body: syntax.Suite, end: SourceSpan, *, is_kernel: bool) -> Object:
+    """Compile the body of a kernel or a helper, and give what it returns."""
+    statements = (*body, syntax.Return(None, span=end))
+    flow = _Body(scope.b, scope.module, is_kernel).execute(statements, scope.variables)
+    result = flow.scopes.get(Place.CALLER, {}).get(RESULT)
+    if isinstance(result, Unusable):
+        raise result.error("the result", end)
+    return result
+
+
+class _Tracer(Context):
     """The context, completed with the ability to compile statements."""
 
-    def __init__(self, translation: Translation) -> None:
-        super().__init__(translation)
-        self._inlining = 0
-
-    def run(
-        self, module: Module, body: syntax.Suite, variables: Variables, end: SourceSpan
-    ) -> Object:
-        """Compile the body of a kernel or a helper, and give what it returns."""
-        flow = _Body(self, module, is_kernel=not self._inlining).execute(
-            (*body, syntax.Return(None, span=end)), variables
-        )
-        result = flow.scopes.get(Place.CALLER, {}).get(RESULT)
-        if isinstance(result, Unusable):
-            raise result.error("the result", end)
-        return result
+    _inlining = 0
 
     def inline(self, helper: Helper, arguments: Variables) -> Object:
         if self._inlining == limits.MAX_INLINE_DEPTH:
@@ -72,7 +73,8 @@ class Tracer(Context):
                 if parameter.default is not None and parameter.name.text not in variables:
                     default = Scope(self, module, {}).evaluate(parameter.default)
                     variables[parameter.name.text] = default
-            return self.run(module, definition.body, variables, definition.name.span)
+            scope = Scope(self, module, variables)
+            return run_body(scope, definition.body, definition.name.span, is_kernel=False)
         except SourceError as error:
             _add_call(error, helper, self.span)
             raise
@@ -81,7 +83,7 @@ class Tracer(Context):
 
 
 def _add_call(error: SourceError, helper: Helper, call: SourceSpan | None) -> None:
-    """Extend a error's call chain. An error inside the standard library is the caller's."""
+    """Extend an error's call chain. An error inside the standard library is the caller's."""
     if library.holds(error.span):
         error.span, error.label, error.blames = None, "", None
         error.notes = [Note(f"in `{helper.name}`, from the standard library")]
@@ -89,9 +91,9 @@ def _add_call(error: SourceError, helper: Helper, call: SourceSpan | None) -> No
         error.notes.append(note)
 
 
-def evaluate_constants(module: Module, statement: Assignment) -> Variables:
+def evaluate_constants(module: Module, statement: syntax.Assignment) -> Variables:
     """The names that an assignment at the top of a file binds."""
-    scope = Scope(Tracer(module.loader.translation), module, {})
+    scope = new_scope(module)
     assign(scope, statement)
     for value in scope.variables.values():
         assert not isinstance(value, Unusable)
@@ -121,10 +123,10 @@ class _Body:
     def execute(self, statements: syntax.Suite, variables: Variables) -> Flow:
         b, scope = self.b, Scope(self.b, self.module, dict(variables))
         b.handle(len(variables))
-        pending = list(reversed(statements))
+        pending, is_standard = list(reversed(statements)), self.module.is_standard
         while pending:
             statement = pending.pop()
-            with located(statement.span), b.at(self._own(statement.span)):
+            with located(statement.span), b.at(b.span if is_standard else statement.span):
                 b.step()
                 flow = self._statement(scope, statement, pending)
                 if flow is None:
@@ -137,9 +139,6 @@ class _Body:
                     rest = partial(self.execute, tuple(reversed(pending)))
                     return resume(b, flow, rest, statement.span)
         return Flow.onward(scope.variables)
-
-    def _own(self, span: SourceSpan) -> SourceSpan | None:
-        return self.b.span if self.module.is_standard else span
 
     def _statement(
         self, scope: Scope, statement: syntax.Statement, pending: list[syntax.Statement]
@@ -231,8 +230,7 @@ class _Body:
         if isinstance(iterable, tuple):
             return self._unroll(scope.variables, statement, iterable)
         if not isinstance(iterable, Range):
-            with located(span):
-                raise mismatch("`range(...)`, `static_range(...)` or a tuple", iterable)
+            raise mismatch("`range(...)`, `static_range(...)` or a tuple", iterable, span=span)
         assigned, name = assigned_in(scope, statement), statement.variable.text
         scope.adopt(assigned)
         carried = [each for each in assigned if each in scope.variables and each != name]

@@ -185,8 +185,8 @@ def describe(value: Object) -> str:
     return f"{noun} `{show(value)}`"
 
 
-def mismatch(wanted: str, found: Object, blames: str | None = None) -> SourceError:
-    """The error of finding one sort of value where another belongs."""
+def mismatch(wanted: str, found: Object, **details: Any) -> SourceError:
+    """The error of finding one sort of value where another belongs, with its other fields."""
     advice = None
     match found:
         case Tile():
@@ -199,12 +199,12 @@ def mismatch(wanted: str, found: Object, blames: str | None = None) -> SourceErr
             advice = f"name its width, as in `{name[0]}32`"
         case Op() if "constant" in wanted:
             advice = "use a tunable such as `BLOCK: const = 1024`, and mask what lies past the end"
-    return SourceError(f"expected {wanted}, found {describe(found)}", help=advice, blames=blames)
+    return SourceError(f"expected {wanted}, found {describe(found)}", **{"help": advice, **details})
 
 
-def as_operand(value: Object) -> Operand:
+def as_operand(value: Object, blames: str | None = None) -> Operand:
     if not isinstance(value, Operand):
-        raise mismatch("a number or a block", value)
+        raise mismatch("a number or a block", value, blames=blames)
     return value
 
 

@@ -26,7 +26,7 @@ from tkc.frontend.headers import Headers, Unsatisfied, read_headers
 from tkc.frontend.launch import Lowering
 from tkc.frontend.modules import Module
 from tkc.frontend.signature import Signature
-from tkc.frontend.statements import Tracer
+from tkc.frontend.statements import new_scope
 from tkc.frontend.values import Object, as_tuple, identical, show
 from tkc.support.diagnostics import Note, SourceSpan
 from tkc.support.records import record
@@ -41,6 +41,10 @@ class Case:
     generics: Constants
     absent: tuple[str, ...]
 
+    @property
+    def constants(self) -> Constants:
+        return self.generics | dict.fromkeys(self.absent)
+
 
 @record
 class Candidate:
@@ -51,7 +55,7 @@ class Candidate:
     condition: tuple[Expression, ...]  # what is left of the line's `if`
     headers: Headers
     arguments: Arguments
-    tracer: Tracer
+    scope: Scope  # in which the body is to be compiled
 
     @property
     def when(self) -> tuple[Expression, ...]:
@@ -62,8 +66,7 @@ class Candidate:
         return identical(*values) and self.options == other.options
 
 
-def describe_variant(case: Case, settings: Constants) -> str:
-    values = case.generics | dict.fromkeys(case.absent) | settings
+def describe_variant(values: Constants) -> str:
     return ", ".join(f"{name}={show(value)}" for name, value in values.items())
 
 
@@ -141,11 +144,11 @@ class Planner:
             for settings in self._settings(case, line):
                 self._tried += 1
                 if (candidate := self._candidate(case, line, settings)) is not None:
-                    self._add(kept, candidate, describe_variant(Case({}, ()), settings))
+                    self._add(kept, candidate, describe_variant(settings))
         return kept
 
     def _settings(self, case: Case, line: syntax.Variant | None) -> Iterator[Constants]:
-        scope = self._scope(case.generics | dict.fromkeys(case.absent))
+        scope = new_scope(self.module, case.constants)
         choices: dict[str, tuple[Object, ...]] = {}
         for setting in line.settings if line else ():
             value = scope.constant(setting.value)
@@ -160,18 +163,14 @@ class Planner:
         for values in product(*choices.values()):
             yield dict(zip(choices, values, strict=True))
 
-    def _scope(self, constants: Constants) -> Scope:
-        return Scope(Tracer(self.module.loader.translation), self.module, dict(constants))
-
     def _candidate(
         self, case: Case, line: syntax.Variant | None, settings: Constants
     ) -> Candidate | None:
-        tracer = Tracer(self.module.loader.translation)
-        tracer.span = self.kernel.name.span
-        scope = Scope(tracer, self.module, dict(case.generics))
-        with in_variant(self.kernel, describe_variant(case, settings)):
+        scope = new_scope(self.module, case.generics)
+        scope.b.span = self.kernel.name.span
+        with in_variant(self.kernel, describe_variant(case.constants | settings)):
             tunables = self._tunables(scope, settings)
-        description = describe_variant(case, tunables)
+        description = describe_variant(case.constants | tunables)
         with in_variant(self.kernel, description):
             arguments = Arguments(scope, self.signature, case.absent)
             condition = (
@@ -187,7 +186,7 @@ class Planner:
         # As in Triton, a tunable that has an option's name is that option too.
         options = {name: tunables[name] for name in OPTIONS if name in tunables} | headers.options
         options |= {name: settings[name] for name in OPTIONS if name in settings}
-        return Candidate(case, line, tunables, options, condition, headers, arguments, tracer)
+        return Candidate(case, line, tunables, options, condition, headers, arguments, scope)
 
     def _tunables(self, scope: Scope, settings: Constants) -> Constants:
         """A default may depend on the generics, and on the tunables before it."""
@@ -231,7 +230,7 @@ class Planner:
             return
         (span, settings), hider = hidden[0]
         more = f", nor can {len(hidden) - 1} more" if len(hidden) > 1 else ""
-        first = describe_variant(Case({}, ()), hider.tunables | hider.options)
+        first = describe_variant(hider.tunables | hider.options)
         self.module.loader.translation.warn(
             f"the variant `{settings or 'with the defaults'}` can never be reached{more}",
             span,

@@ -10,9 +10,8 @@ from tkc.interpreter.faults import Fault, coordinates, nth_true
 from tkc.interpreter.numerics import Array
 from tkc.ir import ops
 from tkc.ir.core import Value
+from tkc.ir.ops.elementwise import SYMBOLS
 from tkc.ir.types import Element, Pointer
-
-_SYMBOLS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
 def check(condition: Value, values: Mapping[Value, Array], message: str) -> None:
@@ -28,7 +27,7 @@ def _why_false(condition: Value, values: Mapping[Value, Array], element: tuple[i
     if not isinstance(condition, ops.Compare):
         return ""
     a, b = (show(values[x][element], x.element) for x in condition.operands)
-    return f"`{a} {_SYMBOLS[condition.predicate]} {b}` is false"
+    return f"`{a} {SYMBOLS[condition.predicate]} {b}` is false"
 
 
 def check_promise(op: ops.Promise, x: Array) -> None:

@@ -6,23 +6,13 @@ import math
 import struct
 from typing import TYPE_CHECKING, Any
 
-from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES
+from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, FOREIGN_NAMES
 from tkc.support.arithmetic import FLOAT_FORMATS
 
 if TYPE_CHECKING:
     import numpy as np
 
-# NumPy, ml_dtypes, PyTorch, CuPy and JAX agree on these names.
-_FOREIGN_NAMES = {
-    "bool": "bool",
-    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    "bf16": "bfloat16",
-    "f8e4m3": "float8_e4m3fn",
-    "f8e5m2": "float8_e5m2",
-}
-_ELEMENTS = {foreign: element for element, foreign in _FOREIGN_NAMES.items()}
+_ELEMENTS = {foreign: element for element, foreign in FOREIGN_NAMES.items()}
 
 
 def element_name(dtype: object) -> str:
@@ -35,7 +25,7 @@ def numpy_dtype(element: str) -> np.dtype[Any]:
     import ml_dtypes
     import numpy as np
 
-    name = _FOREIGN_NAMES[element]
+    name = FOREIGN_NAMES[element]
     return np.dtype(getattr(ml_dtypes, name, name))
 
 

@@ -7,6 +7,8 @@ arrays. The simulator has its own, so that it checks them.
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -18,6 +20,25 @@ _Operand = TypeVar("_Operand", bound=Any)  # a Python number, or a NumPy array o
 _SCALAR = SimpleNamespace(
     frexp=math.frexp, ldexp=math.ldexp, maximum=max, rint=lambda x: round(x, 0)
 )
+
+
+# On these, launch expressions and constants agree with Python.
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "<<": operator.lshift,
+    ">>": operator.rshift,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 
 @record

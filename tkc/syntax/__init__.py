@@ -15,17 +15,14 @@ from tkc.support.records import record
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
-class _Record:
-    """Makes each subclass a record that inherits `==` and `repr`."""
+@record(eq=False)
+class Node:
+    """Each subclass is a record. Two nodes are equal if they say the same, wherever they are."""
+
+    span: SourceSpan = field(kw_only=True)
 
     def __init_subclass__(cls) -> None:
         record(eq=False)(cls)
-
-
-class Node(_Record):
-    """Two nodes are equal if they say the same, wherever they are."""
-
-    span: SourceSpan = field(kw_only=True)
 
     @property
     def children(self) -> tuple[object, ...]:
@@ -114,20 +111,8 @@ class Attribute(Node):
     name: Name
 
 
-Expression = (
-    Name
-    | Literal
-    | Tuple
-    | Starred
-    | Unary
-    | Binary
-    | Logical
-    | Compare
-    | Conditional
-    | Call
-    | Subscript
-    | Attribute
-)
+Operation = Unary | Binary | Logical | Compare | Conditional
+Expression = Name | Literal | Tuple | Starred | Operation | Call | Subscript | Attribute
 
 
 class Annotation(Node):
@@ -225,20 +210,9 @@ class Import(Node):
 
 
 Definition = Helper | Kernel | Variant | Import
-Statement = (
-    Evaluate
-    | Assign
-    | AnnotatedAssign
-    | If
-    | While
-    | For
-    | Return
-    | Assert
-    | Pass
-    | Break
-    | Continue
-    | Definition
-)
+Assignment = Assign | AnnotatedAssign
+Jump = Return | Break | Continue
+Statement = Evaluate | Assignment | If | While | For | Jump | Assert | Pass | Definition
 Suite = tuple[Statement, ...]
 
 
@@ -254,14 +228,15 @@ def walk(node: Node) -> Iterator[Node]:
             pending += reversed(item)
 
 
-def is_docstring(statement: Statement) -> bool:
+def docstring(statement: Statement) -> str | None:
+    """The text of a statement that is only a string."""
     match statement:
-        case Evaluate(Literal(str())):
-            return True
-    return False
+        case Evaluate(Literal(str(text))):
+            return text
+    return None
 
 
-def targets(statement: Assign | AnnotatedAssign) -> list[Name]:
+def targets(statement: Assignment) -> list[Name]:
     """The names that an assignment binds."""
     sides = statement.targets if isinstance(statement, Assign) else (statement.target,)
     return [node for side in sides for node in walk(side) if isinstance(node, Name)]

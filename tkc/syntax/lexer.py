@@ -90,12 +90,29 @@ def tokenize(text: str, path: str) -> Iterator[Token]:
     """Yield tokens as they are wanted, so that the first error in the file is the one found."""
     if len(text) > MAX_TOKENS and _count_tokens(text) > MAX_TOKENS:
         raise CompileError(Diagnostic(f"`{path}` is over the limit of {MAX_TOKENS:,} tokens"))
-    layout = _Layout()
+    # Line ends and indentation become tokens, except between brackets.
+    indents, brackets, at_line_start = [""], list[Token](), True
     span = SourceSpan(path, 1, 1, 0, "")
     for token in _scan(text, path):
         span = token.span
-        yield from layout.place(token)
-    yield from layout.finish(span)
+        if token.kind == "newline":
+            if not brackets and not at_line_start:
+                at_line_start = True
+                yield Token("_NEWLINE", "", span)
+            continue
+        if at_line_start:
+            at_line_start = False
+            yield from _indent(indents, span)
+        _match_bracket(brackets, token)
+        yield token
+    if brackets:
+        opener = brackets[-1]
+        raise CompileError(Diagnostic(f"this `{opener.text}` is never closed", opener.span))
+    if not at_line_start:
+        yield Token("_NEWLINE", "", span)
+    for _ in indents[1:]:
+        yield Token("_DEDENT", "", span)
+    yield Token("$END", "", span)
 
 
 def _count_tokens(text: str) -> int:
@@ -147,66 +164,33 @@ def _stray_character(character: str, span: SourceSpan) -> CompileError:
     return CompileError(Diagnostic(message, span, help=advice))
 
 
-class _Layout:
-    """Turns line ends and indentation into tokens, except between brackets."""
-
-    def __init__(self) -> None:
-        self.indents = [""]
-        self.brackets: list[Token] = []
-        self.at_line_start = True
-
-    def place(self, token: Token) -> Iterator[Token]:
-        if token.kind == "newline":
-            if not self.brackets and not self.at_line_start:
-                self.at_line_start = True
-                yield Token("_NEWLINE", "", token.span)
-            return
-        if self.at_line_start:
-            self.at_line_start = False
-            yield from self._indent(token.span)
-        if token.kind in _CLOSERS:
-            self._open(token)
-        elif token.kind in _CLOSERS.values():
-            self._close(token)
-        yield token
-
-    def finish(self, span: SourceSpan) -> Iterator[Token]:
-        if self.brackets:
-            opener = self.brackets[-1]
-            raise CompileError(Diagnostic(f"this `{opener.text}` is never closed", opener.span))
-        if not self.at_line_start:
-            yield Token("_NEWLINE", "", span)
-        for _ in self.indents[1:]:
+def _indent(indents: list[str], span: SourceSpan) -> Iterator[Token]:
+    """Open or close blocks, until the last of `indents` is that of the line at `span`."""
+    indent, current = _INDENTATION.findall(span.source_line)[0], indents[-1]
+    if indent in indents:
+        while indents[-1] != indent:
+            indents.pop()
             yield Token("_DEDENT", "", span)
-        yield Token("$END", "", span)
+    elif indent.startswith(current):
+        indents.append(indent)
+        yield Token("_INDENT", "", span)
+    elif current.startswith(indent):
+        raise CompileError(Diagnostic("this indentation matches no enclosing block", span))
+    else:
+        advice = "indent the whole file with one or the other"
+        raise CompileError(Diagnostic("indentation mixes tabs and spaces", span, help=advice))
 
-    def _indent(self, span: SourceSpan) -> Iterator[Token]:
-        indent, current = _INDENTATION.findall(span.source_line)[0], self.indents[-1]
-        if indent in self.indents:
-            while self.indents[-1] != indent:
-                self.indents.pop()
-                yield Token("_DEDENT", "", span)
-        elif indent.startswith(current):
-            self.indents.append(indent)
-            yield Token("_INDENT", "", span)
-        elif current.startswith(indent):
-            raise CompileError(Diagnostic("this indentation matches no enclosing block", span))
-        else:
-            advice = "indent the whole file with one or the other"
-            raise CompileError(Diagnostic("indentation mixes tabs and spaces", span, help=advice))
 
-    def _open(self, token: Token) -> None:
-        if len(self.brackets) == MAX_BRACKETS:
+def _match_bracket(still_open: list[Token], token: Token) -> None:
+    if token.kind in _CLOSERS:
+        if len(still_open) == MAX_BRACKETS:
             message = f"brackets nest deeper than the limit of {MAX_BRACKETS}"
             raise CompileError(Diagnostic(message, token.span))
-        self.brackets.append(token)
-
-    def _close(self, token: Token) -> None:
-        if not self.brackets:
+        still_open.append(token)
+    elif token.kind in _CLOSERS.values():
+        if not still_open:
             raise CompileError(Diagnostic(f"this `{token.text}` closes nothing", token.span))
-        opener = self.brackets.pop()
-        if _CLOSERS[opener.text] != token.text:
+        opener = still_open.pop()
+        if (closer := _CLOSERS[opener.text]) != token.text:
             message = f"this `{opener.text}` is closed by `{token.text}`"
-            raise CompileError(
-                Diagnostic(message, opener.span, f"expected `{_CLOSERS[opener.text]}`")
-            )
+            raise CompileError(Diagnostic(message, opener.span, f"expected `{closer}`"))

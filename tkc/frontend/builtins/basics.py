@@ -104,9 +104,8 @@ def pointer_type(b: Context, element_ty: Number) -> Pointer:
 @builtin()
 def len_(b: Context, x: Object) -> int:
     if not isinstance(x, tuple | str):
-        error = mismatch("a tuple or a string", x, blames="x")
-        error.help = None if is_constant(x) else "an extent is `x.shape[0]`"
-        raise error
+        advice = None if is_constant(x) else "an extent is `x.shape[0]`"
+        raise mismatch("a tuple or a string", x, help=advice, blames="x")
     return len(x)
 
 

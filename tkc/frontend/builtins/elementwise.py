@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 from tkc.frontend import operators
 from tkc.frontend.builtins.registry import METHODS, builtin
@@ -133,20 +133,11 @@ _ROUNDINGS: dict[ops.UnaryFunction, Callable[[float], float]] = {
     "rint": round,
     "round": _round_half_away,
 }
-_MATH: dict[ops.UnaryFunction, Callable[[float], float]] = {
-    "exp": math.exp,
-    "exp2": math.exp2,
-    "expm1": math.expm1,
-    "log": math.log,
-    "log2": math.log2,
-    "log1p": math.log1p,
-    "sqrt": math.sqrt,
+_IN_PYTHON = ("exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "sin", "cos", "tanh", "erf")
+_MATH: dict[Any, Callable[[float], float]] = {
+    **{name: getattr(math, name) for name in _IN_PYTHON},
     "sqrt_rn": math.sqrt,
     "rsqrt": lambda x: 1 / math.sqrt(x),
-    "sin": math.sin,
-    "cos": math.cos,
-    "tanh": math.tanh,
-    "erf": math.erf,
 }
 
 

@@ -63,10 +63,7 @@ def _check_extents(a: Op, b: Op) -> None:
 
 
 def _promote(c: Context, a: Op, b: Op) -> tuple[Op, Op]:
-    with blaming("a"):
-        first = number_type(a)
-    with blaming("b"):
-        second = number_type(b)
+    first, second = number_type(a, "a"), number_type(b, "b")
     if is_f8(first) and is_f8(second):
         return a, b
     element = promote(first, second)

@@ -24,31 +24,24 @@ from tkc.frontend.values import (
     show,
 )
 from tkc.ir import ops
-from tkc.ir.core import Op, Region
+from tkc.ir.core import Op
 from tkc.ir.types import F32, I32, U32, Block, Number
 
-Inputs = tuple[Op, ...]
 Combine = Callable[..., Sequence[Op]]  # takes the left operands, then the right ones
 
 
 def _fold(
-    b: Context, inputs: Sequence[Op], combine: Combine, make: Callable[[Inputs, Region], Op]
-) -> Inputs:
+    b: Context, inputs: Sequence[Op], combine: Combine, make: Callable[..., Op]
+) -> Sequence[Op]:
     """The results of the `Reduce` or `Scan` that `make` gives for some inputs and their region."""
     with b.nested(*2 * [Block((), x.element) for x in inputs]) as region:
         region.results = combine(*region.params)
     if not has_asserts(region.ops):
-        return b.results(make(tuple(inputs), region.finish()))
-    deferred = DeferredAsserts(region.finish())
-    *results, failed = b.results(
-        make((*inputs, b.const(0, I32, inputs[0].shape)), deferred.combine)
-    )
+        return b.results(make(tuple(inputs), combine=region.finish()))
+    deferred, none_failed = DeferredAsserts(region.finish()), b.const(0, I32, inputs[0].shape)
+    *results, failed = b.results(make((*inputs, none_failed), combine=deferred.combine))
     deferred.check(b, failed)
-    return tuple(results)
-
-
-def _along(axis: int, inputs: Inputs, region: Region) -> Op:
-    return ops.Reduce(inputs, axis, region)
+    return results
 
 
 def _reduce(
@@ -61,7 +54,7 @@ def _reduce(
         # With no padding between the rows, flattening is free and saves an exchange per axis.
         inputs, axes = [b.reshape(x, (x.block.numel,)) for x in inputs], [0]
     for each in reversed(axes):
-        inputs = _fold(b, inputs, combine, partial(_along, each))
+        inputs = _fold(b, inputs, combine, partial(ops.Reduce, axis=each))
     return [b.reshape(x, kept) for x in inputs] if keep_dims else inputs
 
 
@@ -69,8 +62,7 @@ def _reduce(
 def sum_(
     b: Context, x: Op, axis: int | None = None, keep_dims: bool = False, dtype: Number | None = None
 ) -> Op:
-    with blaming("x"):
-        element = number_type(x)
+    element = number_type(x, "x")
     if dtype is not None:
         x, element = b.cast(x, dtype), dtype
     wide = math_type(element) if element.is_float else element
@@ -83,8 +75,7 @@ def sum_(
 def _define_extremum(function: Literal["min", "max"]) -> None:
     @builtin(function, METHODS)
     def of_block(b: Context, x: Op, axis: int | None = None, keep_dims: bool = False) -> Op:
-        with blaming("x"):
-            element = number_type(x)
+        element = number_type(x, "x")
 
         def combine(p: Op, q: Op) -> list[Op]:
             return [b.materialize(extremum(b, function, p, q))]
@@ -132,8 +123,8 @@ def associative_scan(
     inputs = _inputs(b, x)
     axis = check_axis(axis, len(inputs[0].shape))
     combine = partial(_apply, b, combine_fn)
-    results = _fold(b, inputs, combine, lambda xs, region: ops.Scan(xs, axis, region, reverse))
-    return results if isinstance(x, tuple) else results[0]
+    results = _fold(b, inputs, combine, partial(ops.Scan, axis=axis, reverse=reverse))
+    return tuple(results) if isinstance(x, tuple) else results[0]
 
 
 def _inputs(b: Context, x: Object) -> Sequence[Op]:
@@ -147,14 +138,12 @@ def _apply(b: Context, helper: Helper, *scalars: Op) -> list[Op]:
     """Inline the user's combining helper, and check that the IR can take it."""
     inputs, name = scalars[: len(scalars) // 2], helper.name
     parameters = helper.definition.parameters
-    required = sum(parameter.default is None for parameter in parameters)
 
     def refuse(message: str, help: str | None = None) -> SourceError:
         return SourceError(message, help=help, blames="combine_fn")
 
-    if not required <= len(scalars) <= len(parameters) or any(
-        parameter.default is None for parameter in parameters[len(scalars) :]
-    ):
+    lacks_some = any(parameter.default is None for parameter in parameters[len(scalars) :])
+    if lacks_some or len(scalars) > len(parameters):
         raise refuse(
             f"`{name}` must take {len(scalars)} arguments to combine {count(len(inputs), 'block')}",
             "it takes an element of each block from the left, then one of each from the right",

@@ -7,7 +7,8 @@ wrong one is reported at its own span:
     @builtin()
     def zeros(b: Context, shape: Shape, dtype: Element) -> Op: ...
 
-An annotation is a key of `_CHECKS`, such a key `| None`, or the name of a `Literal` of strings.
+An annotation is a name that `check_argument` knows, or that of a `Literal` of strings. Either may
+be followed by `| None`.
 """
 
 from __future__ import annotations
@@ -54,32 +55,13 @@ def as_shape(value: Object) -> Shape:
     return check_shape(tuple(map(as_integer, as_tuple(value))))
 
 
-def _instance(kind: type | UnionType, wanted: str) -> Callable[[Context, Object], object]:
-    def check(_: Context, value: Object) -> object:
-        if not isinstance(value, kind):
-            raise mismatch(wanted, value)
-        return value
-
-    return check
-
-
-def _flag(_: Context, value: Object) -> bool:
-    if not isinstance(value, int):
-        raise SourceError(f"expected `True` or `False`, found {describe(value)}")
-    return bool(value)
-
-
-_CHECKS: dict[str, Callable[[Context, Object], object]] = {
-    "Object": lambda _, value: value,
-    "Operand": lambda _, value: as_operand(value),
-    "Op": lambda b, value: b.materialize(as_operand(value)),
-    "int": lambda _, value: as_integer(value),
-    "Shape": lambda _, value: as_shape(value),
-    "bool": _flag,
-    "str": _instance(str, "a string"),
-    "Number": _instance(Number, "an element type"),
-    "Element": _instance(Element, "an element type"),
-    "Helper": _instance(Helper, "a helper"),
+# The annotations that ask only for a class, and how a message names it.
+_CLASSES: dict[str, tuple[type | UnionType, str]] = {
+    "Object": (object, "anything"),
+    "str": (str, "a string"),
+    "Number": (Number, "an element type"),
+    "Element": (Element, "an element type"),
+    "Helper": (Helper, "a helper"),
 }
 
 
@@ -89,8 +71,24 @@ def check_argument(
     required = annotation.removesuffix(" | None")
     if value is None and required != annotation:
         return None
-    if required in _CHECKS:
-        return _CHECKS[required](b, value)
+    match required:
+        case "Operand":
+            return as_operand(value)
+        case "Op":
+            return b.materialize(as_operand(value))
+        case "int":
+            return as_integer(value)
+        case "Shape":
+            return as_shape(value)
+        case "bool" if isinstance(value, int):
+            return bool(value)
+        case "bool":
+            raise SourceError(f"expected `True` or `False`, found {describe(value)}")
+        case _ if required in _CLASSES:
+            kind, wanted = _CLASSES[required]
+            if not isinstance(value, kind):
+                raise mismatch(wanted, value)
+            return value
     choices = get_args(callee.function.__globals__[required])
     if value not in choices:
         raise SourceError(

@@ -7,11 +7,12 @@ from math import prod
 from tkc.frontend.builtins.registry import as_shape, builtin
 from tkc.frontend.context import Context, check_axis, check_shape
 from tkc.frontend.errors import SourceError, blaming
+from tkc.frontend.indexing import as_index
 from tkc.frontend.promotion import common_element, natural_type, promote
 from tkc.frontend.values import Object, Operand, as_integer, as_tuple, describe, mismatch, show
 from tkc.ir import ops
 from tkc.ir.core import Op
-from tkc.ir.types import I32, I64, Element, Shape
+from tkc.ir.types import I32, Element, Shape
 
 
 @builtin()
@@ -111,7 +112,7 @@ def split(b: Context, a: Op) -> Object:
 def cat(c: Context, a: Op, b: Op, axis: int = 0, *, can_reorder: bool = False) -> Op:
     rank = len(a.shape)
     axis = check_axis(axis, rank)
-    if len(b.shape) != rank or _without(a.shape, axis) != _without(b.shape, axis):
+    if not _agree_beside(axis, a, b):
         message = f"cannot concatenate `{a.type}` and `{b.type}` along axis {axis}"
         raise SourceError(message, label="the other extents must be equal", blames="b")
     element = common_element(a, b)
@@ -132,16 +133,14 @@ def cat(c: Context, a: Op, b: Op, axis: int = 0, *, can_reorder: bool = False) -
 def gather(b: Context, src: Op, index: Op, axis: int = 0) -> Op:
     """An index outside the axis gives zero."""
     axis = check_axis(axis, len(src.shape))
-    with blaming("index"):
-        if not index.element.is_integer:
-            raise mismatch("a block of integers", index)
-        same_rank = len(index.shape) == len(src.shape)
-        if not same_rank or _without(index.shape, axis) != _without(src.shape, axis):
-            message = f"cannot gather from `{src.type}` with `{index.type}` along axis {axis}"
-            raise SourceError(message, label="the rank and the other extents must be equal")
+    if not index.element.is_integer:
+        raise mismatch("a block of integers", index, blames="index")
+    if not _agree_beside(axis, index, src):
+        message = f"cannot gather from `{src.type}` with `{index.type}` along axis {axis}"
+        label = "the rank and the other extents must be equal"
+        raise SourceError(message, label=label, blames="index")
     # Clamping to just outside the axis keeps a stray index from wrapping back into the block.
-    index = b.cast(index, I32 if index.number.highest <= I32.highest else I64)
-    index = b.binary("min", b.binary("max", index, -1), src.shape[axis])
+    index = b.binary("min", b.binary("max", as_index(b, index), -1), src.shape[axis])
     index = b.cast(index, I32)
     taken = _take_along(b, src, index, axis)
     if axis == 0:
@@ -159,5 +158,7 @@ def _take_along(b: Context, x: Op, index: Op, axis: int) -> Op:
     return b.emit(ops.Take(x, flat))
 
 
-def _without(shape: Shape, axis: int) -> Shape:
-    return shape[:axis] + shape[axis + 1 :]
+def _agree_beside(axis: int, x: Op, y: Op) -> bool:
+    """Whether two blocks have one rank, and the same extents along every other axis."""
+    others = (i for i in range(len(x.shape)) if i != axis)
+    return len(x.shape) == len(y.shape) and all(x.shape[i] == y.shape[i] for i in others)

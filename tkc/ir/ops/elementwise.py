@@ -31,6 +31,12 @@ BinaryFunction = Literal[
 Predicate = Literal["eq", "ne", "lt", "le", "gt", "ge"]
 
 COMMUTATIVE = ("add", "mul", "min", "max", "mulhi", "and", "or", "xor")
+# The functions and predicates that are operators of the language, on integers.
+SYMBOLS = {
+    "add": "+", "sub": "-", "mul": "*", "div": "//", "rem": "%",
+    "shl": "<<", "shr": ">>", "and": "&", "or": "|", "xor": "^",
+    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
+}  # fmt: skip
 
 
 def admits(function: str, element: Element) -> bool:

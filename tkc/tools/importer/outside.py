@@ -18,6 +18,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tkc.support.arithmetic import OPERATORS
 from tkc.support.records import record
 from tkc.tools.importer.sources import Source
 
@@ -170,29 +171,22 @@ METHODS: dict[type, str] = {
     list: "append extend",
     dict: "get items keys update values",
 }
-_BINARY: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
-    ast.Add: ("+", operator.add),
-    ast.Sub: ("-", operator.sub),
-    ast.Mult: ("*", operator.mul),
-    ast.Div: ("/", operator.truediv),
-    ast.FloorDiv: ("//", operator.floordiv),
-    ast.Mod: ("%", operator.mod),
-    ast.Pow: ("**", operator.pow),
-    ast.LShift: ("<<", operator.lshift),
-    ast.RShift: (">>", operator.rshift),
-    ast.BitAnd: ("&", operator.and_),
-    ast.BitOr: ("|", operator.or_),
-    ast.BitXor: ("^", operator.xor),
-    ast.Eq: ("==", operator.eq),
-    ast.NotEq: ("!=", operator.ne),
-    ast.Lt: ("<", operator.lt),
-    ast.LtE: ("<=", operator.le),
-    ast.Gt: (">", operator.gt),
-    ast.GtE: (">=", operator.ge),
+_BINARY = OPERATORS | {
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "**": operator.pow,
 }
-SYMBOLS = {node: symbol for node, (symbol, _) in _BINARY.items()}
+
+
+def _operator_class(symbol: str) -> type[ast.AST]:
+    nodes = ast.walk(ast.parse(f"a {symbol} b"))
+    return next(type(node) for node in nodes if isinstance(node, ast.operator | ast.cmpop))
+
+
+SYMBOLS = {_operator_class(symbol): symbol for symbol in _BINARY}
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
-    **{node: function for node, (_, function) in _BINARY.items()},
+    **{node: _BINARY[symbol] for node, symbol in SYMBOLS.items()},
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
     ast.Invert: operator.invert,

@@ -55,7 +55,8 @@ def _holds_variants(path: Path) -> bool:
         statements = parse_file(path)
     except CompileError:
         return False
-    return all(isinstance(each, syntax.Variant) or syntax.is_docstring(each) for each in statements)
+    others = (each for each in statements if not isinstance(each, syntax.Variant))
+    return None not in map(syntax.docstring, others)
 
 
 def _marked(line: str, subject: str) -> str:
