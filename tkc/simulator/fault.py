@@ -5,13 +5,15 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from tkc.simulator.syntax import Statement
+
 
 class Fault(Exception):
-    """What went wrong, and in which thread. The caller that knows the instruction adds it."""
+    """What went wrong. Unless it says otherwise, it is of the running thread and statement."""
 
-    def __init__(self, message: str, thread: int | None = None) -> None:
+    def __init__(self, message: str, thread: int | None = None, at: Statement | None = None):
         super().__init__(message)
-        self.thread = thread
+        self.thread, self.statement = thread, at
 
 
 def forbid(broken: NDArray[np.bool_], threads: NDArray[np.intp], message: str) -> None:

@@ -74,13 +74,9 @@ class Geometry:
         return self._fixed_registers[name]
 
     def describe(self, thread: int, cluster_id: Dim3) -> str:
-        cta, place = (
-            tuple(
-                int(self.special_register(f"{name}.{axis}", cluster_id)[thread]) for axis in "xyz"
-            )
-            for name in ("%ctaid", "%tid")
-        )
-        return f"CTA {cta}, thread {place}"
+        names = (f"{family}.{axis}" for family in ("%ctaid", "%tid") for axis in "xyz")
+        ids = tuple(int(self.special_register(name, cluster_id)[thread]) for name in names)
+        return f"CTA {ids[:3]}, thread {ids[3:]}"
 
     @cached_property
     def _fixed_registers(self) -> dict[str, Array]:

@@ -20,9 +20,8 @@ from __future__ import annotations
 import numpy as np
 
 from tkc.host_memory import HostMemory
-from tkc.simulator.datatypes import WARP, Addresses, Array, Bytes, Indices, unsigned
+from tkc.simulator.datatypes import Addresses, Array, Bytes, Indices, unsigned
 from tkc.simulator.fault import Fault
-from tkc.simulator.geometry import Geometry
 from tkc.simulator.syntax import Statement
 from tkc.support.records import record
 
@@ -37,14 +36,6 @@ class Access:
     threads: Indices
     size: int
     stored: Bytes | None = None
-
-
-class GlobalRace(Fault):
-    """Found some time after `statement` made the later of the two accesses."""
-
-    def __init__(self, message: str, thread: int, statement: Statement) -> None:
-        super().__init__(message, thread)
-        self.statement = statement
 
 
 class _Pieces:
@@ -63,34 +54,26 @@ class _Pieces:
 
 
 class GlobalLog:
-    def __init__(self, memory: HostMemory, geometry: Geometry) -> None:
-        self._logs = [_Log(memory, WARP)]
-        if geometry.ctas > 1:
-            self._logs.append(_Log(memory, geometry.cta_width))
+    """Finds races between teams of `team` consecutive threads: warps, and in `_wider` CTAs."""
 
-    def add(self, access: Access) -> None:
-        for log in self._logs:
-            log.add(access)
-
-    def settle(self, *, wide: bool) -> None:
-        """Fault on any race. Later accesses follow these within a CTA, or if `wide` anywhere."""
-        for log in self._logs if wide else self._logs[:1]:
-            log.settle()
-
-
-class _Log:
-    """Finds races between teams of `team` consecutive threads."""
-
-    def __init__(self, memory: HostMemory, team: int) -> None:
-        self._memory, self._team = memory, team
+    def __init__(self, memory: HostMemory, team: int, wider: GlobalLog | None = None) -> None:
+        self._memory, self._team, self._wider = memory, team, wider
         self._accesses: list[Access] = []
 
     def add(self, access: Access) -> None:
         if len(self._accesses) == _LONGEST_LOG:
-            self.settle()
+            self._search()
         self._accesses.append(access)
+        if self._wider:
+            self._wider.add(access)
 
-    def settle(self) -> None:
+    def settle(self, *, wide: bool) -> None:
+        """Fault on any race. Later accesses follow these within a CTA, or if `wide` anywhere."""
+        self._search()
+        if wide and self._wider:
+            self._wider._search()
+
+    def _search(self) -> None:
         log, self._accesses = self._accesses, []
         stores = [(i, access) for i, access in enumerate(log) if access.stored is not None]
         if not stores or len(log) == 1:
@@ -136,7 +119,7 @@ class _Log:
                 load = int(clash.argmax())
                 raise self._race(log, (stores, int(match[load])), (loads, load))
 
-    def _race(self, log: list[Access], *pair: tuple[_Pieces, int]) -> GlobalRace:
+    def _race(self, log: list[Access], *pair: tuple[_Pieces, int]) -> Fault:
         (earlier, other), (later, thread) = sorted(
             (int(pieces.orders[i]), int(pieces.threads[i])) for pieces, i in pair
         )
@@ -146,4 +129,4 @@ class _Log:
             f"{kinds[0]} at {place}, races with a {kinds[1]} by thread {other} "
             f"at {log[earlier].statement}"
         )
-        return GlobalRace(message, thread, log[later].statement)
+        return Fault(message, thread, log[later].statement)

@@ -25,14 +25,12 @@ from tkc.simulator.lanes import Lanes
 from tkc.simulator.modifiers import Modifiers
 from tkc.simulator.operands import (
     Destination,
-    Register,
     Scope,
     Symbol,
     Variable,
     immediate_bits,
     parse_integer,
     read_slot,
-    register_dtype,
 )
 from tkc.simulator.program import (
     DYNAMIC_BASE,
@@ -41,6 +39,7 @@ from tkc.simulator.program import (
     Condition,
     Gate,
     Reader,
+    Register,
     RegisterFile,
     Step,
 )
@@ -78,8 +77,7 @@ class Instruction:
         while scope.parent:
             scope = scope.parent
         if name not in scope.symbols:
-            dtype = register_dtype(kind)
-            scope.symbols[name] = Register(self._registers.allocate(dtype), dtype)
+            scope.symbols[name] = self._registers.allocate(kind)
         return name
 
     def integer(self, text: str) -> int:
@@ -106,8 +104,7 @@ class Instruction:
 
     def write(self, text: str, written: Type) -> Destination:
         if text == "_":
-            dtype = register_dtype(written)
-            return Destination(Register(self._registers.allocate(dtype), dtype), written)
+            return Destination(self._registers.allocate(written), written)
         register = self.register(text)
         self._slots.add(register.slot)
         self._written.add(register.slot)
@@ -185,14 +182,11 @@ class Instruction:
             return symbol
         if isinstance(symbol, Variable):
             if symbol.address is None:
-                return Register(self._registers.special(DYNAMIC_BASE), U32.storage)
-            bits = symbol.address
-        elif text in SPECIAL_REGISTERS or text == DYNAMIC_SIZE:
-            return Register(self._registers.special(text), U32.storage)
-        else:
-            bits = immediate_bits(text, wanted)
-        dtype = register_dtype(wanted)
-        return Register(self._registers.constant(bits, dtype), dtype)
+                return self._registers.special(DYNAMIC_BASE)
+            return self._registers.constant(symbol.address, wanted)
+        if text in SPECIAL_REGISTERS or text == DYNAMIC_SIZE:
+            return self._registers.special(text)
+        return self._registers.constant(immediate_bits(text, wanted), wanted)
 
 
 Decoder = Callable[[Instruction], None]

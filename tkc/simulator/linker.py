@@ -12,8 +12,9 @@ import re
 from tkc.simulator.datatypes import PRED, U32
 from tkc.simulator.fault import Fault
 from tkc.simulator.instruction import Instruction
-from tkc.simulator.instructions import SYSTEM_CALLS, decode
-from tkc.simulator.operands import Register, Scope, Symbol, Variable, register_dtype
+from tkc.simulator.instructions import decode
+from tkc.simulator.instructions.system import SYSTEM_CALLS
+from tkc.simulator.operands import Scope, Symbol, Variable
 from tkc.simulator.program import Jump, Op, Program, Reader, RegisterFile, Step, Target
 from tkc.simulator.spaces import SHARED_BASE
 from tkc.simulator.syntax import Block, Declaration, Function, Label, Source, Statement
@@ -21,11 +22,9 @@ from tkc.simulator.variables import Arena, ModuleData
 from tkc.support.errors import KernelFault
 
 
-def link(entry: Function, source: Source, data: ModuleData) -> Program:
-    return _Linker(source, data).link(entry)
+class Linker:
+    """For one entry."""
 
-
-class _Linker:
     def __init__(self, source: Source, data: ModuleData) -> None:
         self._source = source
         self._module_scope = Scope(None, dict(data.variables))
@@ -77,10 +76,9 @@ class _Linker:
     def _declare(self, declaration: Declaration, scope: Scope) -> None:
         name, size, alignment = declaration.name, declaration.size, declaration.alignment
         if declaration.is_family:
-            scope.families[name] = register_dtype(declaration.type)
+            scope.families[name] = declaration.type
         elif declaration.space == "reg":
-            dtype = register_dtype(declaration.type)
-            scope.symbols[name] = Register(self._registers.allocate(dtype), dtype)
+            scope.symbols[name] = self._registers.allocate(declaration.type)
         elif declaration.space in ("local", "param"):
             scope.symbols[name] = Variable("local", self._local.allocate(size, alignment))
         elif declaration.space != "shared":

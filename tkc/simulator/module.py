@@ -12,7 +12,7 @@ from tkc.host_memory import HostMemory
 from tkc.simulator.cluster import Cluster, Launch
 from tkc.simulator.fault import Fault
 from tkc.simulator.geometry import Dim3, Geometry
-from tkc.simulator.linker import link
+from tkc.simulator.linker import Linker
 from tkc.simulator.program import Program
 from tkc.simulator.register_pool import limit_at_entry
 from tkc.simulator.scheduler import run_grid
@@ -57,7 +57,7 @@ class Module:
             raise LaunchError(f"the PTX has no entry `{symbol}`")
         geometry = _geometry(entry, grid, block, cluster)
         if symbol not in self._programs:
-            self._programs[symbol] = link(entry, self._source, self._data)
+            self._programs[symbol] = Linker(self._source, self._data).link(entry)
         program = self._programs[symbol]
         launch = Launch(
             geometry,

@@ -11,16 +11,10 @@ from tkc.simulator.cluster import Cluster
 from tkc.simulator.datatypes import TYPES, Array, DType, Type, unsigned
 from tkc.simulator.fault import Fault
 from tkc.simulator.lanes import Lanes
-from tkc.simulator.program import Reader, RegisterFile, Target
+from tkc.simulator.program import Reader, Register, RegisterFile, Target
 from tkc.support.records import record
 
 _INTEGER = re.compile(r"-?(?:0[xX][0-9a-fA-F]+|0[bB][01]+|\d+)U?")
-
-
-@record
-class Register:
-    slot: int
-    dtype: DType
 
 
 @record
@@ -38,20 +32,16 @@ class Scope:
 
     parent: Scope | None
     symbols: dict[str, Symbol] = field(default_factory=dict)
-    families: dict[str, DType] = field(default_factory=dict)
+    families: dict[str, Type] = field(default_factory=dict)
 
     def find(self, name: str, registers: RegisterFile) -> Symbol | None:
         if name in self.symbols:
             return self.symbols[name]
         # A member of `%r<9000>` gets a slot only when it is used.
-        if (dtype := self.families.get(name.rstrip("0123456789"))) is not None:
-            self.symbols[name] = Register(registers.allocate(dtype), dtype)
+        if declared := self.families.get(name.rstrip("0123456789")):
+            self.symbols[name] = registers.allocate(declared)
             return self.symbols[name]
         return self.parent.find(name, registers) if self.parent else None
-
-
-def register_dtype(declared: Type) -> DType:
-    return declared.storage if declared.name == "pred" else unsigned(declared.size)
 
 
 def parse_integer(text: str) -> int | None:

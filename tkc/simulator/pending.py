@@ -42,14 +42,11 @@ class Groups(Generic[Work]):
         self._committed += lanes.mask
 
     def due(self, lanes: Lanes, newest: int) -> list[tuple[Ticket[Work], Mask]]:
-        """What a wait by `lanes` must complete, oldest first. The caller clears `pending`."""
-        return self._before(np.where(lanes.mask, self._committed - newest, 0))
+        """What a wait by `lanes` must complete, oldest first. The caller clears `pending`.
 
-    def outstanding(self, lanes: Lanes) -> list[tuple[Ticket[Work], Mask]]:
-        """All that `lanes` have issued and not completed, committed or not."""
-        return self._before(np.where(lanes.mask, self._committed + 1, 0))
-
-    def _before(self, limits: Array) -> list[tuple[Ticket[Work], Mask]]:
+        With `newest` -1, that is all that they have issued, committed or not.
+        """
+        limits = np.where(lanes.mask, self._committed - newest, 0)
         self.tickets = [ticket for ticket in self.tickets if ticket.pending.any()]
         chosen = ((t, t.pending & (t.groups < limits[t.threads])) for t in self.tickets)
         return [(ticket, rows) for ticket, rows in chosen if rows.any()]

@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from tkc.simulator.cluster import Cluster
-from tkc.simulator.datatypes import POISON, Array, DType, Mask
+from tkc.simulator.datatypes import POISON, PRED, U32, Array, DType, Mask, Type, unsigned
 from tkc.simulator.geometry import Dim3, Geometry
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.spaces import RANK_SHIFT
@@ -60,26 +60,32 @@ class Jump:
 Op = Step | Gate | Jump
 
 
+@record
+class Register:
+    slot: int
+    dtype: DType
+
+
 @dataclass
 class RegisterFile:
     """What each slot holds at the start. Immediates and special registers have slots too."""
 
     dtypes: list[DType] = field(default_factory=list)
-    constants: dict[tuple[int, DType], int] = field(default_factory=dict)
-    specials: dict[str, int] = field(default_factory=dict)
+    constants: dict[tuple[int, str], Register] = field(default_factory=dict)  # by bits and type
+    specials: dict[str, Register] = field(default_factory=dict)
 
-    def allocate(self, dtype: DType) -> int:
-        self.dtypes.append(dtype)
-        return len(self.dtypes) - 1
+    def allocate(self, declared: Type) -> Register:
+        self.dtypes.append(declared.storage if declared is PRED else unsigned(declared.size))
+        return Register(len(self.dtypes) - 1, self.dtypes[-1])
 
-    def constant(self, bits: int, dtype: DType) -> int:
-        if (bits, dtype) not in self.constants:
-            self.constants[bits, dtype] = self.allocate(dtype)
-        return self.constants[bits, dtype]
+    def constant(self, bits: int, declared: Type) -> Register:
+        if (key := (bits, declared.name)) not in self.constants:
+            self.constants[key] = self.allocate(declared)
+        return self.constants[key]
 
-    def special(self, name: str) -> int:
+    def special(self, name: str) -> Register:
         if name not in self.specials:
-            self.specials[name] = self.allocate(np.dtype(np.uint32))
+            self.specials[name] = self.allocate(U32)
         return self.specials[name]
 
     def template(self, width: int) -> list[Array]:
@@ -89,8 +95,8 @@ class RegisterFile:
         }
         poison[np.dtype(bool)] = np.zeros(width, bool)
         registers = [poison[dtype] for dtype in self.dtypes]
-        for (bits, dtype), slot in self.constants.items():
-            registers[slot] = np.full(width, bits, dtype)
+        for (bits, _), register in self.constants.items():
+            registers[register.slot] = np.full(width, bits, register.dtype)
         return registers
 
 
@@ -113,13 +119,10 @@ class Program:
         self, template: list[Array], geometry: Geometry, cluster_id: Dim3, shared_bytes: int
     ) -> list[Array]:
         registers = template.copy()
-        sizes = {DYNAMIC_BASE: self.dynamic_shared_base, DYNAMIC_SIZE: shared_bytes}
-        for name, slot in self.registers.specials.items():
-            if name in sizes:
-                registers[slot] = np.full(geometry.width, sizes[name], np.uint32)
-                if name == DYNAMIC_BASE and geometry.ctas > 1:
-                    # As on a GPU, a CTA's own addresses already name it within its cluster.
-                    registers[slot] |= (geometry.ranks + 1 << RANK_SHIFT).astype(np.uint32)
-            else:
-                registers[slot] = geometry.special_register(name, cluster_id)
+        # As on a GPU, a CTA's own addresses already name it within its cluster.
+        window = geometry.ranks + 1 << RANK_SHIFT if geometry.ctas > 1 else 0
+        dynamic = {DYNAMIC_BASE: window | self.dynamic_shared_base, DYNAMIC_SIZE: shared_bytes}
+        for name, register in self.registers.specials.items():
+            held = dynamic[name] if name in dynamic else geometry.special_register(name, cluster_id)
+            registers[register.slot] = np.full(geometry.width, held, np.uint32)
         return registers

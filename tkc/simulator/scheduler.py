@@ -17,8 +17,7 @@ from collections.abc import Iterator
 
 from tkc.simulator.cluster import Cluster
 from tkc.simulator.fault import Fault
-from tkc.simulator.global_races import GlobalRace
-from tkc.simulator.instructions import finish_asynchronous_work
+from tkc.simulator.instructions.bulk_copies import finish_asynchronous_work
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.program import Gate, Jump, Op, Step
 from tkc.support.errors import KernelFault
@@ -97,8 +96,8 @@ class _Runner:
             if isinstance(op, Step):
                 self._lanes = active = lanes.where(op.guard(cluster)) if op.guard else lanes
                 if active.count:
-                    if warpgroups:
-                        self._check_registers(op, active)
+                    for number in active.warpgroups if warpgroups else ():
+                        warpgroups[number].check_untouched(op.slots, op.written)
                     op.run(cluster, active)
                 continue
             if isinstance(op, Gate):
@@ -154,13 +153,8 @@ class _Runner:
             cluster.global_space.log.settle(wide=True)
             finish_asynchronous_work(cluster)
 
-    def _check_registers(self, step: Step, lanes: Lanes) -> None:
-        for number in lanes.warpgroups:
-            self.cluster.warpgroups[number].check_untouched(step.slots, step.written)
-
     def _locate(self, fault: Fault) -> KernelFault:
         cluster = self.cluster
-        statement = fault.statement if isinstance(fault, GlobalRace) else cluster.statement
         thread = int(self._lanes.threads[0]) if fault.thread is None else fault.thread
         who = cluster.geometry.describe(thread, cluster.id)
-        return KernelFault(f"{fault}\n  at {statement}\n  in {who}")
+        return KernelFault(f"{fault}\n  at {fault.statement or cluster.statement}\n  in {who}")

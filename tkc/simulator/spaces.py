@@ -17,7 +17,7 @@ import numpy as np
 
 from tkc.host_memory import AccessFault, HostMemory
 from tkc.simulator.bulk_races import BulkRaces
-from tkc.simulator.datatypes import POISON, Addresses, Array, Bytes, Indices, Mask
+from tkc.simulator.datatypes import POISON, WARP, Addresses, Array, Bytes, Indices, Mask
 from tkc.simulator.fault import Fault, forbid
 from tkc.simulator.geometry import Geometry
 from tkc.simulator.global_races import Access, GlobalLog
@@ -63,7 +63,10 @@ def swizzle(offsets: Indices, span: int) -> Indices:
 
 
 class _Buffer:
-    def __init__(self, data: Bytes) -> None:
+    """Memory whose addresses run from `base` to `limit`."""
+
+    def __init__(self, name: str, data: Bytes, base: int, limit: int) -> None:
+        self._name, self._base, self._limit = name, base, limit
         self._data = data  # a multiple of 16 bytes long
 
     def gather(self, offsets: Indices, size: int) -> Bytes:
@@ -73,29 +76,24 @@ class _Buffer:
         size = data.shape[1]
         self._data.view(f"V{size}")[offsets >> size.bit_length() - 1] = data.view(f"V{size}")[:, 0]
 
-
-def _check(
-    name: str, addresses: Addresses, size: int, threads: Indices, base: int, limit: int
-) -> None:
-    broken = (addresses < base) | (addresses > limit - size) | (addresses & size - 1 != 0)
-    if broken.any():
-        address, thread = int(addresses[broken][0]), int(threads[broken][0])
-        inside = base <= address <= limit - size
-        raise Fault(
-            f"{'misaligned' if inside else 'out-of-bounds'} access of {size} bytes at {name} "
-            f"address {address}; {name} memory is [{base}, {limit})",
-            thread,
-        )
+    def _checked(self, addresses: Array, size: int, threads: Indices) -> Indices:
+        name, base, limit = self._name, self._base, self._limit
+        broken = (addresses < base) | (addresses > limit - size) | (addresses & size - 1 != 0)
+        if broken.any():
+            address = int(addresses[broken][0])
+            problem = "misaligned" if base <= address <= limit - size else "out-of-bounds"
+            access = f"{problem} access of {size} bytes at {name} address {address}"
+            forbid(broken, threads, f"{access}; {name} memory is [{base}, {limit})")
+        return addresses.view(np.intp)
 
 
 class ReadOnlySpace(_Buffer):
     def __init__(self, name: str, contents: bytes) -> None:
-        super().__init__(np.frombuffer(contents + bytes(-len(contents) % 16), np.uint8))
-        self._name, self._size = name, len(contents)
+        padded = np.frombuffer(contents + bytes(-len(contents) % 16), np.uint8)
+        super().__init__(name, padded, 0, len(contents))
 
     def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:
-        _check(self._name, addresses, size, threads, 0, self._size)
-        return self.gather(addresses.view(np.intp), size)
+        return self.gather(self._checked(addresses, size, threads), size)
 
     def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
         raise Fault(f"store to {self._name} memory, which is read-only")
@@ -103,28 +101,26 @@ class ReadOnlySpace(_Buffer):
 
 class LocalSpace(_Buffer):
     def __init__(self, width: int, size: int) -> None:
-        self._size, self._stride = size, size + -size % 16
-        super().__init__(np.full(width * self._stride, POISON, np.uint8))
+        self._stride = size + -size % 16
+        super().__init__("local", np.full(width * self._stride, POISON, np.uint8), 0, size)
 
     def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:
-        return self.gather(self._offsets(addresses, size, threads), size)
+        return self.gather(self._checked(addresses, size, threads) + threads * self._stride, size)
 
     def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
-        self.scatter(self._offsets(addresses, data.shape[1], threads), data)
-
-    def _offsets(self, addresses: Addresses, size: int, threads: Indices) -> Indices:
-        _check("local", addresses, size, threads, 0, self._size)
-        return addresses.view(np.intp) + threads * self._stride
+        offsets = self._checked(addresses, data.shape[1], threads)
+        self.scatter(offsets + threads * self._stride, data)
 
 
 class SharedSpace(_Buffer):
     """The shared memory of every CTA of a cluster, end to end. An *offset* indexes all of it."""
 
     def __init__(self, geometry: Geometry, ordering: Ordering, limit: int) -> None:
-        self._geometry, self._limit = geometry, limit
+        self._geometry = geometry
         self.stride = limit + -limit % 1024  # keeps the bits that a swizzle reads
-        super().__init__(np.full(geometry.ctas * self.stride, POISON, np.uint8))
-        self.shadow = Shadow(ordering, geometry.ctas * self.stride)
+        size = geometry.ctas * self.stride
+        super().__init__("shared", np.full(size, POISON, np.uint8), SHARED_BASE, limit)
+        self.shadow = Shadow(ordering, size)
         self._is_remote = False
 
     def across_cluster(self) -> SharedSpace:
@@ -138,17 +134,15 @@ class SharedSpace(_Buffer):
     ) -> Indices:
         """Check and translate addresses, which may leave the CTA only if `remote`."""
         if self._geometry.ctas == 1:
-            _check("shared", addresses, size, threads, SHARED_BASE, self._limit)
-            return addresses.view(np.intp)
+            return self._checked(addresses, size, threads)
         named = (addresses >> RANK_SHIFT).view(np.intp)
         forbid(named > self._geometry.ctas, threads, "shared address outside the cluster")
-        within: Array = addresses & (1 << RANK_SHIFT) - 1
-        _check("shared", within, size, threads, SHARED_BASE, self._limit)
+        within = self._checked(addresses & (1 << RANK_SHIFT) - 1, size, threads)
         own = self._geometry.ranks[threads]
         ranks = np.where(named > 0, named - 1, own)
         if not remote:
             forbid(ranks != own, threads, OTHER_CTA)
-        return np.asarray(within.view(np.intp) + ranks * self.stride)
+        return np.asarray(within + ranks * self.stride)
 
     def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:
         offsets = self.offsets(addresses, size, threads, remote=self._is_remote)
@@ -205,7 +199,8 @@ class GlobalSpace:
         self, memory: HostMemory, geometry: Geometry, ordering: Ordering, *, has_bulk_copies: bool
     ) -> None:
         self.memory = memory
-        self.log = GlobalLog(memory, geometry)
+        between_ctas = GlobalLog(memory, geometry.cta_width) if geometry.ctas > 1 else None
+        self.log = GlobalLog(memory, WARP, between_ctas)
         self.bulk_races = BulkRaces(memory, ordering)
         self._ordering, self._has_bulk_copies = ordering, has_bulk_copies
         # There is no atomic on one byte, so it is done on the aligned pair, even at an array's end.

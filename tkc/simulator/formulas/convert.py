@@ -7,7 +7,7 @@ import numpy as np
 from tkc.simulator.datatypes import F32, Array, DType, Type
 from tkc.simulator.formulas import rounding
 from tkc.simulator.formulas.floating import relu
-from tkc.simulator.formulas.formula import Builder, Compute, Formula
+from tkc.simulator.formulas.formula import Builder, Compute, Formula, chain
 from tkc.simulator.modifiers import Modifiers
 
 _TO_INTEGRAL: dict[str, Compute] = {
@@ -94,7 +94,7 @@ def _float_to_float(modifiers: Modifiers, target: Type, source: Type) -> Compute
         stages.append(rounding.flush)
     if target.element.itemsize < 4:
         stages.append(rounding.canonicalize)
-    return _chain(stages)
+    return chain(*stages)
 
 
 def _float_to_tf32(modifiers: Modifiers, target: Type, source: Type) -> Compute:
@@ -112,7 +112,7 @@ def _float_to_tf32(modifiers: Modifiers, target: Type, source: Type) -> Compute:
     stages: list[Compute] = [relu] if modifiers.flag("relu") else []
     if modifiers.flag("satfinite"):
         stages.append(lambda x: x.clip(-largest, largest))
-    return _chain([*stages, round_off])
+    return chain(*stages, round_off)
 
 
 def _clamps(modifiers: Modifiers, target: DType) -> list[Compute]:
@@ -123,15 +123,6 @@ def _clamps(modifiers: Modifiers, target: DType) -> list[Compute]:
         "satfinite": lambda x: x.clip(-largest, largest),
     }
     return [clamp for word, clamp in clamps.items() if modifiers.flag(word)]
-
-
-def _chain(stages: list[Compute]) -> Compute:
-    def compute(x: Array) -> Array:
-        for stage in stages:
-            x = stage(x)
-        return x
-
-    return compute
 
 
 BUILDERS: dict[str, Builder] = {"cvt": _convert}

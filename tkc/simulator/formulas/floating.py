@@ -16,7 +16,7 @@ import numpy as np
 
 from tkc.simulator.datatypes import PRED, Array
 from tkc.simulator.formulas import rounding
-from tkc.simulator.formulas.formula import Builder, Compute, Formula, uniform
+from tkc.simulator.formulas.formula import Builder, Compute, Formula, chain, uniform
 from tkc.simulator.modifiers import Modifiers
 
 
@@ -37,16 +37,12 @@ def _formula(modifiers: Modifiers, compute: Compute, arity: int) -> Formula:
     """Wrap `compute` in the modifiers that all these instructions share."""
     operand = modifiers.type()
     if modifiers.flag("ftz"):
-        compute = _then(_flushing(compute), rounding.flush)
+        compute = chain(_flushing(compute), rounding.flush)
     if modifiers.flag("sat"):
-        compute = _then(compute, rounding.saturate)
+        compute = chain(compute, rounding.saturate)
     if modifiers.flag("relu"):
-        compute = _then(compute, relu)
+        compute = chain(compute, relu)
     return Formula(operand, (operand,) * arity, compute)
-
-
-def _then(first: Compute, second: Compute) -> Compute:
-    return lambda *operands: second(first(*operands))
 
 
 def _flushing(compute: Compute) -> Compute:

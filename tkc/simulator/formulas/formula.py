@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 
 from tkc.simulator.datatypes import Array, Type
 from tkc.simulator.modifiers import Modifiers
@@ -21,6 +22,11 @@ class Formula:
 
 
 Builder = Callable[[Modifiers], Formula]
+
+
+def chain(first: Compute, *stages: Compute) -> Compute:
+    """`first` of the operands, and then each of `stages` of the result so far."""
+    return lambda *operands: reduce(lambda x, stage: stage(x), stages, first(*operands))
 
 
 def uniform(compute: Compute, arity: int) -> Builder:

@@ -20,17 +20,8 @@ REDUCTIONS = {
 
 def multiply_high(a: Array, b: Array) -> Array:
     """The upper half of the full product."""
-    if a.itemsize < 8:
-        wide = np.dtype(f"{a.dtype.kind}8")
-        return np.asarray(a.astype(wide) * b.astype(wide) >> 8 * a.itemsize, a.dtype)
-    x, y = a.view(np.uint64), b.view(np.uint64)
-    x_high, x_low, y_high, y_low = x >> 32, x & 0xFFFFFFFF, y >> 32, y & 0xFFFFFFFF
-    middle = x_high * y_low + (x_low * y_low >> 32)
-    other_middle = x_low * y_high + (middle & 0xFFFFFFFF)
-    high: Array = x_high * y_high + (middle >> 32) + (other_middle >> 32)
-    # Read as unsigned, a negative factor is too large by 2^64.
-    high -= np.where(a < 0, y, 0) + np.where(b < 0, x, 0)
-    return high.view(a.dtype)
+    wide = f"{a.dtype.kind}8" if a.itemsize < 8 else object  # Python's integers do not wrap
+    return np.asarray(a.astype(wide) * b.astype(wide) >> 8 * a.itemsize, a.dtype)
 
 
 def _saturate(exact: Array, dtype: DType) -> Array:

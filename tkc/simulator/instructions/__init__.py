@@ -2,24 +2,14 @@
 
 from __future__ import annotations
 
-from tkc.simulator.instruction import DECODERS, Instruction
-from tkc.simulator.instructions import (  # noqa: F401, they fill `DECODERS`
-    arithmetic,
-    atomics,
-    bulk_copies,
-    copies,
-    matrices,
-    mbarriers,
-    memory,
-    synchronization,
-    system,
-    warps,
-    wgmma,
-)
-from tkc.simulator.instructions.bulk_copies import finish_asynchronous_work
-from tkc.simulator.instructions.system import SYSTEM_CALLS
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = ["SYSTEM_CALLS", "decode", "finish_asynchronous_work"]
+from tkc.simulator.instruction import DECODERS, Instruction
+from tkc.simulator.instructions import arithmetic
+
+for _family in iter_modules(__path__):
+    import_module(f"{__name__}.{_family.name}")  # which fills `DECODERS`
 
 
 def decode(instruction: Instruction) -> None:

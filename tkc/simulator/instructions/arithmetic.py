@@ -11,7 +11,7 @@ from tkc.simulator.formulas.compare import comparison
 from tkc.simulator.formulas.integer import multiply_high
 from tkc.simulator.instruction import Instruction, decodes
 from tkc.simulator.lanes import Lanes
-from tkc.simulator.operands import Register
+from tkc.simulator.program import Register
 
 
 def pure(instruction: Instruction) -> None:
@@ -35,24 +35,21 @@ def _move(instruction: Instruction) -> None:
     moved = instruction.modifiers.type()
     if target[0] == "{":
         _unpack(instruction, moved)
-    elif source[0] == "{":
-        _pack(instruction, moved)
-    elif isinstance(origin := instruction.symbol(source), Register):
-        _copy(instruction, origin, moved)
-    else:
-        write, read = instruction.write(target, moved), instruction.read(source, moved)
-        instruction.step(lambda cluster, lanes: write.set(cluster, lanes, read(cluster)))
-
-
-def _copy(instruction: Instruction, origin: Register, moved: Type) -> None:
-    target, source = instruction.operands
-    write, read = instruction.write(target, moved), instruction.read(source, moved)
-    instruction.allow_in_flight(target, source)
+        return
+    write = instruction.write(target, moved)
+    if source[0] == "{":
+        names = instruction.vector(source)
+        read_parts = instruction.read_rows(names, TYPES[f"b{moved.bits // len(names)}"])
+        instruction.step(lambda c, lanes: write.set(c, lanes, read_parts(c).ravel()))
+        return
+    read, origin = instruction.read(source, moved), instruction.symbol(source)
+    if isinstance(origin, Register):
+        instruction.allow_in_flight(target, source)
 
     @instruction.step
     def run(cluster: Cluster, lanes: Lanes) -> None:
         write.set(cluster, lanes, read(cluster))
-        if cluster.warpgroups:
+        if cluster.warpgroups and isinstance(origin, Register):
             for number in lanes.warpgroups:
                 cluster.warpgroups[number].move(write.slot, origin.slot)
 
@@ -70,13 +67,6 @@ def _unpack(instruction: Instruction, whole: Type) -> None:
             write.set(cluster, lanes, values)
 
 
-def _pack(instruction: Instruction, whole: Type) -> None:
-    names = instruction.vector(instruction.operands[1])
-    read = instruction.read_rows(names, TYPES[f"b{whole.bits // len(names)}"])
-    write = instruction.write(instruction.operands[0], whole)
-    instruction.step(lambda cluster, lanes: write.set(cluster, lanes, read(cluster).ravel()))
-
-
 @decodes("setp")
 def _set_predicate(instruction: Instruction) -> None:
     test = comparison(instruction.modifiers)
@@ -87,9 +77,6 @@ def _set_predicate(instruction: Instruction) -> None:
     @instruction.step
     def run(cluster: Cluster, lanes: Lanes) -> None:
         truth = test.relation(a(cluster), b(cluster))
-        if not (second or other):
-            first.set(cluster, lanes, truth[::2] if test.operand.is_packed else truth)
-            return
         # The second predicate is the upper half's result, or else the first one's complement.
         results = [truth[::2], truth[1::2]] if test.operand.is_packed else [truth, ~truth]
         if test.connective and other:

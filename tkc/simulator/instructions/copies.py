@@ -13,9 +13,8 @@ from tkc.simulator.instruction import Instruction, decodes
 from tkc.simulator.instructions.mbarriers import Barriers
 from tkc.simulator.instructions.memory import take_hints
 from tkc.simulator.lanes import Lanes
-from tkc.simulator.operands import Register
 from tkc.simulator.pending import Copy, Ticket
-from tkc.simulator.program import Reader
+from tkc.simulator.program import Reader, Register
 from tkc.simulator.spaces import load_prefixes
 
 
@@ -49,9 +48,7 @@ def _copy(instruction: Instruction) -> None:
         sources, lengths = lanes.pick(read_source(cluster)), lanes.pick(read_length(cluster))
         forbid(lengths > size, threads, "the source size is larger than the copy")
         forbid((sources % size != 0) & (lengths > 0), threads, "the source is misaligned")
-        load_prefixes(
-            space.memory, sources, lengths, size, threads
-        )  # so that a fault names this line
+        load_prefixes(space.memory, sources, lengths, size, threads)  # to fault at this line
         if (whole := lengths == size).any():
             space.log.add(Access(cluster.statement, sources[whole], threads[whole], size))
         shared.shadow.begin_write(offsets, size, threads)
@@ -96,7 +93,7 @@ def _arrive_when_done(instruction: Instruction) -> None:
     barriers = Barriers(instruction, instruction.operands[0])
 
     def track(cluster: Cluster, barrier: Mbarrier, lanes: Lanes) -> None:
-        tracked = cluster.copies.outstanding(lanes)
+        tracked = cluster.copies.due(lanes, -1)
         agents: set[int] = set()
         for ticket, rows in tracked:
             # A copy that an earlier mbarrier tracks keeps that one as its agent.

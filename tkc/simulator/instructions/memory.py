@@ -50,10 +50,8 @@ def shared_address(instruction: Instruction, text: str) -> Reader:
 def take_semantics(modifiers: Modifiers) -> Semantics:
     wide = modifiers.take(*_SCOPES) != "cta"
     word = modifiers.take("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc")
-    both = word in ("acq_rel", "sc")
-    return Semantics(
-        word not in (None, "weak"), both or word == "acquire", both or word == "release", wide
-    )
+    acquire, release = (word in (half, "acq_rel", "sc") for half in ("acquire", "release"))
+    return Semantics(word not in (None, "weak"), acquire, release, wide)
 
 
 def take_hints(instruction: Instruction) -> tuple[str, ...]:

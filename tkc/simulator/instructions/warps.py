@@ -29,15 +29,8 @@ def _shuffle(instruction: Instruction) -> None:
         lane, b, c = thread & 31, read_lane(cluster) & 31, read_bounds(cluster)
         segment = c >> 8 & 31
         limit = lane & segment | c & 31 & ~segment
-        match mode:
-            case "up":
-                source = lane - b
-            case "down":
-                source = lane + b
-            case "bfly":
-                source = lane ^ b
-            case _:
-                source = lane & segment | b & ~segment
+        indexed = lane & segment | b & ~segment
+        source = {"up": lane - b, "down": lane + b, "bfly": lane ^ b, "idx": indexed}[mode]
         valid = source >= limit if mode == "up" else source <= limit
         source = np.where(valid, source, lane)
         # What comes from a lane that takes no part is undefined, so make it poison.

@@ -25,8 +25,7 @@ from tkc.simulator.instruction import Instruction, decodes
 from tkc.simulator.instructions import fragments
 from tkc.simulator.instructions.matrices import fragment, take_shape
 from tkc.simulator.lanes import Lanes
-from tkc.simulator.operands import Register
-from tkc.simulator.program import Reader
+from tkc.simulator.program import Reader, Register
 from tkc.simulator.spaces import swizzle
 from tkc.support.records import record
 
