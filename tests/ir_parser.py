@@ -3,11 +3,14 @@
 The text can name only ops and the dataclasses that their fields mention, and is never run as code.
 Each op checks its own types as it is made. Whether a value is in scope where it is used is left to
 the verifier, so that its tests can be written as text.
+
+Types may be left out, and are checked if not. A parsed op's span is its place in the text.
 """
 
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import is_dataclass
 from functools import cache
 from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
@@ -17,13 +20,21 @@ from lark.exceptions import VisitError
 
 from tkc.ir import op_set  # noqa: F401  (importing an op is what registers it)
 from tkc.ir.core import OP_CLASSES, Argument, Kernel, Op, Param, Region, Value
-from tkc.ir.text import CONSTANTS, op_name
+from tkc.ir.text import op_name
 from tkc.ir.types import Block, Element, Number, Pointer, Results, Shared, Type
 from tkc.layout.distributed import Layout
 from tkc.support.diagnostics import Diagnostic, SourceSpan
 from tkc.support.errors import CompileError, InternalError
 
 T = TypeVar("T")
+CONSTANTS = {
+    "none": None,
+    "true": True,
+    "false": False,
+    "inf": math.inf,
+    "nan": math.nan,
+    **{number.value: number for number in Number},
+}
 
 _GRAMMAR = r"""
     kernel: "kernel" (word | string) "(" many{op} ")" region

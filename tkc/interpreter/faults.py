@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 
 from tkc.interpreter.numerics import Array
-from tkc.support.diagnostics import Note
+from tkc.support.diagnostics import Diagnostic
 
 
-@dataclass(eq=False)
 class Fault(Exception):
-    """`element` is the index in the op's block; it is empty for a scalar."""
+    """`element` is the index in the op's block, if it has axes. The rest is a `Diagnostic`'s."""
 
-    message: str
-    element: tuple[int, ...] = ()
-    _: KW_ONLY
-    label: str = ""
-    help: str | None = None
-    notes: tuple[Note, ...] = ()
-
-    def __str__(self) -> str:
-        return self.message
+    def __init__(self, message: str, element: tuple[int, ...] = (), **details: Any) -> None:
+        super().__init__(message)
+        self.element, self.diagnostic = element, Diagnostic(message, **details)
 
 
 def nth_true(flags: Array, n: int = 0) -> tuple[int, ...]:

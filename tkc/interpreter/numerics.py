@@ -16,23 +16,16 @@ import math
 from fractions import Fraction
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from tkc.ir.numbers import FORMATS
-from tkc.ir.types import BF16, BOOL, F8E4M3, F8E5M2, F16, F32, F64, Element, Number, Pointer
+from tkc.ir.types import F16, F32, F64, Element, Number, Pointer
+from tkc.runtime.elements import numpy_dtype
 
 Array = NDArray[Any]
 
-_DTYPES: dict[Number, np.dtype[Any]] = {
-    BOOL: np.dtype(np.bool_),
-    F8E4M3: np.dtype(ml_dtypes.float8_e4m3fn),
-    F8E5M2: np.dtype(ml_dtypes.float8_e5m2),
-    BF16: np.dtype(ml_dtypes.bfloat16),
-    **{n: np.dtype(f"{n.value[0]}{n.size}") for n in Number if n.is_integer},
-    **{n: np.dtype(f"f{n.size}") for n in (F16, F32, F64)},
-}
+_DTYPES = {number: numpy_dtype(number.value) for number in Number}
 _NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
 
 

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NoReturn, assert_never
 
@@ -29,7 +30,7 @@ from tkc.ir import channels, ops, transfers
 from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.op_set import ControlOp, KnownOp, as_known
 from tkc.ir.types import Block, Pointer
-from tkc.support.diagnostics import Diagnostic, Note
+from tkc.support.diagnostics import Note
 from tkc.support.errors import LocatedFault
 from tkc.support.records import record
 
@@ -69,9 +70,8 @@ class Program:
         place = f"in program {coordinates(self.pid)} of `{self._kernel.name}`"
         if fault.element:
             place += f", at element {coordinates(fault.element)}"
-        notes = (Note(place), *fault.notes)
-        diagnostic = Diagnostic(fault.message, op.span, fault.label, fault.help, notes)
-        raise LocatedFault(diagnostic.render()) from None
+        notes = (Note(place), *fault.diagnostic.notes)
+        raise LocatedFault(replace(fault.diagnostic, span=op.span, notes=notes).render()) from None
 
     def _run(self, region: Region, params: Sequence[Array]) -> Generator[Pause, None, Arrays]:
         self._values.update(zip(region.params, params, strict=True))

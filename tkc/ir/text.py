@@ -16,16 +16,12 @@
 An op is written as a call of its class, so a new op needs nothing here. Its fields come in order:
 those with no default by position, and the others by name where they differ from it. A tuple is in
 brackets, a string that could be nothing else loses its quotes, and any other attribute is a
-dataclass, written as a call too. A layout follows an `@`.
-
-Types are shown for the reader. When text is parsed they may be left out, and are checked if not.
-Spans are not kept: a parsed op's span is its place in the text.
+dataclass, written as a call too. A layout follows an `@`. Spans are not written.
 """
 
 from __future__ import annotations
 
 import json
-import math
 import re
 from dataclasses import MISSING, fields, is_dataclass
 from itertools import count
@@ -35,14 +31,7 @@ from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.types import NOTHING, Number, Pointer
 from tkc.support.errors import InternalError
 
-CONSTANTS: dict[str, object] = {
-    "none": None,
-    "true": True,
-    "false": False,
-    "inf": math.inf,
-    "nan": math.nan,
-    **{number.value: number for number in Number},
-}
+_RESERVED = {"none", "true", "false", "inf", "nan", *(number.value for number in Number)}
 _INDENT = "  "
 _COMMON_FIELDS = frozenset(field.name for field in fields(Op))
 
@@ -113,7 +102,7 @@ class _Printer:
             case tuple():
                 return f"[{', '.join(self._field(item, indent) for item in held)}]"
             case str():
-                reads_back = held.isascii() and held.isidentifier() and held not in CONSTANTS
+                reads_back = held.isascii() and held.isidentifier() and held not in _RESERVED
                 return held if reads_back else json.dumps(held)
             case None | bool():
                 return str(held).lower()
