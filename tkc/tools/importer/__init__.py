@@ -8,7 +8,7 @@ From the outside in:
     fitting                 which configurations fit which targets
     guesses, declarations   a parameter's declaration, guessed or given
     tuning, launches        what decorators and host code say of the parameters
-    bodies, rewriter        a body, edited in place
+    rewriter                a body, edited in place
     calls, respelling       the edits to calls, and to operators
     editor                  what those edits are made with
     output, support.tk      the file, and the helpers that it may be given
@@ -17,7 +17,7 @@ From the outside in:
     spelling, promotions    where Triton computes in another type than `.tk`, and what to write
     sorts                   what an expression may be
     walk, operations        a body, read for what it shows of parameters that have no types yet
-    usage, flows            what it shows of them, and of its values
+    usage                   what it shows of them, and of its values
     functions, vocabulary   Triton's functions, and their names here
     host, outside           the values of Python's constants
     sources                 Python's files and scopes

@@ -221,7 +221,7 @@ def _dot(call: _Call) -> None:
     spelling = call.r.spelling
     if written := call.operation.arguments.get("input_precision"):
         for name, finer in _NEAREST_PRECISION.items():
-            if name in spelling.sorts.get(written, ()):
+            if name in spelling.sorts[written]:
                 call.r.warn(written, f'there is no `{name}`, so this takes the finer "{finer}"')
                 nearest = f"{call.r.use('nearest_precision', written)}({call.r.text(written)})"
                 precision = f'"{finer}"' if isinstance(written, ast.Constant) else nearest

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import field, replace
 from itertools import zip_longest
 from math import prod
 
 from tkc.backends.nvidia.hardware import SUPPORTED
 from tkc.support.records import record
-from tkc.tools.importer.bodies import Bodies, Body
 from tkc.tools.importer.declarations import FLOAT, Declaration, Form
-from tkc.tools.importer.output import Definition
+from tkc.tools.importer.editor import Surroundings
+from tkc.tools.importer.functions import DeviceFunction
+from tkc.tools.importer.inference import spell
+from tkc.tools.importer.output import Definition, Output, unused
 from tkc.tools.importer.rewriter import INDENT, WIDTH, Rewriter
 from tkc.tools.importer.tuning import Settings, variant_settings
+from tkc.tools.importer.usage import Usage
 from tkc.tools.importer.vocabulary import tuple_of
 
 _FLOATS = ("f32", "f16", "bf16")
@@ -22,6 +25,39 @@ _COMMON_SIZES = ("16", "32", "64", "128")
 # Each variant is compiled, so a guess must not multiply them without bound.
 _MAX_VARIANTS = 128
 _MAX_VARIANTS_WITH_TYPES = 48
+
+
+@record
+class Body:
+    rewriter: Rewriter
+    docstring: str
+    statements: str
+    indent: str
+
+
+@record
+class Bodies:
+    """A kernel's body, rewritten for each choice of declarations that is tried."""
+
+    kernel: DeviceFunction
+    name: str
+    usage: Usage
+    configurations: Sequence[Settings]
+    requirements: Sequence[str]  # whatever the declarations
+    has_8_bit_floats: bool
+    # Without one, each body has a file of its own, so that one which is dropped takes no names.
+    output: Output | None = None
+    written: dict[tuple[Declaration, ...], Body] = field(default_factory=dict)
+
+    def under(self, declarations: Mapping[str, Declaration]) -> Body:
+        """Raises `Misfit` if no body would be right for them."""
+        if (key := tuple(declarations.values())) not in self.written:
+            spelling = spell(self.kernel, declarations, self.configurations)
+            output = self.output or Output([self.name])
+            around = Surroundings(output, self.usage, spelling, self.has_8_bit_floats)
+            rewriter = Rewriter(around, self.kernel, Definition(self.name))
+            self.written[key] = Body(rewriter, *rewriter.body(is_kernel=True))
+        return self.written[key]
 
 
 @record
@@ -47,9 +83,7 @@ class Draft:
         """A tunable that the caller chooses leaves its own name to that argument."""
         name = self._name_in_body(parameter)
         if parameter in self.declarations and self.declarations[parameter].selector:
-            name = f"TUNED_{name}"
-            while name in self._taken:
-                name += "_"
+            return unused(f"TUNED_{name}", self._taken)
         return name
 
     def _name_in_body(self, parameter: str) -> str:
@@ -159,7 +193,8 @@ class Draft:
         for name, each in self.declarations.items():
             if each.requirement:
                 yield f"require({self._renamed(each.requirement.format(name))})"
-        for requirement in self.body.requirements:
+        needed = [*self.bodies.requirements, *self.rewriter.spelling.requirements]
+        for requirement in dict.fromkeys(needed):
             yield f"require({self._renamed(requirement)})"
         for requirement in self.requirements:
             yield f"require({requirement})"

@@ -10,18 +10,7 @@ from itertools import product
 from typing import Any
 
 from tkc.tools.importer.outside import FUNCTIONS, SYMBOLS, Unknown, apply
-from tkc.tools.importer.sorts import (
-    ANY_BOOL,
-    ANY_FLOAT,
-    ANY_INTEGER,
-    NOTHING,
-    Constant,
-    Sorts,
-    exactly,
-    hull,
-    only,
-    passed_in,
-)
+from tkc.tools.importer.sorts import ANY, Constant, Sorts, only
 from tkc.tools.importer.vocabulary import LAUNCH_FUNCTIONS
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -38,11 +27,11 @@ def binary(operator: ast.AST, a: Constant, b: Constant) -> Sorts:
     if a.is_exact and b.is_exact:
         result = _at_corners(partial(apply, operator), operands)
     elif isinstance(operator, ast.cmpop) or (symbol in "&|^" and a.kind is b.kind is bool):
-        result = ANY_BOOL
+        result = ANY[bool]
     elif symbol == "/" or float in (a.kind, b.kind):
-        result = ANY_FLOAT
+        result = ANY[float]
     elif symbol in ("+", "-", "*") or (symbol in ("<<", ">>", "**") and are_natural):
-        result = _at_corners(partial(apply, operator), operands) or ANY_INTEGER
+        result = _at_corners(partial(apply, operator), operands) or ANY[int]
     elif symbol == "//" and b.low >= 0:
         result = _at_corners(partial(apply, operator), (a, replace(b, low=max(b.low, 1))))
     elif symbol == "%" and b.low >= 0:
@@ -53,12 +42,12 @@ def binary(operator: ast.AST, a: Constant, b: Constant) -> Sorts:
         reach = 1 << int(max(-a.low - 1, -b.low - 1, a.high, b.high)).bit_length()
         result = Constant(int, -reach, reach - 1)
     else:
-        result = ANY_INTEGER
+        result = ANY[int]
     return _derived(result, formula, operands)
 
 
 def unary(operator: ast.unaryop, a: Constant) -> Sorts:
-    result: Constant | None = ANY_BOOL
+    result: Constant | None = ANY[bool]
     if a.is_exact or not isinstance(operator, ast.Not):
         result = _at_corners(partial(apply, operator), [a])
     formula = ast.unparse(ast.UnaryOp(operator, ast.Name(a.formula)))
@@ -72,13 +61,13 @@ def call(name: str, operands: Sequence[Constant]) -> Sorts:
     if all(each.is_exact for each in operands):
         result = _at_corners(_FUNCTIONS[name], operands)
     elif name == "bool":
-        result = ANY_BOOL
+        result = ANY[bool]
     elif name in (*LAUNCH_FUNCTIONS, "_log2", "int") and not is_float:
-        result = _at_corners(_FUNCTIONS[name], operands) or ANY_INTEGER
+        result = _at_corners(_FUNCTIONS[name], operands) or ANY[int]
     elif name == "abs" and not is_float:
         result = Constant(int, 0, max(-operands[0].low, operands[0].high))
     else:
-        result = ANY_FLOAT
+        result = ANY[float]
     formula = f"{name}({', '.join(each.formula for each in operands)})"
     return _derived(result, formula if name in LAUNCH_FUNCTIONS else "", operands)
 
@@ -92,12 +81,16 @@ def _at_corners(function: Callable[..., Any], operands: Sequence[Constant]) -> C
         return None
     if not all(isinstance(each, int | float) for each in results):
         return None
-    return exactly(results[0]) if len(results) == 1 else hull(list(map(exactly, results)))
+    return (
+        Constant.exactly(results[0])
+        if len(results) == 1
+        else Constant.hull(list(map(Constant.exactly, results)))
+    )
 
 
 def _derived(result: Constant | None, formula: str, operands: Sequence[Constant]) -> Sorts:
     if result is None:
-        return NOTHING
+        return Sorts()
     if not formula or not all(each.formula for each in operands):
         formula = repr(result.low) if result.is_exact else ""
-    return only(replace(result, formula=formula, passed=passed_in(operands)))
+    return only(replace(result, formula=formula, passed=Sorts(operands).passed))

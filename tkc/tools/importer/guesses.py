@@ -20,7 +20,7 @@ from typing import Any
 
 from tkc.tools.importer.declarations import FLOAT, Declaration, Form, descriptor
 from tkc.tools.importer.functions import DeviceFunction
-from tkc.tools.importer.launches import Passed
+from tkc.tools.importer.launches import study_launches
 from tkc.tools.importer.outside import Unknown
 from tkc.tools.importer.sources import defaults_of
 from tkc.tools.importer.tuning import OPTIONS, Tuning, coverings
@@ -35,21 +35,24 @@ _SIZES = ("64", "128", "1024", "16", "4", "1")
 
 
 class Guesser:
-    def __init__(
-        self,
-        kernel: DeviceFunction,
-        usage: Usage,
-        launches: dict[str, Passed],
-        tuning: Tuning,
-        grid: str | None,
-    ) -> None:
-        self.kernel, self.usage, self.launches, self.tuning = kernel, usage, launches, tuning
-        self._read = _names_read(kernel, launches, tuning, grid)
+    def __init__(self, kernel: DeviceFunction, usage: Usage, tuning: Tuning, grid: str | None):
+        self.kernel, self.usage, self.tuning = kernel, usage, tuning
+        self.launches = study_launches(kernel)
+        self._read = self._names_read(grid)
         self.defaults: dict[str, Any] = {}
         for name, default in defaults_of(kernel.node).items():
             with suppress(Unknown):
                 literal(value := kernel.host.value(kernel.source, default))
                 self.defaults[name] = value
+
+    def _names_read(self, grid: str | None) -> set[str]:
+        """By the body, or by what the launcher works out for it."""
+        texts = [*map(ast.unparse, self.kernel.node.body)]
+        texts += [x.text + " " + x.requirement for x, *_ in self.tuning.heuristics.values()]
+        passed_shapes = (x.block_shape for x in self.launches.values())
+        for shape in (*self.tuning.block_shapes.values(), *passed_shapes):
+            texts += shape or ()
+        return set(re.findall(r"\w+", " ".join([*texts, grid or ""])))
 
     def guesses(self, name: str) -> list[Declaration]:
         uses, passed = self.usage.uses[name], self.launches[name]
@@ -60,10 +63,12 @@ class Guesser:
         if name in self.kernel.constant_parameters:
             return self._constants(name)
         looks_like_pointer = "tensor" in passed.types or bool(_POINTER_NAME.search(name))
-        is_optional = Use.OPTIONAL in uses or name in self.tuning.optionals
-        if not uses - {Use.OPTIONAL} and (looks_like_pointer or is_optional):
+        if not uses - {Use.OPTIONAL} and (looks_like_pointer or self._is_optional(name)):
             return self._pointers(name)
         return [*self._scalars(name), *self._pointers(name)[:1]]
+
+    def _is_optional(self, name: str) -> bool:
+        return Use.OPTIONAL in self.usage.uses[name] or name in self.tuning.optionals
 
     def _elements(self, name: str) -> list[str]:
         uses, passed = self.usage.uses[f"*{name}"], self.launches[name]
@@ -82,8 +87,7 @@ class Guesser:
         match self.kernel.parameters[name].annotation:
             case ast.Call(_, [element]) if self.kernel.external(element) in TYPES:
                 return [Declaration(Form.ARGUMENT, "*" + TYPES[self.kernel.external(element)])]
-        is_optional = Use.OPTIONAL in self.usage.uses[name] or name in self.tuning.optionals
-        suffix = " | None" if is_optional else ""
+        suffix = " | None" if self._is_optional(name) else ""
         return [
             Declaration(Form.ARGUMENT, f"*{element}{suffix}", remark="guess")
             for element in self._elements(name)
@@ -103,21 +107,15 @@ class Guesser:
         default = self.defaults.get(name)
         may_be_overridden = name in self.tuning.unknown
         written = "" if default is None or may_be_overridden else literal(default)
+        scalar = Declaration(Form.ARGUMENT, default=written)
         annotation = self.kernel.parameters[name].annotation
         if annotation and (element := _ANNOTATIONS.get(self.kernel.external(annotation))):
-            return [Declaration(Form.ARGUMENT, element, default=written)]
-        first = self._scalar_type(name)
+            return [replace(scalar, text=element)]
         types = self._types(name)
         is_float = "float" in types and "int" not in types
         return [
-            Declaration(
-                Form.ARGUMENT,
-                element,
-                default=written,
-                remark=remark,
-                may_be_integer=element == "f32" and not is_float,
-            )
-            for element in dict.fromkeys([first, "i32", "i64", "f32"])
+            replace(scalar, text=x, remark=remark, may_be_integer=x == "f32" and not is_float)
+            for x in dict.fromkeys([self._scalar_type(name), "i32", "i64", "f32"])
         ]
 
     def _types(self, name: str) -> set[str]:
@@ -211,17 +209,6 @@ class Guesser:
         if extents == 1 and not has_axes:
             return "1024"
         return "64" if self.usage.multiplies_matrices else "32" if extents < 3 else "16"
-
-
-def _names_read(
-    kernel: DeviceFunction, launches: dict[str, Passed], tuning: Tuning, grid: str | None
-) -> set[str]:
-    """By the body, or by what the launcher works out for it."""
-    texts = [*map(ast.unparse, kernel.node.body)]
-    texts += [x.text + " " + x.requirement for x, *_ in tuning.heuristics.values()]
-    for shape in (*tuning.block_shapes.values(), *(x.block_shape for x in launches.values())):
-        texts += shape or ()
-    return set(re.findall(r"\w+", " ".join([*texts, grid or ""])))
 
 
 def _generic(values: list[str]) -> Declaration:

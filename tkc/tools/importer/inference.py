@@ -8,46 +8,26 @@ each that it may be.
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import field, replace
 
 from tkc.ir.types import BF16, BOOL, F16, F32, I32, U32, U64, Number, Pointer
+from tkc.support.records import record
 from tkc.tools.importer.declarations import FLOAT, Declaration, Form
 from tkc.tools.importer.functions import LOCAL, DeviceFunction, Operation, operands_of
-from tkc.tools.importer.operators import Operand, Operators, Sites, as_bool
+from tkc.tools.importer.operators import Occurrence, Operand, as_bool
 from tkc.tools.importer.promotions import Rule
 from tkc.tools.importer.results import Call, result_of
-from tkc.tools.importer.sorts import (
-    ANY_BOOL,
-    ANY_FLOAT,
-    ANY_INTEGER,
-    NOTHING,
-    Constant,
-    Handle,
-    Items,
-    Sort,
-    Sorts,
-    Tensor,
-    Type,
-    any_item,
-    exactly,
-    hull,
-    of_value,
-    only,
-    passed_in,
-    tensors,
-    union,
-)
-from tkc.tools.importer.sources import defaults_of
-from tkc.tools.importer.spelling import Misfit, Replacement, Spelling, check_floats
+from tkc.tools.importer.sorts import ANY, Constant, Handle, Items, Sort, Sorts, Tensor, only, union
+from tkc.tools.importer.sources import Located, defaults_of
+from tkc.tools.importer.spelling import Misfit, Spelling, check_floats
 from tkc.tools.importer.tuning import Settings
+from tkc.tools.importer.vocabulary import TYPES
 
 _Scope = dict[str, Sorts]
 
 _EXTENT = only(Constant(int, 1, 1 << 20))
-_ANY = {bool: ANY_BOOL, int: ANY_INTEGER, float: ANY_FLOAT}
-_PASSED = {"bool": ANY_BOOL, "i32": Constant(int, I32.lowest, I32.highest), "f64": ANY_FLOAT}
-_ELEMENTS = {str(element): element for element in Number}
+_PASSED = {"bool": ANY[bool], "i32": Constant(int, I32.lowest, I32.highest), "f64": ANY[float]}
 _MAX_DEPTH = 24  # of calls
 _ROUNDS = 4  # of a loop's body: a type can only widen so often
 _BLIND_TO_ZERO_SIGN = ("exp", "exp2", "fast_expf", "sigmoid", "cos", "abs")
@@ -57,24 +37,30 @@ def spell(
     kernel: DeviceFunction, declarations: Mapping[str, Declaration], tuned: Sequence[Settings]
 ) -> Spelling:
     """Raises `Misfit` if a guessed declaration would change what the body means."""
-    inference = _Inference(kernel)
+    frame = _Frame(kernel, {}, spelling := Spelling())
     is_shared = any(FLOAT in each.text for each in declarations.values())
     for shared in (F32, F16, BF16) if is_shared else (F32,):
-        inference.run(kernel, kernel.node.body, inference.parameters(declarations, tuned, shared))
+        replace(frame, scope=frame.parameters(declarations, tuned, shared)).run(kernel.node.body)
     doubtful = {name for name, each in declarations.items() if each.may_be_integer}
-    for site in inference.sites.values():
+    for site in spelling.sites.values():
         check_floats(site, doubtful)
-        inference.spelling.settle(site)
-    return inference.spelling
+        spelling.settle(site)
+    return spelling
 
 
-class _Inference:
-    def __init__(self, kernel: DeviceFunction) -> None:
-        self.kernel, self.spelling = kernel, Spelling()
-        self.sites: Sites = {}
-        self._results: dict[tuple[DeviceFunction, frozenset[tuple[str, Sorts]]], Sorts] = {}
-        self._returned: list[list[Sorts]] = [[]]  # by each call that is under way
-        self._blind: set[ast.expr] = set()  # where the sign of a zero cannot show
+@record
+class _Frame:
+    """One way through one call. All the frames of a kernel share `spelling` and what follows it."""
+
+    function: DeviceFunction
+    scope: _Scope
+    spelling: Spelling
+    blind: set[ast.expr] = field(default_factory=set)  # where the sign of a zero cannot show
+    results: dict[Hashable, Sorts] = field(default_factory=dict)  # by a helper and its arguments
+    returned: list[list[Sorts]] = field(default_factory=lambda: [[]])  # by each call under way
+
+    def _at(self, node: Located) -> Occurrence:
+        return Occurrence(self.function.source, node, self.spelling)
 
     def parameters(
         self, declarations: Mapping[str, Declaration], tuned: Sequence[Settings], shared: Number
@@ -94,121 +80,119 @@ class _Inference:
 
     def _declared(self, text: str, scope: _Scope, name: str) -> Sorts:
         """The sorts of a tunable's value, or of a heuristic. Neither is rewritten."""
-        if text in _ELEMENTS:
-            return only(Type(_ELEMENTS[text]))
-        aside, tree = _Inference(self.kernel), ast.parse(text, mode="eval").body
+        if text in TYPES.values():
+            return only(Number(text))
+        tree = ast.parse(text, mode="eval").body
         for node in ast.walk(tree):
-            ast.copy_location(node, self.kernel.parameters[name])
-        sorts = aside.evaluate(self.kernel, tree, scope)
-        self.spelling.requirements |= aside.spelling.requirements
-        return sorts
+            ast.copy_location(node, self.function.parameters[name])
+        aside = Spelling(requirements=self.spelling.requirements)
+        return _Frame(self.function, scope, aside).evaluate(tree)
 
-    def _operators(self, function: DeviceFunction) -> Operators:
-        return Operators(function.source, self.spelling, self.sites)
-
-    def run(self, function: DeviceFunction, body: Sequence[ast.stmt], scope: _Scope) -> None:
+    def run(self, body: Sequence[ast.stmt]) -> None:
         for statement in body:
             match statement:
                 case ast.AnnAssign(target, annotation, ast.expr() as value):
-                    if function.is_constexpr(annotation):
-                        _bind(target, self.evaluate(function, value, scope), scope)
-                    else:
-                        _bind(target, self._assigned(function, value, scope), scope)
+                    is_constant = self.function.is_constexpr(annotation)
+                    self._bind(target, (self.evaluate if is_constant else self._assigned)(value))
                 case ast.Assign(targets, value):
-                    sorts = self._assigned(function, value, scope)
+                    sorts = self._assigned(value)
                     for each in targets:
-                        _bind(each, sorts, scope)
+                        self._bind(each, sorts)
                 case ast.AugAssign(target, operator, value):
-                    left, right = (
-                        (x, self._unbounded(function, x, scope)) for x in (target, value)
-                    )
-                    sorts = self._operators(function).binary(statement, operator, left, right)
-                    sorts = self._operators(function).bounded(statement, sorts)
-                    _bind(target, self._typed(function, (statement, sorts)), scope)
+                    place, sides = self._at(statement), map(self._operand, (target, value))
+                    sorts = place.bounded(place.binary(operator, *sides))
+                    self._bind(target, self._typed(statement, sorts))
                 case ast.Expr(value) | ast.Assert(value):
-                    self.evaluate(function, value, scope)
+                    self.evaluate(value)
                 case ast.Return(ast.expr() as value):
-                    self._returned[-1].append(self._assigned(function, value, scope))
+                    self.returned[-1].append(self._assigned(value))
                 case ast.If(test, inner, otherwise):
-                    self._condition(function, test, scope)
-                    self.run(function, inner, taken := dict(scope))
-                    self.run(function, otherwise, scope)
-                    _merge(scope, taken)
+                    self._condition(test)
+                    (taken := replace(self, scope=dict(self.scope))).run(inner)
+                    self.run(otherwise)
+                    self._merge(taken)
                 case ast.While() | ast.For():
-                    self._loop(function, statement, scope)
+                    self._loop(statement)
 
-    def _loop(self, function: DeviceFunction, loop: ast.While | ast.For, scope: _Scope) -> None:
+    def _bind(self, target: ast.expr, sorts: Sorts) -> None:
+        match target:
+            case ast.Name(name):
+                self.scope[name] = sorts
+            case ast.Tuple(parts) | ast.List(parts):
+                for position, part in enumerate(parts):
+                    self._bind(part, union(x.item(position, len(parts)) for x in sorts.of(Items)))
+
+    def _merge(self, other: _Frame) -> None:
+        for name, sorts in other.scope.items():
+            if sorts is not self.scope.get(name):
+                self.scope[name] = union([self.scope.get(name, Sorts()), sorts])
+
+    def _loop(self, loop: ast.While | ast.For) -> None:
         for lap in range(_ROUNDS):
-            before, inner = dict(scope), dict(scope)
+            before, inner = dict(self.scope), replace(self, scope=dict(self.scope))
             if isinstance(loop, ast.While):
-                self._condition(function, loop.test, inner)
+                inner._condition(loop.test)
             else:
-                counters = self.evaluate(function, loop.iter, scope)
-                self._check_counter(function, loop, counters)
-                _bind(loop.target, any_item(counters) or counters, inner)
-            self.run(function, loop.body, inner)
-            _merge(scope, inner)
-            changed = [name for name in before if scope[name] != before[name]]
+                counters = self.evaluate(loop.iter)
+                self._check_counter(loop, counters)
+                inner._bind(loop.target, counters.any_item or counters)
+            inner.run(loop.body)
+            self._merge(inner)
+            changed = [name for name in before if self.scope[name] != before[name]]
             if not changed:
                 return
             if lap:
-                scope |= {name: frozenset(map(_widened, scope[name])) for name in changed}
+                self.scope.update({name: _widened(self.scope[name]) for name in changed})
 
-    def _check_counter(self, function: DeviceFunction, loop: ast.For, counters: Sorts) -> None:
-        for each in counters:
-            if isinstance(each, Tensor) and (each.element in (U32, U64) or each.element.bits < 32):
+    def _check_counter(self, loop: ast.For, counters: Sorts) -> None:
+        for each in counters.of(Tensor):
+            if each.element in (U32, U64) or each.element.bits < 32:
                 self.spelling.convert(loop, str(each.element))
         if self.spelling.conversions.get(loop) and len(self.spelling.elements(loop.iter)) > 1:
             message = "this loop counts in several types, not all of which `.tk` counts in"
-            raise function.source.error(loop.iter, message, "convert its bounds to one type")
+            raise self.function.source.error(loop.iter, message, "convert its bounds to one type")
 
-    def _assigned(self, function: DeviceFunction, value: ast.expr, scope: _Scope) -> Sorts:
+    def _assigned(self, value: ast.expr) -> Sorts:
         if isinstance(value, ast.Tuple | ast.List) and not _has_star(value.elts):
-            return only(Items(tuple(self._assigned(function, x, scope) for x in value.elts)))
-        return self._typed(function, (value, self.evaluate(function, value, scope)))
+            return only(Items(tuple(map(self._assigned, value.elts))))
+        return self._typed(value, self.evaluate(value))
 
-    def _typed(self, function: DeviceFunction, operand: Operand) -> Sorts:
+    def _typed(self, node: Located, sorts: Sorts) -> Sorts:
         """Triton gives a number a type when it is assigned, returned, or chosen at run time."""
-        node, sorts = operand
-        if not function.is_jit:
+        if not self.function.is_jit:
             return sorts
-        if any(isinstance(x, Items) and _are_numbers(x) for x in sorts):
+        if any(map(_are_numbers, sorts.of(Items))):
             self.spelling.convert(node, "each_run_time")
-        self._operators(function).promote(node, Rule.ASSIGNMENT, [operand])
+        self._at(node).promote(Rule.ASSIGNMENT, [(node, sorts)])
         return union(map(_as_tensor, sorts))
 
-    def _condition(self, function: DeviceFunction, test: ast.expr, scope: _Scope) -> Sorts:
+    def _condition(self, test: ast.expr) -> Sorts:
         if isinstance(test, ast.BoolOp):
-            return self._logical(function, test, scope, is_tested=True)
-        return self.evaluate(function, test, scope)
+            return self._logical(test, is_tested=True)
+        return self.evaluate(test)
 
-    def evaluate(self, function: DeviceFunction, node: ast.expr, scope: _Scope) -> Sorts:
-        return self._operators(function).bounded(node, self._unbounded(function, node, scope))
+    def evaluate(self, node: ast.expr) -> Sorts:
+        return self._at(node).bounded(self._operand(node)[1])
 
-    def _unbounded(self, function: DeviceFunction, node: ast.expr, scope: _Scope) -> Sorts:
-        sorts = self._expression(function, node, scope)
-        self.spelling.sorts[node] = self.spelling.sorts.get(node, NOTHING) | sorts
-        return sorts
+    def _operand(self, node: ast.expr) -> Operand:
+        """As `evaluate`, but a constant may yet be one that would wrap."""
+        sorts = self._expression(node)
+        self.spelling.sorts[node] = Sorts(self.spelling.sorts[node] | sorts)
+        return node, sorts
 
-    def _expression(self, function: DeviceFunction, node: ast.expr, scope: _Scope) -> Sorts:
-        def evaluate(child: ast.expr) -> Sorts:
-            return self.evaluate(function, child, scope)
-
-        def operand(child: ast.expr) -> Operand:
-            return child, self._unbounded(function, child, scope)
-
-        operators = self._operators(function)
-        if (meaning := function.meaning(node)) is not LOCAL:
-            return frozenset(function.helpers(node)) or of_value(meaning)
+    def _expression(self, node: ast.expr) -> Sorts:
+        evaluate, here = self.evaluate, self._at(node)
+        if (meaning := self.function.meaning(node)) is not LOCAL:
+            return Sorts(self.function.helpers(node)) or Sorts.of_value(meaning)
         match node:
             case ast.Constant(value):
-                return of_value(value)
+                return Sorts.of_value(value)
             case ast.Name(name):
-                return scope.get(name, NOTHING)
+                return self.scope.get(name, Sorts())
             case ast.Tuple(parts) | ast.List(parts):
                 return only(Items(tuple(map(evaluate, parts)), not _has_star(parts)))
             case ast.Starred(value):
-                return any_item(evaluate(value))
+                return evaluate(value).any_item
             case ast.Attribute(base, name):
                 return union(_attribute(each, name) for each in evaluate(base))
             case ast.Subscript(base, index):
@@ -218,113 +202,106 @@ class _Inference:
                 for end in filter(None, (start, stop)):
                     evaluate(end)
             case ast.UnaryOp(operator, inner):
-                is_test = isinstance(operator, ast.Not)
-                sorts = self._condition(function, inner, scope) if is_test else evaluate(inner)
-                return operators.unary(node, sorts, shows_zero_sign=node not in self._blind)
+                sorts = self._condition(inner) if isinstance(operator, ast.Not) else evaluate(inner)
+                return here.unary(node, sorts, shows_zero_sign=node not in self.blind)
             case ast.BinOp(left, operator, right):
-                return operators.binary(node, operator, operand(left), operand(right))
+                return here.binary(operator, self._operand(left), self._operand(right))
             case ast.Compare(left, [relation], [right]):
-                self._blind.update((left, right))
-                return operators.binary(node, relation, operand(left), operand(right))
+                self.blind.update((left, right))
+                return here.binary(relation, self._operand(left), self._operand(right))
             case ast.Compare():
-                raise function.source.error(node, "Triton takes no chain of comparisons")
+                raise self.function.source.error(node, "Triton takes no chain of comparisons")
             case ast.BoolOp():
-                return self._logical(function, node, scope, is_tested=False)
+                return self._logical(node, is_tested=False)
             case ast.IfExp():
-                return self._conditional(function, node, scope)
+                return self._conditional(node)
             case ast.Call():
-                return self._call(function, node, scope)
-        return NOTHING
+                return self._call(node)
+        return Sorts()
 
-    def _conditional(self, function: DeviceFunction, node: ast.IfExp, scope: _Scope) -> Sorts:
-        tests = self._condition(function, node.test, scope)
-        sides = [(x, self.evaluate(function, x, scope)) for x in (node.body, node.orelse)]
-        if any(isinstance(each, Tensor) for each in tests):
-            return union(self._typed(function, side) for side in sides)
-        either = union(sorts for _, sorts in sides)
-        if (passed := passed_in(tests)) and any(isinstance(each, Constant) for each in either):
-            raise Misfit(function.source, node, passed)
+    def _conditional(self, node: ast.IfExp) -> Sorts:
+        tests = self._condition(node.test)
+        sides = {side: self.evaluate(side) for side in (node.body, node.orelse)}
+        if tests.of(Tensor):
+            return union(self._typed(*side) for side in sides.items())
+        either = union(sides.values())
+        if tests.passed and either.of(Constant):
+            raise Misfit(self.function.source, node, tests.passed)
         return either
 
-    def _logical(
-        self, function: DeviceFunction, node: ast.BoolOp, scope: _Scope, *, is_tested: bool
-    ) -> Sorts:
+    def _logical(self, node: ast.BoolOp, *, is_tested: bool) -> Sorts:
         """Triton gives one of the operands, as Python does, where `.tk` may give a `bool`."""
-        evaluate = self._condition if is_tested else self.evaluate
-        operands = [evaluate(function, each, scope) for each in node.values]
-        either = union(operands)
-        blocks = [each for each in either if isinstance(each, Tensor)]
-        if blocks and any(map(function.writes_memory, node.values[1:])):
+        either = union(map(self._condition if is_tested else self.evaluate, node.values))
+        blocks, source = either.of(Tensor), self.function.source
+        if blocks and any(map(self.function.writes_memory, node.values[1:])):
             message = "Triton evaluates every operand of this, and `.tk` would stop early"
-            raise function.source.error(node, message, "write `&` or `|`")
-        are_bools = all(x.element == BOOL for x in tensors(either))
-        if (passed := passed_in(either)) and not (is_tested or are_bools):
-            raise Misfit(function.source, node, passed)
-        if blocks and not (is_tested or are_bools):
-            if len(operands) > 2:
+            raise source.error(node, message, "write `&` or `|`")
+        shows_value = not is_tested and any(x.element != BOOL for x in either.tensors)
+        if either.passed and shows_value:
+            raise Misfit(source, node, either.passed)
+        if blocks and shows_value:
+            if len(node.values) > 2:
                 message = "only two operands of `and` or `or` may be other than `bool`s"
-                raise function.source.error(node, message, "add parentheses")
-            self.spelling.replacements[node] = Replacement("operate")
+                raise source.error(node, message, "add parentheses")
+            self._at(node).replace_by("operate")
             return either
         if blocks:
             return as_bool(either)
-        return only(replace(ANY_BOOL, passed=passed)) if passed else either
+        return only(replace(ANY[bool], passed=either.passed)) if either.passed else either
 
     def _subscript(self, node: ast.Subscript, base: Sort, positions: Sorts) -> Sorts:
         indices = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-        match base:
-            case Tensor(_, int(rank)):
+        match base, list(positions):
+            case Tensor(_, int(rank)) as block, _:
                 kept = sum(isinstance(each, ast.Slice) for each in indices)
                 if kept > rank:
-                    self.spelling.replacements[node] = Replacement("new_axes")
-                return only(replace(base, rank=rank + len(indices) - kept))
-            case Tensor():
+                    self._at(node).replace_by("new_axes")
+                return only(replace(block, rank=rank + len(indices) - kept))
+            case Tensor(), _:
                 return only(base)
-            case Items(items) if isinstance(node.slice, ast.Slice):
+            case Items(items), _ if isinstance(node.slice, ast.Slice):
                 return only(Items((union(items),), has_length=False))
-            case Items(items, has_length):
-                match list(positions):
-                    case [Constant(low=int(n)) as position] if has_length and position.is_exact:
-                        return items[n] if -len(items) <= n < len(items) else NOTHING
-                return union(items)
-        return NOTHING
+            case Items(items, True), [Constant(low=int(n)) as position] if position.is_exact:
+                return items[n] if -len(items) <= n < len(items) else Sorts()
+        return only(base).any_item
 
-    def _call(self, function: DeviceFunction, node: ast.Call, scope: _Scope) -> Sorts:
-        operation = function.operation(node)
+    def _call(self, node: ast.Call) -> Sorts:
+        operation = self.function.operation(node)
         match node.func:  # a heuristic calls these by their bare names
-            case ast.Name("cdiv" | "next_power_of_2" as name) if name not in scope:
-                if operation is None and not function.helpers(node.func):
+            case ast.Name("cdiv" | "next_power_of_2" as name) if name not in self.scope:
+                if operation is None and not self.function.helpers(node.func):
                     operation = Operation(f"triton.{name}", {}, None)
         written = operands_of(node, operation)
         if operation and operation.name.rpartition(".")[2] in _BLIND_TO_ZERO_SIGN:
-            self._blind.update(written)
-        operands = [(each, self.evaluate(function, each, scope)) for each in written]
+            self.blind.update(written)
+        operands = {each: self.evaluate(each) for each in written}
         if operation:
-            return result_of(
-                Call(self._operators(function), node, operation, operands, self._enter)
-            )
-        values = [x for each in node.args for x in _spread(each, dict(operands), self.spelling)]
-        named = {each.arg: dict(operands)[each.value] for each in node.keywords if each.arg}
-        callees = self.evaluate(function, node.func, scope)
-        return union(
-            self._enter(x, values, named) for x in callees if isinstance(x, DeviceFunction)
-        )
+            source = self.function.source
+            return result_of(Call(source, node, self.spelling, operation, operands, self._enter))
+        values = [x for each in node.args for x in self._spread(each, operands[each])]
+        named = {each.arg: operands[each.value] for each in node.keywords if each.arg}
+        callees = self.evaluate(node.func).of(DeviceFunction)
+        return union(self._enter(callee, values, named) for callee in callees)
 
-    def _enter(
-        self, helper: DeviceFunction, values: list[Sorts], named: Mapping[str, Sorts] = {}
-    ) -> Sorts:
-        scope = dict(zip(helper.parameters, values, strict=False)) | dict(named)
+    def _spread(self, argument: ast.expr, sorts: Sorts) -> list[Sorts]:
+        if not isinstance(argument, ast.Starred):
+            return [sorts]
+        tuples = [each.items for each in self.spelling.sorts[argument.value].of(Items)]
+        return [union(column) for column in zip(*tuples, strict=False)]
+
+    def _enter(self, helper: DeviceFunction, values: list[Sorts], named: _Scope) -> Sorts:
+        scope = dict(zip(helper.parameters, values, strict=False)) | named
         for name, default in defaults_of(helper.node).items():
             if name not in scope:
-                scope[name] = self.evaluate(helper, default, {})
-        if len(self._returned) > _MAX_DEPTH:  # recursion, which ends once the ranges stop moving
-            scope = {name: frozenset(map(_widened, sorts)) for name, sorts in scope.items()}
-        if (key := (helper, frozenset(scope.items()))) not in self._results:
-            self._results[key] = NOTHING
-            self._returned.append([])
-            self.run(helper, helper.node.body, scope)
-            self._results[key] = union(self._returned.pop())
-        return self._results[key]
+                scope[name] = replace(self, function=helper, scope={}).evaluate(default)
+        if len(self.returned) > _MAX_DEPTH:  # recursion, which ends once the ranges stop moving
+            scope = {name: _widened(sorts) for name, sorts in scope.items()}
+        if (key := (helper, frozenset(scope.items()))) not in self.results:
+            self.results[key] = Sorts()
+            self.returned.append([])
+            replace(self, function=helper, scope=scope).run(helper.node.body)
+            self.results[key] = union(self.returned.pop())
+        return self.results[key]
 
 
 def _argument(name: str, declared: Declaration) -> Sort:
@@ -345,78 +322,44 @@ def _passed(name: str, declared: Declaration) -> Constant:
 
 def _named(name: str, sorts: Sorts) -> Sorts:
     """A tunable or a generic, whose formula is its name."""
-    constants = [each for each in sorts if isinstance(each, Constant)]
+    constants = sorts.of(Constant)
     if len(constants) > 1 and all(each.kind is int for each in constants):
-        sorts = sorts.difference(constants) | {hull(constants)}
-    return frozenset(replace(x, formula=name) if isinstance(x, Constant) else x for x in sorts)
+        sorts = Sorts(sorts.difference(constants) | {Constant.hull(constants)})
+    return Sorts(replace(x, formula=name) if isinstance(x, Constant) else x for x in sorts)
 
 
 def _attribute(base: Sort, name: str) -> Sorts:
     match base, name:
-        case _, "value" | "scalar":
-            return only(base)
-        case Tensor(), "T":
+        case (_, "value" | "scalar") | (Tensor(), "T"):
             return only(base)
         case Tensor(element) | Handle(element), "dtype" | "type":
-            return only(Type(element))
+            return only(element)
         case Tensor(_, int(rank)), "shape":
             return only(Items((_EXTENT,) * rank))
-        case (Tensor() | Type(), "shape") | (Handle(), "block_shape"):
+        case (Tensor() | Number() | Pointer(), "shape") | (Handle(), "block_shape"):
             return only(Items((_EXTENT,), has_length=False))
         case Handle(), "shape" | "strides":
             element = I32 if name == "shape" else Number.I64
             return only(Items((only(Tensor(element, 0)),), has_length=False))
         case Tensor(), "numel":
             return _EXTENT
-        case Type(Pointer(pointee)), "element_ty":
-            return only(Type(pointee))
-        case Type(element), "primitive_bitwidth" | "int_bitwidth":
-            return only(exactly(element.bits))
-    return NOTHING
+        case Pointer(pointee), "element_ty":
+            return only(pointee)
+        case Number() | Pointer() as element, "primitive_bitwidth" | "int_bitwidth":
+            return only(Constant.exactly(element.bits))
+    return Sorts()
 
 
-def _bind(target: ast.expr, sorts: Sorts, scope: _Scope) -> None:
-    match target:
-        case ast.Name(name):
-            scope[name] = sorts
-        case ast.Tuple(parts) | ast.List(parts):
-            tuples = [each for each in sorts if isinstance(each, Items)]
-            for position, part in enumerate(parts):
-                items = (
-                    x.items[position]
-                    if x.has_length and len(x.items) == len(parts)
-                    else union(x.items)
-                    for x in tuples
-                )
-                _bind(part, union(items), scope)
-
-
-def _spread(argument: ast.expr, sorts: dict[ast.expr, Sorts], spelling: Spelling) -> list[Sorts]:
-    if not isinstance(argument, ast.Starred):
-        return [sorts[argument]]
-    tuples = [x.items for x in spelling.sorts[argument.value] if isinstance(x, Items)]
-    return [union(column) for column in zip(*tuples, strict=False)]
-
-
-def _merge(scope: _Scope, other: _Scope) -> None:
-    for name, sorts in other.items():
-        if sorts is not scope.get(name):
-            scope[name] = union([scope.get(name, NOTHING), sorts])
-
-
-def _widened(sort: Sort) -> Sort:
-    match sort:
-        case Constant():
-            return replace(_ANY[sort.kind], passed=sort.passed)
-        case Items(items):
-            return Items((frozenset(map(_widened, union(items))),), has_length=False)
-    return sort
+def _widened(sorts: Sorts) -> Sorts:
+    constants = [replace(ANY[x.kind], passed=x.passed) for x in sorts.of(Constant)]
+    tuples = [Items((_widened(union(x.items)),), has_length=False) for x in sorts.of(Items)]
+    return Sorts([*constants, *tuples, *(x for x in sorts if not isinstance(x, Constant | Items))])
 
 
 def _as_tensor(sort: Sort) -> Sorts:
     match sort:
         case Constant():
-            return frozenset(tensors(only(sort)))
+            return Sorts(only(sort).tensors)
         case Items(items) if _are_numbers(sort):
             return only(replace(sort, items=tuple(union(map(_as_tensor, x)) for x in items)))
     return only(sort)
@@ -426,7 +369,7 @@ def _are_numbers(items: Items) -> bool:
     """Whether a tuple holds only numbers, and a constant among them."""
     sorts = union(items.items)
     are_numbers = all(isinstance(each, Constant | Tensor) for each in sorts)
-    return are_numbers and any(isinstance(each, Constant) for each in sorts)
+    return are_numbers and bool(sorts.of(Constant))
 
 
 def _has_star(items: Sequence[ast.expr]) -> bool:

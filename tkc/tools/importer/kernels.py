@@ -10,18 +10,17 @@ from dataclasses import replace
 from tkc.support.diagnostics import Diagnostic
 from tkc.support.options import option_violation
 from tkc.support.records import record
-from tkc.tools.importer.bodies import Bodies
 from tkc.tools.importer.declarations import Declaration, Form, read_signature
-from tkc.tools.importer.draft import Draft
+from tkc.tools.importer.draft import Bodies, Draft
 from tkc.tools.importer.fitting import fitted
 from tkc.tools.importer.functions import DeviceFunction
 from tkc.tools.importer.guesses import Guesser
-from tkc.tools.importer.launches import Passed, read_by_grids, study_launches
+from tkc.tools.importer.launches import Passed, read_by_grids
 from tkc.tools.importer.output import Definition, Output
 from tkc.tools.importer.sources import stored_names
 from tkc.tools.importer.trials import Trials
 from tkc.tools.importer.tuning import OPTIONS, Settings, Tuning, read_tuning
-from tkc.tools.importer.usage import Usage, Use
+from tkc.tools.importer.usage import Use
 from tkc.tools.importer.vocabulary import literal
 from tkc.tools.importer.walk import study
 
@@ -41,8 +40,7 @@ def import_kernel(
 ) -> Definition:
     if kernel.node.args.vararg or kernel.node.args.kwarg:
         raise kernel.source.error(kernel.node, "a kernel cannot take `*` or `**` parameters")
-    usage, launches = study(kernel), study_launches(kernel)
-    tuning = read_tuning(kernel)
+    usage, tuning = study(kernel), read_tuning(kernel)
     if tuning.dropped_hook and wishes.signature is None:
         message = "a `pre_hook` may change the arguments, and `.tk` has none"
         advice = "`--signature` imports the kernel without it"
@@ -55,7 +53,7 @@ def import_kernel(
     configurations = _agreeing(tuning.configurations, given, wishes)
     tuned = {name for each in configurations for name in each}
 
-    guesser = Guesser(kernel, usage, launches, tuning, wishes.grid)
+    guesser = Guesser(kernel, usage, tuning, wishes.grid)
     guesses: dict[str, list[Declaration]] = {}
     for name in kernel.parameters:
         if name in given:
@@ -82,12 +80,12 @@ def import_kernel(
     has_8_bit_floats = bool(re.search(r"float8|fp8e", kernel.source.text + str(wishes.signature)))
     requirements = [*tuning.requirements, *_promised_multiples(kernel)]
     bodies = Bodies(kernel, new_name, usage, configurations, requirements, has_8_bit_floats)
-    options = _options(wishes, launches, tuned | kernel.parameters.keys())
+    options = _options(wishes, guesser.launches, tuned | kernel.parameters.keys())
     draft = Draft(bodies, declarations, configurations, options, _grid(wishes.grid))
     draft, left_out = trials.settle(draft, guesses)
-    draft = replace(fitted(draft, trials), bodies=bodies.writing_to(output))
+    draft = replace(fitted(draft, trials), bodies=replace(bodies, output=output, written={}))
     definition = draft.definition()
-    warnings = [*definition.warnings, *_warnings(kernel, draft, usage, tuning, given), *left_out]
+    warnings = [*definition.warnings, *tuning.warnings, *_never_none(draft, given), *left_out]
     return replace(definition, warnings=warnings)
 
 
@@ -176,7 +174,7 @@ def _options(wishes: Wishes, launches: dict[str, Passed], elsewhere: set[str]) -
     options = {}
     for name in OPTIONS:
         passed = launches[name]
-        is_fixed = not passed.varies and len(set(map(str, passed.values))) == 1
+        is_fixed = not passed.varies and len(passed.values) == 1
         if wished := getattr(wishes, name):
             options[name] = str(wished)
         elif name not in elsewhere and is_fixed and not option_violation(name, passed.values[0]):
@@ -189,15 +187,8 @@ def _grid(written: str | None) -> str | None:
     return written and re.sub(r"/+", "//", re.sub(r"\b(triton|tl)\.", "", written.strip()))
 
 
-def _warnings(
-    kernel: DeviceFunction,
-    draft: Draft,
-    usage: Usage,
-    tuning: Tuning,
-    given: dict[str, Declaration],
-) -> Iterator[Diagnostic]:
-    """Where a call differs from Triton's."""
-    yield from tuning.warnings
+def _never_none(draft: Draft, given: dict[str, Declaration]) -> Iterator[Diagnostic]:
+    kernel, usage = draft.bodies.kernel, draft.bodies.usage
     for name, each in draft.declarations.items():
         parameter, uses = kernel.parameters[name], usage.uses[name]
         is_scalar = each.form == Form.ARGUMENT and not each.text.startswith("*")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
@@ -28,7 +28,7 @@ class Section(IntEnum):
     SUPPORT = 2
 
 
-@dataclass
+@dataclass(eq=False)
 class Definition:
     name: str
     section: Section = Section.HELPERS
@@ -36,6 +36,10 @@ class Definition:
     needs: list[Definition] = field(default_factory=list)
     warnings: list[Diagnostic] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)  # local names that would hide globals
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    return unused(name + "_", taken) if name in taken else name
 
 
 def unmarked(text: str) -> str:
@@ -61,13 +65,10 @@ class Output:
     def __init__(self, kernels: Iterable[str]) -> None:
         self.definitions: dict[Hashable, Definition] = {}
         self._taken = {*kernels, *Module.builtin_names(), *_support()}
-        self._spans: list[SourceSpan] = []
-        self._marks: dict[SourceSpan, str] = {}
+        self._marks: dict[SourceSpan, int] = {}  # numbered in order
 
     def declare(self, key: Hashable, name: str, section: Section) -> Definition:
-        while name in self._taken:
-            name += "_"
-        self._taken.add(name)
+        self._taken.add(name := unused(name, self._taken))
         self.definitions[key] = Definition(name, section)
         return self.definitions[key]
 
@@ -82,18 +83,15 @@ class Output:
         return self.definitions.get(name)
 
     def mark(self, span: SourceSpan) -> str:
-        if span not in self._marks:
-            self._marks[span] = f"\0{len(self._spans)}\0"
-            self._spans.append(span)
-        return self._marks[span]
+        return f"\0{self._marks.setdefault(span, len(self._marks))}\0"
 
     def needed_by(self, kernels: Sequence[Definition]) -> list[Definition]:
-        reached, pending = set[int](), list(kernels)
+        reached, pending = set[Definition](), list(kernels)
         while pending:
-            if id(definition := pending.pop()) not in reached:
-                reached.add(id(definition))
+            if (definition := pending.pop()) not in reached:
+                reached.add(definition)
                 pending += definition.needs
-        return [each for each in self.definitions.values() if id(each) in reached]
+        return [each for each in self.definitions.values() if each in reached]
 
     def assemble(
         self, kernels: Sequence[Definition], preamble: str = ""
@@ -110,10 +108,10 @@ class Output:
             *(kernel.text for kernel in kernels),
             *(nowhere + text for text in support),
         ]
-        lines, origins, current = [], list[SourceSpan | None](), None
+        spans, lines, origins, current = list(self._marks), [], list[SourceSpan | None](), None
         for line in "\n\n\n".join(filter(None, parts)).split("\n"):
             if found := _MARK.search(line):
-                current = self._spans[int(found[1])]
+                current = spans[int(found[1])]
             lines.append(unmarked(line).rstrip())
             origins.append(current if current and current.line else None)
         return "\n".join(lines) + "\n", origins

@@ -73,5 +73,4 @@ def promised(r: Editor, call: ast.Call) -> ast.Name | None:
     if not isinstance(subject, ast.Name):
         r.warn(call, "this promise has no effect, since no variable holds it", "assign its result")
         return None
-    is_constant = any(isinstance(each, Constant) for each in r.spelling.sorts.get(subject, ()))
-    return None if is_constant else subject
+    return None if r.spelling.sorts[subject].of(Constant) else subject

@@ -16,7 +16,7 @@ from tkc.support.errors import CompileError
 from tkc.tools.importer import calls, respelling
 from tkc.tools.importer.editor import Editor
 from tkc.tools.importer.functions import LOCAL, DeviceFunction
-from tkc.tools.importer.output import Definition, Section, unmarked
+from tkc.tools.importer.output import Definition, Section, unmarked, unused
 from tkc.tools.importer.outside import External, PerTarget, Unknown
 from tkc.tools.importer.sources import Located, defaults_of, last_line, stored_names
 from tkc.tools.importer.vocabulary import ATTRIBUTES, BUILTINS, NO_OPS, TYPES, literal
@@ -54,8 +54,7 @@ class Rewriter(Editor):
         for name in sorted(self.function.local_names):
             reserved = is_kernel and name in _RESERVED_PARAMETERS
             if self._hides_global(name) or (reserved and name in self.function.parameters):
-                candidates = (name + "_" * count for count in range(1, len(taken) + 1))
-                self.into.renamed[name] = next(each for each in candidates if each not in taken)
+                self.into.renamed[name] = unused(name, taken)
         self.into.warnings.clear()
         return self._suite()
 

@@ -8,13 +8,12 @@ would not compile the expression.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeVar
 
 from tkc.ir.numbers import FORMATS, Immediate, convert
-from tkc.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Element, Number
+from tkc.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Element, Number, Pointer
 from tkc.support.records import record
 from tkc.tools.importer.functions import DeviceFunction
 from tkc.tools.importer.outside import External, PerTarget
@@ -35,6 +34,18 @@ class Constant:
     formula: str = ""  # as a launch expression, if it is one
     # The `constexpr`s behind it that are declared as scalars. It is then no constant to `.tk`.
     passed: frozenset[str] = frozenset()
+
+    @staticmethod
+    def exactly(value: Immediate) -> Constant:
+        return Constant(type(value), value, value, repr(value))
+
+    @staticmethod
+    def hull(constants: list[Constant]) -> Constant:
+        """One range that holds constants of one kind."""
+        if constants[0].kind is float:
+            return ANY[float]
+        lows, highs = [each.low for each in constants], [each.high for each in constants]
+        return Constant(constants[0].kind, min(lows), max(highs))
 
     @property
     def is_exact(self) -> bool:
@@ -65,16 +76,16 @@ class Tensor:
 
 
 @record
-class Type:
-    element: Element
-
-
-@record
 class Items:
     """A tuple. If its length is not known, any item may be any of these."""
 
     items: tuple[Sorts, ...]
     has_length: bool = True
+
+    def item(self, position: int, count: int) -> Sorts:
+        """What one of `count` names gets, when the tuple is unpacked."""
+        fits = self.has_length and len(self.items) == count
+        return self.items[position] if fits else union(self.items)
 
 
 @record
@@ -85,79 +96,71 @@ class Handle:
     pointee: Number
 
 
-Sort: TypeAlias = "Constant | Tensor | Type | Items | Handle | DeviceFunction | str | None"
-Sorts: TypeAlias = "frozenset[Sort]"
+# An `Element` stands for that type itself, as a value.
+Sort = Constant | Tensor | Element | Items | Handle | DeviceFunction | str | None
+_Kind = TypeVar("_Kind")
 
-NOTHING: Sorts = frozenset()
-ANY_BOOL = Constant(bool, False, True)
-ANY_INTEGER = Constant(int, I64.lowest, U64.highest)
-ANY_FLOAT = Constant(float, -math.inf, math.inf)
+ANY: dict[type[Immediate], Constant] = {
+    bool: Constant(bool, False, True),
+    int: Constant(int, I64.lowest, U64.highest),
+    float: Constant(float, -math.inf, math.inf),
+}
+
+
+class Sorts(frozenset[Sort]):
+    @staticmethod
+    def of_value(value: Any) -> Sorts:
+        """The sort of a value of the host's."""
+        match value:
+            case External(name) if name in TYPES:
+                return only(Number(TYPES[name]))
+            case int() | float():
+                return only(Constant.exactly(value))
+            case PerTarget(choices):
+                return union(Sorts.of_value(each) for _, each in choices)
+            case str() | None:
+                return only(value)
+            case tuple() | list():
+                return only(Items(tuple(map(Sorts.of_value, value))))
+        return Sorts()
+
+    def of(self, kind: type[_Kind]) -> list[_Kind]:
+        return [each for each in self if isinstance(each, kind)]
+
+    @property
+    def types(self) -> list[Element]:
+        return [*self.of(Number), *self.of(Pointer)]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """Each number as Triton's `to_tensor` gives it."""
+        found = self.of(Tensor)
+        for constant in self.of(Constant):
+            types = {own_type(sample.low) for sample in constant.samples()}
+            floats = constant.passed if constant.kind is float else frozenset()
+            found += [Tensor(element, 0, floats, element.is_bool) for element in types if element]
+        return found
+
+    @property
+    def any_item(self) -> Sorts:
+        return union(item for each in self.of(Items) for item in each.items)
+
+    @property
+    def passed(self) -> frozenset[str]:
+        return frozenset(name for each in self.of(Constant) for name in each.passed)
 
 
 def only(sort: Sort) -> Sorts:
-    return frozenset([sort])
-
-
-def exactly(value: Immediate) -> Constant:
-    return Constant(type(value), value, value, repr(value))
-
-
-def of_value(value: Any) -> Sorts:
-    """The sort of a value of the host's."""
-    match value:
-        case External(name) if name in TYPES:
-            return only(Type(Number(TYPES[name])))
-        case int() | float():
-            return only(exactly(value))
-        case PerTarget(choices):
-            return union(of_value(each) for _, each in choices)
-        case str() | None:
-            return only(value)
-        case tuple() | list():
-            return only(Items(tuple(map(of_value, value))))
-    return NOTHING
+    return Sorts([sort])
 
 
 def union(choices: Iterable[Sorts]) -> Sorts:
-    merged: set[Sort] = set().union(*choices)
-    alike = defaultdict[type[Immediate], list[Constant]](list)
-    for sort in merged:
-        if isinstance(sort, Constant) and not sort.passed:
-            alike[sort.kind].append(sort)
-    for constants in alike.values():
-        if len(constants) > _MAX_CONSTANTS:
-            merged = merged.difference(constants) | {hull(constants)}
-    return frozenset(merged)
-
-
-def hull(constants: list[Constant]) -> Constant:
-    """One range that holds constants of one kind."""
-    if constants[0].kind is float:
-        return ANY_FLOAT
-    lows, highs = [each.low for each in constants], [each.high for each in constants]
-    return Constant(constants[0].kind, min(lows), max(highs))
-
-
-def any_item(sorts: Sorts) -> Sorts:
-    return union(item for each in sorts if isinstance(each, Items) for item in each.items)
-
-
-def tensors(sorts: Sorts) -> list[Tensor]:
-    """Each number as Triton's `to_tensor` gives it."""
-    found = [each for each in sorts if isinstance(each, Tensor)]
-    for constant in (each for each in sorts if isinstance(each, Constant)):
-        types = {own_type(sample.low) for sample in constant.samples()}
-        floats = constant.passed if constant.kind is float else frozenset()
-        found += [Tensor(element, 0, floats, element.is_bool) for element in types if element]
-    return found
-
-
-def passed_in(sorts: Iterable[Sort]) -> frozenset[str]:
-    return frozenset[str]().union(*(each.passed for each in sorts if isinstance(each, Constant)))
-
-
-def types(sorts: Sorts) -> list[Element]:
-    return [each.element for each in sorts if isinstance(each, Type)]
+    merged = Sorts(sort for sorts in choices for sort in sorts)
+    for kind in ANY if len(merged) > _MAX_CONSTANTS else ():
+        alike = [each for each in merged.of(Constant) if each.kind is kind and not each.passed]
+        if len(alike) > _MAX_CONSTANTS:
+            merged = Sorts(merged.difference(alike) | {Constant.hull(alike)})
+    return merged
 
 
 def own_type(value: Immediate) -> Number | None:

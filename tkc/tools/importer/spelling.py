@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -17,7 +17,7 @@ from tkc.ir.types import F64, Number, Pointer
 from tkc.support.errors import CompileError
 from tkc.support.records import record
 from tkc.tools.importer.promotions import ADAPTIVE, Rule, agree, routes
-from tkc.tools.importer.sorts import Constant, Sort, Sorts, Tensor, passed_in, tensors
+from tkc.tools.importer.sorts import Constant, Sort, Sorts, Tensor
 from tkc.tools.importer.sources import Located, Source
 
 _Case = tuple[tuple[Sort, ...], Number | None]  # the operands, and the target
@@ -69,14 +69,15 @@ class Spelling:
     conversions: dict[ast.AST, list[str]] = field(default_factory=lambda: defaultdict(list))
     replacements: dict[ast.AST, Replacement] = field(default_factory=dict)
     requirements: dict[str, None] = field(default_factory=dict)
-    sorts: dict[ast.expr, Sorts] = field(default_factory=dict)
+    sorts: dict[ast.expr, Sorts] = field(default_factory=lambda: defaultdict(Sorts))
+    sites: dict[Hashable, Site] = field(default_factory=dict)  # by the node and its operands
 
     def convert(self, node: ast.AST, conversion: str) -> None:
         if conversion and conversion not in self.conversions[node]:
             self.conversions[node].append(conversion)
 
     def elements(self, node: ast.expr) -> set[object]:
-        return {each.element for each in self.sorts.get(node, ()) if isinstance(each, Tensor)}
+        return {each.element for each in self.sorts[node].of(Tensor)}
 
     def settle(self, site: Site) -> None:
         for conversions in _candidates(site):
@@ -92,7 +93,7 @@ def check_floats(site: Site, doubtful: set[str]) -> None:
     for operands, target in site.cases:
         blocks = [each for each in operands if isinstance(each, Tensor)]
         elements = [target, *(each.element for each in blocks)]
-        behind = {name for each in tensors(frozenset(operands)) for name in each.floats} & doubtful
+        behind = {name for each in Sorts(operands).tensors for name in each.floats} & doubtful
         meets_integers = any(each and each.is_integer for each in elements)
         meets_doubles = F64 in elements and any(each.floats for each in blocks)
         if behind and (meets_integers or meets_doubles) and site.rule != Rule.QUOTIENT:
@@ -140,8 +141,10 @@ def _is_folded(site: Site, operands: tuple[Sort, ...]) -> bool:
 
 def _replacement(site: Site) -> Replacement:
     cases = [operands for operands, _ in site.cases]
-    names = passed_in(each for operands in cases for each in operands)
-    sides = {(len(case), tuple(n for n, x in enumerate(case) if passed_in([x]))) for case in cases}
+    names = Sorts(each for operands in cases for each in operands).passed
+    sides = {
+        (len(case), tuple(n for n, x in enumerate(case) if Sorts([x]).passed)) for case in cases
+    }
     # A helper can tell a constant from a run-time value, but must be told of one that is passed.
     has_constant_pair = any([type(x) for x in operands] == [Constant] * 2 for operands in cases)
     can_be_told = len(sides) == 1 and sides <= _WEAK.keys() and site.rule != Rule.COMPARISON

@@ -13,27 +13,21 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tkc.artifact.manifest import FOREIGN_NAMES
 from tkc.support.records import record
 from tkc.tools.importer.outside import External, Unknown
 
-_INTEGERS = {f"{u}int{n}": f"{u or 'i'}{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
-_FLOATS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
+_TORCH_NAMES = {foreign: element for element, foreign in FOREIGN_NAMES.items()}
+_INTEGERS = {name: element for name, element in _TORCH_NAMES.items() if "int" in name}
+_FLOATS = {name: _TORCH_NAMES[name] for name in ("float16", "bfloat16", "float32", "float64")}
 TYPES = {
     **{f"tl.{name}": element for name, element in (_INTEGERS | _FLOATS).items()},
     "tl.int1": "bool",
     "tl.float8e4nv": "f8e4m3",
     "tl.float8e5": "f8e5m2",
 }
-TORCH_TYPES = {
-    **{f"torch.{name}": element for name, element in (_INTEGERS | _FLOATS).items()},
-    "torch.bool": "bool",
-    "torch.int": "i32",
-    "torch.long": "i64",
-    "torch.half": "f16",
-    "torch.float": "f32",
-    "torch.float8_e4m3fn": "f8e4m3",
-    "torch.float8_e5m2": "f8e5m2",
-}
+_TORCH_ALIASES = {"int": "i32", "long": "i64", "half": "f16", "float": "f32"}
+TORCH_TYPES = {f"torch.{name}": x for name, x in (_TORCH_NAMES | _TORCH_ALIASES).items()}
 SIGNATURE_TYPES = {
     **{element: element for element in _INTEGERS.values()},
     "i1": "bool",

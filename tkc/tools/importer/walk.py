@@ -17,11 +17,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
-from tkc.tools.importer.flows import MAX_PATHS, Flow, cast, combined, constant, either
+from tkc.support.records import record
 from tkc.tools.importer.functions import LOCAL, DeviceFunction, operands_of
 from tkc.tools.importer.operations import result_of
 from tkc.tools.importer.sources import arguments_of
-from tkc.tools.importer.usage import Marks, Usage, Use
+from tkc.tools.importer.usage import MAX_PATHS, Flow, Usage, Use, cast, combined, constant, either
 
 Scope = dict[str, Flow]
 
@@ -32,93 +32,91 @@ _BIT_OPERATORS = (ast.BitAnd, ast.BitOr, ast.BitXor, ast.LShift, ast.RShift)
 
 
 def study(kernel: DeviceFunction) -> Usage:
-    usage = Usage()
+    uses: dict[str, set[Use]] = {}
     parameters = {name: Flow(frozenset([name]), frozenset([(name,)])) for name in kernel.parameters}
     for _ in range(_MAX_WALKS):
-        walk = _Walk(Marks(usage))
-        walk.run(kernel, kernel.node.body, dict(parameters), [])
-        if walk.usage.uses == usage.uses:
+        _Frame(usage := Usage(uses), kernel, dict(parameters), [], ()).run(kernel.node.body)
+        if usage.uses == uses:
             break
-        usage = walk.usage
-    return walk.usage
+        uses = usage.uses
+    return usage
 
 
-class _Walk:
-    def __init__(self, marks: Marks) -> None:
-        self.marks, self.usage = marks, marks.usage
-        self._calls: list[DeviceFunction] = []
+@record
+class _Frame:
+    """One way through one call."""
 
-    def run(
-        self, function: DeviceFunction, body: Sequence[ast.stmt], scope: Scope, results: list[Flow]
-    ) -> None:
+    usage: Usage
+    function: DeviceFunction
+    scope: Scope
+    returned: list[Flow]
+    helpers: tuple[DeviceFunction, ...]  # those whose calls are under way
+
+    def run(self, body: Sequence[ast.stmt]) -> None:
         for statement in body:
             match statement:
                 case ast.Assign(targets, value):
-                    flow = self._flow(function, value, scope)
+                    flow = self._flow(value)
                     for target in targets:
-                        self._bind(target, flow, scope)
+                        self._bind(target, flow)
                 case ast.AnnAssign(target, annotation, ast.expr() as value):
-                    flow = self._flow(function, value, scope)
-                    if function.is_constexpr(annotation):
-                        self.marks.mark(flow, Use.CONSTANT)
-                    self._bind(target, flow, scope)
+                    self._bind(target, flow := self._flow(value))
+                    if self.function.is_constexpr(annotation):
+                        self.usage.mark(flow, Use.CONSTANT)
                 case ast.AugAssign(target, symbol, value):
-                    sides = (self._flow(function, side, scope) for side in (target, value))
-                    self._bind(target, self._binary(symbol, *sides), scope)
+                    self._bind(target, self._binary(symbol, self._flow(target), self._flow(value)))
                 case ast.Expr(value) | ast.Assert(value):
-                    self._flow(function, value, scope)
+                    self._flow(value)
                 case ast.Return(ast.expr() as value):
-                    results.append(self._flow(function, value, scope))
+                    self.returned.append(self._flow(value))
                 case ast.If(test, inner, otherwise) | ast.While(test, inner, otherwise):
-                    self.marks.test(condition := self._flow(function, test, scope))
+                    self.usage.test(condition := self._flow(test))
                     if isinstance(test, ast.Call) and condition.known:  # `isinstance`
-                        self.run(
-                            function, inner if condition.known[0] else otherwise, scope, results
-                        )
+                        self.run(inner if condition.known[0] else otherwise)
                         continue
-                    self.run(function, inner, taken := dict(scope), results)
-                    self.run(function, otherwise, scope, results)
-                    _merge(scope, taken)
+                    (taken := replace(self, scope=dict(self.scope))).run(inner)
+                    self.run(otherwise)
+                    self._merge(taken)
                 case ast.For(target, items, inner):
-                    self._bind(target, self._flow(function, items, scope), taken := dict(scope))
-                    self.run(function, inner, taken, results)
-                    _merge(scope, taken)
+                    taken = replace(self, scope=dict(self.scope))
+                    taken._bind(target, self._flow(items))
+                    taken.run(inner)
+                    self._merge(taken)
 
-    def _bind(self, target: ast.expr, flow: Flow, scope: Scope) -> None:
+    def _bind(self, target: ast.expr, flow: Flow) -> None:
         match target:
             case ast.Name(name):
-                scope[name] = flow
+                self.scope[name] = flow
             case ast.Tuple(parts) | ast.List(parts):
                 items = flow.items if len(flow.items) == len(parts) else [flow] * len(parts)
                 for part, item in zip(parts, items, strict=True):
-                    self._bind(part, item, scope)
+                    self._bind(part, item)
 
-    def _flow(self, function: DeviceFunction, node: ast.expr, scope: Scope) -> Flow:
-        flow = self._evaluate(function, node, scope)
-        if flow.parameter and self.marks.was(flow.parameter, Use.DESCRIPTOR):
+    def _merge(self, other: _Frame) -> None:
+        for name, flow in other.scope.items():
+            self.scope[name] = either(self.scope.get(name, flow), flow)
+
+    def _flow(self, node: ast.expr) -> Flow:
+        flow = self._evaluate(node)
+        if flow.parameter and self.usage.was(flow.parameter, Use.DESCRIPTOR):
             flow = replace(flow, handle="descriptor")
-        noted = replace(flow, kind="integer") if self.marks.is_integer(flow) else flow
-        if any(self.marks.was(name, Use.POINTER) for summed in flow.bases for name in summed):
-            noted = replace(flow, kind="")
-        self.usage.flows[node] = either(self.usage.flows.get(node, noted), noted)
+        self.usage.flows[node] = either(self.usage.flows.get(node, flow), flow)
         return flow
 
-    def _evaluate(self, function: DeviceFunction, node: ast.expr, scope: Scope) -> Flow:
-        def flow(child: ast.expr) -> Flow:
-            return self._flow(function, child, scope)
-
-        if (meaning := function.meaning(node)) is not LOCAL:
+    def _evaluate(self, node: ast.expr) -> Flow:
+        flow = self._flow
+        if (meaning := self.function.meaning(node)) is not LOCAL:
             return constant(meaning)
         match node:
             case ast.Constant(value):
                 return constant(value)
             case ast.Name(name):
-                return scope.get(name, Flow())
+                return self.scope.get(name, Flow())
             case ast.Tuple(parts) | ast.List(parts):
                 items = tuple(map(flow, parts))
                 return replace(combined(items), items=items)
             case ast.Attribute(ast.Attribute(base, "dtype" | "type"), "element_ty"):
-                self.marks.pointers(flow(base))
+                self.usage.pointers(flow(base))
             case ast.Attribute(base, name):
                 owner = flow(base)
                 if name in ("shape", "numel"):
@@ -132,7 +130,7 @@ class _Walk:
             case ast.Starred(value):
                 return flow(value)
             case ast.UnaryOp(ast.Not(), operand):
-                self.marks.test(flow(operand))
+                self.usage.test(flow(operand))
             case ast.UnaryOp(symbol, operand):
                 inner = flow(operand)
                 if isinstance(symbol, ast.USub) and inner.known and inner.kind:
@@ -140,9 +138,9 @@ class _Walk:
                 return combined([inner])
             case ast.BoolOp(_, operands):
                 for operand in operands:
-                    self.marks.test(flow(operand))
+                    self.usage.test(flow(operand))
             case ast.IfExp(test, chosen, otherwise):
-                self.marks.test(flow(test))
+                self.usage.test(flow(test))
                 return either(flow(chosen), flow(otherwise))
             case ast.BinOp(left, symbol, right):
                 return self._binary(symbol, flow(left), flow(right))
@@ -153,24 +151,24 @@ class _Walk:
                     self._compare(relation, b, a)
                 return cast("bool")
             case ast.Call():
-                return self._call(function, node, scope)
+                return self._call(node)
         return Flow()
 
     def _binary(self, symbol: ast.operator, a: Flow, b: Flow) -> Flow:
         result = combined([a, b])
         if result.kind == "float" or isinstance(symbol, ast.Div) or result.has_data:
-            self.marks.mark(result, Use.FLOAT)
+            self.usage.mark(result, Use.FLOAT)
         if isinstance(symbol, ast.Add):
             paths = [x + y for x in a.bases or [()] for y in b.bases or [()]]
             bases = frozenset(sorted(filter(None, paths))[:MAX_PATHS])
             return replace(result, bases=bases, is_sum=True)
         if isinstance(symbol, ast.Sub):
             return replace(result, bases=a.bases)
-        self.marks.mark(result, Use.NUMBER)
+        self.usage.mark(result, Use.NUMBER)
         if isinstance(symbol, _INTEGER_OPERATORS + _BIT_OPERATORS) and result.kind != "float":
-            self.marks.mark(result, Use.INTEGER)
+            self.usage.mark(result, Use.INTEGER)
             if isinstance(symbol, _BIT_OPERATORS):
-                self.marks.mark(result, Use.BITS)
+                self.usage.mark(result, Use.BITS)
             return replace(result, kind="integer")
         if isinstance(symbol, ast.Div):
             return replace(result, kind="float")
@@ -179,42 +177,35 @@ class _Walk:
     def _compare(self, relation: ast.cmpop, subject: Flow, other: Flow) -> None:
         values = [value for each in other.items or (other,) for value in each.known]
         if values == [None]:
-            self.marks.mark(subject, Use.OPTIONAL)
+            self.usage.mark(subject, Use.OPTIONAL)
         elif isinstance(relation, ast.Lt | ast.LtE | ast.Gt | ast.GtE):
-            self.marks.mark(subject, Use.NUMBER)
+            self.usage.mark(subject, Use.NUMBER)
         elif subject.parameter:
             self.usage.compared[subject.parameter] += values
             if other.element and not other.kind:
-                self.marks.mark(subject, Use.TYPE)
-        if self.marks.is_integer(other) and subject.kind != "float":
-            self.marks.mark(subject, Use.INTEGER)
+                self.usage.mark(subject, Use.TYPE)
+        if self.usage.is_integer(other) and subject.kind != "float":
+            self.usage.mark(subject, Use.INTEGER)
         elif other.kind == "float":
-            self.marks.mark(subject, Use.FLOAT)
+            self.usage.mark(subject, Use.FLOAT)
 
-    def _call(self, function: DeviceFunction, call: ast.Call, scope: Scope) -> Flow:
-        operation = function.operation(call)
+    def _call(self, call: ast.Call) -> Flow:
+        operation = self.function.operation(call)
         written = operands_of(call, operation)
-        flows = {node: self._flow(function, node, scope) for node in written}
+        flows = {node: self._flow(node) for node in written}
         if operation:
-            return result_of(self.marks, operation, call, flows)
-        helper = function.helper(call.func)
+            return result_of(self.usage, operation, flows)
+        helper = self.function.helper(call.func)
         if helper is None:
             return combined(flows.values())
-        for callback in filter(None, map(function.helper, written)):  # it may be passed anything
-            self._enter(callback, dict.fromkeys(callback.parameters, cast("")))
+        for callback in filter(None, map(self.function.helper, written)):
+            self._enter(callback, dict.fromkeys(callback.parameters, Flow()))  # it may get anything
         passed = arguments_of(call, list(helper.parameters))
         return self._enter(helper, {name: flows[x] for name, x in passed.items()})
 
     def _enter(self, helper: DeviceFunction, scope: Scope) -> Flow:
-        if helper in self._calls or len(self._calls) > _MAX_CALL_DEPTH:
+        if helper in self.helpers or len(self.helpers) > _MAX_CALL_DEPTH:
             return combined(scope.values())
-        self._calls.append(helper)
-        results: list[Flow] = []
-        self.run(helper, helper.node.body, scope, results)
-        self._calls.pop()
-        return reduce(either, results) if results else Flow()
-
-
-def _merge(scope: Scope, other: Scope) -> None:
-    for name, flow in other.items():
-        scope[name] = either(scope.get(name, flow), flow)
+        frame = _Frame(self.usage, helper, scope, [], (*self.helpers, helper))
+        frame.run(helper.node.body)
+        return reduce(either, frame.returned) if frame.returned else Flow()
