@@ -33,6 +33,7 @@ import tkc
 from tkc.artifact.c import c_files
 from tkc.artifact.manifest import ELEMENT_BYTES, integer_range
 from tkc.artifact.reader import read_artifact
+from tkc.cli import main
 from tkc.runtime.device import HostDevice, Limits
 from tkc.runtime.driver import Driver, open_driver
 from tkc.runtime.elements import element_name, numpy_dtype
@@ -75,7 +76,7 @@ def manifest(tmp_path_factory):
 def both(manifest):
     specs = read_artifact(manifest).manifest.kernels
     sizes = {
-        entry.symbol: [SIZES[getattr(argument, "type", "tensor_map")] for argument in entry.args]
+        entry.symbol: [SIZES[argument.type] for argument in entry.args]
         for spec in specs
         for entry in spec.entries
     }
@@ -377,9 +378,11 @@ def test_a_launcher_that_knows_only_the_manual_multiplies(manifest, rng):
     assert np.array_equal(c, a @ b)
 
 
-def test_the_schema_admits_all_of_this(manifest):
+def test_the_schema_admits_all_of_this(manifest, capsys):
     jsonschema = pytest.importorskip("jsonschema")
-    schema = json.loads((Path(tkc.__file__).parent / "share/manifest.schema.json").read_bytes())
+    with pytest.raises(SystemExit):
+        main(["where", "schema"])
+    schema = json.loads(Path(capsys.readouterr().out.strip()).read_bytes())
     document = yaml.safe_load(manifest.read_bytes())
     jsonschema.validate(document, schema)
 

@@ -185,7 +185,7 @@ kernel load_plan():
 def test_awkward_names_stay_text(write, tmp_path, stem):
     source = write(AWKWARD, f"{stem}.tk")
     manifest = tkc.compile(source, out_dir=tmp_path / "o u't", emit=["c", "ptx"], lineinfo=True)
-    assert read_artifact(manifest).manifest.source_file == source.name
+    assert read_artifact(manifest).manifest.source.file == source.name
     assert list(tkc.load(manifest, device="sim")) == ["load", "load_plan"]
     header = " ".join(manifest.with_suffix(".h").read_text(encoding="utf-8").split())
     assert "_load_( void *stream, const uint32_t grid[3], const void *int_, int32_t new_," in header

@@ -164,3 +164,12 @@ def test_where_prints_a_path_that_exists(what, capsys):
         main(["where", what])
     path = Path(capsys.readouterr().out.strip())
     assert path.is_absolute() and path.exists()
+
+
+def test_the_schema_needs_no_cache(tmp_path, monkeypatch, capsys):
+    (tmp_path / "cache").write_text("not a folder")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with pytest.raises(SystemExit):
+        main(["where", "schema"])
+    assert '"title": "tkc manifest, format 1"' in Path(capsys.readouterr().out.strip()).read_text()

@@ -35,7 +35,7 @@ def test_text_comes_back_as_it_was_written(write, tmp_path):
 @pytest.mark.parametrize("stem", ["\xa0a", "\x85", "a\u202eb", "a\nb"])
 def test_a_file_may_have_any_name(write, tmp_path, stem):
     manifest = tkc.compile(write(kernel(), f"{stem}.tk"), out_dir=tmp_path, emit=["c", "ptx"])
-    assert read_artifact(manifest).manifest.source_file == f"{stem}.tk"
+    assert read_artifact(manifest).manifest.source.file == f"{stem}.tk"
     run("gcc", *STRICT, "-fsyntax-only", manifest.with_suffix(".c"))
 
 

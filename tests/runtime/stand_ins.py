@@ -22,6 +22,7 @@ from tkc.artifact.manifest import (
     KernelSpec,
     Manifest,
     Parameter,
+    Source,
     sha256,
 )
 from tkc.artifact.writer import manifest_text
@@ -74,8 +75,7 @@ def save(folder, *kernels, targets=("80",), emit=("cubin", "ptx"), ptx=None, ptx
         binaries.append(Binary(sm=sm, arch=f"sm_{target}", **keys))
     manifest = Manifest(
         compiler={"tkc": "0.1.3", "ptxas": ptxas},
-        source_file="k.tk",
-        source_sha256=sha256(b""),
+        source=Source("k.tk", sha256(b"")),
         binaries=tuple(binaries),
         kernels=kernels,
     )

@@ -42,7 +42,7 @@ def images(artifact: Artifact) -> list[Image]:
     for binary in sorted(manifest.binaries, key=lambda binary: -binary.sm):
         shared = max((entry.shared_bytes for entry in entries if entry.sm == binary.sm), default=0)
         if binary.cubin:
-            driver = _driver_for_cubin(manifest.compiler.get("ptxas", ""))
+            driver = _driver_for_cubin(str(manifest.compiler.get("ptxas")))
             cubins.append(Image(binary, binary.cubin, True, shared, driver))
         if binary.ptx:
             driver = _driver_for_ptx(artifact.files[binary.ptx])

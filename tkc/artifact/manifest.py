@@ -5,20 +5,18 @@ compiled for one target, one value of each generic, one set of absent optionals 
 A launcher binds the caller's arguments to the parameters, takes the first entry whose conditions
 hold, and evaluates that entry's grid and arguments. Nothing else reaches the GPU.
 
-These classes are the manifest in memory. `reader` and `writer` hold its form on disk.
+These classes state the format. Each field is a key of the file, in order, and `reader`, `writer`
+and `schema` all work from its annotation. So the annotations here are not postponed.
 """
 
-from __future__ import annotations
-
+import functools
 import hashlib
-from collections.abc import Mapping
-from dataclasses import field
-from typing import Literal
+from collections.abc import Collection, Mapping
+from dataclasses import field, fields
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from tkc.artifact.expressions import NUM_SMS, Expression, deducible, leaves
 from tkc.support.records import record
-
-FORMAT = 1
 
 ELEMENT_BYTES = {
     "bool": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "u8": 1, "u16": 2, "u32": 4, "u64": 8,
@@ -35,9 +33,46 @@ FOREIGN_NAMES = {
     "f8e4m3": "float8_e4m3fn",
     "f8e5m2": "float8_e5m2",
 }
+SWIZZLES = (0, 32, 64, 128)  # in the order of `CUtensorMapSwizzle`
 
 # The value of a generic or a tunable. A type or a helper is given by its name, such as "f16".
 Setting = bool | int | float | str | None | tuple["Setting", ...]
+Default = bool | int | float | None
+
+
+@record(eq=False)
+class Key:
+    """What a field's type leaves unsaid about its key."""
+
+    about: str = ""
+    # An optional key is always written, and a sparse one only if it does not have its default.
+    presence: Literal["required", "optional", "sparse"] = "required"
+    kinds: Collection[str] = ()  # of the parameters that have it, if not all do
+    goes_with: str = ""  # a key that requires this one
+    choices: Collection[object] = ()
+    least: int = 0  # of each integer; all are below 2^31
+    items: tuple[int, int] | tuple[()] = ()  # the least and the most
+    by_name: bool = False  # a mapping from each record's name to its other field, or fields
+    is_prose: bool = False  # it may hold a NUL
+    schema: Mapping[str, object] = field(default_factory=dict)  # more keywords for the JSON Schema
+
+
+@functools.cache
+def keys(cls: type) -> dict[str, tuple[Any, Key]]:
+    """The type and the `Key` of each field of a record."""
+    return {
+        each.name: get_args(each.type) if get_origin(each.type) is Annotated else (each.type, Key())
+        for each in fields(cls)
+    }
+
+
+_ARRAYS = ("pointer", "tensor")
+_ARCH = {"pattern": "^sm_[0-9]+a?$"}
+_HASH = {"pattern": "^[0-9a-f]{64}$"}
+_INSIDE = {"not": {"type": "string", "pattern": r"^/|(^|/)\.\.(/|$)"}}
+_File = Annotated[str | None, Key("Inside the manifest's folder.", "sparse", schema=_INSIDE)]
+_Expressions = tuple[Expression, ...]
+_Grid = tuple[Expression, Expression, Expression]
 
 
 @record
@@ -46,13 +81,13 @@ class Parameter:
 
     name: str
     kind: Literal["scalar", "pointer", "tensor"]
-    type: str  # an element type, or the name of the generic or tunable that holds one
+    type: Annotated[str, Key("An element type, or the generic or constant that holds one.")]
     # Generics and tunables stay names here, and the file's constants are folded in.
-    extents: tuple[Expression, ...] = ()
-    strided: bool = False
-    optional: bool = False
-    default: bool | int | float | None = None  # None: the caller must pass this scalar
-    written: bool = False
+    extents: Annotated[_Expressions, Key(kinds=["tensor"], items=(1, 8))] = ()
+    written: Annotated[bool, Key(kinds=_ARRAYS)] = False
+    default: Annotated[Default, Key("Without one, a scalar must be passed.", "sparse")] = None
+    strided: Annotated[bool, Key("The last axis may have any stride.", "sparse")] = False
+    optional: Annotated[bool, Key("It may be None.", "sparse", kinds=_ARRAYS)] = False
 
     @property
     def declaration(self) -> str:
@@ -89,37 +124,48 @@ class Argument:
     a float is always the name of a scalar parameter.
     """
 
-    type: str  # "ptr" or an element type
+    type: Annotated[str, Key(choices=["ptr", *ELEMENT_BYTES])]
     value: Expression
+
+    @property
+    def formulas(self) -> _Expressions:
+        return (self.value,)
 
 
 @record
 class TensorMap:
     """An argument that is a 128-byte `CUtensorMap`. Axes go innermost first, as in CUDA."""
 
-    element: str
+    type: Literal["tensor_map"] = field(default="tensor_map", kw_only=True)
+    element: Annotated[str, Key(choices=ELEMENT_BYTES)]
     base: Expression
-    dims: tuple[Expression, ...]  # in elements
-    strides: tuple[Expression, ...]  # in bytes, for every axis but the innermost
-    box: tuple[int, ...]
-    swizzle: int  # in bytes: 0, 32, 64 or 128
+    dims: Annotated[_Expressions, Key("In elements.", items=(1, 5))]
+    strides: Annotated[_Expressions, Key("In bytes, less the innermost axis.", items=(0, 4))]
+    box: Annotated[tuple[int, ...], Key(least=1, items=(1, 5))]
+    swizzle: Annotated[int, Key("In bytes.", choices=SWIZZLES)]
+
+    @property
+    def formulas(self) -> _Expressions:
+        return self.base, *self.dims, *self.strides
 
 
 @record(kw_only=True)
 class Entry:
+    """One function in a binary. Its `constants` are the values of the tunables."""
+
     symbol: str
     sm: int
-    generics: Mapping[str, Setting] = field(default_factory=dict)
-    absent: tuple[str, ...] = ()  # the optional parameters that are None; the others are present
-    constants: Mapping[str, Setting] = field(default_factory=dict)  # the tunables
-    when: tuple[Expression, ...] = ()  # all must hold; they are tried in order
-    guard: tuple[Expression, ...] = ()  # those of `when` that the compiler added, for messages
-    grid: tuple[Expression, Expression, Expression] | None = None  # None: the caller passes it
-    block: tuple[int, int, int] = (128, 1, 1)
-    cluster: int = 1  # blocks along x; the binary declares it, so a plain launch is right
-    num_warps: int = 4
+    generics: Annotated[Mapping[str, Setting], Key(presence="sparse")] = field(default_factory=dict)
+    absent: Annotated[tuple[str, ...], Key("The optional parameters that are None.", "sparse")] = ()
+    constants: Mapping[str, Setting] = field(default_factory=dict)
+    when: Annotated[_Expressions, Key("All must hold. They are tried in order.")] = ()
+    guard: Annotated[_Expressions, Key("Those of `when` that the compiler added.", "sparse")] = ()
+    grid: Annotated[_Grid | None, Key("Null if the caller passes it.")] = None
+    block: Annotated[tuple[int, int, int], Key(least=1)] = (128, 1, 1)
+    num_warps: Annotated[int, Key(least=1)] = 4
+    cluster: Annotated[int, Key("Blocks along x. The binary declares it.", "optional", least=1)] = 1
     num_stages: int = 1
-    shared_bytes: int = 0
+    shared_bytes: Annotated[int, Key("Dynamic shared memory to pass at launch.")] = 0
     registers: int = 0
     spill_bytes: int = 0
     args: tuple[Argument | TensorMap, ...] = ()
@@ -127,13 +173,18 @@ class Entry:
 
 @record(kw_only=True)
 class KernelSpec:
+    """What the caller sees, and the entries that serve it: in dispatch order, for all targets.
+
+    Unless it `may_overlap`, it has no `barrier()`, so its arrays must not overlap in part.
+    """
+
     name: str
-    doc: str = ""
+    doc: Annotated[str, Key(presence="sparse", is_prose=True)] = ""
     params: tuple[Parameter, ...] = ()
-    generics: tuple[Generic, ...] = ()
-    dimensions: tuple[Dimension, ...] = ()
-    entries: tuple[Entry, ...] = ()  # in dispatch order, for all targets
-    may_overlap: bool = True  # False: it has no `barrier()`, so its arrays must not overlap in part
+    generics: Annotated[tuple[Generic, ...], Key("Their values.", "sparse", by_name=True)] = ()
+    dimensions: Annotated[tuple[Dimension, ...], Key("Their types.", "sparse", by_name=True)] = ()
+    may_overlap: Annotated[bool, Key("True if left out.", "optional")] = True
+    entries: Annotated[tuple[Entry, ...], Key(schema={"minItems": 1})] = ()
 
     @property
     def workspaces(self) -> list[str]:
@@ -168,24 +219,35 @@ class Binary:
     """The files of one target. Each has a name and a hash only if it was emitted."""
 
     sm: int
-    arch: str  # "sm_90", or "sm_90a" for code that runs on no other GPU
-    cubin: str | None = None
-    cubin_sha256: str | None = None
-    ptx: str | None = None
-    ptx_sha256: str | None = None
+    arch: Annotated[str, Key("With an `a`, it runs on no other GPU.", schema=_ARCH)]
+    cubin: _File = None
+    cubin_sha256: Annotated[str | None, Key("", "sparse", goes_with="cubin", schema=_HASH)] = None
+    ptx: _File = None
+    ptx_sha256: Annotated[str | None, Key("", "sparse", goes_with="ptx", schema=_HASH)] = None
 
     @property
     def portable(self) -> bool:
         return not self.arch.endswith("a")
 
 
+@record
+class Source:
+    """The file that was compiled: its name alone, so that the folder leaves no trace."""
+
+    file: str
+    sha256: Annotated[str, Key(schema=_HASH)]
+
+
 @record(kw_only=True)
 class Manifest:
-    compiler: Mapping[str, str]  # each tool's version: {"tkc": "0.1.3", "ptxas": "12.9.86"}
-    source_file: str  # the name alone, so that the folder leaves no trace
-    source_sha256: str
+    """How to launch the kernels of one .tk file. Unknown keys are ignored."""
+
+    format: Literal[1] = 1
+    compiler: Annotated[Mapping[str, Setting], Key("Versions.", schema={"required": ["tkc"]})]
+    source: Source
     binaries: tuple[Binary, ...]
-    kernels: tuple[KernelSpec, ...]
+    kernels: Annotated[tuple[KernelSpec, ...], Key(by_name=True)]
+    end: Annotated[Literal[True], Key("Always last, so that a cut file is noticed.")] = True
 
 
 @record

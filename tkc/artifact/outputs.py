@@ -41,7 +41,7 @@ class Outputs:
         self, manifest: Manifest, files: Mapping[str, bytes], sources: Sequence[Path]
     ) -> Path:
         """Give the path of the manifest. `sources` are the files that the compile read."""
-        stem = Path(manifest.source_file).stem
+        stem = Path(manifest.source.file).stem
         path = self._folder / f"{stem}.yaml"
         artifact = Artifact(manifest, files)
         if "cubin" not in self._kinds:
@@ -80,6 +80,6 @@ def _loadable_text(manifest: Manifest) -> bytes:
     try:
         parse_manifest(text)
     except ArtifactError as error:
-        message = f"the manifest of `{manifest.source_file}` would not load: {error}"
+        message = f"the manifest of `{manifest.source.file}` would not load: {error}"
         raise CompileError(Diagnostic(message)) from None
     return text

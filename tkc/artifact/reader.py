@@ -8,37 +8,33 @@ Unknown keys are ignored: a new key that affects a launch comes with a new `form
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal, NoReturn, TypeVar
+from types import UnionType
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from tkc.artifact.document import CUT, MAX_BYTES, likely_cause, load_document
 from tkc.artifact.expressions import NUM_SMS, Constant, Expression, Name, leaves, parse
 from tkc.artifact.manifest import (
     ELEMENT_BYTES,
     FLOAT_TYPES,
-    FORMAT,
     Argument,
     Artifact,
-    Binary,
-    Dimension,
+    Default,
     Entry,
-    Generic,
     KernelSpec,
+    Key,
     Manifest,
-    Parameter,
     Setting,
     TensorMap,
+    keys,
     same,
     sha256,
 )
 from tkc.support.errors import ArtifactError
 from tkc.support.records import record
 
-_T = TypeVar("_T")
 _FIRST_RELEASE = (0, 1, 3)
-_KINDS: tuple[Literal["scalar", "pointer", "tensor"], ...] = ("scalar", "pointer", "tensor")
-_WIDTHS: tuple[Literal["i32", "i64"], ...] = ("i32", "i64")
 
 
 def read_artifact(path: Path) -> Artifact:
@@ -86,15 +82,17 @@ def parse_manifest(data: bytes) -> Manifest:
     if not isinstance(document, dict) or "format" not in document:
         raise ArtifactError("it is not a tkc manifest: it has no `format`")
     root = _Node(document, "")
-    if document["format"] is not None and (found := root["format"].integer(least=1)) > FORMAT:
+    if document["format"] is not None and root["format"].integer(least=1) > Manifest.format:
         raise ArtifactError(
-            f"it has format {found}, but this tkc reads up to {FORMAT}: upgrade tkc from its "
-            "repository (the `tkc` on PyPI is another project)"
+            f"it has format {document['format']}, but this tkc reads up to {Manifest.format}: "
+            "upgrade tkc from its repository (the `tkc` on PyPI is another project)"
         )
     if document.get("end") is not True:
         raise ArtifactError(CUT)
     _check_compiler(root["compiler"]["tkc"])
-    return _manifest(root)
+    manifest: Manifest = root.record(Manifest)
+    _check_references(manifest, root)
+    return manifest
 
 
 def _check_compiler(node: _Node) -> None:
@@ -119,188 +117,137 @@ class _Node:
         raise ArtifactError(f"`{self.place}` should be {expected}, but is {found}")
 
     def __getitem__(self, key: str) -> _Node:
-        child = self.get(key)
-        if key not in self.value:
-            raise ArtifactError(f"`{child.place}` is missing")
-        return child
-
-    def get(self, key: str, default: object = None) -> _Node:
-        found = self._typed(dict, "a mapping").get(key, default)
-        return _Node(found, f"{self.place}.{key}" if self.place else key)
+        place = f"{self.place}.{key}" if self.place else key
+        if key not in self.typed(dict, "a mapping"):
+            raise ArtifactError(f"`{place}` is missing")
+        return _Node(self.value[key], place)
 
     def items(self) -> list[tuple[str, _Node]]:
-        keys = self._typed(dict, "a mapping")
-        return [(_Node(key, f"a key of {self.place}").text(), self[key]) for key in keys]
+        names = self.typed(dict, "a mapping")
+        return [(_Node(name, f"a key of {self.place}").text(), self[name]) for name in names]
 
-    def elements(self, count: int | None = None) -> list[_Node]:
-        values = self._typed(list, "a list")
-        if count not in (None, len(values)):
+    def elements(self, least: int = 0, most: int = 1 << 31) -> list[_Node]:
+        values = self.typed(list, "a list")
+        if not least <= len(values) <= most:
+            count = least if least == most else f"{least} to {most}"
             raise ArtifactError(f"`{self.place}` should have {count} items, but has {len(values)}")
         return [_Node(value, f"{self.place}[{index}]") for index, value in enumerate(values)]
 
-    def prose(self) -> str:
-        return self._typed(str, "text")
+    def typed(self, kind: Any, expected: str) -> Any:
+        if not isinstance(self.value, kind):
+            self.refuse(expected)
+        return self.value
 
     def text(self) -> str:
-        if "\0" in (text := self.prose()):
+        if "\0" in self.typed(str, "text"):
             self.refuse("text with no NUL")
-        return text
+        return str(self.value)
 
-    def flag(self) -> bool:
-        return self._typed(bool, "true or false")
-
-    def integer(self, least: int = 0) -> int:
+    def integer(self, least: int) -> int:
         if type(self.value) is not int or not least <= self.value < 1 << 31:
             self.refuse(f"an integer from {least} to 2^31 - 1")
         return self.value
 
-    def one_of(self, choices: Collection[_T]) -> _T:
-        matches = [choice for choice in choices if same(choice, self.value)]
-        if not matches:
+    def one_of(self, choices: Collection[object]) -> Any:
+        if not any(same(choice, self.value) for choice in choices):
             self.refuse(f"one of [{', '.join(map(str, choices))}]")
-        return matches[0]
+        return self.value
 
-    def constant(self, depth: int = 0) -> Setting:
+    def constant(self, depth: int = 0) -> Any:
         if isinstance(self.value, list) and depth < 8:
             return tuple(element.constant(depth + 1) for element in self.elements())
-        if not isinstance(self.value, bool | int | float | str | None):
-            self.refuse("a constant")
-        return self.value
+        return self.typed(Default | str, "a constant")
 
     def expression(self) -> Expression:
         if isinstance(self.value, int):
             return Constant(self.value)
         try:
-            return parse(self._typed(str, "a launch expression"))
+            return parse(self.typed(str, "a launch expression"))
         except ValueError:
             self.refuse("a launch expression")
 
-    def expressions(self, count: int | None = None) -> tuple[Expression, ...]:
-        return tuple(element.expression() for element in self.elements(count))
+    def record(self, cls: type, **values: object) -> Any:
+        """`values` are the fields that this mapping does not hold."""
+        present = self.typed(dict, "a mapping")
+        for name, (hint, key) in keys(cls).items():
+            is_read = key.presence == "required" or name in present or values.get(key.goes_with)
+            if is_read and name not in values and (not key.kinds or values["kind"] in key.kinds):
+                values[name] = self[name].decode(hint, key)
+        return cls(**values)
 
-    def _typed(self, kind: type[_T], expected: str) -> _T:
-        if not isinstance(self.value, kind):
-            self.refuse(expected)
-        return self.value
+    def named(self, cls: type, name: str) -> Any:
+        _, only, *others = keys(cls).values()
+        return self.record(cls, name=name) if others else cls(name, self.decode(*only))
+
+    def decode(self, hint: Any, key: Key) -> Any:
+        """The value of a field of the type `hint`, or of a part of one."""
+        if key.choices:
+            return self.one_of(key.choices)
+        if reader := _READERS.get(hint):
+            return reader(self, key)
+        kind, parts = get_origin(hint), get_args(hint)
+        if kind is Literal:
+            return self.one_of(parts)
+        if kind is UnionType:  # with None
+            return None if self.value is None else self.decode(parts[0], key)
+        if kind is Mapping:
+            return {name: node.decode(parts[1], key) for name, node in self.items()}
+        if kind is tuple and key.by_name:
+            return tuple(node.named(parts[0], name) for name, node in self.items())
+        if kind is tuple:
+            bounds = key.items if parts[-1] is ... else (len(parts), len(parts))
+            return tuple(node.decode(parts[0], key) for node in self.elements(*bounds))
+        return self.record(hint)
 
 
-def _manifest(root: _Node) -> Manifest:
-    root["format"].one_of([FORMAT])
-    binaries = tuple(_binary(node) for node in root["binaries"].elements())
-    targets = [binary.sm for binary in binaries]
+_READERS: dict[object, Callable[[_Node, Key], object]] = {
+    bool: lambda node, _: node.typed(bool, "true or false"),
+    int: lambda node, key: node.integer(key.least),
+    str: lambda node, key: node.typed(str, "text") if key.is_prose else node.text(),
+    Default: lambda node, _: node.typed(Default, "a number"),
+    Setting: lambda node, _: node.constant(),
+    Expression: lambda node, _: node.expression(),
+    Argument | TensorMap: lambda node, _: _argument(node),
+}
+
+
+def _argument(node: _Node) -> Any:
+    if node["type"].one_of(["ptr", TensorMap.type, *ELEMENT_BYTES]) != TensorMap.type:
+        return node.record(Argument)
+    described = node.record(TensorMap)
+    rank = len(described.dims)
+    node["strides"].elements(rank - 1, rank - 1)
+    node["box"].elements(rank, rank)
+    return described
+
+
+def _check_references(manifest: Manifest, root: _Node) -> None:
+    """Check what no field can state alone."""
+    targets = [binary.sm for binary in manifest.binaries]
     _check_distinct(root["binaries"], targets)
-    return Manifest(
-        compiler={tool: str(version.constant()) for tool, version in root["compiler"].items()},
-        source_file=root["source"]["file"].text(),
-        source_sha256=root["source"]["sha256"].text(),
-        binaries=binaries,
-        kernels=tuple(_kernel(name, node, targets) for name, node in root["kernels"].items()),
-    )
-
-
-def _binary(node: _Node) -> Binary:
-    files: dict[str, str] = {}
-    for key in "cubin", "ptx":
-        if node.get(key).value is not None:
-            path = PurePosixPath(node[key].text())
+    for binary, node in zip(manifest.binaries, root["binaries"].elements(), strict=True):
+        for key in "cubin", "ptx":
+            path = PurePosixPath(getattr(binary, key) or "")
             if path.is_absolute() or ".." in path.parts:
                 node[key].refuse("a path inside the manifest's folder")
-            files |= {key: node[key].text(), f"{key}_sha256": node[f"{key}_sha256"].text()}
-    return Binary(sm=node["sm"].integer(), arch=node["arch"].text(), **files)
+    for kernel in manifest.kernels:
+        node = root["kernels"][kernel.name]
+        named = kernel.params, kernel.generics, kernel.dimensions
+        _check_distinct(node, [item.name for items in named for item in items])
+        if not kernel.entries:
+            raise ArtifactError(f"`{node.place}` has no entries")
+        for entry, entry_node in zip(kernel.entries, node["entries"].elements(), strict=True):
+            entry_node["sm"].one_of(targets)
+            _check_case(kernel, entry, entry_node)
+            _check_names(kernel, entry, entry_node.place)
 
 
-def _kernel(name: str, node: _Node, targets: list[int]) -> KernelSpec:
-    params = tuple(_parameter(parameter) for parameter in node["params"].elements())
-    generics = tuple(
-        Generic(generic, tuple(value.constant() for value in values.elements()))
-        for generic, values in node.get("generics", {}).items()
-    )
-    dimensions = tuple(
-        Dimension(dimension, width.one_of(_WIDTHS))
-        for dimension, width in node.get("dimensions", {}).items()
-    )
-    _check_distinct(node, [item.name for items in (params, generics, dimensions) for item in items])
-    nodes = node["entries"].elements()
-    if not nodes:
-        raise ArtifactError(f"`{node.place}` has no entries")
-    kernel = KernelSpec(
-        name=name,
-        doc=node.get("doc", "").prose(),
-        params=params,
-        generics=generics,
-        dimensions=dimensions,
-        entries=tuple(_entry(entry, params, generics, targets) for entry in nodes),
-        may_overlap=node.get("may_overlap", True).flag(),
-    )
-    for entry, entry_node in zip(kernel.entries, nodes, strict=True):
-        _check_names(kernel, entry, entry_node.place)
-    return kernel
-
-
-def _parameter(node: _Node) -> Parameter:
-    kind, default = node["kind"].one_of(_KINDS), node.get("default")
-    if not isinstance(default.value, int | float | None):
-        default.refuse("a number")
-    return Parameter(
-        name=node["name"].text(),
-        kind=kind,
-        type=node["type"].text(),
-        extents=node["extents"].expressions() if kind == "tensor" else (),
-        strided=node.get("strided", False).flag(),
-        optional=kind != "scalar" and node.get("optional", False).flag(),
-        default=default.value,
-        written=kind != "scalar" and node["written"].flag(),
-    )
-
-
-def _entry(
-    node: _Node, params: Iterable[Parameter], generics: Iterable[Generic], targets: list[int]
-) -> Entry:
-    optionals = [parameter.name for parameter in params if parameter.optional]
-    values = {}
-    for generic in generics:
+def _check_case(kernel: KernelSpec, entry: Entry, node: _Node) -> None:
+    for generic in kernel.generics:
         chosen = node["generics"][generic.name]
-        values[generic.name] = _Node(chosen.constant(), chosen.place).one_of(generic.values)
-    grid = None
-    if node["grid"].value is not None:
-        x, y, z = node["grid"].expressions(3)
-        grid = x, y, z
-    width, height, depth = (extent.integer(least=1) for extent in node["block"].elements(3))
-    return Entry(
-        symbol=node["symbol"].text(),
-        sm=node["sm"].one_of(targets),
-        generics=values,
-        absent=tuple(name.one_of(optionals) for name in node.get("absent", []).elements()),
-        constants={name: value.constant() for name, value in node["constants"].items()},
-        when=node["when"].expressions(),
-        guard=node.get("guard", []).expressions(),
-        grid=grid,
-        block=(width, height, depth),
-        num_warps=node["num_warps"].integer(least=1),
-        cluster=node.get("cluster", 1).integer(least=1),
-        num_stages=node["num_stages"].integer(),
-        shared_bytes=node["shared_bytes"].integer(),
-        registers=node["registers"].integer(),
-        spill_bytes=node["spill_bytes"].integer(),
-        args=tuple(_argument(argument) for argument in node["args"].elements()),
-    )
-
-
-def _argument(node: _Node) -> Argument | TensorMap:
-    kind = node["type"].one_of(["ptr", "tensor_map", *ELEMENT_BYTES])
-    if kind != "tensor_map":
-        return Argument(kind, node["value"].expression())
-    dims = node["dims"].expressions()
-    if not 1 <= len(dims) <= 5:
-        raise ArtifactError(f"`{node['dims'].place}` should have 1 to 5 items, but has {len(dims)}")
-    return TensorMap(
-        element=node["element"].one_of(ELEMENT_BYTES),
-        base=node["base"].expression(),
-        dims=dims,
-        strides=node["strides"].expressions(len(dims) - 1),
-        box=tuple(extent.integer(least=1) for extent in node["box"].elements(len(dims))),
-        swizzle=node["swizzle"].one_of([0, 32, 64, 128]),
-    )
+        _Node(chosen.constant(), chosen.place).one_of(generic.values)
+    for name in node["absent"].elements() if entry.absent else ():
+        name.one_of([parameter.name for parameter in kernel.params if parameter.optional])
 
 
 def _check_distinct(node: _Node, names: Iterable[object]) -> None:
@@ -313,7 +260,8 @@ def _check_distinct(node: _Node, names: Iterable[object]) -> None:
 
 def _check_names(kernel: KernelSpec, entry: Entry, place: str) -> None:
     """Check that launching `entry` can read only what will be bound, and of the right type."""
-    constants = {**entry.generics, **entry.constants}
+    constants = {each.name: entry.generics[each.name] for each in kernel.generics}
+    constants |= entry.constants
     types = {}
     for parameter in kernel.params:
         element = constants.get(parameter.type, parameter.type)
@@ -324,10 +272,8 @@ def _check_names(kernel: KernelSpec, entry: Entry, place: str) -> None:
     formulas = [extent for parameter in kernel.params for extent in parameter.extents]
     formulas += [*entry.when, *(entry.grid or ())]
     for argument in entry.args:
-        if isinstance(argument, TensorMap):
-            formulas += [argument.base, *argument.dims, *argument.strides]
-        elif argument.type not in FLOAT_TYPES:
-            formulas.append(argument.value)
+        if isinstance(argument, TensorMap) or argument.type not in FLOAT_TYPES:
+            formulas += argument.formulas
         elif not any(
             p.kind == "scalar" and (Name(p.name), types[p.name]) == (argument.value, argument.type)
             for p in kernel.params

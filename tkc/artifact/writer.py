@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import is_dataclass
+from typing import Any
 
 import yaml
 
 from tkc.artifact.expressions import Constant, Expression
-from tkc.artifact.manifest import (
-    FORMAT,
-    Argument,
-    Entry,
-    KernelSpec,
-    Manifest,
-    Parameter,
-    TensorMap,
-)
-
-_Document = dict[str, object]
+from tkc.artifact.manifest import Manifest, keys
 
 
 class _Dumper(yaml.SafeDumper):
@@ -36,19 +27,8 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def manifest_text(manifest: Manifest) -> str:
-    document = {
-        "format": FORMAT,
-        "compiler": dict(manifest.compiler),
-        "source": {"file": manifest.source_file, "sha256": manifest.source_sha256},
-        "binaries": [
-            {key: value for key, value in asdict(binary).items() if value is not None}
-            for binary in manifest.binaries
-        ],
-        "kernels": {kernel.name: _kernel(kernel) for kernel in manifest.kernels},
-        "end": True,
-    }
     return yaml.dump(
-        document,
+        _plain(manifest),
         Dumper=_Dumper,
         sort_keys=False,
         default_flow_style=None,
@@ -57,71 +37,27 @@ def manifest_text(manifest: Manifest) -> str:
     )
 
 
-def _kernel(kernel: KernelSpec) -> _Document:
-    return {
-        **_unless_empty(doc=kernel.doc),
-        "params": [_parameter(parameter) for parameter in kernel.params],
-        **_unless_empty(
-            generics={generic.name: generic.values for generic in kernel.generics},
-            dimensions={dimension.name: dimension.type for dimension in kernel.dimensions},
-        ),
-        "may_overlap": kernel.may_overlap,
-        "entries": [_entry(entry) for entry in kernel.entries],
-    }
+def _plain(value: Any) -> object:
+    if isinstance(value, Expression):
+        return value.value if isinstance(value, Constant) else str(value)
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    if isinstance(value, Mapping):
+        return dict(value)
+    return _record(value) if is_dataclass(value) else value
 
 
-def _parameter(parameter: Parameter) -> _Document:
-    document: _Document = {"name": parameter.name, "kind": parameter.kind, "type": parameter.type}
-    if parameter.kind == "tensor":
-        document["extents"] = _expressions(parameter.extents)
-    if parameter.kind != "scalar":
-        document["written"] = parameter.written
-    if parameter.default is not None:
-        document["default"] = parameter.default
-    return document | _unless_empty(strided=parameter.strided, optional=parameter.optional)
+def _record(record: Any) -> dict[str, object]:
+    document = {}
+    for name, (_, key) in keys(record.__class__).items():
+        value = getattr(record, name)
+        # A mapping's default, which is empty, is no attribute of the class.
+        is_default = key.presence == "sparse" and value == getattr(type(record), name, {})
+        if not is_default and (not key.kinds or record.kind in key.kinds):
+            document[name] = dict(map(_named, value)) if key.by_name else _plain(value)
+    return document
 
 
-def _entry(entry: Entry) -> _Document:
-    return {
-        "symbol": entry.symbol,
-        "sm": entry.sm,
-        **_unless_empty(generics=dict(entry.generics), absent=entry.absent),
-        "constants": dict(entry.constants),
-        "when": _expressions(entry.when),
-        **_unless_empty(guard=_expressions(entry.guard)),
-        "grid": None if entry.grid is None else _expressions(entry.grid),
-        "block": entry.block,
-        "num_warps": entry.num_warps,
-        "cluster": entry.cluster,
-        "num_stages": entry.num_stages,
-        "shared_bytes": entry.shared_bytes,
-        "registers": entry.registers,
-        "spill_bytes": entry.spill_bytes,
-        "args": [_argument(argument) for argument in entry.args],
-    }
-
-
-def _argument(argument: Argument | TensorMap) -> _Document:
-    if isinstance(argument, Argument):
-        return {"type": argument.type, "value": _expression(argument.value)}
-    return {
-        "type": "tensor_map",
-        "element": argument.element,
-        "base": _expression(argument.base),
-        "dims": _expressions(argument.dims),
-        "strides": _expressions(argument.strides),
-        "box": argument.box,
-        "swizzle": argument.swizzle,
-    }
-
-
-def _expression(expression: Expression) -> int | str:
-    return expression.value if isinstance(expression, Constant) else str(expression)
-
-
-def _expressions(expressions: Iterable[Expression]) -> list[int | str]:
-    return [_expression(expression) for expression in expressions]
-
-
-def _unless_empty(**values: object) -> _Document:
-    return {key: value for key, value in values.items() if value}
+def _named(record: Any) -> tuple[object, object]:
+    rest = _record(record)
+    return rest.pop("name"), rest if len(rest) > 1 else rest.popitem()[1]

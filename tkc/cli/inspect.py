@@ -31,7 +31,7 @@ def inspect_command(manifest: Path, guards: bool) -> None:
 def _files(artifact: Artifact) -> Iterator[str]:
     manifest = artifact.manifest
     tools = ", ".join(f"{tool} {version}" for tool, version in manifest.compiler.items())
-    yield f"{manifest.source_file}, compiled by {tools}"
+    yield f"{manifest.source.file}, compiled by {tools}"
     rows = []
     for binary in manifest.binaries:
         names = [name for name in (binary.cubin, binary.ptx) if name]

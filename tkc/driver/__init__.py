@@ -87,7 +87,7 @@ def compile_programs(
     executor: Executor | None = None,
 ) -> Build:
     """The rest of the way, from what the front end made of the file `name` for each target."""
-    from tkc.artifact.manifest import Manifest, sha256
+    from tkc.artifact.manifest import Manifest, Source, sha256
     from tkc.driver.binary import TargetBuild
     from tkc.driver.variant import Job, compile_variant
     from tkc.driver.workers import run_jobs
@@ -116,8 +116,7 @@ def compile_programs(
         kernels[spec.name] = _merged(kernels[spec.name], spec) if spec.name in kernels else spec
     manifest = Manifest(
         compiler={"tkc": VERSION, **linked[0].tools},
-        source_file=name,
-        source_sha256=sha256(source),
+        source=Source(name, sha256(source)),
         binaries=tuple(output.binary for output in outputs),
         kernels=tuple(kernels.values()),
     )

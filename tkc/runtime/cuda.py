@@ -19,7 +19,7 @@ class CudaDevice:
 
     def __init__(self, artifact: Artifact, binaries: Sequence[Binary]) -> None:
         self._driver = open_driver()
-        self._source = artifact.manifest.source_file
+        self._source = artifact.manifest.source.file
         self._choices = [image for image in images(artifact) if image.binary in binaries]
         self._images: dict[Gpu, bytes] = {}
         self._limits: dict[Gpu, Limits] = {}

@@ -19,7 +19,7 @@ class SimulatorDevice(HostDevice):
         runnable = [(binary.sm, binary.ptx) for binary in binaries if binary.ptx]
         if not runnable:
             raise ArtifactError(
-                f"the simulator runs PTX, and `{artifact.manifest.source_file}` was compiled "
+                f"the simulator runs PTX, and `{artifact.manifest.source.file}` was compiled "
                 "without it; add `ptx` to `--emit`"
             )
         sm, file = runnable[0]

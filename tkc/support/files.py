@@ -23,6 +23,11 @@ from tkc.support.errors import ArtifactError
 Recognizer = Callable[[bytes], bool]
 
 
+def cache_folder() -> Path:
+    """It is a relative path if the user has no home."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tkc")
+
+
 def check_output(path: Path, is_ours: Recognizer, inputs: Iterable[Path] = ()) -> None:
     """Raise `ArtifactError` if writing `path` would destroy an input or somebody else's file."""
     with _reporting(path):

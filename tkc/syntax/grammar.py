@@ -17,6 +17,8 @@ from pathlib import Path
 
 import lark
 
+from tkc.support.files import cache_folder
+
 GRAMMAR = Path(__file__).parent.with_name("grammar.lark")
 _OPTIONS = {"parser": "lalr", "lexer": "basic", "start": "module", "keep_all_tokens": True}
 
@@ -27,8 +29,7 @@ def load_parser(tree_class: type) -> lark.Lark:
     grammar = GRAMMAR.read_text(encoding="utf-8")
     options = {**_OPTIONS, "tree_class": tree_class}  # which is saved by its name
     key = hashlib.sha256(f"{lark.__version__} {options} {grammar}".encode()).hexdigest()
-    folder = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    path = Path(folder, "tkc", f"parser-{key[:32]}.pickle")
+    path = cache_folder() / f"parser-{key[:32]}.pickle"
     if not path.is_absolute():  # there is no home
         return lark.Lark(grammar, **options)
     with suppress(Exception), path.open("rb") as file:  # a damaged pickle may raise anything

@@ -78,7 +78,7 @@ def _runtime(*names: str) -> str:
 
 
 def _banner(manifest: Manifest) -> str:
-    origin = f"Made by tkc {manifest.compiler['tkc']} from {manifest.source_file}. Do not edit."
+    origin = f"Made by tkc {manifest.compiler['tkc']} from {manifest.source.file}. Do not edit."
     return comment(origin) + "\n\n"
 
 

@@ -50,7 +50,7 @@ class Tables:
             if image.is_cubin or image.binary.portable  # other PTX adds nothing to its cubin
         ]
         library = braces(
-            string(artifact.manifest.source_file),
+            string(artifact.manifest.source.file),
             len(embedded),
             len(self.kernels),
             self.array("tkc_image", embedded),
