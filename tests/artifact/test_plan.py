@@ -1,7 +1,6 @@
 """A check is stated once, in the launch plan, and every launcher obeys it."""
 
 import sys
-from dataclasses import replace
 
 import cuda.bindings
 import pytest
@@ -11,7 +10,7 @@ from runtime.stand_ins import TORCH, FakeDriver, Tensor, entry, kernel, save, te
 import tkc
 from tkc.artifact.c import c_files
 from tkc.artifact.expressions import parse
-from tkc.artifact.plan import launch_plan
+from tkc.artifact.plan import _Planner
 from tkc.artifact.reader import read_artifact
 from tkc.artifact.steps import Check, Let, Show
 from tkc.runtime.driver import open_driver
@@ -36,12 +35,8 @@ def test_a_new_check_is_obeyed_by_python_its_stub_and_c(driver, tmp_path, monkey
     formula, rest = RULES[phase]
     added = Let("rest", parse(formula)), Check(parse("rest < 2"), (Show("rest"), "% is left"))
 
-    def stricter(spec):
-        plan = launch_plan(spec)
-        return replace(plan, **{phase: (*getattr(plan, phase), *added)})
-
-    for reader in "tkc.runtime.binding", "tkc.artifact.c.tables":
-        monkeypatch.setattr(f"{reader}.launch_plan", stricter)
+    usual = getattr(_Planner, phase)
+    monkeypatch.setattr(_Planner, phase, lambda self: (*usual(self), *added))
     entries = [entry(constants={"BLOCK": 5})]
     manifest = save(tmp_path, kernel(tensor("x", "f32", "n"), dimensions="n", entries=entries))
     for name, data in c_files(read_artifact(manifest), "k").items():

@@ -33,7 +33,12 @@ FOREIGN_NAMES = {
     "f8e4m3": "float8_e4m3fn",
     "f8e5m2": "float8_e5m2",
 }
-SWIZZLES = (0, 32, 64, 128)  # in the order of `CUtensorMapSwizzle`
+# Each `CUtensorMapDataType`. For a type of one byte it is 0, and `i16` moves as `u16`.
+_MAP_TYPES = {
+    "i16": 1, "u16": 1, "u32": 2, "i32": 3, "u64": 4, "i64": 5,
+    "f16": 6, "f32": 7, "f64": 8, "bf16": 9,
+}  # fmt: skip
+_SWIZZLES = (0, 32, 64, 128)  # in the order of `CUtensorMapSwizzle`
 
 # The value of a generic or a tunable. A type or a helper is given by its name, such as "f16".
 Setting = bool | int | float | str | None | tuple["Setting", ...]
@@ -107,6 +112,9 @@ class Generic:
     name: str
     values: tuple[Setting, ...]
 
+    def position(self, value: Setting) -> int:
+        return [same(each, value) for each in self.values].index(True)
+
 
 @record
 class Dimension:
@@ -142,11 +150,18 @@ class TensorMap:
     dims: Annotated[_Expressions, Key("In elements.", items=(1, 5))]
     strides: Annotated[_Expressions, Key("In bytes, less the innermost axis.", items=(0, 4))]
     box: Annotated[tuple[int, ...], Key(least=1, items=(1, 5))]
-    swizzle: Annotated[int, Key("In bytes.", choices=SWIZZLES)]
+    swizzle: Annotated[int, Key("In bytes.", choices=_SWIZZLES)]
 
     @property
     def formulas(self) -> _Expressions:
         return self.base, *self.dims, *self.strides
+
+    @property
+    def modes(self) -> tuple[int, int, int, int, int]:
+        """For `cuTensorMapEncodeTiled`: the type, interleave, swizzle, L2 promotion and fill."""
+        plain, of_128_bytes, zeros = 0, 2, 0
+        swizzle = _SWIZZLES.index(self.swizzle)
+        return _MAP_TYPES.get(self.element, 0), plain, swizzle, of_128_bytes, zeros
 
 
 @record(kw_only=True)
@@ -186,7 +201,7 @@ class KernelSpec:
     may_overlap: Annotated[bool, Key("True if left out.", "optional")] = True
     entries: Annotated[tuple[Entry, ...], Key(schema={"minItems": 1})] = ()
 
-    @property
+    @functools.cached_property
     def workspaces(self) -> list[str]:
         """The tensors whose extents read a tunable or `NUM_SMS`, and so depend on the entry."""
         late = {NUM_SMS.name, *(name for entry in self.entries for name in entry.constants)}

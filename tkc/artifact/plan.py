@@ -1,14 +1,19 @@
-"""Lower a kernel's manifest entry to its launch plan: every check of a call, stated once.
+"""Lower a kernel's manifest entry to its launch plan: all that a call does, stated once.
 
-For `x: f32[n]` the plan begins like this:
+For `x: f32[n]` the plan is like this:
 
     Read x
     Check x.dtype is f32       "`x` must hold `f32`, but holds `{x.dtype}`"
     Check x.rank == 1          "`x` must have rank 1, but has {x's shape}"
     ...
     Deduce n = x.shape[0]      and Check n <= 2147483647
+    Choose
+        if x.ptr % 16 == 0 and the entry's shared memory fits:
+            Let grid[0] = cdiv(n, 1024), and Check it
+            Launch add_0(x.ptr, n)
+        ...
 
-`runtime.binding` evaluates a plan, `runtime.stub` specialises it to one form of call and prints it
+`runtime.dispatch` evaluates a plan, `runtime.stub` specialises it to one form of call and prints it
 as Python, and `artifact.c` prints it as C. Each adds only what its language alone can know: how
 arguments are decoded, and autograd, devices and streams.
 """
@@ -44,15 +49,24 @@ from tkc.artifact.manifest import (
 )
 from tkc.artifact.steps import (
     GRID,
+    HAS_GRID,
+    IS_PLAN,
+    SHARED_BYTES,
+    TARGET,
     Apart,
+    Candidate,
+    Case,
     Check,
+    Choose,
     Convert,
     Deduce,
     Distinct,
+    Launch,
     Let,
     Message,
     OneOf,
     Origin,
+    Phrase,
     Read,
     Refusal,
     Show,
@@ -62,50 +76,18 @@ from tkc.artifact.steps import (
 from tkc.support.records import record
 
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
+_NEVER = Constant(0)
 
 
 @record
 class LaunchPlan:
-    """A launcher runs `early`, and chooses the first entry for its GPU and the call's generics and
-    optionals whose conditions hold and whose shared memory fits. With that entry's constants in
-    scope it runs `late` and `grid_steps`, and launches unless the grid is empty."""
-
-    early: tuple[Step, ...]
-    late: tuple[Step, ...]
-    case: Message  # the generics and optionals, for a call that no entry was compiled for
+    early: tuple[Step, ...]  # these need no GPU
+    choose: Choose
 
 
 def launch_plan(kernel: KernelSpec) -> LaunchPlan:
-    case: Message = ()
-    for generic in kernel.generics:
-        case += f", `{generic.name}` = ", Show(generic.name, "generic")
-    for name in (parameter.name for parameter in kernel.params if parameter.optional):
-        case += f", `{name}` ", Show(name, "presence")
     planner = _Planner(kernel)
-    return LaunchPlan(tuple(planner.early()), tuple(planner.late()), case)
-
-
-def grid_steps(entry: Entry) -> Iterator[Step]:
-    """If the entry declares no grid, the launcher has put the caller's in scope."""
-    if entry.grid:
-        yield from map(Let, GRID, entry.grid)
-    is_empty = _join("or", (_binary(extent, "==", 0) for extent in GRID))
-    for axis, (extent, limit) in enumerate(zip(GRID, _GRID_LIMITS, strict=True)):
-        formula = f" (`{entry.grid[axis]}`)" if entry.grid else ""
-        fits = Binary("or", _binary(extent, "<=", limit), is_empty)
-        yield Check(
-            Binary("and", _binary(extent, ">=", 0), fits),
-            (f"axis {axis} of the grid{formula} must be from 0 to {limit}, but is ", Show(extent)),
-        )
-
-
-def with_values(condition: Expression) -> Message:
-    """How a refusal shows one of an entry's conditions."""
-    values = [
-        (f"`{name}` is ", Show(name, "address" if name.endswith(".ptr") else "integer"))
-        for name in _names(condition)
-    ]
-    return f"`{condition}`", *_listed(" (", values, ")")
+    return LaunchPlan(tuple(planner.early()), planner.choose())
 
 
 def choices(generic: Generic) -> str:
@@ -118,6 +100,7 @@ class _Planner:
         self.arrays = [p for p in kernel.params if p.kind != "scalar"]
         self.generics = {generic.name: generic for generic in kernel.generics}
         self.dimensions = {dimension.name: dimension.type for dimension in kernel.dimensions}
+        self.takes_grid = all(entry.grid is None for entry in kernel.entries)
 
     def early(self) -> Iterator[Step]:
         scalars = [p for p in self.kernel.params if p.kind == "scalar"]
@@ -141,8 +124,47 @@ class _Planner:
             for a, b in itertools.combinations(self.arrays, 2):
                 if a.written or b.written:
                     yield _if_array(a, _if_array(b, _apart(a, b)))
+        if self.takes_grid:
+            yield from _grid(None)
+
+    def choose(self) -> Choose:
+        optionals = [p.name for p in self.arrays if p.optional]
+        selectors = [TARGET.name, *(f"{name}.choice" for name in self.generics)]
+        selectors += (str(IsNone(name)) for name in optionals)
+        groups: dict[tuple[int, ...], list[Entry]] = {}
+        for entry in self.kernel.entries:
+            chosen = (each.position(entry.generics[name]) for name, each in self.generics.items())
+            absent = (int(name in entry.absent) for name in optionals)
+            groups.setdefault((entry.sm, *chosen, *absent), []).append(entry)
+        no_case: Message = "it was not compiled for sm_", Show(TARGET.name)
+        for name in self.generics:
+            no_case += f", `{name}` = ", Show(name, "generic")
+        for name in optionals:
+            no_case += f", `{name}` ", Show(name, "presence")
+        late = When(Unary("not", IS_PLAN), tuple(self.late()))
+        cases = {key: self.case(entries, late) for key, entries in groups.items()}
+        fresh = tuple(_fresh(p) for p in self.arrays if p.name in self.workspaces)
+        return Choose(tuple(selectors), cases, no_case, fresh)
+
+    def case(self, entries: Sequence[Entry], late: Step) -> Case:
+        """A refusal comes from the entry that is nearest to being launched."""
+        launches, too_big, fast_only = [], [], []
+        for entry in entries:
+            own = len(entry.when) - len(entry.guard)
+            requires, guard = {x: _with_values(x) for x in entry.when[:own]}, entry.when[own:]
+            fits = _binary(SHARED_BYTES, ">=", entry.shared_bytes)
+            grid = () if self.takes_grid else _grid(entry.grid)
+            steps = late, *grid, Launch(entry, _join("and", map(Name, GRID)))
+            launches.append(Candidate(entry, requires, (*guard, fits), steps))
+            if entry.shared_bytes:
+                too_big.append(Candidate(entry, requires, guard, (_too_big(entry),)))
+            if guard:
+                fast_only.append(Candidate(entry, requires, (), tuple(map(_fast_only, guard))))
+        too_big.sort(key=lambda candidate: candidate.entry.shared_bytes)
+        return Case(tuple(launches), (*too_big, *fast_only))
 
     def late(self) -> Iterator[Step]:
+        """The checks that read the entry's constants."""
         for p in self.arrays:
             if self.has_tunable_type(p):
                 yield _if_array(p, _holds(p))
@@ -195,7 +217,7 @@ class _Planner:
             yield Check(Name(f"{name}.is_writable"), (message,))
         yield Check(
             _binary(_binary(Address(name), "!=", 0), "or", f"{name}.is_empty"),
-            (f"`{name}` is not empty, but ", Show(name, "null")),
+            (f"`{name}` is not empty, but ", Phrase("its address is 0", "its `data` is NULL")),
         )
         yield from self.alignment(p, f"{name}.dtype")
         if rank and not p.strided:
@@ -240,7 +262,7 @@ class _Planner:
         """What is still unbound may describe only absent arguments."""
         for name, generic in self.generics.items():
             users = self.kernel.users(name)
-            is_unused: Expression = Constant(0)
+            is_unused: Expression = _NEVER
             if users and all(p.optional for p in users):
                 is_unused = _join("and", (IsNone(p.name) for p in users))
             message = f"`{name}` must be passed by keyword, as {choices(generic)}"
@@ -250,7 +272,7 @@ class _Planner:
 
     def scalar(self, p: Parameter) -> Iterator[Step]:
         if self.has_tunable_type(p):
-            yield Check(Constant(0), (Refusal.TUNABLE_TYPE % p.name,))
+            yield Check(_NEVER, (Refusal.TUNABLE_TYPE % p.name,))
             return
         for element in self.elements(p):
             problem = f"`{p.name}` must fit `{element}`"
@@ -271,6 +293,57 @@ class _Planner:
             why = [(f"`{x}` = ", Show(x), Origin(x, " from `%s`")) for x in _names(extent)]
             message = (*shape, *_listed(" (", why, ")"), ", but has ", *found)
             yield Check(_binary(Extent(p.name, axis), "==", wanted[axis]), message)
+
+
+def _fresh(p: Parameter) -> When:
+    """Stand in for a workspace that a plan was not given, as a new array would."""
+    steps: list[Step] = []
+    dense: Expression = Constant(1)
+    for axis in reversed(range(len(p.extents))):
+        extent, stride = Extent(p.name, axis), Stride(p.name, axis)
+        steps += Let(str(extent), p.extents[axis]), Let(str(stride), dense)
+        dense = _binary(_binary(extent, "*", stride), "max", 1)
+    is_settled = _binary(IsNone(p.name), "or", f"{p.name}.is_array")
+    return When(Unary("not", is_settled), tuple(steps))
+
+
+@functools.lru_cache(maxsize=256)  # entries repeat each other's grids and conditions
+def _grid(declared: Sequence[Expression] | None) -> tuple[Step, ...]:
+    steps: list[Step]
+    if declared:
+        # The compiler relies on the declared grid for the range of `program_id`.
+        message = "it declares its own `grid`, so the call must not pass `grid=`"
+        steps = [Check(Unary("not", HAS_GRID), (message,)), *map(Let, GRID, declared)]
+    else:
+        missing = "it has no `grid`, so the call must pass ", Phrase("`grid=`", "one")
+        steps = [Check(Binary("or", HAS_GRID, IS_PLAN), missing)]
+    is_empty = _join("or", (_binary(extent, "==", 0) for extent in GRID))
+    for axis, (extent, limit) in enumerate(zip(GRID, _GRID_LIMITS, strict=True)):
+        formula = f" (`{declared[axis]}`)" if declared else ""
+        problem = f"axis {axis} of the grid{formula} must be from 0 to {limit}, but is "
+        fits = Binary("or", _binary(extent, "<=", limit), is_empty)
+        steps.append(Check(Binary("and", _binary(extent, ">=", 0), fits), (problem, Show(extent))))
+    return tuple(steps)
+
+
+@functools.lru_cache(maxsize=1024)
+def _with_values(condition: Expression) -> Message:
+    values = [
+        (f"`{name}` is ", Show(name, "address" if name.endswith(".ptr") else "integer"))
+        for name in _names(condition)
+    ]
+    return f"`{condition}`", *_listed(" (", values, ")")
+
+
+def _fast_only(condition: Expression) -> Check:
+    advice = "there is no general entry; compile it without `--fast-only` to admit these arguments"
+    return Check(condition, ("its fast entry needs ", *_with_values(condition), f", and {advice}"))
+
+
+def _too_big(entry: Entry) -> Check:
+    problem = f"it needs {entry.shared_bytes} bytes of shared memory, but this GPU allows "
+    advice = "; compile it for this GPU, or with smaller tiles or fewer stages"
+    return Check(_NEVER, (problem, Show(SHARED_BYTES.name), advice))
 
 
 def _if_array(p: Parameter, *steps: Step) -> When:

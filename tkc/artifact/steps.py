@@ -6,19 +6,26 @@ gives these for each parameter `x`:
     x.is_array       whether it came with an element type: not None, an address or a plain number
     x.dtype, x.rank, x.is_writable, x.is_empty                                 if it is an array
 
-A call's *form* is its generics, which of its arguments are arrays, and their element types.
+A launcher also gives `T.choice`, the position of the value of each generic `T`, and the names that
+stand below. A call's *form* is its generics, which of its arguments are arrays, their element
+types, and whether it passes a grid.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Literal
 
-from tkc.artifact.expressions import Expression
-from tkc.artifact.manifest import Parameter
+from tkc.artifact.expressions import Expression, Name
+from tkc.artifact.manifest import Entry, Parameter
 from tkc.support.records import record
 
-GRID = ("grid[0]", "grid[1]", "grid[2]")
+GRID = ("grid[0]", "grid[1]", "grid[2]")  # the caller's, or else all 0 until steps name them
+HAS_GRID = Name("call.has_grid")
+IS_PLAN = Name("call.is_plan")  # it only asks what would be launched, and may leave workspaces out
+# These and `NUM_SMS` are known from `Choose` on.
+TARGET, SHARED_BYTES = Name("gpu.sm"), Name("gpu.shared_bytes")
 
 
 @record
@@ -28,7 +35,7 @@ class Show:
     name: str
     style: Literal[
         "number", "integer", "address", "element", "generic",
-        "real", "presence", "null", "shape", "strides", "repetition",
+        "real", "presence", "shape", "strides", "repetition",
     ] = "number"  # fmt: skip
 
 
@@ -41,26 +48,31 @@ class Origin:
     otherwise: str = ""
 
 
-Message = tuple[str | Show | Origin, ...]
+@record
+class Phrase:
+    """Words that differ between the launchers' languages."""
+
+    python: str
+    c: str
+
+
+Part = str | Show | Origin | Phrase
+Message = tuple[Part, ...]
 
 
 class Refusal(StrEnum):
-    """What is said while arguments are decoded and an entry is chosen, for `%` and `printf`."""
+    """What is said while arguments are decoded and code is chosen, for `%` and `printf`."""
 
     MISSING = "the argument `%s` is missing"
     NOT_A_CHOICE = "`%s` must be %s, but is "
     TUNABLE_TYPE = "`%s` must be an array, since its type is a tunable"
-    NOT_COMPILED = "it was not compiled for sm_%d"
-    TOO_BIG = (
-        "it needs %d bytes of shared memory, but this GPU allows %d; "
-        "compile it for this GPU, or with smaller tiles or fewer stages"
-    )
-    FAST_ONLY = (
-        "its fast entry needs %s, and there is no general entry; "
-        "compile it without `--fast-only` to admit these arguments"
-    )
     REQUIRED = "it requires %s"
     NO_VARIANT = "no variant admits these arguments; they require %s"
+    NO_BINARY = "nothing compiled from `%s` runs on the %s, which is sm_%d; there is "
+    OLD_DRIVER = (
+        "the driver, of CUDA %d.%d, is too old for the %s compiled from `%s`, which needs CUDA "
+        "%d.%d; upgrade the driver, or compile for this GPU with a `ptxas` of CUDA %d"
+    )
 
 
 @record
@@ -136,4 +148,41 @@ class When:
     steps: tuple[Step, ...]
 
 
-Step = Read | Convert | Let | Check | Deduce | When
+@record
+class Candidate:
+    """Steps to take with an entry's constants in scope, if all its conditions hold, in order."""
+
+    entry: Entry
+    requires: Mapping[Expression, Message]
+    guard: tuple[Expression, ...]
+    steps: tuple[Step, ...]
+
+
+@record
+class Case:
+    """The steps of `entries` launch, and those of `excuses` refuse. If none of either is taken,
+    the refusal lists the first of each entry's `requires` that fails."""
+
+    entries: tuple[Candidate, ...]
+    excuses: tuple[Candidate, ...]
+
+
+@record
+class Choose:
+    """Take the first candidate that applies, of the case that the values of `selectors` name."""
+
+    selectors: tuple[str, ...]
+    cases: Mapping[tuple[int, ...], Case]
+    no_case: Message
+    setup: tuple[Step, ...]  # before each candidate's conditions
+
+
+@record
+class Launch:
+    """If `condition` holds, launch the entry on its `args` and the grid. A plan only names it."""
+
+    entry: Entry
+    condition: Expression
+
+
+Step = Read | Convert | Let | Check | Deduce | When | Choose | Launch

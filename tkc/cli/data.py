@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 
 from tkc.artifact.expressions import deducible, evaluate, leaves
 from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Parameter, sha256
-from tkc.runtime.binding import Signature
 from tkc.runtime.elements import element_name, numpy_dtype
 from tkc.runtime.kernels import Kernel, Kernels
 from tkc.support.errors import LaunchError
@@ -48,15 +47,15 @@ def make_arguments(
 
 class _Arguments:
     def __init__(self, kernel: Kernel, texts: Mapping[str, str], seed: int) -> None:
-        self.kernel, self.signature = kernel, Signature(kernel.spec)
-        self.texts = texts
+        self.kernel, self.spec, self.texts = kernel, kernel.spec, texts
+        self.generics = [generic.name for generic in self.spec.generics]
         self.random = np.random.default_rng(seed)
         self.values: dict[str, Any] = {}  # what the kernel is called with
         self.scope: dict[str, Any] = {}  # what is known of the names in types and extents
 
     def make(self, grid: tuple[int, ...] | None) -> dict[str, Any]:
         self._read_constants()
-        arrays = [p for p in self.signature.params if p.kind != "scalar"]
+        arrays = [p for p in self.spec.params if p.kind != "scalar"]
         for parameter in arrays:
             text = self.texts.get(parameter.name, "")
             if text == "None" or (not text and parameter.optional):
@@ -68,7 +67,7 @@ class _Arguments:
                 self._generate(parameter, shape)
 
         remaining = [p for p in arrays if p.name not in self.values]
-        workspaces = [p for p in remaining if p.name in self.signature.workspaces]
+        workspaces = [p for p in remaining if p.name in self.spec.workspaces]
         for parameter in remaining:
             if parameter not in workspaces:
                 self._generate(parameter, self._implied_shape(parameter))
@@ -81,28 +80,28 @@ class _Arguments:
         return self.values
 
     def _read_constants(self) -> None:
-        signature = self.signature
-        scalars = {p.name: p.default for p in signature.params if p.kind == "scalar"}
+        dimensions = [dimension.name for dimension in self.spec.dimensions]
+        scalars = {p.name: p.default for p in self.spec.params if p.kind == "scalar"}
         self.scope |= {name: default for name, default in scalars.items() if default is not None}
-        known = [*signature.names, *signature.generics, *signature.dimensions]
+        known = [*(p.name for p in self.spec.params), *self.generics, *dimensions]
         for name, text in self.texts.items():
             if name not in known:
-                tunable = any(name in entry.constants for entry in self.kernel.spec.entries)
+                tunable = any(name in entry.constants for entry in self.spec.entries)
                 hint = f"set the tunable with `-D {name}={text}`" if tunable else ""
                 raise LaunchError(
-                    f"`{self.kernel.spec.name}` has no parameter or dimension `{name}`; "
+                    f"`{self.spec.name}` has no parameter or dimension `{name}`; "
                     + (hint or f"it has {', '.join(known) or 'none'}")
                 )
-            if name in signature.dimensions:
+            if name in dimensions:
                 if not text.isdecimal():
                     raise LaunchError(f"`{name}` must be an extent, such as 256, but is `{text}`")
                 self.scope[name] = int(text)
-            elif name in scalars or name in signature.generics:
+            elif name in scalars or name in self.generics:
                 self.values[name] = self.scope[name] = _literal(text)
 
     def _add(self, parameter: Parameter, array: NDArray[Any]) -> None:
         self.values[parameter.name] = array
-        if parameter.type in self.signature.generics:
+        if parameter.type in self.generics:
             self.scope.setdefault(parameter.type, element_name(array.dtype))
         if len(parameter.extents) != array.ndim:
             return
@@ -118,7 +117,7 @@ class _Arguments:
 
     def _element(self, parameter: Parameter) -> str:
         """The type to give an array. If nothing has decided it, the kernel's first choice."""
-        entry = self.kernel.spec.entries[0]
+        entry = self.spec.entries[0]
         element = {**entry.generics, **entry.constants, **self.scope}.get(
             parameter.type, parameter.type
         )

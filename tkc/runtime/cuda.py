@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tkc.artifact.images import best_image, images
-from tkc.artifact.manifest import Artifact, Binary, Entry, TensorMap
+from tkc.artifact.manifest import Artifact, Binary, Entry
+from tkc.artifact.steps import Refusal
 from tkc.runtime.device import Launch, Limits
 from tkc.runtime.driver import Gpu, Launcher, open_driver
 from tkc.runtime.host_copies import copy_back, on_copies
@@ -64,17 +65,11 @@ class CudaDevice:
         processor = self._gpu(gpu)
         return processor.launcher(self._images[processor], entry.symbol, entry.shared_bytes, codes)
 
-    def encoder(self, spec: TensorMap, gpu: int) -> Callable[..., bytes]:
-        """`encode(base, *dims, *strides)`, which gives the bytes of the map."""
-        return self._gpu(gpu).encoder(spec.element, spec.box, spec.swizzle)
-
     def _gpu(self, ordinal: int | None) -> Gpu:
         return self._driver.gpu(self.current_gpu() if ordinal is None else ordinal)
 
     def _runner(self, launch: Launch, gpu: Gpu) -> Callable[[int], None]:
-        params = launch.packed(
-            lambda x: self.encoder(x.spec, gpu.ordinal)(x.base, *x.dims, *x.strides)
-        )
+        params = launch.packed(lambda x: gpu.encoder(x.spec)(x.base, *x.dims, *x.strides))
         codes = tuple(f"{len(param)}s" for param in params)
         entry, run = launch.entry, self.launcher(launch.entry, codes, gpu.ordinal)
         return lambda stream: run(*launch.grid, *entry.block, entry.shared_bytes, stream, *params)
@@ -82,18 +77,13 @@ class CudaDevice:
     def _no_binary(self, gpu: Gpu) -> ArtifactError | DeviceError:
         if too_new := [image for image in self._choices if image.runs_on(gpu.sm)]:
             image, version = min(too_new, key=lambda x: x.least_driver), self._driver.version
+            has, needs = _release(version), _release(image.least_driver)
             return DeviceError(
-                f"the driver, of CUDA {_release(version)}, is too old for the {image.name} "
-                f"compiled from `{self._source}`, which needs CUDA {_release(image.least_driver)}; "
-                "upgrade the driver, or compile for this GPU with a `ptxas` of CUDA "
-                f"{version // 1000}"
+                Refusal.OLD_DRIVER % (*has, image.name, self._source, *needs, has[0])
             )
         found = ", ".join(image.name for image in self._choices) or "no cubin or PTX"
-        return ArtifactError(
-            f"nothing compiled from `{self._source}` runs on the {gpu.name}, which is "
-            f"sm_{gpu.sm}; there is {found}"
-        )
+        return ArtifactError(Refusal.NO_BINARY % (self._source, gpu.name, gpu.sm) + found)
 
 
-def _release(version: int) -> str:
-    return f"{version // 1000}.{version % 1000 // 10}"
+def _release(version: int) -> tuple[int, int]:
+    return divmod(version // 10, 100)

@@ -15,12 +15,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from tkc.artifact.manifest import ELEMENT_BYTES, Argument, Entry, KernelSpec, TensorMap
+from tkc.artifact.expressions import Scope, evaluator
+from tkc.artifact.manifest import ELEMENT_BYTES, Entry, KernelSpec, TensorMap
 from tkc.runtime.elements import pack
 from tkc.support.records import record
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+Grid = tuple[int, int, int]
 
 
 class Array(NamedTuple):
@@ -58,6 +61,24 @@ class EncodedMap(NamedTuple):
     strides: tuple[int, ...]
 
 
+def argument_evaluator(entry: Entry) -> Callable[[Scope], tuple[int | float | EncodedMap, ...]]:
+    """A function from a scope to the value of each of `entry.args`."""
+    parts = [
+        _map_evaluator(x) if isinstance(x, TensorMap) else evaluator(x.value) for x in entry.args
+    ]
+    return lambda scope: tuple([part(scope) for part in parts])
+
+
+def _map_evaluator(spec: TensorMap) -> Callable[[Scope], EncodedMap]:
+    parts, rank = list(map(evaluator, spec.formulas)), len(spec.dims)
+
+    def evaluate(scope: Scope) -> EncodedMap:
+        base, *rest = [part(scope) for part in parts]
+        return EncodedMap(spec, base, tuple(rest[:rank]), tuple(rest[rank:]))
+
+    return evaluate
+
+
 @record
 class Limits:
     """What dispatch needs to know about one processor."""
@@ -73,7 +94,7 @@ class Launch:
 
     kernel: KernelSpec
     entry: Entry  # the very object in `kernel.entries`
-    grid: tuple[int, int, int]
+    grid: Grid
     # One for each of `entry.args`. Floats are already rounded to their type.
     values: tuple[int | float | EncodedMap, ...]
     # By parameter name. Absent optionals and raw addresses are left out.
@@ -83,14 +104,8 @@ class Launch:
 
     def packed(self, encode: Callable[[EncodedMap], bytes]) -> list[bytes]:
         """The bytes of each parameter of the entry. Each device encodes tensor maps its own way."""
-        params = []
-        for argument, value in zip(self.entry.args, self.values, strict=True):
-            if isinstance(value, EncodedMap):
-                params.append(encode(value))
-            else:
-                assert isinstance(argument, Argument)
-                params.append(pack(value, argument.type))
-        return params
+        pairs = zip(self.entry.args, self.values, strict=True)
+        return [encode(x) if isinstance(x, EncodedMap) else pack(x, arg.type) for arg, x in pairs]
 
 
 class Device(Protocol):

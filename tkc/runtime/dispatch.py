@@ -1,26 +1,22 @@
-"""Choose the entry for a call, and work out its grid and its arguments.
-
-The candidates are the entries for the device's target and the call's generics and optionals. The
-first whose conditions hold, and whose shared memory fits, is launched.
-"""
+"""Evaluate a kernel's launch plan. Each step becomes a closure that acts on a `Binding`."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Mapping
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, assert_never
 
-from tkc.artifact.expressions import NUM_SMS, Expression, Scope, evaluator, size_evaluator
-from tkc.artifact.manifest import Argument, Entry, KernelSpec, Setting, TensorMap, same
-from tkc.artifact.plan import grid_steps, with_values
-from tkc.artifact.steps import GRID, Refusal
-from tkc.runtime.binding import Binding, Signature, canonical, render
-from tkc.runtime.device import Array, Device, EncodedMap, Launch, Limits, dense_strides
+from tkc.artifact import steps
+from tkc.artifact.expressions import NUM_SMS, evaluator, size_evaluator
+from tkc.artifact.manifest import KernelSpec, Parameter, Setting
+from tkc.artifact.plan import launch_plan
+from tkc.artifact.steps import GRID, HAS_GRID, IS_PLAN, SHARED_BYTES, TARGET, Refusal
+from tkc.runtime.arrays import Description
+from tkc.runtime.binding import Binding, convert, reader, refuse, render, start_binding
+from tkc.runtime.device import Device, Grid, Launch, argument_evaluator
+from tkc.runtime.overlap import overlap_in_part, repeats
 from tkc.support.errors import LaunchError
 from tkc.support.records import record
-
-Grid = tuple[int, int, int]
-ArgumentValues = tuple[int | float | EncodedMap, ...]
 
 
 @record
@@ -33,32 +29,31 @@ class Plan:
     workspaces: Mapping[str, tuple[int, ...]]  # the shape that each must have
 
 
-class _Candidate:
-    """An entry with its expressions made ready to evaluate."""
-
-    def __init__(self, entry: Entry, signature: Signature) -> None:
-        self.entry = entry
-        self.when = [(condition, evaluator(condition)) for condition in entry.when]
-        self.grid = signature.action(grid_steps(entry))
-        self.values = argument_evaluator(entry)
-
-    def first_failure(self, scope: Scope) -> Expression | None:
-        for condition, holds in self.when:
-            if not holds(scope):
-                return condition
-        return None
+# It raises `LaunchError` to refuse. The last gives a `Launch`, a `Plan`, or None for an empty grid.
+_Action = Callable[[Binding], Any]
 
 
 class Dispatcher:
     def __init__(self, kernel: KernelSpec, device: Device) -> None:
         self.kernel, self.device = kernel, device
-        self.signature = Signature(kernel)
-        self._workspaces = {
-            p.name: list(map(size_evaluator, p.extents))
-            for p in kernel.params
-            if p.name in self.signature.workspaces
-        }
-        self._candidates: dict[tuple[object, ...], list[_Candidate]] = {}
+        self.plan = launch_plan(kernel)
+        self._generics = {generic.name: generic for generic in kernel.generics}
+        self._early, self._choose = self._action(self.plan.early), self._step(self.plan.choose)
+
+    def bind(
+        self,
+        args: Sequence[Description],
+        named: Mapping[str, Description],
+        grid: Grid | None = None,
+        *,
+        is_plan: bool = False,
+    ) -> Binding:
+        binding = start_binding(self.kernel, args, named, grid, is_plan)
+        self._early(binding)
+        for name, generic in self._generics.items():
+            binding.generics[name] = value = binding.scope[name]
+            binding.scope[f"{name}.choice"] = generic.position(value)
+        return binding
 
     def place(self, binding: Binding) -> int | None:
         """The GPU that the call goes to, or None on a device that is not one."""
@@ -81,127 +76,130 @@ class Dispatcher:
                 )
         return current if gpu is None else gpu
 
-    def launch(self, binding: Binding, grid: Grid | None, gpu: int | None) -> Launch | None:
-        """What to launch, or None if the grid is empty."""
-        candidate, chosen = self._choose(binding, self.device.limits(gpu))
-        self.signature.check_late(chosen)
-        grid = _grid(candidate, chosen, grid)
-        if grid is None:
-            raise LaunchError("it has no `grid`, so the call must pass `grid=`")
-        if 0 in grid:
-            return None
-        values = candidate.values(chosen.scope)
-        return Launch(self.kernel, candidate.entry, grid, values, binding.arrays, chosen.scope)
+    def scope_on(self, binding: Binding, gpu: int | None) -> dict[str, Any]:
+        limits = self.device.limits(gpu)
+        known = {TARGET.name: limits.sm, SHARED_BYTES.name: limits.shared_bytes}
+        return {NUM_SMS.name: limits.num_sms, **known, **binding.scope}
 
-    def plan(self, binding: Binding, grid: Grid | None, gpu: int | None) -> Plan:
-        candidate, chosen = self._choose(binding, self.device.limits(gpu))
-        present = [name for name in self._workspaces if name not in binding.absent]
-        return Plan(
-            symbol=candidate.entry.symbol,
-            constants=dict(candidate.entry.constants),
-            grid=_grid(candidate, chosen, grid),
-            workspaces={name: self._shape(name, chosen.scope) for name in present},
-        )
+    def choose(self, binding: Binding, gpu: int | None) -> Any:
+        """The `Plan` that the call asks for, or else its `Launch`, or None for an empty grid."""
+        return self._choose(binding.within(self.scope_on(binding, gpu)))
 
-    def entries_for(self, binding: Binding, sm: int) -> list[Entry]:
-        """The entries that a call with these generics and optionals may take, in order."""
-        return [candidate.entry for candidate in self._candidates_for(binding, sm)]
+    def _action(self, plan: Iterable[steps.Step]) -> _Action:
+        actions = list(map(self._step, plan))
 
-    def _choose(self, binding: Binding, limits: Limits) -> tuple[_Candidate, Binding]:
-        """The entry, and the binding with that entry's constants in scope."""
-        rejected = []
-        for candidate in self._candidates_for(binding, limits.sm):
-            scope = {NUM_SMS.name: limits.num_sms, **binding.scope, **candidate.entry.constants}
-            self._imagine_workspaces(binding, scope)
-            failure = candidate.first_failure(scope)
-            if failure is None and candidate.entry.shared_bytes <= limits.shared_bytes:
-                return candidate, binding.within(scope)
-            rejected.append((candidate, failure, binding.within(scope)))
-        raise LaunchError(_explain(rejected, limits))
+        def run(binding: Binding) -> object:
+            result = None
+            for action in actions:
+                result = action(binding)
+            return result
 
-    def _shape(self, workspace: str, scope: Scope) -> tuple[int, ...]:
-        return tuple(extent(scope) for extent in self._workspaces[workspace])
+        return run
 
-    def _imagine_workspaces(self, binding: Binding, scope: dict[str, Any]) -> None:
-        """Stand in for each workspace that `plan` was not given, as a fresh array would."""
-        for name in self._workspaces:
-            if name not in binding.arrays and name not in binding.absent:
-                shape = self._shape(name, scope)
-                fresh = canonical(Array("u8", shape, dense_strides(shape), 0, None, True))
-                scope |= self.signature.array_scope(name, fresh)
+    def _step(self, step: steps.Step) -> _Action:
+        match step:
+            case steps.Read(parameter):
+                return reader(parameter, parameter.type in self._generics)
+            case steps.Convert():
+                return functools.partial(convert, step)
+            case steps.Let(name, value):
+                size = size_evaluator(value)
+                return lambda binding: binding.scope.__setitem__(name, size(binding.scope))
+            case steps.Check(test, message):
+                holds = _predicate(test)
+                return lambda binding: None if holds(binding) else refuse(message, binding)
+            case steps.Deduce():
+                return self._deduction(step)
+            case steps.When(test, inner):
+                holds, run = _predicate(test), self._action(inner)
+                return lambda binding: run(binding) if holds(binding) else None
+            case steps.Choose():
+                return self._choice(step)
+            case steps.Launch():
+                return self._launch(step)
+            case _:
+                assert_never(step)
 
-    def _candidates_for(self, binding: Binding, sm: int) -> list[_Candidate]:
-        generics = binding.generics
-        key = (sm, *binding.absent, *((name, type(v), v) for name, v in generics.items()))
-        if key not in self._candidates:
-            self._candidates[key] = [
-                _Candidate(entry, self.signature)
-                for entry in self.kernel.entries
-                if entry.sm == sm
-                and set(entry.absent) == set(binding.absent)
-                and all(same(value, generics[name]) for name, value in entry.generics.items())
+    def _deduction(self, step: steps.Deduce) -> _Action:
+        name, check = step.name, self._action(step.checks)
+        value = evaluator(step.value) if step.value else lambda _: self._generics[name].values[0]
+
+        def deduce(binding: Binding) -> None:
+            if name not in binding.scope:
+                binding.scope[name] = value(binding.scope)
+                if step.origin:
+                    binding.origins[name] = step.origin
+                check(binding)
+
+        return deduce
+
+    def _choice(self, step: steps.Choose) -> _Action:
+        setup = self._action(step.setup)
+
+        @functools.cache  # a program calls few of a kernel's cases
+        def candidates(key: tuple[int, ...]) -> list[tuple[Any, ...]]:
+            return [
+                (
+                    each.entry.constants,
+                    list(map(evaluator, (*each.requires, *each.guard))),
+                    list(each.requires.values()),
+                    self._action(each.steps),
+                )
+                for each in (*step.cases[key].entries, *step.cases[key].excuses)
             ]
-        if not self._candidates[key]:
-            raise LaunchError(Refusal.NOT_COMPILED % sm + render(self.signature.plan.case, binding))
-        return self._candidates[key]
 
+        def choose(binding: Binding) -> object:
+            scope, unmet = binding.scope, []
+            if (key := tuple([scope[name] for name in step.selectors])) not in step.cases:
+                refuse(step.no_case, binding)
+            for constants, tests, messages, run in candidates(key):
+                scope |= constants
+                setup(binding)
+                for index, holds in enumerate(tests):
+                    if not holds(scope):
+                        if index < len(messages):
+                            unmet.append((messages[index], scope.copy()))
+                        break
+                else:
+                    return run(binding)
+            texts = dict.fromkeys(render(x, binding.within(seen)) for x, seen in unmet)
+            problem = Refusal.REQUIRED if len(texts) == 1 else Refusal.NO_VARIANT
+            raise LaunchError(problem % ", or ".join(texts))
 
-def argument_evaluator(entry: Entry) -> Callable[[Scope], ArgumentValues]:
-    """A function from a scope to the value of each of `entry.args`."""
-    parts = [_argument(argument) for argument in entry.args]
-    return lambda scope: tuple([part(scope) for part in parts])
+        return choose
 
+    def _launch(self, step: steps.Launch) -> _Action:
+        entry, holds, values = step.entry, evaluator(step.condition), argument_evaluator(step.entry)
 
-def _argument(argument: Argument | TensorMap) -> Callable[[Scope], int | EncodedMap]:
-    if isinstance(argument, Argument):
-        return evaluator(argument.value)
-    base = evaluator(argument.base)
-    dims, strides = list(map(evaluator, argument.dims)), list(map(evaluator, argument.strides))
-    return lambda scope: EncodedMap(
-        argument,
-        base(scope),
-        tuple([dim(scope) for dim in dims]),
-        tuple([stride(scope) for stride in strides]),
-    )
-
-
-def parse_grid(grid: Any) -> Grid | None:
-    """The caller's `grid=`, which is an integer or one to three of them."""
-    if grid is None:
-        return None
-    try:
-        extents = list(map(operator.index, grid if isinstance(grid, tuple | list) else [grid]))
-    except TypeError:
-        extents = []
-    if not 1 <= len(extents) <= 3:
-        raise LaunchError(f"`grid` must be one to three integers, but is `{grid!r}`")
-    x, y, z, *_ = *extents, 1, 1
-    return x, y, z
-
-
-def _grid(candidate: _Candidate, binding: Binding, given: Grid | None) -> Grid | None:
-    if candidate.entry.grid is None:
-        if given is None:
+        def launch(binding: Binding) -> Launch | Plan | None:
+            scope = binding.scope
+            grid = scope[GRID[0]], scope[GRID[1]], scope[GRID[2]]
+            if scope[IS_PLAN.name]:
+                known = grid if entry.grid or scope[HAS_GRID.name] else None
+                return Plan(entry.symbol, dict(entry.constants), known, self._shapes(binding))
+            if holds(scope):
+                return Launch(self.kernel, entry, grid, values(scope), binding.arrays, scope)
             return None
-        binding.scope.update(zip(GRID, given, strict=True))
-    elif given is not None:
-        # The compiler relies on the declared grid for the range of `program_id`.
-        raise LaunchError("it declares its own `grid`, so the call must not pass `grid=`")
-    candidate.grid(binding)
-    x, y, z = (binding.scope[extent] for extent in GRID)
-    return x, y, z
+
+        return launch
+
+    def _shapes(self, binding: Binding) -> dict[str, tuple[int, ...]]:
+        return {
+            p.name: tuple(size_evaluator(extent)(binding.scope) for extent in p.extents)
+            for p in self.kernel.params
+            if p.name in self.kernel.workspaces and p.name not in binding.absent
+        }
 
 
-def _explain(rejected: list[tuple[_Candidate, Expression | None, Binding]], limits: Limits) -> str:
-    """Say why no entry was taken, from the point of view of the one that came nearest."""
-    if too_big := [c.entry.shared_bytes for c, failure, _ in rejected if failure is None]:
-        return Refusal.TOO_BIG % (min(too_big), limits.shared_bytes)
-    broken: dict[str, None] = {}
-    for candidate, failure, binding in rejected:
-        assert failure is not None
-        own = ((c, holds) for c, holds in candidate.when if c not in candidate.entry.guard)
-        condition = next((c for c, holds in own if not holds(binding.scope)), None)
-        if condition is None:
-            return Refusal.FAST_ONLY % render(with_values(failure), binding)
-        broken[render(with_values(condition), binding)] = None
-    return (Refusal.REQUIRED if len(broken) == 1 else Refusal.NO_VARIANT) % ", or ".join(broken)
+def _predicate(test: steps.Test) -> Callable[[Binding], object]:
+    match test:
+        case steps.OneOf(name, values):
+            return lambda binding: binding.scope[name] in values
+        case steps.Distinct(Parameter(name)):
+            return lambda x: not repeats(x.arrays[name].shape, x.arrays[name].strides)
+        case steps.Apart(a, b):
+            clash = functools.partial(overlap_in_part, pointer="pointer" in (a.kind, b.kind))
+            return lambda x: not clash(x.arrays[a.name], x.arrays[b.name])
+        case _:
+            value = evaluator(test)
+            return lambda binding: value(binding.scope)

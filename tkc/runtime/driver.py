@@ -20,6 +20,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from tkc.artifact.manifest import TensorMap
 from tkc.support.errors import DeviceError
 
 if TYPE_CHECKING:
@@ -31,12 +32,6 @@ _MAP_CODE = f"{_MAP_BYTES}s"
 _REMEMBERED_MAPS = 1024  # for each kind of map
 # `CUlaunchConfig`: the grid, the block, the shared bytes, the stream, and no attributes.
 _LAUNCH_CONFIGURATION = "<3I3II4xQ16x"
-_MAP_TYPES = {
-    "bool": "UINT8", "i8": "UINT8", "u8": "UINT8", "f8e4m3": "UINT8", "f8e5m2": "UINT8",
-    "i16": "UINT16", "u16": "UINT16", "i32": "INT32", "u32": "UINT32",
-    "i64": "INT64", "u64": "UINT64",
-    "f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "f64": "FLOAT64",
-}  # fmt: skip
 # With no argument types, `ctypes` passes each argument as the type that it has, which is quickest.
 _Function = ctypes.CFUNCTYPE(ctypes.c_int)
 _Pointer = ctypes.c_void_p
@@ -189,27 +184,17 @@ class Gpu:
                 self._call("cuFuncSetAttribute", function, limit, shared_bytes)
         return int(function)
 
-    def _encoder(self, element: str, box: tuple[int, ...], swizzle: int) -> Callable[..., bytes]:
-        """`encode(base, *dims, *strides)`, which gives the bytes of a `CUtensorMap`."""
-        api, rank, encode_tiled = self._api, len(box), _Function(self.driver.address(_ENCODE))
-        type = int(
-            getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[element]}")
-        )
-        pattern = f"CU_TENSOR_MAP_SWIZZLE_{f'{swizzle}B' if swizzle else 'NONE'}"
-        modes = (
-            (ctypes.c_uint32 * rank)(*box),
-            (ctypes.c_uint32 * rank)(*[1] * rank),
-            int(api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
-            int(getattr(api.CUtensorMapSwizzle, pattern)),
-            int(api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
-            int(api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-        )
+    def _encoder(self, spec: TensorMap) -> Callable[..., bytes]:
+        """A function from the values of the map's `formulas` to its bytes."""
+        rank, encode_tiled = len(spec.box), _Function(self.driver.address(_ENCODE))
+        box, steps = (ctypes.c_uint32 * rank)(*spec.box), (ctypes.c_uint32 * rank)(*[1] * rank)
+        type, *modes = spec.modes
         new_numbers, encoded, lock = ctypes.c_uint64 * rank, _aligned(_MAP_BYTES), threading.Lock()
 
         @functools.lru_cache(maxsize=_REMEMBERED_MAPS)
         def encode(base: int, *numbers: int) -> bytes:
             dims, strides = numbers[:rank], numbers[rank:]
-            layout = _Pointer(base), new_numbers(*dims), new_numbers(*strides)
+            layout = _Pointer(base), new_numbers(*dims), new_numbers(*strides), box, steps
             call = functools.partial(encode_tiled, encoded, type, rank, *layout, *modes)
             try:
                 with lock:
@@ -218,8 +203,8 @@ class Gpu:
                     return bytes(encoded)
             except DeviceError as error:
                 raise DeviceError(
-                    f"{error} (base {base:#x}, dims {dims}, strides {strides}, box {box}, "
-                    f"swizzle {swizzle})"
+                    f"{error} (base {base:#x}, dims {dims}, strides {strides}, box {spec.box}, "
+                    f"swizzle {spec.swizzle})"
                 ) from None
 
         return encode

@@ -13,8 +13,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tkc.artifact.manifest import ELEMENT_BYTES
-from tkc.runtime.device import Array, Launch, host_bytes
-from tkc.runtime.dispatch import argument_evaluator
+from tkc.runtime.device import Array, Launch, argument_evaluator, host_bytes
 from tkc.runtime.driver import Gpu
 
 if TYPE_CHECKING:

@@ -7,16 +7,17 @@ its form, and any other prepared launch is remembered, in case the very same cal
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tkc.artifact.manifest import KernelSpec
 from tkc.runtime.arrays import Description, current_streams, describe, stream_handle
 from tkc.runtime.autograd import note_writes
-from tkc.runtime.binding import Binding
+from tkc.runtime.binding import Binding, parse_grid
 from tkc.runtime.cuda import CudaDevice
 from tkc.runtime.device import Device
-from tkc.runtime.dispatch import Dispatcher, Grid, Plan, parse_grid
+from tkc.runtime.dispatch import Dispatcher, Plan
 from tkc.runtime.loans import Loans
 from tkc.runtime.stub import Stub, form_of, make_stub
 from tkc.support.errors import LaunchError
@@ -36,10 +37,14 @@ class Kernel:
     def __init__(self, spec: KernelSpec, device: Device) -> None:
         self.spec = spec
         self.__doc__ = spec.doc
-        self._dispatcher = Dispatcher(spec, device)
+        self._device = device
         self._prepared: dict[tuple[object, ...], _Prepared] = {}
         self._forms: set[tuple[object, ...]] = set()
         self._stubs: list[Stub] = []
+
+    @functools.cached_property
+    def _dispatcher(self) -> Dispatcher:
+        return Dispatcher(self.spec, self._device)
 
     def __repr__(self) -> str:
         return f"<kernel {self.spec.name}({', '.join(p.name for p in self.spec.params)})>"
@@ -59,8 +64,8 @@ class Kernel:
             extents = parse_grid(grid)
             key = (extents, *described, *keywords.items())
             if (prepared := self._prepared.get(key)) is None:
-                binding = self._dispatcher.signature.bind(described, keywords)
-                prepared = self._prepare(key, binding, extents)
+                binding = self._dispatcher.bind(described, keywords, extents)
+                prepared = self._prepare(key, binding)
                 if prepared.gpu is not None:
                     self._learn(args, named, binding, prepared.gpu)
             if prepared.writes_tensors:
@@ -77,8 +82,9 @@ class Kernel:
         try:
             handle = 0 if stream is None else stream_handle(stream)
             described = _describe(args, named, handle, Loans())
-            binding = self._dispatcher.signature.bind(*described, planning=True)
-            return self._dispatcher.plan(binding, parse_grid(grid), self._dispatcher.place(binding))
+            binding = self._dispatcher.bind(*described, parse_grid(grid), is_plan=True)
+            plan: Plan = self._dispatcher.choose(binding, self._dispatcher.place(binding))
+            return plan
         except LaunchError as error:
             raise refusal(self.spec, error) from None
 
@@ -90,10 +96,10 @@ class Kernel:
             self._forms.add(form)
             self._stubs.append(make_stub(self._dispatcher, args, named, binding, gpu))
 
-    def _prepare(self, key: tuple[object, ...], binding: Binding, grid: Grid | None) -> _Prepared:
+    def _prepare(self, key: tuple[object, ...], binding: Binding) -> _Prepared:
         gpu = self._dispatcher.place(binding)
-        launch = self._dispatcher.launch(binding, grid, gpu)
-        run = _nothing if launch is None else self._dispatcher.device.prepare(launch, gpu)
+        launch = self._dispatcher.choose(binding, gpu)
+        run = _nothing if launch is None else self._device.prepare(launch, gpu)
         written = (binding.arrays.get(p.name) for p in self.spec.params if p.written)
         prepared = _Prepared(run, gpu, any(x and x.framework == "PyTorch" for x in written))
         # With no array on a GPU the launch goes to the current one, which the key does not hold.
@@ -115,6 +121,10 @@ def refusal(kernel: KernelSpec, error: LaunchError) -> LaunchError:
     return LaunchError(f"cannot launch `{kernel.name}`: {error}")
 
 
+def bind(kernel: Kernel, named: Mapping[str, Any], grid: Any, loans: Loans) -> Binding:
+    return kernel._dispatcher.bind(*_describe((), named, 0, loans), parse_grid(grid))
+
+
 def gpu_seconds(
     kernel: Kernel, named: Mapping[str, Any], grid: Any, *, cold: bool = False
 ) -> float:
@@ -125,9 +135,9 @@ def gpu_seconds(
     dispatcher = kernel._dispatcher
     assert isinstance(dispatcher.device, CudaDevice)
     loans = Loans()  # which last until the timing has waited for the GPU
-    binding = dispatcher.signature.bind(*_describe((), named, 0, loans))
+    binding = bind(kernel, named, grid, loans)
     gpu = dispatcher.place(binding)
-    launch = dispatcher.launch(binding, parse_grid(grid), gpu)
+    launch = dispatcher.choose(binding, gpu)
     return 0.0 if launch is None else dispatcher.device.seconds(launch, gpu, cold)
 
 

@@ -47,8 +47,14 @@ def repeats(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return False
 
 
-def overlap_in_part(a: Array, b: Array) -> bool:
-    """Whether they share a byte, without being one array."""
+def overlap_in_part(a: Array, b: Array, *, pointer: bool = False) -> bool:
+    """Whether they share a byte, without being one array.
+
+    A `pointer` need not reach all of its array, so `buffer` and `buffer[n:]` may be two parts of
+    one. Only views of one shape are then taken at their word.
+    """
+    if pointer and a.shape != b.shape:
+        return False
     first, second = a.span, b.span
     if max(first.start, second.start) >= min(first.stop, second.stop) or _are_one_array(a, b):
         return False

@@ -1,9 +1,10 @@
 """The C launcher: a header and a source file that do what the Python launcher does.
 
-The source file is three things, one after another:
+The source file is four things:
 
-    runtime/     C that is the same for every kernel: it decodes, dispatches and launches
-    `tables`     the manifest as C data, with the binaries, and each launch plan as functions
+    `tables`     the binaries and the entries, as C data
+    runtime/     C that is the same for every kernel: it decodes arguments and calls the driver
+    `plans`      each kernel's launch plan, as functions
     `interface`  for each kernel, typed functions that hand their arguments to the runtime
 
 Everything but the typed functions is `static`, so any number of files can link into one program.
@@ -16,14 +17,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tkc.artifact.c.interface import Interface, interfaces
+from tkc.artifact.c.plans import PlanPrinter
 from tkc.artifact.c.reserved import is_system_header
 from tkc.artifact.c.spelling import Namespace, comment, identifier, string
-from tkc.artifact.c.tables import Tables
+from tkc.artifact.c.tables import Definitions, file_tables
 from tkc.artifact.manifest import Artifact, Manifest, sha256
 from tkc.artifact.steps import Refusal
 
-_BEFORE_TABLES = ("tables.c", "arithmetic.c", "elements.c", "messages.c", "overlap.c", "binding.c")
-_AFTER_TABLES = ("dispatch.c", "driver.c", "contexts.c", "maps.c", "launch.c")
+_RUNTIME = (
+    "arithmetic.c", "elements.c", "messages.c", "overlap.c", "binding.c",
+    "dispatch.c", "driver.c", "contexts.c", "maps.c", "launch.c",
+)  # fmt: skip
 # It comes after the include guard, since the declarations may themselves need the hidden header.
 _PASS_ON = """
 /* On the include path, this file would hide the system's {stem}.h, so it includes that too. */
@@ -37,11 +41,20 @@ _PASS_ON = """
 def c_files(artifact: Artifact, stem: str, prefix: str | None = None) -> dict[str, bytes]:
     """`STEM.h` and `STEM.c`, which embeds the artifact's cubins and its portable PTX."""
     prefix = prefix or identifier(stem)
-    before, after = _runtime(*_BEFORE_TABLES), _runtime(*_AFTER_TABLES)
-    namespace = Namespace(re.findall(r"\btkc_\w+", before + after))
+    types, runtime = _runtime("tables.c"), _runtime(*_RUNTIME)
+    namespace = Namespace(re.findall(r"\btkc_\w+", types + runtime))
     error, load, unload = (namespace.claim(f"{prefix}_{x}") for x in ("error", "load", "unload"))
     functions = interfaces(artifact.manifest.kernels, prefix, namespace)
-    tables = Tables(artifact, functions)
+    entries = (entry for kernel in artifact.manifest.kernels for entry in kernel.entries)
+    define, indices = Definitions(), {id(entry): index for index, entry in enumerate(entries)}
+    data = file_tables(artifact, define)
+    printers = [PlanPrinter(function, define, indices) for function in functions]
+    tables = [printer.table() for printer in printers]
+    sizes = {
+        "ENTRY_COUNT": [max(indices.values(), default=0) + 1],
+        "MOST_SLOTS": [len(printer.slots) for printer in printers],
+        "MOST_VARIABLES": [len(printer.variables) for printer in printers],
+    }
 
     declarations = _declarations(functions, error, load, unload)
     guard, fingerprint = f"TKC_HEADER_{prefix}", f"0x{sha256(declarations.encode())[:15]}"
@@ -53,14 +66,16 @@ def c_files(artifact: Artifact, stem: str, prefix: str | None = None) -> dict[st
         f"#if {guard} != {fingerprint}\n"
         '#error "this file and its header come from different builds; run tkc compile again"\n'
         "#endif\n",
-        "".join(f"#define TKC_{name} {size}\n" for name, size in sorted(tables.sizes.items())),
+        # C has no empty arrays.
+        "".join(f"#define TKC_{name} {max([1, *each])}\n" for name, each in sizes.items()),
         "".join(f"#define TKC_{each.name} {string(each)}\n" for each in Refusal),
-        before,
+        types,
+        data,
+        runtime,
         "/* ---- The kernels ---- */\n",
-        "\n".join(tables.definitions) + "\n",
-        after,
+        define.take(),
         "/* ---- The interface ---- */\n",
-        *map(_definitions, functions, tables.kernels),
+        *map(_definitions, functions, tables),
         f"const char *{error}(void) {{ return tkc_message.data; }}\n"
         f"int {load}(void) {{ return tkc_load_file(); }}\n"
         f"int {unload}(void) {{ return tkc_unload_file(); }}\n",
@@ -116,7 +131,7 @@ def _definitions(function: Interface, table: str) -> str:
     grid = "grid" if function.takes_grid else "NULL"
     return (
         f"{function.launch_prototype(names)} {{\n    {values}\n"
-        f"    return tkc_launch_kernel({table}, stream, {grid}, values);\n}}\n\n"
+        f"    return tkc_submit({table}, values, stream, {grid}, false, NULL);\n}}\n\n"
         f"{function.plan_prototype(names)} {{\n    {values}\n"
-        f"    return tkc_plan_kernel({table}, plan, values);\n}}\n"
+        f"    return tkc_submit({table}, values, NULL, NULL, true, plan);\n}}\n"
     )

@@ -1,4 +1,4 @@
-"""Launch expressions as C expressions over the numbered slots of a `tkc_call`.
+"""Launch expressions as C expressions over a `tkc_call`.
 
     cdiv(n, 1024)    tkc_cdiv(call, "cdiv(n, 1024)", call->slots[1], 1024)
 
@@ -68,7 +68,7 @@ def c_size(expression: Expression, leaves: Mapping[str, str]) -> str:
 
 def c_argument(expression: Expression, leaves: Mapping[str, str]) -> str:
     """The low 64 bits of a kernel's argument."""
-    return f"(int64_t){c_expression(expression, leaves)}"
+    return f"(uint64_t){c_expression(expression, leaves)}"
 
 
 def _call(name: str, expression: Expression, *operands: str, checked: bool) -> str:

@@ -23,10 +23,10 @@ class Passing:
     """How one value is passed."""
 
     type: str  # in C
-    form: str  # a `tkc_form`
+    form: str  # for a generic, a `tkc_form`
 
 
-TENSOR = Passing("const tkc_tensor *", "TKC_TENSOR")
+_TENSOR = Passing("const tkc_tensor *", "TKC_TENSOR")
 _POINTER = Passing("const void *", "TKC_POINTER")
 _TYPE = Passing("int32_t", "TKC_TYPE")
 _TEXT = Passing("const char *", "TKC_TEXT")
@@ -92,7 +92,7 @@ def _passed(kernel: KernelSpec) -> dict[str, Passing]:
     passed = {
         p.name: _scalar(values.get(p.type, [p.type]))
         if p.kind == "scalar"
-        else {"tensor": TENSOR, "pointer": _POINTER}[p.kind]
+        else {"tensor": _TENSOR, "pointer": _POINTER}[p.kind]
         for p in kernel.params
     }
     return passed | {g.name: _generic(g) for g in kernel.generics if not _is_deduced(g, kernel)}

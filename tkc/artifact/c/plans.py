@@ -5,60 +5,72 @@ A check is one `if`. Its message is a function apart, so that a launch runs thro
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+import struct
+from collections.abc import Iterable, Iterator, Mapping
 from typing import assert_never
 
 from tkc.artifact import steps
 from tkc.artifact.c import spelling
-from tkc.artifact.c.formulas import c_expression, c_size
+from tkc.artifact.c.formulas import c_argument, c_expression, c_size
 from tkc.artifact.c.interface import Interface
-from tkc.artifact.c.spelling import string
-from tkc.artifact.expressions import NUM_SMS
-from tkc.artifact.manifest import FLOAT_TYPES, Parameter
+from tkc.artifact.c.spelling import braces, setting, string
+from tkc.artifact.c.tables import Definitions
+from tkc.artifact.expressions import NUM_SMS, Binary, Constant, leaves
+from tkc.artifact.manifest import FLOAT_TYPES, Generic, Parameter, Setting, TensorMap
+from tkc.artifact.plan import choices, launch_plan
 from tkc.artifact.steps import GRID, Message, Step
 
-
-def slot_names(parameter: Parameter) -> list[str]:
-    name, axes = parameter.name, range(len(parameter.extents))
-    if parameter.kind == "scalar":
-        return [name]
-    layout = (f"{name}.{field}[{axis}]" for field in ("shape", "strides") for axis in axes)
-    return [f"{name} is None", f"{name}.ptr", *layout]
+_MEMBERS = {
+    NUM_SMS.name: "call->gpu.num_sms",
+    steps.TARGET.name: "call->gpu.sm",
+    steps.SHARED_BYTES.name: "call->gpu.shared_bytes",
+    steps.HAS_GRID.name: "call->has_grid",
+    steps.IS_PLAN.name: "call->is_plan",
+    **{name: f"call->grid[{axis}]" for axis, name in enumerate(GRID)},
+}
 
 
 class PlanPrinter:
-    def __init__(self, interface: Interface, define: Callable[[str, list[str]], str]) -> None:
-        """`define` takes a function's result type and statements, and gives its name."""
-        kernel, self.passed, self.define = interface.kernel, interface.passed, define
-        self.generics = [generic.name for generic in kernel.generics]
+    def __init__(
+        self, interface: Interface, define: Definitions, indices: Mapping[int, int]
+    ) -> None:
+        """`indices` gives the position of each entry in the file, by its `id`."""
+        self.kernel = kernel = interface.kernel
+        self.passed, self.define, self.indices = interface.passed, define, indices
+        self.generics = {generic.name: generic for generic in kernel.generics}
         self.variables = [*self.generics, *(dimension.name for dimension in kernel.dimensions)]
-        self.tunables = list(kernel.entries[0].constants)
-        self.positions = {name: position for position, name in enumerate(self.passed)}
         self.slots: dict[str, int] = {}
-        self.leaves = {name: f"call->grid[{axis}]" for axis, name in enumerate(GRID)}
-        for name in *self.variables, *self.tunables, NUM_SMS.name:
+        self.leaves = dict(_MEMBERS)
+        for name in self.variables:
             self._allocate(name)
+            self.leaves[f"{name}.choice"] = f"call->chosen[{self.slots[name]}]"
+        for index, name in enumerate(kernel.entries[0].constants):
+            self.leaves[name] = f"call->entry->constants[{index}].value"
         for parameter in kernel.params:
-            self._add_parameter(parameter, is_workspace=parameter.name in kernel.workspaces)
+            self._add_parameter(parameter)
 
-    def function(self, statements: Iterable[str]) -> str:
-        """A `tkc_steps`."""
-        return self.define("int", [*statements, "return tkc_check_defined(call);"])
-
-    def wording(self, message: Message) -> str:
-        """A `tkc_wording`."""
-        return self.define("void", [f"{self._part(part)};" for part in message])
-
-    def passed_generics(self) -> Iterator[str]:
-        for name in filter(self.passed.__contains__, self.generics):
-            yield f"TKC_TRY(tkc_read_generic(call, {self.slots[name]}, {self._value(name)}));"
+    def table(self) -> str:
+        """The `tkc_kernel`."""
+        kernel, plan = self.kernel, launch_plan(self.kernel)
+        early = [
+            f"TKC_TRY(tkc_read_generic(call, {self._generic(generic)}, {self._value(name)}));"
+            for name, generic in self.generics.items()
+            if name in self.passed
+        ]
+        early += (*self.statements(plan.early), "return tkc_check_defined(call);")
+        functions = (self.define.function("int", x) for x in (early, self._choice(plan.choose)))
+        deciding = [condition for entry in kernel.entries for condition in entry.when]
+        deciding += [extent for parameter in kernel.params for extent in parameter.extents]
+        asks_gpu = any(NUM_SMS in leaves(expression) for expression in deciding)
+        row = braces(string(kernel.name), *functions, int(asks_gpu))
+        return self.define.array("tkc_kernel", [row])
 
     def statements(self, plan: Iterable[Step]) -> Iterator[str]:
         for step in plan:
             match step:
-                case steps.Read(Parameter(name, kind)):
-                    if kind != "scalar":  # which `Convert` reads, once its type is known
-                        yield f"TKC_TRY(tkc_read_array(call, {self.positions[name]}));"
+                case steps.Read(parameter):
+                    if parameter.kind != "scalar":  # which `Convert` reads, once its type is known
+                        yield self._read(parameter)
                 case steps.Convert():
                     yield self._conversion(step)
                 case steps.Let(name, value):
@@ -70,8 +82,12 @@ class PlanPrinter:
                 case steps.Deduce(name):
                     yield from _block(f"!call->origins[{self.slots[name]}]", self._deduction(step))
                 case steps.When(test, inner):
-                    if (condition := self._test(test)) != "false":
+                    if inner and (condition := self._test(test)) != "false":
                         yield from _block(condition, self.statements(inner))
+                case steps.Choose():
+                    yield from self._choice(step)
+                case steps.Launch():
+                    yield from self._launch(step)
                 case _:
                     assert_never(step)
 
@@ -79,67 +95,126 @@ class PlanPrinter:
         self.slots[name] = len(self.slots)
         self.leaves[name] = f"call->slots[{self.slots[name]}]"
 
-    def _add_parameter(self, parameter: Parameter, is_workspace: bool) -> None:
-        name, leaves = parameter.name, self.leaves
-        for each in slot_names(parameter):
+    def _add_parameter(self, parameter: Parameter) -> None:
+        name, leaves, axes = parameter.name, self.leaves, range(len(parameter.extents))
+        layout = (f"{name}.{field}[{axis}]" for field in ("shape", "strides") for axis in axes)
+        for each in name, *layout:
             self._allocate(each)
-        # A slot is signed, so a leaf that may not be needs a cast.
-        if parameter.kind != "scalar":
-            leaves[name] = leaves[f"{name}.ptr"] = "(uint64_t)" + leaves[f"{name}.ptr"]
-        elif self.passed[name].form == "TKC_UNSIGNED":
-            leaves[name] = "(uint64_t)" + leaves[name]
+        if parameter.kind != "scalar" or self.passed[name].form == "TKC_UNSIGNED":
+            leaves[name] = leaves[f"{name}.ptr"] = f"(uint64_t){leaves[name]}"  # a slot is signed
+        is_null = f"!{self._value(name)}.pointer"
+        leaves[f"{name} is None"] = is_null if parameter.optional else "false"
         leaves[f"{name}.is_array"] = "false"
         if parameter.kind == "tensor":
             tensor = self._tensor(name)
-            zeros = (f"!{leaves[f'{name}.shape[{i}]']}" for i in range(len(parameter.extents)))
-            is_given = f"({tensor} != NULL)"
-            leaves[f"{name}.is_array"] = (
-                f"({is_given} && !call->planning)" if is_workspace else is_given
-            )
+            zeros = (f"!{leaves[f'{name}.shape[{axis}]']}" for axis in axes)
+            leaves[f"{name}.is_array"] = self._is_wanted(parameter)
             leaves[f"{name}.dtype"], leaves[f"{name}.rank"] = f"{tensor}->dtype", f"{tensor}->rank"
             leaves[f"{name}.is_writable"] = "true"
-            leaves[f"{name}.is_empty"] = f"({' || '.join(zeros) or 'false'})"
+            leaves[f"{name}.is_empty"] = f"({' || '.join(zeros)})"
+
+    def _is_wanted(self, parameter: Parameter) -> str:
+        """Whether an array must be read: it is neither None nor a result of a plan."""
+        is_result = "call->is_plan" if parameter.name in self.kernel.workspaces else "false"
+        return f"!({self.leaves[f'{parameter.name} is None']} || {is_result})"
 
     def _value(self, name: str) -> str:
-        return f"call->values[{self.positions[name]}]"
+        return f"call->values[{list(self.passed).index(name)}]"
 
     def _tensor(self, name: str) -> str:
         return f"((const tkc_tensor *){self._value(name)}.pointer)"
 
+    def _generic(self, generic: Generic) -> str:
+        name, rows = generic.name, [braces(string(str(x)), _bits(x)) for x in generic.values]
+        form = self.passed[name].form if name in self.passed else "TKC_DEDUCED"
+        table = len(rows), self.define.array("tkc_choice", rows)
+        row = braces(string(name), string(choices(generic)), form, self.slots[name], *table)
+        return self.define.array("tkc_generic", [row])
+
     def _check(self, condition: str, message: Message) -> str:
-        return f"if (!({condition})) return tkc_report(call, {self.wording(message)});"
+        return f"if (!({condition})) return tkc_report(call, {self._wording(message)});"
+
+    def _read(self, parameter: Parameter) -> str:
+        name, rank = parameter.name, len(parameter.extents)
+        given = f"{string(name)}, {self._tensor(name)}, {rank}, {self._is_wanted(parameter)}"
+        return f"TKC_TRY(tkc_read_array(call, {given}, &call->slots[{self.slots[name]}]));"
 
     def _conversion(self, step: steps.Convert) -> str:
         """A float's slot holds its bits, ready to pass."""
         name = step.parameter.name
         value, slot = self._value(name), f"call->slots[{self.slots[name]}]"
         if step.element in FLOAT_TYPES:
-            rounding = f"tkc_round({value}.real, {spelling.element(step.element)}, &{slot})"
+            rounding = f"tkc_round({value}.real, {setting(step.element)}, &{slot})"
             return self._check(rounding, step.overflow)
         if self.passed[name].form == "TKC_REAL":
-            return f"TKC_TRY(tkc_read_whole_number(call, {self.positions[name]}));"
+            return f"TKC_TRY(tkc_read_whole_number(call, {string(name)}, {value}.real, &{slot}));"
         return f"{slot} = {value}.integer;"
 
     def _deduction(self, step: steps.Deduce) -> Iterator[str]:
-        slot = self.slots[step.name]
-        value = f"call->kernel->generics[{slot}].choices[0].value"
-        if step.value:
-            value = c_size(step.value, self.leaves)
-        if step.name in self.generics:
-            yield f"tkc_set_generic(call, {slot}, {value});"
+        slot, generic = self.slots[step.name], self.generics.get(step.name)
+        value = step.value and c_size(step.value, self.leaves)
+        if generic:
+            value = value or _bits(generic.values[0])
+            yield f"tkc_set_generic(call, {self._generic(generic)}, {value});"
         else:
             yield f"call->slots[{slot}] = {value};"
         yield f"call->origins[{slot}] = {string(step.origin)};"
         yield from self.statements(step.checks)
 
+    def _choice(self, step: steps.Choose) -> Iterator[str]:
+        for key, case in step.cases.items():
+            rows = [self._candidate(step, each, is_excuse=False) for each in case.entries]
+            rows += [self._candidate(step, each, is_excuse=True) for each in case.excuses]
+            tests = (f"({self.leaves[x]}) == {n}" for x, n in zip(step.selectors, key, strict=True))
+            table = self.define.array("tkc_candidate", rows)
+            yield f"if ({' && '.join(tests)}) return tkc_choose(call, {table}, {len(rows)});"
+        yield f"return tkc_report(call, {self._wording(step.no_case)});"
+
+    def _candidate(self, step: steps.Choose, candidate: steps.Candidate, is_excuse: bool) -> str:
+        tests = list(self.statements(step.setup))
+        for test, message in candidate.requires.items():
+            unmet = f"call->unmet = {self._wording(message)}"
+            tests.append(f"if (tkc_not({self._test(test)})) return {unmet}, false;")
+        tests += [f"if (tkc_not({self._test(test)})) return false;" for test in candidate.guard]
+        applies = self.define.function("bool", [*tests, "return true;"])
+        run = self.define.function(
+            "int", [*self.statements(candidate.steps), "return TKC_SUCCESS;"]
+        )
+        return braces(self.indices[id(candidate.entry)], int(is_excuse), applies, run)
+
+    def _launch(self, step: steps.Launch) -> Iterator[str]:
+        yield "TKC_TRY(tkc_check_defined(call));"
+        workspaces = (p for p in self.kernel.params if p.name in self.kernel.workspaces)
+        report = [*map(self._workspace, workspaces), "return tkc_fill_plan(call);"]
+        yield from _block("call->is_plan", report)
+        # Every host is little-endian, so a narrow argument is the start of its 64-bit value.
+        values, maps, addresses = [], [], []
+        for index, argument in enumerate(step.entry.args):
+            formulas = argument.formulas
+            if argument.type == "bool":
+                formulas = (Binary("!=", formulas[0], Constant(0)),)
+            parts = (c_argument(formula, self.leaves) for formula in formulas)
+            values.append(f"uint64_t a{index}[] = {braces(*parts)};")
+            addresses.append(f"&m{index}" if isinstance(argument, TensorMap) else f"a{index}")
+            if isinstance(argument, TensorMap):
+                row = braces(*argument.modes, len(argument.box), braces(*argument.box))
+                table = self.define.array("tkc_map", [row])
+                maps.append(f"tkc_aligned_map m{index};")
+                maps.append(f"TKC_TRY(tkc_encode_map(call, {table}, a{index}, &m{index}));")
+        launch = [*values, "TKC_TRY(tkc_check_defined(call));", *maps]
+        launch += f"void *all[] = {braces(*addresses, 'NULL')};", "return tkc_launch(call, all);"
+        yield from _block(self._test(step.condition), launch)
+
+    def _workspace(self, p: Parameter) -> str:
+        element, shape = self.leaves.get(p.type, setting(p.type)), self.leaves[f"{p.name}.shape[0]"]
+        return f"tkc_fill_workspace({self._value(p.name)}, {element}, {len(p.extents)}, &{shape});"
+
     def _test(self, test: steps.Test) -> str:
         match test:
             case steps.OneOf(name, values):
-                constants = (
-                    spelling.element(x) if isinstance(x, str) else spelling.integer(x)
-                    for x in values
+                return (
+                    " || ".join(f"{self.leaves[name]} == {setting(x)}" for x in values) or "false"
                 )
-                return " || ".join(f"{self.leaves[name]} == {x}" for x in constants) or "false"
             case steps.Distinct(array):
                 return f"!tkc_repeats({self._tensor(array.name)})"
             case steps.Apart(a, b):
@@ -147,9 +222,12 @@ class PlanPrinter:
             case _:
                 return c_expression(test, self.leaves)
 
-    def _part(self, part: str | steps.Show | steps.Origin) -> str:
-        if isinstance(part, str):
-            return f'tkc_say("%s", {string(part)})'
+    def _wording(self, message: Message) -> str:
+        return self.define.function("void", [f"{self._part(part)};" for part in message])
+
+    def _part(self, part: steps.Part) -> str:
+        if isinstance(part, str | steps.Phrase):
+            return f'tkc_say("%s", {string(part if isinstance(part, str) else part.c)})'
         name = part.name
         if isinstance(part, steps.Origin):
             if name not in self.variables:
@@ -166,14 +244,12 @@ class PlanPrinter:
             case "element":
                 return f'tkc_say("%s", tkc_element_of({self.leaves[name]})->name)'
             case "generic":
-                choices = f"call->kernel->generics[{self.slots[name]}].choices"
-                return f'tkc_say("%s", {choices}[call->chosen[{self.slots[name]}]].text)'
+                values = f"{self._generic(self.generics[name])}->choices"
+                return f'tkc_say("%s", {values}[{self.leaves[f"{name}.choice"]}].text)'
             case "real":
                 return f'tkc_say("%.9g", {self._value(name)}.real)'
             case "presence":
                 return f'tkc_say({self.leaves[f"{name} is None"]} ? "= None" : "present")'
-            case "null":
-                return self._part("its `data` is NULL")
             case "shape":
                 return f"tkc_say_shape({self._tensor(name)})"
             case "strides":
@@ -186,3 +262,10 @@ class PlanPrinter:
 
 def _block(condition: str, statements: Iterable[str]) -> list[str]:
     return [f"if ({condition}) {{", *(f"    {statement}" for statement in statements), "}"]
+
+
+def _bits(value: Setting) -> str:
+    """What the slot of a generic holds."""
+    if isinstance(value, float):
+        return spelling.integer(int.from_bytes(struct.pack("<d", value), "little"))
+    return setting(value) or "INT64_MIN"  # which no type and no extent matches

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 
 from tkc.artifact.c.reserved import is_reserved
-from tkc.artifact.manifest import ELEMENT_BYTES
+from tkc.artifact.manifest import ELEMENT_BYTES, Setting
 
 
 def is_identifier(text: str) -> bool:
@@ -70,9 +70,11 @@ def integer(value: int) -> str:
     return "INT64_MIN" if wrapped == -(2**63) else str(wrapped)
 
 
-def element(name: str) -> str:
-    assert name in ELEMENT_BYTES
-    return f"TKC_{name.upper()}"
+def setting(value: Setting) -> str | None:
+    """The `int64_t` of an integer, a bool or an element type."""
+    if isinstance(value, int):
+        return integer(value)
+    return f"TKC_{str(value).upper()}" if value in ELEMENT_BYTES else None
 
 
 def braces(*fields: object) -> str:

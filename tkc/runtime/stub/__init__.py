@@ -1,6 +1,6 @@
 """Launch on PyTorch tensors in straight-line code.
 
-To evaluate a launch plan and dispatch takes ten times as long as the driver does. But once
+To evaluate a launch plan takes ten times as long as the driver does. But once
 the *form* of a call is known (the types of its arguments, its keywords, its generics and its GPU),
 all that is left is to read some integers, compare them, and pass them on. So after a call of a new
 form has gone the long way, we print the kernel's launch plan as a Python function, its *stub*, with
@@ -18,9 +18,9 @@ all that the form decides folded away. For `x: f32[n]` it is like:
 It remembers nothing of earlier calls, so new addresses, shapes and scalars cost nothing extra. The
 exception is the search for overlap, which only permuted or interleaved tensors need.
 
-Two rules keep it safe. It never reports a mistake: at any doubt, such as an empty tensor, it gives
-False, and the call goes the long way. And nothing from the manifest is in its text: variables are
-numbered, and every constant, even a number, is an object that the text only refers to.
+Two rules keep it safe. It never reports a mistake: where the plan would refuse or launch nothing,
+or a tensor has no memory to read, it gives False, and the call goes the long way. And nothing from
+the manifest is in its text: variables are numbered, and constants are objects that it refers to.
 """
 
 from __future__ import annotations
@@ -28,13 +28,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tkc.artifact.expressions import NUM_SMS
+from tkc.artifact.steps import HAS_GRID
 from tkc.runtime.arrays import is_torch_tensor
 from tkc.runtime.binding import Binding
-from tkc.runtime.dispatch import Dispatcher
-from tkc.runtime.stub.checks import Checks
-from tkc.runtime.stub.code import Code, Stub
-from tkc.runtime.stub.launches import Launches
+from tkc.runtime.stub.code import Stub
+from tkc.runtime.stub.plans import make_stub
 
 __all__ = ["Stub", "form_of", "make_stub"]
 
@@ -52,20 +50,4 @@ def form_of(
         return None
     generics = [(name, type(named.get(name)), repr(v)) for name, v in binding.generics.items()]
     elements = [array.element for array in binding.arrays.values()]
-    return (gpu, *kinds, *named, *generics, *elements)
-
-
-def make_stub(
-    dispatcher: Dispatcher,
-    args: Sequence[Any],
-    named: Mapping[str, Any],
-    binding: Binding,
-    gpu: int,
-) -> Stub:
-    """The stub for the form of this call, which has passed every check."""
-    code = Code({NUM_SMS.name: dispatcher.device.limits(gpu).num_sms, **binding.scope})
-    checks = Checks(code, dispatcher.signature, binding)
-    checks.read_call(args, named)
-    checks.run(dispatcher.signature.plan.early)
-    Launches(code, checks, dispatcher, gpu).dispatch()
-    return code.finish()
+    return (gpu, binding.scope[HAS_GRID.name], *kinds, *named, *generics, *elements)

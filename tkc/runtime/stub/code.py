@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tkc.artifact.expressions import Binary, Constant, Expression, Leaf, evaluator, leaves
+from tkc.artifact.expressions import Binary, Constant, Expression, Leaf, Stride, evaluator, leaves
 from tkc.support.errors import LaunchError
 
 # It takes the call's `args`, `named`, `stream` and `grid`, and says whether it launched.
@@ -25,7 +25,7 @@ class Code:
         self.lines: list[str] = []
         self.indent = 2
         self.objects: dict[str, object] = {}
-        self.integers: dict[int, str] = {}
+        self.integers = {1: "1"}
         self.variables = 0
         self.scope: dict[str, str] = {}  # the text that gives each leaf that is read anew
         self.fixed = dict(fixed)  # the values of the rest: generics, defaults and absent arguments
@@ -51,6 +51,9 @@ class Code:
         if (text := self.condition(condition)) != "True":
             self.decline_if(f"not {text}")
             self.known.add(text)
+            match condition:
+                case Binary("==", Stride() as stride, Constant() as value):
+                    self.let(str(stride), value)
 
     def let(self, name: str, value: Expression) -> None:
         if (fixed := self.fold(value)) is not None:
@@ -106,6 +109,8 @@ class Code:
                 left, right = self.condition(x, depth + 1), self.condition(y, depth + 1)
                 if left in ("True", "False"):
                     return left if left == decisive else right
+                if right in ("True", "False") and right != decisive:
+                    return left
                 return f"({left} {joint} {right})"
             case Binary("==", x, y) if isinstance(x, Leaf) and self.value(x) == self.value(y):
                 return "True"

@@ -17,13 +17,13 @@ from numpy.typing import NDArray
 
 from tkc.artifact.expressions import NUM_SMS
 from tkc.artifact.manifest import Artifact
-from tkc.runtime.arrays import describe
-from tkc.runtime.binding import Binding, Signature
+from tkc.runtime.binding import Binding
 from tkc.runtime.cuda import CudaDevice
 from tkc.runtime.device import HostDevice
 from tkc.runtime.driver import open_driver
 from tkc.runtime.host_copies import aligned_copy
-from tkc.runtime.kernels import Kernel, gpu_seconds
+from tkc.runtime.kernels import Kernel, bind, gpu_seconds
+from tkc.runtime.loans import Loans
 from tkc.support.errors import KernelFault, LaunchError
 from tkc.support.records import record
 from tkc.tools.tune.comparison import Expected, blind_spot
@@ -78,7 +78,7 @@ def prepare(
     kernels = [_load(device, artifact) for artifact in references]
     spec, made = kernels[0].spec, case.make(kernels[0]).items()
     arguments = {name: aligned_copy(x) if isinstance(x, np.ndarray) else x for name, x in made}
-    binding = Signature(spec).bind((), {name: describe(x, 0) for name, x in arguments.items()})
+    binding = bind(kernels[0], arguments, None, Loans())
     binding.scope[NUM_SMS.name] = processor(device)[2]
     if not any(p.written and p.name in binding.arrays for p in spec.params):
         raise LaunchError(f"`{spec.name}` writes no array, so it cannot be checked")

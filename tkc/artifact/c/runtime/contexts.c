@@ -25,11 +25,9 @@ static tkc_module *tkc_find_module(uint64_t key) {
 static int tkc_refuse_gpu(int device, int sm) {
     char name[256] = "";
     TKC_TRY(TKC_CALL(cuDeviceGetName, name, (int)sizeof name, device));
-    tkc_fail(TKC_ARTIFACT_ERROR,
-             "nothing compiled from `%s` runs on the %s, which is sm_%d; there is ",
-             tkc_file.source, name, sm);
+    TKC_SAY_ANEW(TKC_NO_BINARY, tkc_file.source, name, sm);
     for (int i = 0; i < tkc_file.image_count; i++)
-        tkc_append(&tkc_message, "%s%s", i ? ", " : "", tkc_file.images[i].name);
+        tkc_say("%s%s", i ? ", " : "", tkc_file.images[i].name);
     return TKC_ARTIFACT_ERROR;
 }
 
@@ -38,12 +36,9 @@ static bool tkc_runs_on(const tkc_image *image, int sm) {
 }
 
 static int tkc_refuse_driver(int version, const tkc_image *image) {
-    return tkc_fail(TKC_DEVICE_ERROR,
-                    "the driver, of CUDA %d.%d, is too old for the %s compiled from `%s`, which "
-                    "needs CUDA %d.%d; upgrade the driver, or compile for this GPU with a `ptxas` "
-                    "of CUDA %d",
-                    version / 1000, version % 1000 / 10, image->name, tkc_file.source,
-                    image->least_driver / 1000, image->least_driver % 1000 / 10, version / 1000);
+    return TKC_FAIL(TKC_DEVICE_ERROR, TKC_OLD_DRIVER, version / 1000, version % 1000 / 10,
+                    image->name, tkc_file.source, image->least_driver / 1000,
+                    image->least_driver % 1000 / 10, version / 1000);
 }
 
 /* The first that runs and whose entries all fit shared memory, or else the one that needs least. */
@@ -56,7 +51,7 @@ static int tkc_choose_image(const tkc_image **chosen, tkc_limits *limits) {
     TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &limits->num_sms, TKC_MULTIPROCESSOR_COUNT, device));
     TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &shared_bytes, TKC_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
                      device));
-    limits->shared_bytes = (uint32_t)shared_bytes;
+    limits->shared_bytes = shared_bytes;
 
     const int sm = 10 * major + minor;
     const tkc_image *best = NULL, *too_new = NULL;
@@ -76,16 +71,16 @@ static int tkc_choose_image(const tkc_image **chosen, tkc_limits *limits) {
 }
 
 /* The driver loads a function when it is first named. Naming all now keeps that out of launches. */
-static int tkc_load_functions(tkc_module *module, const tkc_kernel *kernel) {
-    for (int i = 0; i < kernel->entry_count; i++) {
-        const tkc_entry *entry = &kernel->entries[i];
-        void **function = &module->functions[entry->index];
+static int tkc_load_functions(tkc_module *module) {
+    for (int i = 0; i < tkc_file.entry_count; i++) {
+        const tkc_entry *entry = &tkc_file.entries[i];
+        void **function = &module->functions[i];
         if (entry->sm != module->limits.sm || entry->shared_bytes > module->limits.shared_bytes)
             continue;
         TKC_TRY(TKC_CALL(cuModuleGetFunction, function, module->handle, entry->symbol));
         if (entry->shared_bytes > TKC_DEFAULT_SHARED_BYTES)
             TKC_TRY(TKC_CALL(cuFuncSetAttribute, *function, TKC_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                             (int)entry->shared_bytes));
+                             entry->shared_bytes));
     }
     return TKC_SUCCESS;
 }
@@ -96,16 +91,14 @@ static int tkc_load_module(uint64_t key) {
     tkc_module *module = tkc_find_module(0);
     if (!module) {
         module = (tkc_module *)calloc(1, sizeof *module);
-        if (!module) return tkc_fail(TKC_DEVICE_ERROR, "the host is out of memory");
+        if (!module) return TKC_FAIL(TKC_DEVICE_ERROR, "the host is out of memory");
         module->next = tkc_modules;
         __atomic_store_n(&tkc_modules, module, __ATOMIC_RELEASE);
     }
     TKC_TRY(tkc_choose_image(&image, &module->limits));
     TKC_TRY(TKC_CALL(cuModuleLoadData, &module->handle, image->words));
-    for (int i = 0; i < tkc_file.kernel_count; i++) {
-        const int status = tkc_load_functions(module, tkc_file.kernels[i]);
-        if (status) return tkc_driver.cuModuleUnload(module->handle), status;
-    }
+    const int status = tkc_load_functions(module);
+    if (status) return tkc_driver.cuModuleUnload(module->handle), status;
     __atomic_store_n(&module->key, key, __ATOMIC_RELEASE);
     return TKC_SUCCESS;
 }
@@ -140,35 +133,35 @@ static int tkc_context_of(void *stream, void **context, unsigned long long *id) 
     return TKC_CALL(cuCtxGetId, *context, id);
 }
 
-typedef int tkc_action(uint64_t key, void *request);
+typedef int tkc_action(uint64_t key, tkc_call *call);
 
 /* Act in the thread's context. A thread with none borrows the stream's, or the default one. */
-static int tkc_in_context(void *stream, tkc_action *action, void *request) {
+static int tkc_in_context(void *stream, tkc_action *action, tkc_call *call) {
     unsigned long long id;
     void *context;
     if (!tkc_driver_started()) TKC_TRY(tkc_start_driver());
     const int result = tkc_driver.cuCtxGetId(NULL, &id);
-    if (result == 0) return action(id + 1, request);
+    if (result == 0) return action(id + 1, call);
     /* Which failure means that there is no context is not documented. */
     TKC_TRY(TKC_CALL(cuCtxGetCurrent, &context));
     if (context) return tkc_driver_status("cuCtxGetId", result);
 
     TKC_TRY(tkc_context_of(stream, &context, &id));
     TKC_TRY(TKC_CALL(cuCtxPushCurrent_v2, context));
-    const int status = action(id + 1, request);
+    const int status = action(id + 1, call);
     tkc_driver.cuCtxPopCurrent_v2(&context);
     return status;
 }
 
-static int tkc_load_action(uint64_t key, void *request) {
+static int tkc_load_action(uint64_t key, tkc_call *call) {
     const tkc_module *module;
-    (void)request;
+    (void)call;
     return tkc_get_module(key, &module);
 }
 
-static int tkc_unload_action(uint64_t key, void *request) {
+static int tkc_unload_action(uint64_t key, tkc_call *call) {
     int status = TKC_SUCCESS;
-    (void)request;
+    (void)call;
     pthread_mutex_lock(&tkc_lock);
     tkc_module *module = tkc_find_module(key);
     if (module) {

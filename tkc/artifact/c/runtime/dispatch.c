@@ -1,97 +1,51 @@
-/* ---- Dispatch ----
- * Take the first entry for the GPU's target and the call's case whose conditions hold, and whose
- * shared memory fits.
- */
+/* ---- The step `Choose` ---- */
 
 typedef struct {
-    int sm; /* the target whose entries run on this GPU */
-    int num_sms;
-    uint32_t shared_bytes;
-} tkc_limits;
+    int entry; /* among those of the file */
+    bool is_excuse;
+    bool (*applies)(tkc_call *);
+    tkc_steps *steps;
+} tkc_candidate;
 
-static bool tkc_is_candidate(const tkc_call *call, const tkc_entry *entry, const tkc_limits *gpu) {
-    return entry->which_case == call->which_case && entry->sm == gpu->sm;
+static bool tkc_applies(tkc_call *call, const tkc_candidate *candidate) {
+    call->entry = &tkc_file.entries[candidate->entry];
+    return candidate->applies(call);
 }
 
-/* Stand in for each workspace that is being planned, as a fresh array would. */
-static void tkc_imagine_workspaces(tkc_call *call) {
-    for (int i = 0; i < call->kernel->parameter_count; i++) {
-        const tkc_parameter *parameter = &call->kernel->parameters[i];
-        if (!tkc_is_planned(call, parameter)) continue;
-        int64_t *shape = &call->slots[parameter->slot + 2];
-        parameter->shape(call, shape);
-        tkc_settle_strides(parameter->rank, shape, shape + parameter->rank, true);
+/* Each candidate has failed a `require`. List those, each once. */
+__attribute__((cold)) static int tkc_explain(tkc_call *call, const tkc_candidate *all, int count) {
+    int listed = 0;
+    tkc_message.data[0] = 0;
+    for (int i = 0; i < count; i++) {
+        const tkc_text before = tkc_message;
+        tkc_say("%s", listed ? ", or " : "");
+        const char *added = strchr(tkc_message.data, 0);
+        if (!tkc_applies(call, &all[i])) call->unmet(call);
+        if (strstr(before.data, added)) tkc_message = before;
+        else listed++;
     }
+    const tkc_text list = tkc_message;
+    return TKC_REFUSE(call, listed == 1 ? TKC_REQUIRED : TKC_NO_VARIANT, list.data);
 }
 
-/* Bring `entry`'s constants into their slots, and count its conditions up to one that fails. */
-static int tkc_conditions_met(tkc_call *call, const tkc_entry *entry, const tkc_limits *gpu) {
-    const tkc_kernel *kernel = call->kernel;
-    int64_t *constants = &call->slots[kernel->variable_count];
-    for (int i = 0; i < kernel->constant_count; i++) constants[i] = entry->constants[i].value;
-    constants[kernel->constant_count] = gpu->num_sms;
-    if (call->planning) tkc_imagine_workspaces(call);
-    return entry->count_met(call);
-}
-
-static const tkc_entry *tkc_choose(tkc_call *call, const tkc_limits *gpu) {
-    const tkc_entry *entry = call->kernel->entries, *end = entry + call->kernel->entry_count;
-    for (; entry < end; entry++) {
-        if (!tkc_is_candidate(call, entry, gpu)) continue;
-        const int met = tkc_conditions_met(call, entry, gpu);
-        if (call->undefined) break;
-        if (met == entry->condition_count && entry->shared_bytes <= gpu->shared_bytes) return entry;
+TKC_HELPER int tkc_choose(tkc_call *call, const tkc_candidate *all, int count) {
+    for (int i = 0; i < count; i++) {
+        const bool applies = tkc_applies(call, &all[i]);
+        TKC_TRY(tkc_check_defined(call));
+        if (applies) return call->module || all[i].is_excuse ? all[i].steps(call) : TKC_SUCCESS;
     }
-    return NULL;
-}
-
-/* Say why `tkc_choose` took no entry, from the point of view of the one that came nearest. */
-static int tkc_explain(tkc_call *call, const tkc_limits *gpu) {
-    const tkc_kernel *kernel = call->kernel;
-    tkc_text guard = {""}, required = {""};
-    int64_t least_shared = INT64_MAX;
-    int required_count = 0;
-    TKC_TRY(tkc_check_defined(call));
-    for (int i = 0; i < kernel->entry_count; i++) {
-        const tkc_entry *entry = &kernel->entries[i];
-        if (!tkc_is_candidate(call, entry, gpu)) continue;
-        const int met = tkc_conditions_met(call, entry, gpu);
-        if (met == entry->condition_count) {
-            least_shared = tkc_min(least_shared, entry->shared_bytes);
-            continue;
-        }
-        tkc_message.data[0] = 0;
-        entry->conditions[met](call);
-        const tkc_text condition = tkc_message;
-        if (met >= entry->own_count && !guard.data[0]) guard = condition;
-        if (!strstr(required.data, condition.data))
-            tkc_append(&required, "%s%s", required_count++ ? ", or " : "", condition.data);
-    }
-    if (least_shared != INT64_MAX)
-        return tkc_refuse(kernel, TKC_TOO_BIG, (int)least_shared, (int)gpu->shared_bytes);
-    if (guard.data[0]) return tkc_refuse(kernel, TKC_FAST_ONLY, guard.data);
-    if (required_count == 1) return tkc_refuse(kernel, TKC_REQUIRED, required.data);
-    if (required_count > 1) return tkc_refuse(kernel, TKC_NO_VARIANT, required.data);
-    tkc_refuse(kernel, TKC_NOT_COMPILED, gpu->sm);
-    return kernel->say_case(call), TKC_LAUNCH_ERROR;
+    return tkc_explain(call, all, count);
 }
 
 /* Refuse what no GPU would admit, which can be told without asking for one. */
 static int tkc_check_any_gpu(tkc_call *call) {
-    tkc_limits any = {0, 1, UINT32_MAX};
+    const tkc_text last_failure = tkc_message;
     if (call->kernel->asks_gpu) return TKC_SUCCESS;
     for (int i = tkc_file.image_count - 1; i >= 0; i--) {
-        any.sm = tkc_file.images[i].sm;
+        const tkc_limits any = {tkc_file.images[i].sm, 1, INT32_MAX};
+        call->gpu = any;
         call->undefined = NULL;
-        if (tkc_choose(call, &any)) return TKC_SUCCESS;
+        if (!call->kernel->choose(call)) return tkc_message = last_failure, TKC_SUCCESS;
     }
-    return tkc_explain(call, &any);
-}
-
-/* Choose the entry, finish the checks, and work out the grid if the kernel declares it. */
-static int tkc_dispatch(tkc_call *call, const tkc_limits *gpu, const tkc_entry **chosen) {
-    const tkc_entry *entry = *chosen = tkc_choose(call, gpu);
-    if (!entry) return tkc_explain(call, gpu);
-    TKC_TRY(call->kernel->late(call));
-    return call->kernel->takes_grid ? TKC_SUCCESS : entry->check_grid(call);
+    return TKC_LAUNCH_ERROR;
 }

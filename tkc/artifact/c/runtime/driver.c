@@ -13,7 +13,6 @@ enum {
     TKC_COMPUTE_CAPABILITY_MINOR = 76,
     TKC_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
     TKC_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8, /* CUfunction_attribute */
-    TKC_L2_PROMOTION_128B = 2,             /* CUtensorMapL2promotion */
     TKC_INVALID_CONTEXT = 201,             /* CUresult */
     TKC_DEFAULT_SHARED_BYTES = 48 * 1024   /* a function must ask for more than this */
 };
@@ -57,8 +56,8 @@ static int tkc_driver_status(const char *function, int result) {
     tkc_driver.cuGetErrorName(result, &name);
     tkc_driver.cuGetErrorString(result, &text);
     if (name && text)
-        return tkc_fail(TKC_DEVICE_ERROR, "`%s` failed with %s: %s", function, name, text);
-    return tkc_fail(TKC_DEVICE_ERROR, "`%s` failed with error %d", function, result);
+        return TKC_FAIL(TKC_DEVICE_ERROR, "`%s` failed with %s: %s", function, name, text);
+    return TKC_FAIL(TKC_DEVICE_ERROR, "`%s` failed with error %d", function, result);
 }
 
 #define TKC_CALL(function, ...) tkc_driver_status(#function, tkc_driver.function(__VA_ARGS__))
@@ -66,7 +65,7 @@ static int tkc_driver_status(const char *function, int result) {
 static int tkc_find_function(void *library, const char *name, void *function) {
     void *found = dlsym(library, name);
     if (!found)
-        return tkc_fail(TKC_DEVICE_ERROR, "the driver has no `%s`; it must be CUDA 12 or later",
+        return TKC_FAIL(TKC_DEVICE_ERROR, "the driver has no `%s`; it must be CUDA 12 or later",
                         name);
     memcpy(function, &found, sizeof found); /* ISO C has no cast from data to a function */
     return TKC_SUCCESS;
@@ -74,7 +73,7 @@ static int tkc_find_function(void *library, const char *name, void *function) {
 
 static int tkc_open_driver(void) {
     void *library = dlopen(TKC_DRIVER_LIBRARY, RTLD_NOW);
-    if (!library) return tkc_fail(TKC_DEVICE_ERROR, "the NVIDIA driver is missing: %s", dlerror());
+    if (!library) return TKC_FAIL(TKC_DEVICE_ERROR, "the NVIDIA driver is missing: %s", dlerror());
 #define TKC_FIND(name, parameters) TKC_TRY(tkc_find_function(library, #name, &tkc_driver.name));
     TKC_DRIVER_FUNCTIONS(TKC_FIND)
     TKC_TRY(TKC_CALL(cuInit, 0));
@@ -92,5 +91,5 @@ static int tkc_start_driver(void) {
     pthread_mutex_unlock(&tkc_lock);
     if (status == TKC_SUCCESS) return status;
     const tkc_text cause = tkc_message;
-    return tkc_fail(status, "there is no usable GPU (%s)", cause.data);
+    return TKC_FAIL(status, "there is no usable GPU (%s)", cause.data);
 }

@@ -1,32 +1,5 @@
 /* ---- Element types ---- */
 
-typedef struct {
-    const char *name;
-    int bytes;
-    int map_type;  /* CUtensorMapDataType */
-    uint64_t most; /* the bits of the largest finite float */
-    int fraction_bits, bias;
-} tkc_element;
-
-static const tkc_element tkc_elements[] = {
-    {"an unknown type", 1, 0, 0, 0, 0},
-    {"bool", 1, 0, 0, 0, 0},
-    {"i8", 1, 0, 0, 0, 0},
-    {"i16", 2, 1, 0, 0, 0},
-    {"i32", 4, 3, 0, 0, 0},
-    {"i64", 8, 5, 0, 0, 0},
-    {"u8", 1, 0, 0, 0, 0},
-    {"u16", 2, 1, 0, 0, 0},
-    {"u32", 4, 2, 0, 0, 0},
-    {"u64", 8, 4, 0, 0, 0},
-    {"f8e4m3", 1, 0, 0x7e, 3, 7},
-    {"f8e5m2", 1, 0, 0x7b, 2, 15},
-    {"f16", 2, 6, 0x7bff, 10, 15},
-    {"bf16", 2, 9, 0x7f7f, 7, 127},
-    {"f32", 4, 7, 0x7f7fffff, 23, 127},
-    {"f64", 8, 8, 0x7fefffffffffffff, 52, 1023},
-};
-
 static const tkc_element *tkc_element_of(int64_t type) {
     return &tkc_elements[type >= TKC_BOOL && type <= TKC_F64 ? type : 0];
 }

@@ -2,6 +2,13 @@
  * A program passes the same few arrays again and again, so each thread remembers its last maps.
  */
 
+enum { TKC_REMEMBERED_MAPS = 16 };
+
+typedef struct {
+    int type, interleave, swizzle, promotion, fill, rank;
+    uint32_t box[5];
+} tkc_map;
+
 typedef struct {
     uint64_t words[16];
 } __attribute__((aligned(128))) tkc_aligned_map;
@@ -18,8 +25,9 @@ static __thread struct {
 } tkc_recent;
 
 /* `values` has the base, `rank` dims and `rank - 1` strides. */
-static int tkc_encode_map(uint64_t context, const tkc_map *map, const uint64_t *values,
-                          tkc_aligned_map *encoded) {
+TKC_HELPER int tkc_encode_map(const tkc_call *call, const tkc_map *map, const uint64_t *values,
+                              tkc_aligned_map *encoded) {
+    const uint64_t context = __atomic_load_n(&call->module->key, __ATOMIC_RELAXED);
     static const uint32_t element_strides[5] = {1, 1, 1, 1, 1};
     const size_t size = 2 * (size_t)map->rank * sizeof *values;
     tkc_remembered_map *known = tkc_recent.maps, *const end = known + TKC_REMEMBERED_MAPS;
@@ -30,10 +38,9 @@ static int tkc_encode_map(uint64_t context, const tkc_map *map, const uint64_t *
         memcpy(encoded->words, known->words, sizeof known->words);
         return TKC_SUCCESS;
     }
-    TKC_TRY(TKC_CALL(cuTensorMapEncodeTiled, encoded, tkc_elements[map->type].map_type,
-                     (uint32_t)map->rank, (void *)(uintptr_t)values[0], values + 1,
-                     values + 1 + map->rank, map->box, element_strides, 0, map->swizzle,
-                     TKC_L2_PROMOTION_128B, 0));
+    TKC_TRY(TKC_CALL(cuTensorMapEncodeTiled, encoded, map->type, (uint32_t)map->rank,
+                     (void *)(uintptr_t)values[0], values + 1, values + 1 + map->rank, map->box,
+                     element_strides, map->interleave, map->swizzle, map->promotion, map->fill));
     known = &tkc_recent.maps[tkc_recent.next++ % TKC_REMEMBERED_MAPS];
     known->context = context;
     known->map = map;

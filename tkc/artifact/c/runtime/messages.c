@@ -2,7 +2,6 @@
  * The launch plan words them. One that is too long is cut.
  */
 
-#define TKC_FORMAT(position) __attribute__((cold, format(printf, position, position + 1)))
 #define TKC_TRY(step) do { const int failed = (step); if (failed) return failed; } while (0)
 
 typedef struct {
@@ -11,46 +10,21 @@ typedef struct {
 
 static __thread tkc_text tkc_message;
 
-static void tkc_append_list(tkc_text *text, const char *format, va_list values) {
-    const size_t length = strlen(text->data);
-    vsnprintf(text->data + length, sizeof text->data - length, format, values);
-}
-
-TKC_FORMAT(2) static void tkc_append(tkc_text *text, const char *format, ...) {
+/* Add to the thread's message. */
+__attribute__((cold, format(printf, 1, 2))) static int tkc_say(const char *format, ...) {
+    const size_t length = strlen(tkc_message.data);
     va_list values;
     va_start(values, format);
-    tkc_append_list(text, format, values);
-    va_end(values);
-}
-
-/* Start a message, and give `status`. */
-TKC_FORMAT(2) static int tkc_fail(int status, const char *format, ...) {
-    va_list values;
-    va_start(values, format);
-    tkc_message.data[0] = 0;
-    tkc_append_list(&tkc_message, format, values);
-    va_end(values);
-    return status;
-}
-
-/* Start a message about a kernel's arguments. */
-TKC_FORMAT(2) static int tkc_refuse(const tkc_kernel *kernel, const char *format, ...) {
-    va_list values;
-    va_start(values, format);
-    tkc_fail(TKC_LAUNCH_ERROR, "cannot launch `%s`: ", kernel->name);
-    tkc_append_list(&tkc_message, format, values);
+    vsnprintf(tkc_message.data + length, sizeof tkc_message.data - length, format, values);
     va_end(values);
     return TKC_LAUNCH_ERROR;
 }
 
-/* Add to the message that `tkc_refuse` started. */
-TKC_FORMAT(1) static int tkc_say(const char *format, ...) {
-    va_list values;
-    va_start(values, format);
-    tkc_append_list(&tkc_message, format, values);
-    va_end(values);
-    return TKC_LAUNCH_ERROR;
-}
+/* Start a message, and give its status. A refusal is about a kernel's arguments. */
+#define TKC_SAY_ANEW(...) (tkc_message.data[0] = 0, tkc_say(__VA_ARGS__))
+#define TKC_FAIL(status, ...) (TKC_SAY_ANEW(__VA_ARGS__), status)
+#define TKC_REFUSE(call, ...) \
+    (TKC_SAY_ANEW("cannot launch `%s`: ", (call)->kernel->name), tkc_say(__VA_ARGS__))
 
 TKC_HELPER void tkc_say_integer(tkc_int value) {
     if (value < 0) tkc_say("%" PRId64, (int64_t)value);

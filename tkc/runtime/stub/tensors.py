@@ -1,20 +1,18 @@
-"""Print the steps of a launch plan for one form of call, and read its PyTorch tensors."""
+"""The part of a stub that knows PyTorch: the call's form, its tensors, and their overlap."""
 
 from __future__ import annotations
 
 import functools
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, assert_never
+from typing import Any
 
-from tkc.artifact import steps
-from tkc.artifact.expressions import Address, Binary, Constant, Expression, Extent, Name, Stride
-from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Parameter
-from tkc.runtime.binding import Binding, Signature, clash
+from tkc.artifact.expressions import Address, Binary, Constant, Extent, Stride
+from tkc.artifact.manifest import ELEMENT_BYTES, Parameter
+from tkc.runtime.binding import Binding
 from tkc.runtime.device import Array
 from tkc.runtime.driver import open_driver
-from tkc.runtime.elements import round_float
-from tkc.runtime.overlap import repeats
+from tkc.runtime.overlap import overlap_in_part, repeats
 from tkc.runtime.stub.code import Code
 
 _FARTHEST_OFFSET = 1 << 40  # of a view within its storage, in bytes
@@ -23,28 +21,25 @@ _REMEMBERED_LAYOUTS = 1024
 _Layout = tuple[str, tuple[int, ...], tuple[int, ...]]  # the element type, shape and strides
 
 
-class Checks:
-    def __init__(self, code: Code, signature: Signature, binding: Binding) -> None:
-        self.code, self.signature, self.binding = code, signature, binding
+class Tensors:
+    def __init__(self, code: Code, binding: Binding) -> None:
+        self.code, self.binding = code, binding
         self.tensors: dict[str, str] = {}  # the variable that holds each
         self.written: list[str] = []  # those of the variables that the kernel writes
         self.variables: dict[str, str] = {}  # the variable that holds each argument but None
-        self.bound: set[str] = set()  # the generics and dimensions
-        self.axes: dict[str, tuple[list[str], list[str]]] = {}  # texts of the shape and the strides
-        # Most entries ask for more alignment than the plan does, so these wait for the entry.
-        self.alignments: list[Binary] | None = []
 
-    def read_call(self, args: Sequence[Any], named: Mapping[str, Any]) -> None:
+    def read_call(
+        self, params: Sequence[Parameter], args: Sequence[Any], named: Mapping[str, Any]
+    ) -> None:
         keywords = f"named.keys() != {self.code.constant(frozenset(named))}" if named else "named"
         self.code.decline_if(f"len(args) != {len(args)}", keywords)
-        given = dict(zip(self.signature.names, args, strict=False)) | dict(named)
+        given = {p.name: value for p, value in zip(params, args, strict=False)} | dict(named)
         texts = self.code.unpack("args", len(args))
         texts += [self.code.assign(f"named[{self.code.constant(name)}]") for name in named]
         variables = dict(zip(given, texts, strict=True))
         self.variables = {name: x for name, x in variables.items() if given[name] is not None}
-        self.bound = {name for name in named if name in self.binding.generics}
 
-        tensors = [p for p in self.signature.params if p.name in self.binding.arrays]
+        tensors = [p for p in params if p.name in self.binding.arrays]
         self.tensors = {p.name: variables[p.name] for p in tensors}
         self.written = [variables[p.name] for p in tensors if p.written]
 
@@ -118,64 +113,11 @@ class Checks:
     def grad_enabled(self) -> str:
         return f"{self.code.constant(sys.modules['torch'].is_grad_enabled)}()"
 
-    def run(self, plan: Iterable[steps.Step]) -> None:
-        for step in plan:
-            match step:
-                case steps.Read(parameter):
-                    self.read(parameter)
-                case steps.Convert(Parameter(name), element):
-                    if element in FLOAT_TYPES and name in self.variables:
-                        self.round(self.variables[name], element)
-                case steps.Let(name, value):
-                    self.code.let(name, value)
-                case steps.Check(test):
-                    self.check(test)
-                case steps.Deduce():
-                    self.deduce(step)
-                case steps.When(test, inner):
-                    if self.settle(test):
-                        self.run(inner)
-                case _:
-                    assert_never(step)
-
-    def settle(self, test: Expression | steps.OneOf) -> bool:
-        """A test of the call's form."""
-        if isinstance(test, steps.OneOf):
-            return self.code.fold(Name(test.name)) in test.values
-        value = self.code.fold(test)
-        assert value is not None
-        return bool(value)
-
-    def check(self, test: steps.Test) -> None:
-        match test:
-            case steps.OneOf():
-                if not self.settle(test):
-                    self.code.line("return False")
-            case steps.Distinct(parameter):
-                self.check_distinct(parameter)
-            case steps.Apart(a, b):
-                self.check_apart(a, b)
-            case Binary("==", Binary("%", Address()), Constant(0)) if self.alignments is not None:
-                self.alignments.append(test)
-            case _:
-                self.code.require(test)
-
-    def deduce(self, step: steps.Deduce) -> None:
-        if step.name in self.bound or step.value is None:
-            return
-        self.bound.add(step.name)
-        if step.name in self.binding.generics:  # its value is part of the form
-            self.code.require(Binary("==", step.value, Name(step.name)))
-        else:
-            self.code.let(step.name, step.value)
-        self.run(step.checks)
-
-    def round(self, variable: str, element: str) -> None:
-        rounding = (
-            f"{self.code.constant(round_float)}(float({variable}), {self.code.constant(element)})"
-        )
-        largest = self.code.constant(448.0)  # any type holds this much, and `struct` rounds too
-        self.code.line(f"if not -{largest} <= {variable} <= {largest}: {rounding}")
+    def raise_versions(self) -> None:
+        if variables := ", ".join(self.written):
+            # The public function takes three times as long.
+            increment = self.code.constant(sys.modules["torch"]._C._increment_version)
+            self.code.line(f"{increment}(({variables},))")
 
     def read(self, parameter: Parameter) -> None:
         name, scope = parameter.name, self.code.scope
@@ -198,28 +140,28 @@ class Checks:
             self.code.decline_if(f"not {scope[f'{name}.span']}")
 
     def read_layout(self, parameter: Parameter, variable: str) -> None:
-        """It declines a tensor that is empty, or of another rank or last stride than is usual."""
-        name, rank = parameter.name, len(parameter.extents)
-        strides = ["1"] if _is_vector(parameter) else self.code.unpack(f"{variable}.stride()", rank)
+        name, rank, scope = parameter.name, len(parameter.extents), self.code.scope
         if rank == 1:
             shape = [self.code.assign(f"{variable}.numel()")]  # quicker than making a `torch.Size`
         else:
             shape = self.code.unpack(f"{variable}.shape", rank)
-        dense, doubts = "1", [f"not {extent}" for extent in shape]
-        for axis in reversed(range(rank)):
-            extent, stride = shape[axis], strides[axis]
-            self.code.scope[str(Extent(name, axis))] = extent
-            if axis == rank - 1 and not parameter.strided:
-                if stride != "1":
-                    doubts.append(f"({stride} != 1 and {extent} != 1)")
-                self.code.fixed[str(Stride(name, axis))] = 1
-                strides[axis], dense = "1", extent
-                continue
-            self.code.scope[str(Stride(name, axis))] = stride
-            self.code.line(f"if {extent} == 1: {stride} = {dense}")  # as in `canonical`
-            dense = f"max({extent} * {stride}, 1)"
-        self.code.decline_if(*doubts)
-        self.axes[name] = shape, strides
+        scope |= {str(Extent(name, axis)): extent for axis, extent in enumerate(shape)}
+        if _is_vector(parameter):
+            self.code.decline_if(f"not {shape[0]}")
+            return
+        strides, dense = self.code.unpack(f"{variable}.stride()", rank), "1"
+        scope |= {str(Stride(name, axis)): stride for axis, stride in enumerate(strides)}
+        with self.code.only_if(" or ".join(f"{extent} < 2" for extent in shape)):
+            self.code.decline_if(*(f"not {extent}" for extent in shape))
+            for extent, stride in zip(shape[::-1], strides[::-1], strict=True):
+                self.code.line(f"if {extent} == 1: {stride} = {dense}")
+                dense = f"{extent} * {stride} or 1"
+
+    def axes(self, parameter: Parameter) -> tuple[list[str], list[str]]:
+        """The texts of the shape and the strides."""
+        name, axes = parameter.name, range(len(parameter.extents))
+        shape = [self.code.value(Extent(name, axis)) for axis in axes]
+        return shape, [self.code.value(Stride(name, axis)) for axis in axes]
 
     def size(self, parameter: Parameter) -> int:
         return ELEMENT_BYTES[self.binding.arrays[parameter.name].element]
@@ -245,7 +187,7 @@ class Checks:
         if parameter.kind == "pointer":
             self.has_gaps(parameter)
             return self.code.scope[f"{parameter.name}.span"]
-        shape, strides = self.axes[parameter.name]
+        shape, strides = self.axes(parameter)
         reach = [_product(f"({n} - 1)", step) for n, step in zip(shape, strides, strict=True)]
         last = shape[-1] if strides[-1] == "1" else f"{reach[-1]} + 1"
         return f"({' + '.join([*reach[:-1], last])}) * {self.size(parameter)}"
@@ -255,7 +197,7 @@ class Checks:
             doubts = [self.has_gaps(parameter)]
         else:
             # No element repeats if each axis steps over the whole of the next.
-            shape, strides = self.axes[parameter.name]
+            shape, strides = self.axes(parameter)
             inner = [*map(_product, shape[1:], strides[1:]), "1"]
             doubts = [f"{x} < {y}" for x, y in zip(strides, inner, strict=True) if x != y]
         if doubts:
@@ -274,7 +216,7 @@ class Checks:
 
 
 def _is_vector(parameter: Parameter) -> bool:
-    """Whether its only stride is 1, so that there is none to read."""
+    """Whether its only stride is 1, which is then part of the form, and need not be read."""
     return len(parameter.extents) == 1 and not parameter.strided
 
 
@@ -294,7 +236,7 @@ def _span(layout: _Layout) -> int:
 
 @functools.lru_cache(_REMEMBERED_LAYOUTS)
 def _clash(a: _Layout, b: _Layout, distance: int, pointer: bool) -> bool:
-    return clash(_array(a, 0), _array(b, distance), pointer=pointer)
+    return overlap_in_part(_array(a, 0), _array(b, distance), pointer=pointer)
 
 
 def _array(layout: _Layout, address: int) -> Array:

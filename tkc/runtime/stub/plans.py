@@ -1,0 +1,175 @@
+"""Print the steps of a launch plan for one form of call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, assert_never
+
+from tkc.artifact import steps
+from tkc.artifact.expressions import Address, Binary, Constant, Expression, Name
+from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Argument, Parameter, TensorMap
+from tkc.runtime.arrays import stream_handle, torch_stream_finder
+from tkc.runtime.binding import Binding, parse_grid
+from tkc.runtime.cuda import CudaDevice
+from tkc.runtime.dispatch import Dispatcher
+from tkc.runtime.driver import open_driver
+from tkc.runtime.elements import pack, round_float
+from tkc.runtime.stub.code import Code, Stub
+from tkc.runtime.stub.tensors import Tensors
+
+_STRUCT_CODES = {
+    "bool": "?", "i8": "b", "i16": "h", "i32": "i", "i64": "q", "u8": "B", "u16": "H", "u32": "I",
+    "u64": "Q", "ptr": "Q", "f16": "e", "f32": "f", "f64": "d",
+}  # fmt: skip
+
+
+def make_stub(
+    dispatcher: Dispatcher,
+    args: Sequence[Any],
+    named: Mapping[str, Any],
+    binding: Binding,
+    gpu: int,
+) -> Stub:
+    """The stub for the form of this call, which has passed every check."""
+    assert isinstance(dispatcher.device, CudaDevice)
+    code = Code(dispatcher.scope_on(binding, gpu))
+    call = Tensors(code, binding)
+    call.read_call(dispatcher.kernel.params, args, named)
+    if binding.scope[steps.HAS_GRID.name]:
+        code.decline_if("grid is None")
+        given = code.unpack(f"{code.constant(parse_grid)}(grid)", 3)
+        code.scope |= zip(steps.GRID, given, strict=True)
+    else:
+        code.decline_if("grid is not None")
+    handle = f"{code.constant(stream_handle)}(stream)"
+    code.line(
+        f"stream = {code.constant(torch_stream_finder())}({gpu}) if stream is None else {handle}"
+    )
+    _Printer(call, dispatcher.device, gpu, named).run(
+        (*dispatcher.plan.early, dispatcher.plan.choose)
+    )
+    return code.finish()
+
+
+class _Printer:
+    def __init__(self, call: Tensors, device: CudaDevice, gpu: int, named: Iterable[str]) -> None:
+        self.call, self.code, self.device, self.gpu = call, call.code, device, gpu
+        self.bound = set(named)  # the generics and dimensions that need no deducing
+        # Most entries ask for more alignment than the plan does, so these wait for the entry.
+        self.alignments: list[Binary] | None = []
+
+    def run(self, plan: Iterable[steps.Step]) -> None:
+        for step in plan:
+            match step:
+                case steps.Read(parameter):
+                    self.call.read(parameter)
+                case steps.Convert(Parameter(name), element):
+                    if element in FLOAT_TYPES and name in self.call.variables:
+                        self.round(self.call.variables[name], element)
+                case steps.Let(name, value):
+                    self.code.let(name, value)
+                case steps.Check(test):
+                    self.check(test)
+                case steps.Deduce():
+                    self.deduce(step)
+                case steps.When(test, inner):
+                    if self.settle(test):
+                        self.run(inner)
+                case steps.Choose():
+                    self.choose(step)
+                case steps.Launch():
+                    self.launch(step)
+                case _:
+                    assert_never(step)
+
+    def settle(self, test: Expression | steps.OneOf) -> bool:
+        """A test of the call's form."""
+        if isinstance(test, steps.OneOf):
+            return self.code.fold(Name(test.name)) in test.values
+        value = self.code.fold(test)
+        assert value is not None
+        return bool(value)
+
+    def check(self, test: steps.Test) -> None:
+        match test:
+            case steps.OneOf():
+                if not self.settle(test):
+                    self.code.line("return False")
+            case steps.Distinct(parameter):
+                self.call.check_distinct(parameter)
+            case steps.Apart(a, b):
+                self.call.check_apart(a, b)
+            case Binary("==", Binary("%", Address()), Constant(0)) if self.alignments is not None:
+                self.alignments.append(test)
+            case _:
+                self.code.require(test)
+
+    def deduce(self, step: steps.Deduce) -> None:
+        if step.name in self.bound or step.value is None:
+            return
+        self.bound.add(step.name)
+        if step.name in self.call.binding.generics:  # its value is part of the form
+            self.code.require(Binary("==", step.value, Name(step.name)))
+        else:
+            self.code.let(step.name, step.value)
+        self.run(step.checks)
+
+    def round(self, variable: str, element: str) -> None:
+        rounding = (
+            f"{self.code.constant(round_float)}(float({variable}), {self.code.constant(element)})"
+        )
+        largest = self.code.constant(448.0)  # any type holds this much, and `struct` rounds too
+        self.code.line(f"if not -{largest} <= {variable} <= {largest}: {rounding}")
+
+    def choose(self, step: steps.Choose) -> None:
+        """The excuses are left to the long way."""
+        code, alignments, self.alignments = self.code, self.alignments or [], None
+        for candidate in step.cases[tuple(code.fixed[name] for name in step.selectors)].entries:
+            code.fixed |= candidate.entry.constants
+            self.run(step.setup)
+            tests = [*candidate.requires, *candidate.guard]
+            conditions = [x for x in map(code.condition, tests) if x != "True"]
+            with code.only_if(" and ".join(conditions) or "True"):
+                for alignment in alignments:
+                    if not any(self.implies(each, alignment) for each in tests):
+                        code.require(alignment)
+                self.run(candidate.steps)
+
+    def implies(self, condition: Expression, alignment: Expression) -> bool:
+        match condition, alignment:
+            case (
+                Binary("==", Binary("%", x, Constant(n)), Constant(0)),
+                Binary("==", Binary("%", y, Constant(m)), Constant(0)),
+            ):
+                return self.code.value(x) == self.code.value(y) and n % m == 0
+        return False
+
+    def launch(self, step: steps.Launch) -> None:
+        entry = step.entry
+        self.code.require(step.condition)
+        grid = [self.code.value(Name(extent)) for extent in steps.GRID]
+        arguments = [self.argument(argument) for argument in entry.args]
+        codes = tuple(code for code, _ in arguments)
+        launcher = self.device.launcher(entry, codes, self.gpu)
+        parts = launcher.idle, launcher.new_frame, launcher.fill, launcher.retry
+        idle, new_frame, fill, retry = map(self.code.constant, parts)
+        sizes = map(self.code.constant, (*entry.block, entry.shared_bytes))
+        fields = ", ".join([*grid, *sizes, "stream", *(text for _, text in arguments)])
+        self.code.line(f"try: memory, launch = frame = {idle}.pop()")
+        self.code.line(f"except IndexError: memory, launch = frame = {new_frame}()")
+        self.code.line(f"{fill}(memory, 0, {fields})")
+        self.call.raise_versions()
+        self.code.line(f"if status := launch(): {retry}(status, launch)")
+        self.code.line(f"{idle}.append(frame)")
+        self.code.line("return True")
+
+    def argument(self, argument: Argument | TensorMap) -> tuple[str, str]:
+        """The argument's `struct` code, and the text of its value."""
+        if isinstance(argument, TensorMap):
+            encode = self.code.constant(open_driver().gpu(self.gpu).encoder(argument))
+            return "128s", f"{encode}({', '.join(map(self.code.value, argument.formulas))})"
+        type, text = argument.type, self.code.value(argument.value)
+        if type in _STRUCT_CODES:
+            return _STRUCT_CODES[type], text
+        narrow = self.code.constant(lambda value: pack(round_float(float(value), type), type))
+        return f"{ELEMENT_BYTES[type]}s", f"{narrow}({text})"
