@@ -8,13 +8,12 @@ from typing import Any
 import click
 
 from tkc import api
-from tkc.cli.options import PATH, kernel_and_values, launch_options, source_options, targets
+from tkc.cli.options import PATH, launch_options, sm_option, source_options
 
 
 @click.command("check")
 @click.argument("file", type=PATH)
-@click.argument("launch", nargs=-1, callback=kernel_and_values, metavar="[KERNEL] [NAME=VALUE]...")
-@click.option("--sm", multiple=True, metavar="TARGET", callback=targets, help="`SM`. Default: 80.")
+@sm_option("`SM`. Default: 80.")
 @source_options
 @launch_options
 def check_command(

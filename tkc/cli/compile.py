@@ -8,47 +8,40 @@ from typing import Any
 import click
 
 from tkc import api
-from tkc.cli.options import PATH, comma_list, ptxas_option, source_options, targets, worker_options
+from tkc.cli.options import (
+    PATH,
+    comma_list,
+    ptxas_option,
+    repeated,
+    sm_option,
+    source_options,
+    worker_options,
+)
 
 
-def _output_kinds(
-    context: click.Context, option: click.Parameter, values: tuple[str, ...]
-) -> tuple[str, ...]:
-    for kind in (kinds := comma_list(context, option, values)):
+def _output_kinds(values: tuple[str, ...]) -> tuple[str, ...]:
+    for kind in (kinds := comma_list(values)):
         if kind not in api.OUTPUT_KINDS:
-            raise click.BadParameter(f"`{kind}` is not one of {', '.join(api.OUTPUT_KINDS)}")
+            raise ValueError(f"`{kind}` is not one of {', '.join(api.OUTPUT_KINDS)}")
     return kinds
 
 
 @click.command("compile")
 @click.argument("files", nargs=-1, required=True, type=PATH, metavar="FILE...")
-@click.option(
-    "--sm",
-    multiple=True,
-    default=["80"],
-    metavar="LIST",
-    callback=targets,
-    help="Targets, such as 80,90, or native for this machine's GPU. Default: 80.",
-)
+@sm_option("Targets, such as 80,90, or native for this machine's GPU. Default: 80.", "LIST", ["80"])
 @source_options
 @click.option(
     "-o", "out_dir", type=PATH, default=".", metavar="DIR", help="Output folder. Default: this one."
 )
-@click.option(
+@repeated(
     "--emit",
-    multiple=True,
+    parse=_output_kinds,
     default=["ptx,cubin"],
     metavar="LIST",
-    callback=_output_kinds,
     help=f"Any of {', '.join(api.OUTPUT_KINDS)}. Default: ptx,cubin.",
 )
-@click.option(
-    "--kernel",
-    "kernels",
-    multiple=True,
-    metavar="NAME",
-    callback=comma_list,
-    help="Compile only these kernels.",
+@repeated(
+    "--kernel", "kernels", parse=comma_list, metavar="NAME", help="Compile only these kernels."
 )
 @click.option(
     "--variants", multiple=True, type=PATH, metavar="FILE", help="More variant lines, tried first."

@@ -7,10 +7,8 @@ from typing import Any
 
 import click
 
-from tkc import api
 from tkc.cli.compile import compile_command
-from tkc.cli.options import PATH
-from tkc.support.options import Options
+from tkc.cli.options import PATH, settings_of
 
 # Those of `compile`'s options that decide what code there is.
 _CHOOSING = (
@@ -25,24 +23,14 @@ _CHOOSING = (
 @click.argument("file", type=PATH)
 @click.option("--all", "every_entry", is_flag=True, help="Show the slower entries in full too.")
 @click.option("--html", type=PATH, metavar="PAGE", help="Write one page with pictures instead.")
-def explain_command(
-    file: Path,
-    every_entry: bool,
-    html: Path | None,
-    sm: tuple[str, ...],
-    num_warps: int | None,
-    num_stages: int | None,
-    **settings: Any,
-) -> None:
+def explain_command(file: Path, every_entry: bool, html: Path | None, **settings: Any) -> None:
     """Show what the compiler does to each line of FILE.
 
     Each fast path that it misses comes with its cause and a fix. It needs no GPU.
     """
-    from tkc.driver import Settings
     from tkc.tools.explain import explain
 
-    options = Options(num_warps=num_warps, num_stages=num_stages)
-    report = explain(file, Settings(targets=api.target_numbers(sm), options=options, **settings))
+    report = explain(file, settings_of(**settings))
     for warning in report.warnings:
         click.echo(warning.render(), err=True)
     if html:

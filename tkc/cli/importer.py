@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tkc.cli.options import PATH, comma_list, schedule
+from tkc.cli.options import PATH, comma_list, repeated, schedule_options
 
 
 @click.command("import")
@@ -15,25 +15,19 @@ from tkc.cli.options import PATH, comma_list, schedule
 @click.option(
     "-o", "--out-path", type=PATH, metavar="FILE.tk", help="Where to write. Default: print it."
 )
-@click.option(
+@repeated(
     "--kernel-name",
     "-n",
     "names",
-    multiple=True,
+    parse=comma_list,
     metavar="NAME",
-    callback=comma_list,
     help="Import only these kernels.",
 )
 @click.option(
     "--signature", "-s", metavar="LIST", help='Types and constants, as in "*fp32:16, i32, 1024".'
 )
 @click.option("--grid", "-g", metavar="X,Y,Z", help="The grid, in terms of the parameters.")
-@click.option(
-    "--num-warps", "-w", type=int, metavar="N", callback=schedule, help="Warps in each program."
-)
-@click.option(
-    "--num-stages", "-ns", type=int, metavar="N", callback=schedule, help="Depth of pipelines."
-)
+@schedule_options(["-w"], ["-ns"])
 def import_command(file: Path, out_path: Path | None, names: tuple[str, ...], **wishes: Any) -> int:
     """Translate the Triton kernels of a Python file to .tk.
 

@@ -2,128 +2,148 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from tkc.support.options import option_violation
+from tkc import api
+from tkc.support.options import Options, option_violation
 
-_Command = TypeVar("_Command", bound=Callable[..., None])
+if TYPE_CHECKING:
+    from tkc.driver import Settings
+
+_Decorator = Callable[[Any], Any]
 
 # Whether a path exists is the library's business: a missing file is no usage error.
 PATH = click.Path(path_type=Path, readable=False)
 
 
-def comma_list(_: click.Context, __: click.Parameter, values: Iterable[str]) -> tuple[str, ...]:
+def parsed(parse: Callable[[Any], object]) -> Callable[..., object]:
+    """The callback of an option. What `parse` refuses with `ValueError` is a usage error."""
+
+    def callback(_: click.Context, __: click.Parameter, value: object) -> object:
+        try:
+            return None if value is None else parse(value)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+def repeated(*names: str, parse: Callable[[Any], object], **details: Any) -> _Decorator:
+    """An option that may be given many times. `parse` gets all its values."""
+    return click.option(*names, multiple=True, callback=parsed(parse), **details)
+
+
+def comma_list(values: Iterable[str]) -> tuple[str, ...]:
     """`--sm 80,86 --sm 90` is three items."""
     return tuple(item.strip() for value in values for item in value.split(","))
 
 
-def targets(
-    context: click.Context, option: click.Parameter, values: Iterable[str]
-) -> tuple[str, ...]:
-    from tkc.backends.nvidia.hardware import parse_sm
-
-    for name in (names := comma_list(context, option, values)):
-        try:
-            if name != "native":
-                parse_sm(name)
-        except ValueError as error:
-            raise click.BadParameter(str(error)) from None
-    return names
-
-
-def assignments(_: click.Context, __: click.Parameter, values: Iterable[str]) -> dict[str, str]:
+def assignments(values: Iterable[str]) -> dict[str, str]:
     """Each `NAME=VALUE`, with the value still text. The last for a name wins."""
     pairs = {}
     for text in values:
         name, _equals, value = text.partition("=")
         if not (name.strip() and value):
-            raise click.BadParameter(f"`{text}` is not NAME=VALUE")
+            raise ValueError(f"`{text}` is not NAME=VALUE")
         pairs[name.strip()] = value
     return pairs
 
 
-def kernel_and_values(
-    context: click.Context, option: click.Parameter, words: tuple[str, ...]
-) -> tuple[str | None, dict[str, str]]:
-    """A kernel's name, if there is one, and then each `NAME=VALUE`."""
+def _targets(values: Iterable[str]) -> tuple[str, ...]:
+    from tkc.backends.nvidia.hardware import parse_sm
+
+    for name in (names := comma_list(values)):
+        if name != "native":
+            parse_sm(name)
+    return names
+
+
+def _kernel_and_values(words: tuple[str, ...]) -> tuple[str | None, dict[str, str]]:
     if words and "=" not in words[0]:
-        return words[0], assignments(context, option, words[1:])
-    return None, assignments(context, option, words)
+        return words[0], assignments(words[1:])
+    return None, assignments(words)
 
 
-def schedule(_: click.Context, option: click.Parameter, value: int | None) -> int | None:
+def _grid(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, text.split(",")))
+    except ValueError:
+        raise ValueError(f"`{text}` is not X[,Y[,Z]]") from None
+
+
+def _schedule(_: click.Context, option: click.Parameter, value: int | None) -> int | None:
     if value is not None and (expected := option_violation(str(option.name), value)):
         raise click.BadParameter(f"{value} is not {expected}")
     return value
 
 
-def source_options(command: _Command) -> _Command:
-    """What any command that reads a `.tk` file takes."""
-    options = [
-        click.option(
-            "--num-warps", type=int, metavar="N", callback=schedule, help="Warps in each program."
-        ),
-        click.option(
-            "--num-stages", type=int, metavar="N", callback=schedule, help="Depth of pipelines."
-        ),
-        click.option(
-            "-D",
-            "defines",
-            multiple=True,
-            metavar="[KERNEL.]NAME=VALUE",
-            callback=assignments,
-            help="Set a tunable, or narrow a generic (T=f16,bf16) or an optional (bias=None).",
-        ),
-        click.option(
-            "-I", "include", multiple=True, type=PATH, metavar="DIR", help="Find imports here too."
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+def _together(*options: _Decorator) -> _Decorator:
+    return lambda command: functools.reduce(lambda x, option: option(x), options[::-1], command)
 
 
-def _absolute(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
-    return path and path.absolute()  # a worker has a working folder of its own
+def sm_option(help: str, metavar: str = "TARGET", default: Iterable[str] = ()) -> _Decorator:
+    return repeated("--sm", parse=_targets, metavar=metavar, default=default, help=help)
 
 
+def schedule_options(warps: Iterable[str] = (), stages: Iterable[str] = ()) -> _Decorator:
+    """The arguments are the options' other names."""
+    number = functools.partial(click.option, type=int, metavar="N", callback=_schedule)
+    return _together(
+        number("--num-warps", *warps, help="Warps in each program."),
+        number("--num-stages", *stages, help="Depth of pipelines."),
+    )
+
+
+source_options = _together(
+    schedule_options(),
+    repeated(
+        "-D",
+        "defines",
+        parse=assignments,
+        metavar="[KERNEL.]NAME=VALUE",
+        help="Set a tunable, or narrow a generic (T=f16,bf16) or an optional (bias=None).",
+    ),
+    click.option(
+        "-I", "include", multiple=True, type=PATH, metavar="DIR", help="Find imports here too."
+    ),
+)
 ptxas_option = click.option(
     "--ptxas",
     type=PATH,
     metavar="PATH",
-    callback=_absolute,
+    callback=parsed(Path.absolute),  # a worker has a working folder of its own
     help="Assemble with this ptxas. Default: the one that tkc installs.",
+)
+launch_options = _together(
+    click.argument(
+        "launch", nargs=-1, callback=parsed(_kernel_and_values), metavar="[KERNEL] [NAME=VALUE]..."
+    ),
+    click.option(
+        "--grid", metavar="X[,Y[,Z]]", callback=parsed(_grid), help="For a kernel with no grid."
+    ),
+    click.option(
+        "--seed", type=click.IntRange(0), default=0, metavar="N", help="For generated data."
+    ),
+)
+worker_options = _together(
+    click.option(
+        "-j", "jobs", type=click.IntRange(1), metavar="N", help="Compile in this many processes."
+    ),
+    click.option(
+        "--scheduler", metavar="ADDRESS", help="Compile on the Dask cluster at this address."
+    ),
 )
 
 
-def _grid(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
-    try:
-        return None if text is None else tuple(map(int, text.split(",")))
-    except ValueError:
-        raise click.BadParameter(f"`{text}` is not X[,Y[,Z]]") from None
+def settings_of(
+    sm: tuple[str, ...], num_warps: int | None, num_stages: int | None, **others: Any
+) -> Settings:
+    from tkc.driver import Settings
 
-
-def launch_options(command: _Command) -> _Command:
-    """What any command that launches a kernel takes."""
-    grid = click.option(
-        "--grid", metavar="X[,Y[,Z]]", callback=_grid, help="For a kernel with no grid."
-    )
-    seed = click.option(
-        "--seed", type=click.IntRange(0), default=0, metavar="N", help="For generated data."
-    )
-    return grid(seed(command))
-
-
-def worker_options(command: _Command) -> _Command:
-    """What any command that compiles many variants takes."""
-    jobs = click.option(
-        "-j", "jobs", type=click.IntRange(1), metavar="N", help="Compile in this many processes."
-    )
-    scheduler = click.option(
-        "--scheduler", metavar="ADDRESS", help="Compile on the Dask cluster at this address."
-    )
-    return jobs(scheduler(command))
+    options = Options(num_warps=num_warps, num_stages=num_stages)
+    return Settings(targets=api.target_numbers(sm) if sm else (), options=options, **others)

@@ -9,14 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 from tkc import api
-from tkc.cli.options import (
-    PATH,
-    kernel_and_values,
-    launch_options,
-    ptxas_option,
-    source_options,
-    targets,
-)
+from tkc.cli.options import PATH, launch_options, ptxas_option, sm_option, source_options
 
 if TYPE_CHECKING:
     from tkc.runtime.kernels import Kernels
@@ -26,18 +19,13 @@ DeviceName = Literal["cuda", "sim", "interpret"]
 
 @click.command("run")
 @click.argument("file", type=PATH, metavar="MANIFEST|FILE")
-@click.argument("launch", nargs=-1, callback=kernel_and_values, metavar="[KERNEL] NAME=VALUE...")
 @click.option(
     "--device",
     type=click.Choice(["cuda", "sim", "interpret"]),
     help="Default: the GPU if there is one, else the simulator.",
 )
-@click.option(
-    "--sm",
-    multiple=True,
-    metavar="TARGET",
-    callback=targets,
-    help="The target to compile for, or to pick from a manifest. Default: the best for the device.",
+@sm_option(
+    "The target to compile for, or to pick from a manifest. Default: the best for the device."
 )
 @source_options
 @ptxas_option
