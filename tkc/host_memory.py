@@ -44,6 +44,11 @@ class Span:
         return self.address + self.size
 
 
+def host_bytes(span: range) -> NDArray[Any]:
+    """The host memory at `span`, as a `uint8` array. It is valid while its owner lives."""
+    return np.frombuffer(memoryview((ctypes.c_char * len(span)).from_address(span.start)), np.uint8)
+
+
 class AccessFault(KernelFault):
     """A refused access. `position` is its place in the flattened array of addresses."""
 
@@ -138,7 +143,6 @@ class HostMemory:
         first = -(-span.address // size)
         view = self._views.get((span, size))
         if view is None:
-            count = span.end // size - first
-            buffer = (ctypes.c_char * (count * size)).from_address(first * size)
-            view = self._views[span, size] = np.frombuffer(memoryview(buffer), f"V{size}")
+            whole = range(first * size, span.end // size * size)
+            view = self._views[span, size] = host_bytes(whole).view(f"V{size}")
         return view, (addresses.view(np.int64) >> (size.bit_length() - 1)) - first

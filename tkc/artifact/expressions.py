@@ -217,22 +217,11 @@ _BINARY: dict[str, Callable[[int, int], int]] = {
 
 # Text
 
-_SELECT, _NOT, _COMPARISON, _PREFIX, _ATOM = 0, 3, 4, 11, 12
-_PRECEDENCE = {
-    symbol: level
-    for level, symbols in {
-        1: "or",
-        2: "and",
-        _COMPARISON: "== != < <= > >=",
-        5: "|",
-        6: "^",
-        7: "&",
-        8: "<< >>",
-        9: "+ -",
-        10: "* // %",
-    }.items()
-    for symbol in symbols.split()
-}
+# From the loosest to the tightest. A conditional is looser than all, and a prefix tighter.
+_LEVELS = ("or", "and", "not", "== != < <= > >=", "|", "^", "&", "<< >>", "+ -", "* // %")
+_PRECEDENCE = {symbol: n for n, symbols in enumerate(_LEVELS, 1) for symbol in symbols.split()}
+_NOT, _COMPARISON = _PRECEDENCE["not"], _PRECEDENCE["=="]
+_SELECT, _PREFIX, _ATOM = 0, len(_LEVELS) + 1, len(_LEVELS) + 2
 
 
 def _render(expression: Expression) -> tuple[str, int]:

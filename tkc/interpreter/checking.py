@@ -19,7 +19,7 @@ from functools import cache, partial
 import numpy as np
 
 from tkc.analysis.points_to import PointsTo
-from tkc.host_memory import HostMemory, Span
+from tkc.host_memory import HostMemory, Span, host_bytes
 from tkc.interpreter import grid as grids
 from tkc.interpreter.collectives import Arrays
 from tkc.interpreter.debugging import show
@@ -34,7 +34,6 @@ from tkc.ir.core import Kernel, Value
 from tkc.ir.numbers import Immediate
 from tkc.ir.op_set import KnownOp
 from tkc.ir.types import Block
-from tkc.runtime.device import host_bytes
 from tkc.support.diagnostics import Note
 
 

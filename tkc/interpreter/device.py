@@ -9,12 +9,11 @@ from pathlib import Path
 
 from tkc.artifact import expressions, manifest
 from tkc.frontend import translate
-from tkc.host_memory import Span
 from tkc.interpreter.checking import check_kernel
 from tkc.interpreter.grid import run_kernel
 from tkc.ir.core import Argument, Kernel
 from tkc.ir.types import Pointer
-from tkc.runtime.device import EncodedMap, HostDevice, Launch
+from tkc.runtime.device import HostDevice, Launch
 from tkc.runtime.kernels import Kernels
 from tkc.support.errors import CompileWarning
 
@@ -28,14 +27,8 @@ class InterpreterDevice(HostDevice):
         self._run = check_kernel if check else run_kernel
 
     def run(self, launch: Launch) -> None:
-        written = {parameter.name for parameter in launch.kernel.params if parameter.written}
-        spans = [
-            Span(name, array.span.start, len(array.span), writable=name in written)
-            for name, array in launch.arrays.items()
-            if array.span
-        ]
-        values = [value for value in launch.values if not isinstance(value, EncodedMap)]
-        self._run(self._code[launch.entry.symbol], values, launch.grid, spans=spans, sm=self.sm)
+        code = self._code[launch.entry.symbol]
+        self._run(code, launch.values, launch.grid, spans=launch.spans(), sm=self.sm)
 
 
 def interpret(

@@ -50,12 +50,4 @@ def bit_pattern(value: Immediate, element: Number) -> int:
     form, sign_bit = FORMATS[element], 1 << element.bits - 1
     if math.isnan(value):
         return sign_bit - 1
-    sign = sign_bit if math.copysign(1, value) < 0 else 0
-    if math.isinf(value):
-        return sign | 2 * form.bias + 1 << form.mantissa_bits
-    if value == 0:
-        return sign
-    place: int = form.last_place(value)
-    # The leading one of a normal number carries into the exponent field.
-    exponent = place + form.mantissa_bits + form.bias - 1
-    return sign | (exponent << form.mantissa_bits) + int(math.ldexp(abs(value), -place))
+    return (sign_bit if math.copysign(1, value) < 0 else 0) | form.bits(value)

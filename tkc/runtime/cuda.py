@@ -9,7 +9,6 @@ from tkc.artifact.manifest import Artifact, Binary, Entry
 from tkc.artifact.steps import Refusal
 from tkc.runtime.device import Launch, Limits
 from tkc.runtime.driver import Gpu, Launcher, open_driver
-from tkc.runtime.host_copies import copy_back, on_copies
 from tkc.support.errors import ArtifactError, DeviceError
 
 _TIMING_SECONDS, _MOST_REPEATS, _MOST_COLD_REPEATS = 0.1, 1000, 25
@@ -24,7 +23,7 @@ class CudaDevice:
         self._choices = [image for image in images(artifact) if image.binary in binaries]
         self._images: dict[Gpu, bytes] = {}
         self._limits: dict[Gpu, Limits] = {}
-        for gpu in self._driver:
+        for gpu in self._driver.gpus:
             if image := best_image(self._choices, gpu.sm, gpu.shared_bytes, self._driver.version):
                 self._images[gpu] = artifact.files[image.file]
                 self._limits[gpu] = Limits(image.binary.sm, gpu.shared_bytes, gpu.num_sms)
@@ -44,6 +43,8 @@ class CudaDevice:
         if all(array.gpu is not None for array in launch.arrays.values()):
             return self._runner(launch, processor)
 
+        from tkc.runtime.host_copies import copy_back, on_copies  # which need NumPy
+
         def run_on_copies(stream: int) -> None:
             with on_copies(launch, processor, stream) as moved:
                 self._runner(moved, processor)(stream)
@@ -53,6 +54,8 @@ class CudaDevice:
 
     def seconds(self, launch: Launch, gpu: int | None, cold: bool) -> float:
         """The time of `launch` on the GPU. Host arrays are copied once, and do not change."""
+        from tkc.runtime.host_copies import on_copies
+
         processor = self._gpu(gpu)
         with on_copies(launch, processor, 0) as moved:
             run = self._runner(moved, processor)

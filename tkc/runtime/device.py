@@ -21,7 +21,7 @@ from tkc.runtime.elements import pack
 from tkc.support.records import record
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from tkc.host_memory import Span
 
 Grid = tuple[int, int, int]
 
@@ -95,12 +95,20 @@ class Launch:
     kernel: KernelSpec
     entry: Entry  # the very object in `kernel.entries`
     grid: Grid
-    # One for each of `entry.args`. Floats are already rounded to their type.
-    values: tuple[int | float | EncodedMap, ...]
+    # One for each of `entry.args`. A float is already rounded, and a map is an `EncodedMap`.
+    values: tuple[Any, ...]
     # By parameter name. Absent optionals and raw addresses are left out.
     arrays: Mapping[str, Array]
     # Each launch-expression leaf by its text, such as "M", "eps", "x.ptr" or "x.strides[0]".
     scope: Mapping[str, Any]
+
+    def spans(self) -> list[Span]:
+        """Its host memory. Only what the manifest calls written is copied back from a GPU."""
+        from tkc.host_memory import Span
+
+        written = {parameter.name for parameter in self.kernel.params if parameter.written}
+        spans = {name: array.span for name, array in self.arrays.items()}
+        return [Span(name, x.start, len(x), name in written) for name, x in spans.items() if x]
 
     def packed(self, encode: Callable[[EncodedMap], bytes]) -> list[bytes]:
         """The bytes of each parameter of the entry. Each device encodes tensor maps its own way."""
@@ -141,13 +149,3 @@ class HostDevice(ABC):
 
     def prepare(self, launch: Launch, gpu: int | None) -> Callable[[int], None]:
         return lambda stream: self.run(launch)
-
-
-def host_bytes(span: range) -> NDArray[Any]:
-    """The host memory at `span`, as a `uint8` array. It is valid while its owner lives."""
-    import ctypes
-
-    import numpy as np
-
-    memory = (ctypes.c_ubyte * len(span)).from_address(span.start)
-    return np.frombuffer(memoryview(memory), np.uint8)

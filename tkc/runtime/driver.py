@@ -74,10 +74,10 @@ class Driver:
         self.version: int = self.call("cuDriverGetVersion")
         if self.version < _CUDA_12:
             raise DeviceError("the driver must be of CUDA 12 or later")
-        self._gpus = [Gpu(self, ordinal) for ordinal in range(self.call("cuDeviceGetCount"))]
-        if not self._gpus:
+        self.gpus = [Gpu(self, ordinal) for ordinal in range(self.call("cuDeviceGetCount"))]
+        if not self.gpus:
             raise DeviceError("the driver sees none")
-        self._ordinals = {int(gpu.handle): gpu.ordinal for gpu in self._gpus}
+        self._ordinals = {int(gpu.handle): gpu.ordinal for gpu in self.gpus}
 
     def call(self, function: str, *args: object) -> Any:
         """Call a driver function, and return its result if it has one."""
@@ -101,14 +101,8 @@ class Driver:
         cause = f"{name.decode()}: {text.decode()}" if name and text else f"error {int(status)}"
         return DeviceError(f"`{function}` failed with {cause}")
 
-    def __len__(self) -> int:
-        return len(self._gpus)
-
-    def __iter__(self) -> Iterator[Gpu]:
-        return iter(self._gpus)
-
     def gpu(self, ordinal: int) -> Gpu:
-        return self._gpus[ordinal]
+        return self.gpus[ordinal]
 
     def current_gpu(self) -> int:
         """The ordinal of the GPU of this thread's context, or 0 if it has none."""

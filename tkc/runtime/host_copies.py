@@ -8,18 +8,20 @@ end the arrays' bytes are merged into disjoint *regions*, and each region moves 
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tkc.artifact.manifest import ELEMENT_BYTES
-from tkc.runtime.device import Array, Launch, argument_evaluator, host_bytes
+from tkc.host_memory import host_bytes
+from tkc.runtime.device import Array, Launch, argument_evaluator
 from tkc.runtime.driver import Gpu
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-ALIGNMENT = 256  # of a GPU's allocations
+_ALIGNMENT = 256  # of a GPU's allocations
 
 
 @contextlib.contextmanager
@@ -29,7 +31,7 @@ def on_copies(launch: Launch, gpu: Gpu, stream: int) -> Iterator[Launch]:
     arrays, scope = dict(launch.arrays), dict(launch.scope)
     with contextlib.ExitStack() as allocations:
         for region in _regions(array.span for array in hosted.values()):
-            padding = region.start % ALIGNMENT
+            padding = region.start % _ALIGNMENT
             copy = allocations.enter_context(gpu.allocation(padding + len(region))) + padding
             gpu.upload(copy, region.start, len(region), stream)
             for name, array in hosted.items():
@@ -55,20 +57,20 @@ def copy_back(launch: Launch, moved: Launch, gpu: Gpu, stream: int) -> None:
             _download_elements(array, source, gpu, stream)
 
 
-def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
-    """A copy that is aligned as a GPU's allocations are. NumPy's 16 bytes would cost speed."""
-    import numpy as np
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Aligned as a GPU's allocations are. NumPy's 16 bytes would cost speed."""
+    room = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % _ALIGNMENT)
 
-    room = np.empty(array.nbytes + ALIGNMENT, np.uint8)
-    copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % ALIGNMENT)
+
+def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
+    copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     return copy
 
 
 def _download_elements(array: Array, source: int, gpu: Gpu, stream: int) -> None:
     """Leave the gaps between the elements alone: another thread may be writing there."""
-    import numpy as np
-
     span, size = array.span, ELEMENT_BYTES[array.element]
     fetched = np.empty(len(span), np.uint8)
     gpu.download(fetched.ctypes.data, source, len(span), stream)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from tkc.artifact.manifest import Artifact, Binary
-from tkc.host_memory import HostMemory, Span
+from tkc.host_memory import HostMemory
 from tkc.runtime.device import EncodedMap, HostDevice, Launch
 from tkc.simulator import Module, encode_tensor_map
 from tkc.support.errors import ArtifactError
@@ -31,14 +31,7 @@ class SimulatorDevice(HostDevice):
         return Module(self._ptx.decode(errors="replace"))
 
     def run(self, launch: Launch) -> None:
-        # A store through a parameter that the manifest calls unwritten faults, since on a GPU it
-        # would never be copied back to a NumPy array.
-        written = {parameter.name for parameter in launch.kernel.params if parameter.written}
-        memory = HostMemory(
-            Span(name, array.span.start, len(array.span), writable=name in written)
-            for name, array in launch.arrays.items()
-            if array.span
-        )
+        memory = HostMemory(launch.spans())
         entry, params = launch.entry, launch.packed(_encode)
         self._module.launch(
             entry.symbol, launch.grid, entry.block, entry.shared_bytes, params, memory

@@ -51,6 +51,17 @@ class FloatFormat:
         """The exponent of the lowest mantissa bit that `x` would have in this format."""
         return library.maximum(library.frexp(x)[1] - 1, 1 - self.bias) - self.mantissa_bits
 
+    def bits(self, x: float) -> int:
+        """The bits of the magnitude of `x`, which this format holds exactly. It is no NaN."""
+        if math.isinf(x):
+            return 2 * self.bias + 1 << self.mantissa_bits
+        if x == 0:
+            return 0
+        place: int = self.last_place(x)
+        # The leading one of a normal number carries into the exponent field.
+        exponent = place + self.mantissa_bits + self.bias - 1
+        return (exponent << self.mantissa_bits) + int(math.ldexp(abs(x), -place))
+
     def round(self, x: _Operand, library: Any = _SCALAR) -> _Operand:
         """Round doubles to nearest, with ties to even. For an array, `library` is NumPy.
 

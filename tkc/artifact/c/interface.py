@@ -23,16 +23,17 @@ class Passing:
     """How one value is passed."""
 
     type: str  # in C
-    form: str  # for a generic, a `tkc_form`
+    member: str = "integer"  # of `tkc_value`
+    # How `printf` shows a generic that is passed so.
+    format: str = '"%" PRId64'
+    shown: str = "{value}.integer"
 
 
-_TENSOR = Passing("const tkc_tensor *", "TKC_TENSOR")
-_POINTER = Passing("const void *", "TKC_POINTER")
-_TYPE = Passing("int32_t", "TKC_TYPE")
-_TEXT = Passing("const char *", "TKC_TEXT")
-_BOOL = Passing("bool", "TKC_SIGNED")
-_FLOAT, _DOUBLE = Passing("float", "TKC_REAL"), Passing("double", "TKC_REAL")
-_WRAPPERS = {"TKC_REAL": "tkc_real({})", "TKC_UNSIGNED": "tkc_integer((int64_t){})"}
+_ARRAYS = {"tensor": "const tkc_tensor *", "pointer": "const void *"}
+_TYPE = Passing("int32_t", "integer", '"%s"', "tkc_element_of({value}.integer)->name")
+_TEXT = Passing("const char *", "pointer", '"%s"', "tkc_text_of({value})")
+_BOOL, _FLOAT = Passing("bool"), Passing("float", "real")
+_DOUBLE = Passing("double", "real", '"%.9g"', "{value}.real")
 
 
 @record
@@ -63,12 +64,8 @@ class Interface:
 
     def values(self, names: Sequence[str]) -> list[str]:
         """Each argument as a `tkc_value`."""
-        return [
-            f"tkc_pointer({name})"
-            if passing.type.endswith("*")
-            else _WRAPPERS.get(passing.form, "tkc_integer({})").format(name)
-            for passing, name in zip(self.passed.values(), names, strict=True)
-        ]
+        pairs = zip(self.passed.values(), names, strict=True)
+        return [f"tkc_{passing.member}({name})" for passing, name in pairs]
 
 
 def interfaces(kernels: Sequence[KernelSpec], prefix: str, namespace: Namespace) -> list[Interface]:
@@ -92,7 +89,7 @@ def _passed(kernel: KernelSpec) -> dict[str, Passing]:
     passed = {
         p.name: _scalar(values.get(p.type, [p.type]))
         if p.kind == "scalar"
-        else {"tensor": _TENSOR, "pointer": _POINTER}[p.kind]
+        else Passing(_ARRAYS[p.kind], "pointer")
         for p in kernel.params
     }
     return passed | {g.name: _generic(g) for g in kernel.generics if not _is_deduced(g, kernel)}
@@ -106,16 +103,15 @@ def _scalar(types: Sequence[Setting]) -> Passing:
     if integers == ["bool"]:
         return _BOOL
     bits = 8 * ELEMENT_BYTES[integers[0]] if len(integers) == 1 else 64
-    if any(integer.startswith("i") for integer in integers):
-        return Passing(f"int{bits}_t", "TKC_SIGNED")
-    return Passing(f"uint{bits}_t", "TKC_UNSIGNED")
+    is_signed = any(integer.startswith("i") for integer in integers)
+    return Passing(f"int{bits}_t" if is_signed else f"uint{bits}_t")
 
 
 def _generic(generic: Generic) -> Passing:
     if all(value in ELEMENT_BYTES for value in generic.values):
         return _TYPE
     kinds = {type(value) for value in generic.values}
-    by_kind = {bool: _BOOL, int: Passing("int64_t", "TKC_SIGNED"), float: _DOUBLE}
+    by_kind = {bool: _BOOL, int: Passing("int64_t"), float: _DOUBLE}
     return by_kind.get(kinds.pop(), _TEXT) if len(kinds) == 1 else _TEXT
 
 

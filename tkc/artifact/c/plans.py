@@ -52,11 +52,8 @@ class PlanPrinter:
     def table(self) -> str:
         """The `tkc_kernel`."""
         kernel, plan = self.kernel, launch_plan(self.kernel)
-        early = [
-            f"TKC_TRY(tkc_read_generic(call, {self._generic(generic)}, {self._value(name)}));"
-            for name, generic in self.generics.items()
-            if name in self.passed
-        ]
+        passed = (generic for generic in kernel.generics if generic.name in self.passed)
+        early = [statement for generic in passed for statement in self._read_generic(generic)]
         early += (*self.statements(plan.early), "return tkc_check_defined(call);")
         functions = (self.define.function("int", x) for x in (early, self._choice(plan.choose)))
         deciding = [condition for entry in kernel.entries for condition in entry.when]
@@ -100,7 +97,7 @@ class PlanPrinter:
         layout = (f"{name}.{field}[{axis}]" for field in ("shape", "strides") for axis in axes)
         for each in name, *layout:
             self._allocate(each)
-        if parameter.kind != "scalar" or self.passed[name].form == "TKC_UNSIGNED":
+        if parameter.kind != "scalar" or self.passed[name].type.startswith("uint"):
             leaves[name] = leaves[f"{name}.ptr"] = f"(uint64_t){leaves[name]}"  # a slot is signed
         is_null = f"!{self._value(name)}.pointer"
         leaves[f"{name} is None"] = is_null if parameter.optional else "false"
@@ -124,12 +121,20 @@ class PlanPrinter:
     def _tensor(self, name: str) -> str:
         return f"((const tkc_tensor *){self._value(name)}.pointer)"
 
-    def _generic(self, generic: Generic) -> str:
-        name, rows = generic.name, [braces(string(str(x)), _bits(x)) for x in generic.values]
-        form = self.passed[name].form if name in self.passed else "TKC_DEDUCED"
-        table = len(rows), self.define.array("tkc_choice", rows)
-        row = braces(string(name), string(choices(generic)), form, self.slots[name], *table)
-        return self.define.array("tkc_generic", [row])
+    def _read_generic(self, generic: Generic) -> Iterator[str]:
+        name, passing = generic.name, self.passed[generic.name]
+        value, slot = self._value(name), self.slots[name]
+        shown = passing.shown.format(value=value)
+        for index, choice in enumerate(generic.values):
+            matches = f"{value}.integer == {_bits(choice)}"
+            if passing.member == "pointer":
+                matches = f"!strcmp({shown}, {string(str(choice))})"
+            chosen = f"call->slots[{slot}] = {_bits(choice)}, call->chosen[{slot}] = {index}"
+            yield f"if ({matches}) {chosen}; else"
+        words = f'TKC_NOT_A_CHOICE "`" {passing.format} "`"'
+        wanted = f"{string(name)}, {string(choices(generic))}"
+        yield f"return TKC_REFUSE(call, {words}, {wanted}, {shown});"
+        yield f'call->origins[{slot}] = "";'
 
     def _check(self, condition: str, message: Message) -> str:
         return f"if (!({condition})) return tkc_report(call, {self._wording(message)});"
@@ -146,18 +151,17 @@ class PlanPrinter:
         if step.element in FLOAT_TYPES:
             rounding = f"tkc_round({value}.real, {setting(step.element)}, &{slot})"
             return self._check(rounding, step.overflow)
-        if self.passed[name].form == "TKC_REAL":
+        if self.passed[name].member == "real":
             return f"TKC_TRY(tkc_read_whole_number(call, {string(name)}, {value}.real, &{slot}));"
         return f"{slot} = {value}.integer;"
 
     def _deduction(self, step: steps.Deduce) -> Iterator[str]:
         slot, generic = self.slots[step.name], self.generics.get(step.name)
-        value = step.value and c_size(step.value, self.leaves)
-        if generic:
-            value = value or _bits(generic.values[0])
-            yield f"tkc_set_generic(call, {self._generic(generic)}, {value});"
-        else:
-            yield f"call->slots[{slot}] = {value};"
+        values = list(map(_bits, generic.values)) if generic else []
+        found = c_size(step.value, self.leaves) if step.value else values[0]
+        yield f"call->slots[{slot}] = {found};"
+        for index, value in reversed(list(enumerate(values))):
+            yield f"if (call->slots[{slot}] == {value}) call->chosen[{slot}] = {index};"
         yield f"call->origins[{slot}] = {string(step.origin)};"
         yield from self.statements(step.checks)
 
@@ -244,8 +248,9 @@ class PlanPrinter:
             case "element":
                 return f'tkc_say("%s", tkc_element_of({self.leaves[name]})->name)'
             case "generic":
-                values = f"{self._generic(self.generics[name])}->choices"
-                return f'tkc_say("%s", {values}[{self.leaves[f"{name}.choice"]}].text)'
+                texts = [string(str(value)) for value in self.generics[name].values]
+                table = self.define.array("char *const", texts)
+                return f'tkc_say("%s", {table}[{self.leaves[f"{name}.choice"]}])'
             case "real":
                 return f'tkc_say("%.9g", {self._value(name)}.real)'
             case "presence":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import struct
 from collections.abc import Iterable
 
@@ -65,12 +64,9 @@ def file_tables(artifact: Artifact, define: Definitions) -> str:
 
 
 def _element(name: str) -> str:
-    if not (form := FLOAT_FORMATS.get(name)):
-        return braces(string(name), ELEMENT_BYTES.get(name, 1), 0, 0, 0)
-    # The leading one of the mantissa adds to the exponent.
-    place, bits = form.last_place(form.largest), form.mantissa_bits
-    most = ((place + bits + form.bias - 1) << bits) + int(math.ldexp(form.largest, -place))
-    return braces(string(name), ELEMENT_BYTES[name], bits, form.bias, hex(most))
+    form = FLOAT_FORMATS.get(name)
+    floating = (form.mantissa_bits, form.bias, hex(form.bits(form.largest))) if form else (0, 0, 0)
+    return braces(string(name), ELEMENT_BYTES.get(name, 1), *floating)
 
 
 def _entry(kernel: KernelSpec, entry: Entry, define: Definitions) -> str:

@@ -62,7 +62,7 @@ class Tensors:
         for parameter in tensors:
             value, variable = given[parameter.name], self.tensors[parameter.name]
             elsewhere = f"{variable}.device != {self.code.constant(value.device)}"
-            if len(open_driver()) == 1:
+            if len(open_driver().gpus) == 1:
                 elsewhere = f"not {variable}.is_cuda"  # which says as much, and sooner
             self.code.decline_if(
                 f"type({variable}) is not {self.code.constant(type(value))}",

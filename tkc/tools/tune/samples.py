@@ -8,7 +8,6 @@ does not read starts as something that it would not write.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from enum import Enum
 from typing import Any
@@ -19,7 +18,7 @@ from numpy.typing import NDArray
 from tkc.artifact.expressions import evaluate, leaves
 from tkc.artifact.manifest import FLOAT_TYPES, KernelSpec, Parameter
 from tkc.runtime.elements import element_name
-from tkc.runtime.host_copies import ALIGNMENT
+from tkc.runtime.host_copies import aligned_empty
 from tkc.runtime.kernels import Kernel
 from tkc.support.records import record
 from tkc.tools.tune.usage import Usage
@@ -65,7 +64,7 @@ class Sampler:
             if parameter.kind == "tensor" and name not in self.spec.workspaces:
                 shape = tuple(max(evaluate(extent, scope), 0) for extent in parameter.extents)
                 scope |= {f"{name}.shape[{axis}]": extent for axis, extent in enumerate(shape)}
-            arguments[name] = _empty(shape, self.arguments[name].dtype)
+            arguments[name] = aligned_empty(shape, self.arguments[name].dtype)
         return arguments
 
     def sample(self, sizes: Sizes, recipe: Recipe) -> Arguments:
@@ -85,7 +84,7 @@ class Sampler:
 
     def workspace(self, name: str, shape: Shape) -> NDArray[Any]:
         """It is dirty, unless the file's own kernel already needs its caller to clear it."""
-        array = _empty(shape, self.arguments[name].dtype)
+        array = aligned_empty(shape, self.arguments[name].dtype)
         if name in self.given:
             array[...] = np.resize(self.arguments[name], shape)
         elif name in self.usage.accumulated or name in self.usage.synchronizing:
@@ -150,17 +149,13 @@ def padded_copy(array: NDArray[Any], *, strided: bool) -> NDArray[Any]:
     """A copy with gaps along every axis that may have them."""
     *outer, last = array.shape
     step = 2 if strided else 1
-    buffer = _empty((*(extent + 1 for extent in outer), last * step + _ROW_PADDING), array.dtype)
+    buffer = aligned_empty(
+        (*(extent + 1 for extent in outer), last * step + _ROW_PADDING), array.dtype
+    )
     buffer[...] = 0
     copy = buffer[(*map(slice, outer), slice(0, last * step, step))]
     copy[...] = array
     return copy
-
-
-def _empty(shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Aligned as a GPU's allocations are."""
-    buffer = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % ALIGNMENT)
 
 
 def _repeat(array: NDArray[Any], source: NDArray[Any]) -> None:

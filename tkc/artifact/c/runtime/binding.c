@@ -14,45 +14,8 @@ __attribute__((cold, unused)) static int tkc_report(tkc_call *call, tkc_wording 
     return say(call), TKC_LAUNCH_ERROR;
 }
 
-typedef struct {
-    const char *text;
-    int64_t value; /* an integer, an element type, or the bits of a double */
-} tkc_choice;
-
-typedef enum { TKC_DEDUCED, TKC_SIGNED, TKC_REAL, TKC_TYPE, TKC_TEXT } tkc_form;
-
-typedef struct {
-    const char *name, *choices_text;
-    tkc_form form; /* how the caller gives it */
-    int slot, choice_count;
-    const tkc_choice *choices;
-} tkc_generic;
-
-/* Give a generic a value, and tell whether that is one of its choices. */
-TKC_HELPER bool tkc_set_generic(tkc_call *call, const tkc_generic *generic, int64_t value) {
-    call->slots[generic->slot] = value;
-    for (int i = 0; i < generic->choice_count; i++)
-        if (generic->choices[i].value == value) return call->chosen[generic->slot] = i, true;
-    return false;
-}
-
-TKC_HELPER int tkc_read_generic(tkc_call *call, const tkc_generic *generic, tkc_value given) {
-    const char *text = NULL;
-    call->origins[generic->slot] = "";
-    if (generic->form == TKC_TEXT) {
-        text = given.pointer ? (const char *)given.pointer : "None";
-        for (int i = 0; i < generic->choice_count; i++) {
-            if (strcmp(generic->choices[i].text, text) != 0) continue;
-            call->slots[generic->slot] = generic->choices[i].value;
-            return call->chosen[generic->slot] = i, TKC_SUCCESS;
-        }
-    } else if (tkc_set_generic(call, generic, given.integer)) {
-        return TKC_SUCCESS;
-    }
-    TKC_REFUSE(call, TKC_NOT_A_CHOICE, generic->name, generic->choices_text);
-    if (generic->form == TKC_SIGNED) return tkc_say("`%" PRId64 "`", given.integer);
-    if (generic->form == TKC_REAL) return tkc_say("`%.9g`", given.real);
-    return tkc_say("`%s`", text ? text : tkc_element_of(given.integer)->name);
+TKC_HELPER const char *tkc_text_of(tkc_value given) {
+    return given.pointer ? (const char *)given.pointer : "None";
 }
 
 /* `slots` are the address, the shape and the strides. Without `is_wanted` they are all 0. A pointer

@@ -25,7 +25,7 @@ typedef union {
 } tkc_value;
 
 TKC_HELPER tkc_value tkc_pointer(const void *x) { tkc_value v; v.pointer = x; return v; }
-TKC_HELPER tkc_value tkc_integer(int64_t x) { tkc_value v; v.integer = x; return v; }
+TKC_HELPER tkc_value tkc_integer(tkc_int x) { tkc_value v; v.integer = (int64_t)x; return v; }
 TKC_HELPER tkc_value tkc_real(double x) { tkc_value v; v.real = x; return v; }
 
 typedef struct {
