@@ -20,7 +20,9 @@ from collection import add_wheel_option, unpack
 
 import tkc
 from tkc.frontend import translate
-from tkc.tools.importer import import_file, kernel_names
+from tkc.tools.importer import import_file
+from tkc.tools.importer.functions import jit_functions, kernels_among
+from tkc.tools.importer.host import Host
 
 TARGETS = (80, 90)
 GOAL = 0.95
@@ -29,7 +31,8 @@ GOAL = 0.95
 def kernels_in(packages: Path, skipped: str) -> Iterator[tuple[Path, str]]:
     for path in sorted(packages.rglob("*.py")):
         if skipped not in path.parts and "triton" in path.read_text(encoding="utf-8"):
-            yield from ((path, name) for name in kernel_names(path))
+            functions = jit_functions(host := Host(), host.package.read(path))
+            yield from ((path, kernel.name) for kernel in kernels_among(functions))
 
 
 def samples(source: Path, sm: int, count: int) -> Iterator[dict[str, object]]:

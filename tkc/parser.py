@@ -231,8 +231,8 @@ _ACTIONS: dict[str, Callable[..., object]] = {
     "assign": _assign,
     "augmented_assign": _augmented,
     "augmented_operator": _operator,
-    "annotated_assign": lambda span, target, written, value: syntax.AnnotatedAssign(
-        target, _annotation(written), value, span=span
+    "annotated_assign": lambda span, target, written, value: syntax.Assign(
+        (target,), value, _annotation(written), span=span
     ),
     "if": _if,
     "elif_clause": lambda *parts: (_if(*parts),),

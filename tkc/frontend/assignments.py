@@ -15,14 +15,13 @@ from tkc.ir.core import Op
 from tkc.ir.types import Element, Number, Pointer, Shape
 
 
-def assign(scope: Scope, statement: syntax.Assignment) -> None:
+def assign(scope: Scope, statement: syntax.Assign) -> None:
     value = scope.evaluate(statement.value)
-    if isinstance(statement, syntax.AnnotatedAssign):
+    if statement.annotation:
         with located(statement.value.span):
-            scope.variables[statement.target.text] = _pin(scope, statement.annotation, value)
-    else:
-        for target in statement.targets:
-            _unpack(scope, target, value)
+            value = _pin(scope, statement.annotation, value)
+    for target in statement.targets:
+        _unpack(scope, target, value)
 
 
 def _unpack(scope: Scope, target: syntax.Expression, value: Object) -> None:
@@ -112,7 +111,7 @@ def _assignments(
 ) -> Iterator[str]:
     inner: syntax.Suite = ()
     match statement:
-        case syntax.Assign() | syntax.AnnotatedAssign():
+        case syntax.Assign():
             yield from (name.text for name in syntax.targets(statement))
         case syntax.For(variable, _, inner):
             yield variable.text

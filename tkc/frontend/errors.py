@@ -10,25 +10,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from tkc.support.diagnostics import Diagnostic, Note, SourceSpan
 
 
+@dataclass(eq=False, repr=False)
 class SourceError(Exception):
-    def __init__(
-        self,
-        message: str,
-        span: SourceSpan | None = None,
-        *,
-        label: str = "",
-        help: str | None = None,
-        notes: Iterable[Note] = (),
-        blames: str | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.message, self.span, self.label, self.help = message, span, label, help
-        self.notes = list(notes)
-        self.blames = blames  # the parameter of a builtin, or the "left" or "right" operand
+    message: str
+    span: SourceSpan | None = None
+    label: str = ""
+    help: str | None = None
+    notes: list[Note] = field(default_factory=list)
+    blames: str | None = None  # the parameter of a builtin, or the "left" or "right" operand
 
     def locate(self, span: SourceSpan) -> None:
         self.span = self.span or span

@@ -14,7 +14,7 @@ from tkc.frontend.calls import Argument, call_builtin, call_helper
 from tkc.frontend.constants import check_size, length
 from tkc.frontend.context import Context, Weakness
 from tkc.frontend.errors import SourceError, located, suggest
-from tkc.frontend.indexing import Index, Slice, subscript
+from tkc.frontend.indexing import Index, subscript
 from tkc.frontend.merging import RESULT, Fork, Regions, can_speculate
 from tkc.frontend.modules import Module, Undefined
 from tkc.frontend.promotion import common_type
@@ -170,7 +170,7 @@ class Scope:
         if not isinstance(node, syntax.Slice):
             return Index(self.evaluate(node), node.span)
         start, stop = (self.evaluate(end) if end else None for end in (node.start, node.stop))
-        return Index(Slice(start, stop), node.span)
+        return Index(slice(start, stop), node.span)
 
     def _call(self, node: syntax.Call) -> Object:
         callee = self.evaluate(node.callee)

@@ -23,14 +23,8 @@ class Headers:
     body: syntax.Suite  # the statements after them
 
 
-@record
-class Unsatisfied:
-    """A `require` that is false at compile time."""
-
-    span: SourceSpan
-
-
-def read_headers(scope: Scope, kernel: syntax.Kernel) -> Headers | Unsatisfied:
+def read_headers(scope: Scope, kernel: syntax.Kernel) -> Headers | SourceSpan:
+    """The headers, or else the place of a `require` that is false at compile time."""
     body = kernel.body if syntax.docstring(kernel.body[0]) is None else kernel.body[1:]
     calls: dict[str, list[syntax.Call]] = {name: [] for name in HEADERS}
     while body:
@@ -47,7 +41,7 @@ def read_headers(scope: Scope, kernel: syntax.Kernel) -> Headers | Unsatisfied:
         if len(call.arguments) != 1 or call.keywords:
             raise SourceError("`require` takes one condition", call.span)
         if (conditions := lowering.conditions(call.arguments[0])) is None:
-            return Unsatisfied(call.arguments[0].span)
+            return call.arguments[0].span
         requirements += conditions
     grid = _grid(lowering, calls["grid"])
     return Headers(grid, tuple(requirements), _options(scope, calls["options"]), body)

@@ -13,17 +13,10 @@ from tkc.ir import ops
 from tkc.ir.core import Op
 from tkc.ir.types import BOOL, I32, I64, Number, Shape
 from tkc.support.diagnostics import SourceSpan
-from tkc.support.records import record
-
-
-@record
-class Slice:
-    start: Object = None
-    stop: Object = None
 
 
 class Index(NamedTuple):
-    value: Object | Slice
+    value: Object | slice
     span: SourceSpan
 
 
@@ -47,11 +40,10 @@ def subscript(b: Context, base: Object, indices: Sequence[Index]) -> Object:
     raise SourceError(f"cannot index {describe(base)} like this")
 
 
-def _item(items: tuple[Object, ...], index: Object | Slice) -> Object:
-    if isinstance(index, Slice):
-        start, stop = (
-            None if end is None else as_integer(end) for end in (index.start, index.stop)
-        )
+def _item(items: tuple[Object, ...], index: Object | slice) -> Object:
+    if isinstance(index, slice):
+        ends = (index.start, index.stop)
+        start, stop = (None if end is None else as_integer(end) for end in ends)
         return items[start:stop]
     if isinstance(index, Op):
         advice = "in a `static_range` loop, the variable is a constant"
@@ -71,7 +63,7 @@ def _add_axes(b: Context, x: Op, indices: Sequence[Index]) -> Op:
     for index, span in indices:
         if index is None:
             shape.append(1)
-        elif index != Slice():
+        elif index != slice(None):
             advice = "pick elements with `gather`, `split`, or a `sum` over `where`"
             if not isinstance(x.element, Number):
                 advice = "write `load(p + i)`, or declare a tensor parameter such as `x: f32[n]`"
@@ -101,7 +93,7 @@ def _tile(b: Context, tensor: Tensor, indices: Sequence[Index]) -> Tile:
     for (index, span), extent in zip(indices, tensor.shape, strict=False):
         with located(span):
             axes.append(_axis(b, index, extent))
-    axes += [_axis(b, Slice(), extent) for extent in tensor.shape[len(indices) :]]
+    axes += [_axis(b, slice(None), extent) for extent in tensor.shape[len(indices) :]]
 
     extents = tuple(as_index(b, extent) for extent in tensor.shape)
     strides = tuple(b.convert(stride, I64) for stride in tensor.strides)
@@ -113,8 +105,8 @@ def _tile(b: Context, tensor: Tensor, indices: Sequence[Index]) -> Tile:
     return Tile(pointers, b.emit(ops.InBounds(pointers)))
 
 
-def _axis(b: Context, index: Object | Slice, extent: Op | int) -> _Axis:
-    if not isinstance(index, Slice):
+def _axis(b: Context, index: Object | slice, extent: Op | int) -> _Axis:
+    if not isinstance(index, slice):
         return _Axis(as_index(b, index), 0)
     start = scalar_integer(0 if index.start is None else index.start)
     stop = scalar_integer(extent if index.stop is None else index.stop)

@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import field
+from functools import partial
 from pathlib import Path
 
 from tkc import syntax
@@ -21,7 +23,6 @@ from tkc.ir.types import Number
 from tkc.parser import parse_file
 from tkc.support.diagnostics import Note
 from tkc.support.records import record
-from tkc.syntax import Assignment
 
 HEADERS = ("grid", "require", "options")
 _PREDEFINED: Variables = {
@@ -39,12 +40,6 @@ _PREDEFINED: Variables = {
 }
 
 
-@record
-class _Imported:
-    module: Module
-    name: syntax.Name
-
-
 class Module:
     def __init__(self, loader: Loader, path: Path, *, is_standard: bool = False) -> None:
         self.loader, self.path, self.is_standard = loader, path, is_standard
@@ -52,7 +47,7 @@ class Module:
         self.variants: list[syntax.Variant] = []
         self.names: dict[str, syntax.Name] = {}  # where each is defined
         self._values: Variables = {}
-        self._pending: dict[str, Assignment | _Imported] = {}
+        self._pending: dict[str, Callable[[], Variables]] = {}  # how to work out each other one
 
     def read(self, statements: syntax.Suite) -> None:
         for statement in statements:
@@ -66,10 +61,11 @@ class Module:
                 case syntax.Import(source, names):
                     module = self.loader.find(source, self.path.parent)
                     for name, alias in names:
-                        self._pending[self._declare(alias)] = _Imported(module, name)
-                case syntax.Assign() | syntax.AnnotatedAssign():
+                        self._pending[self._declare(alias)] = partial(module._export, name, alias)
+                case syntax.Assign():
+                    evaluate = partial(self.loader.evaluate, self, statement)
                     for name in syntax.targets(statement):
-                        self._pending[self._declare(name)] = statement
+                        self._pending[self._declare(name)] = evaluate
                 case syntax.Evaluate(syntax.Literal(str())):
                     pass
                 case _:
@@ -93,7 +89,7 @@ class Module:
             # While its definition is worked out, the name means the builtin that it will shadow.
             definition = self._pending.pop(name)
             try:
-                self._values.update(self._resolve(name, definition))
+                self._values.update(definition())
             except SourceError:
                 self._pending[name] = definition
                 raise
@@ -106,18 +102,15 @@ class Module:
             return Unusable("{} is a kernel, which only the host can launch", advice)
         return Unusable("{} is defined in terms of itself") if name in self.names else builtin
 
-    def _resolve(self, name: str, definition: Assignment | _Imported) -> Variables:
-        if not isinstance(definition, _Imported):
-            return self.loader.evaluate(self, definition)
-        module, wanted = definition.module, definition.name
-        if wanted.text not in module.names:
-            message = f"`{module.path}` does not define `{wanted.text}`"
-            raise SourceError(message, wanted.span, help=suggest(wanted.text, module.names))
-        value = module.lookup(wanted.text)
+    def _export(self, wanted: syntax.Name, alias: syntax.Name) -> Variables:
+        if wanted.text not in self.names:
+            message = f"`{self.path}` does not define `{wanted.text}`"
+            raise SourceError(message, wanted.span, help=suggest(wanted.text, self.names))
+        value = self.lookup(wanted.text)
         assert not isinstance(value, Undefined)
         if isinstance(value, Unusable):
             raise value.error(f"`{wanted.text}`", wanted.span)
-        return {name: value}
+        return {alias.text: value}
 
     def builtin(self, name: str) -> Object | Unusable | Undefined:
         if name == "SM":
@@ -137,17 +130,14 @@ class Undefined:
     """The answer for a name that nothing defines. `None` cannot be, since it is a value."""
 
 
+@record
 class Loader:
     """Reads each file once. `evaluate` gives the names that a constant's assignment binds."""
 
-    def __init__(
-        self,
-        translation: Translation,
-        include: Sequence[Path],
-        evaluate: Callable[[Module, Assignment], Variables],
-    ) -> None:
-        self.translation, self.include, self.evaluate = translation, include, evaluate
-        self._modules: dict[Path, Module] = {}
+    translation: Translation
+    include: Sequence[Path]
+    evaluate: Callable[[Module, syntax.Assign], Variables]
+    _modules: dict[Path, Module] = field(default_factory=dict)
 
     @property
     def sources(self) -> list[Path]:

@@ -103,11 +103,11 @@ def read_signature(scope: Scope, kernel: syntax.Kernel) -> Signature:
 
 
 def _check_unreserved(name: syntax.Name, role: str) -> None:
-    if reason := _RESERVED.get(name.text):
-        raise SourceError(f"`{name.text}` cannot name {role}", name.span, help=reason)
+    advice = _RESERVED.get(name.text)
     # Launch expressions have Python's syntax, which reads the micro sign as a Greek mu.
     if (normal := unicodedata.normalize("NFKC", name.text)) != name.text:
         advice = f"write `{normal}`, which is how Python reads it"
+    if advice:
         raise SourceError(f"`{name.text}` cannot name {role}", name.span, help=advice)
 
 

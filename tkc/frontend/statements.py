@@ -91,7 +91,7 @@ def _add_call(error: SourceError, helper: Helper, call: SourceSpan | None) -> No
         error.notes.append(note)
 
 
-def evaluate_constants(module: Module, statement: syntax.Assignment) -> Variables:
+def evaluate_constants(module: Module, statement: syntax.Assign) -> Variables:
     """The names that an assignment at the top of a file binds."""
     scope = new_scope(module)
     assign(scope, statement)
@@ -145,7 +145,7 @@ class _Body:
     ) -> Flow | None:
         """Compile one statement. `pending` holds those after it, the next one last."""
         match statement:
-            case syntax.Assign() | syntax.AnnotatedAssign():
+            case syntax.Assign():
                 assign(scope, statement)
             case syntax.Evaluate(syntax.Literal(str())) | syntax.Pass():
                 pass

@@ -86,7 +86,7 @@ class Unusable:
 
     def error(self, subject: str, span: SourceSpan | None = None) -> SourceError:
         message = self.message.replace("{}", subject)
-        return SourceError(message, span, help=self.help, notes=self.notes)
+        return SourceError(message, span, help=self.help, notes=list(self.notes))
 
 
 Variables = dict[str, "Object | Unusable"]

@@ -22,7 +22,7 @@ from tkc.frontend.arguments import Arguments
 from tkc.frontend.defines import OPTIONS, Overrides, check_option
 from tkc.frontend.errors import SourceError, located, suggest
 from tkc.frontend.expressions import Scope
-from tkc.frontend.headers import Headers, Unsatisfied, read_headers
+from tkc.frontend.headers import Headers, read_headers
 from tkc.frontend.launch import Lowering
 from tkc.frontend.modules import Module
 from tkc.frontend.signature import Signature
@@ -179,9 +179,9 @@ class Planner:
             if condition is None:
                 return None
             headers = read_headers(scope, self.kernel)
-        if isinstance(headers, Unsatisfied):
+        if isinstance(headers, SourceSpan):
             said = f"this is false with {description}" if description else "this is false"
-            self._unsatisfied.append(Note(said, headers.span))
+            self._unsatisfied.append(Note(said, headers))
             return None
         # As in Triton, a tunable that has an option's name is that option too.
         options = {name: tunables[name] for name in OPTIONS if name in tunables} | headers.options
@@ -211,7 +211,7 @@ class Planner:
             return
         if candidate.line is not None:
             # A line that hides another only on this target or in this case is doing its job.
-            hiders = [each for each in earlier if each.condition or not _has_if(each.line)]
+            hiders = [x for x in earlier if x.condition or not (x.line and x.line.condition)]
             key = (candidate.line.kernel.span, settings)
             if not hiders or self.overrides.settings:
                 self._hidden[key] = None
@@ -237,10 +237,6 @@ class Planner:
             f"`{first or 'the defaults'}` comes first, and takes all its launches",
             "order variants from the most particular, and set them apart with `if`",
         )
-
-
-def _has_if(line: syntax.Variant | None) -> bool:
-    return line is not None and line.condition is not None
 
 
 def _either(a: tuple[Expression, ...], b: tuple[Expression, ...]) -> tuple[Expression, ...]:

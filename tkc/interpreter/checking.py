@@ -20,14 +20,14 @@ import numpy as np
 
 from tkc.analysis.points_to import PointsTo
 from tkc.host_memory import HostMemory, Span, host_bytes
-from tkc.interpreter import grid as grids
 from tkc.interpreter.collectives import Arrays
 from tkc.interpreter.debugging import show
 from tkc.interpreter.faults import Fault, coordinates, nth_true
+from tkc.interpreter.grid import program_ids, run_programs
 from tkc.interpreter.memory import GlobalMemory
-from tkc.interpreter.numerics import Array, bits_of, dtype_of, from_bits
+from tkc.interpreter.numerics import Array, bits_of, from_bits
 from tkc.interpreter.overflow import Marks
-from tkc.interpreter.program import Entered, Grid, Pause, Program
+from tkc.interpreter.program import Entered, Grid, Launch, Pause, Program
 from tkc.interpreter.races import Knowledge, Race, RaceDetector
 from tkc.ir import ops
 from tkc.ir.core import Kernel, Value
@@ -38,49 +38,37 @@ from tkc.support.diagnostics import Note
 
 
 def check_kernel(
-    kernel: Kernel,
-    arguments: Sequence[Immediate],
-    grid: Grid,
-    *,
-    spans: Collection[Span],
-    sm: int,
+    kernel: Kernel, arguments: Sequence[Immediate], grid: Grid, *, spans: Collection[Span], sm: int
 ) -> None:
     """As `run_kernel`. Only the spans that the kernel writes may be `writable`."""
-    pairs = zip(kernel.arguments, arguments, strict=True)
-    scalars = [np.array(given, dtype_of(argument.held)) for argument, given in pairs]
+    launch = Launch(kernel, arguments, grid, GlobalMemory(HostMemory(spans)), sm)
 
     def run(pids: Iterable[Grid], *, quiet: bool) -> None:
-        watch = _Watch(kernel, spans, quiet)
-        programs = (CheckedProgram(kernel, pid, grid, watch, sm) for pid in pids)
-        grids.run_programs(programs, scalars, watch.memory)
+        watch = _Watch(kernel, launch.memory.host, quiet)
+        run_programs((CheckedProgram(launch, pid, watch) for pid in pids), launch.memory)
 
     if grid == (1, 1, 1) or not any(isinstance(op, ops.Atomic) for op in kernel.body.walk()):
-        run(grids.program_ids(grid), quiet=False)
+        run(program_ids(grid), quiet=False)
         return
     outputs = [host_bytes(range(span.address, span.end)) for span in spans if span.writable]
-    before = [output.copy() for output in outputs]
-    run(grids.program_ids(grid), quiet=False)
-    after = [output.copy() for output in outputs]
-    _fill(outputs, before)
-    run(reversed(list(grids.program_ids(grid))), quiet=True)
-    _fill(outputs, after)
-
-
-def _fill(outputs: Sequence[Array], contents: Sequence[Array]) -> None:
-    for output, content in zip(outputs, contents, strict=True):
-        output[...] = content
+    contents = [output.copy() for output in outputs]
+    for pids, quiet in (program_ids(grid), False), (reversed(list(program_ids(grid))), True):
+        run(pids, quiet=quiet)
+        # The second run starts from what the first was given, and the first one's results stay.
+        results = [output.copy() for output in outputs]
+        for output, content in zip(outputs, contents, strict=True):
+            output[...] = content
+        contents = results
 
 
 class _Watch:
     """What the programs of one run share. If it is `quiet`, they print nothing."""
 
-    def __init__(self, kernel: Kernel, spans: Collection[Span], quiet: bool) -> None:
-        self.quiet = quiet
-        self.host = HostMemory(spans)
-        self.memory = GlobalMemory(self.host)
+    def __init__(self, kernel: Kernel, host: HostMemory, quiet: bool) -> None:
+        self.host, self.quiet = host, quiet
         accesses = (op for op in kernel.body.walk() if isinstance(op, ops.Access))
         grain = min((op.accessed.element.size for op in accesses), default=1)
-        self.races = RaceDetector((span for span in spans if span.writable), grain)
+        self.races = RaceDetector((span for span in host.spans if span.writable), grain)
         self.reach = cache(partial(_reach, self.host, PointsTo(kernel)))
 
 
@@ -92,8 +80,8 @@ def _reach(host: HostMemory, points_to: PointsTo, pointer: Value) -> HostMemory:
 
 
 class CheckedProgram(Program):
-    def __init__(self, kernel: Kernel, pid: Grid, grid: Grid, watch: _Watch, sm: int) -> None:
-        super().__init__(kernel, pid, grid, watch.memory, sm)
+    def __init__(self, launch: Launch, pid: Grid, watch: _Watch) -> None:
+        super().__init__(launch, pid)
         self._watch = watch
         self._knowledge = Knowledge(pid)
         self._marks = Marks()

@@ -51,22 +51,22 @@ class GlobalMemory:
     """What all the programs of a launch share. `version` grows whenever it may have changed."""
 
     def __init__(self, host: HostMemory) -> None:
-        self._host = host
+        self.host = host
         self.version = 0
 
     def check(self, pointer: Array, mask: Array, size: int, *, write: bool) -> None:
         with _naming_the_element(mask):
-            self._host.check(pointer[mask], size, write=write)
+            self.host.check(pointer[mask], size, write=write)
 
     def load(self, pointer: Array, mask: Array, other: Array) -> Array:
         bits = np.array(bits_of(other))
         with _naming_the_element(mask):
-            bits[mask] = self._host.load(pointer[mask], bits.dtype)
+            bits[mask] = self.host.load(pointer[mask], bits.dtype)
         return from_bits(bits, number_of(other))
 
     def store(self, pointer: Array, mask: Array, value: Array) -> None:
         with _naming_the_element(mask):
-            self._host.store(pointer[mask], bits_of(value)[mask])
+            self.host.store(pointer[mask], bits_of(value)[mask])
         if mask.any():
             self.version += 1
 
@@ -82,9 +82,9 @@ class GlobalMemory:
         addresses, operands, wanted = pointer[mask], value[mask], expected[mask]
         seen = np.empty_like(operands)
         for batch in _batches_without_repeats(addresses):
-            old = seen[batch] = self._host.load(addresses[batch], value.dtype)
+            old = seen[batch] = self.host.load(addresses[batch], value.dtype)
             new = _updated(function, old, operands[batch], wanted[batch])
-            self._host.store(addresses[batch], new)
+            self.host.store(addresses[batch], new)
             # A failed attempt on a lock writes what was there, and is no progress.
             if old.tobytes() != new.tobytes():
                 self.version += 1

@@ -28,6 +28,7 @@ from tkc.interpreter.inline_asm import run_inline_asm
 from tkc.interpreter.numerics import Array, dtype_of
 from tkc.ir import channels, ops, transfers
 from tkc.ir.core import Kernel, Op, Region, Value
+from tkc.ir.numbers import Immediate
 from tkc.ir.op_set import ControlOp, KnownOp, as_known
 from tkc.ir.types import Block, Pointer
 from tkc.support.diagnostics import Note
@@ -47,24 +48,27 @@ class Pause:
     stuck: bool
 
 
+@record
+class Launch:
+    kernel: Kernel
+    arguments: Sequence[Immediate]
+    grid: Grid
+    memory: memory.GlobalMemory
+    sm: int
+
+
 class Program:
-    def __init__(
-        self, kernel: Kernel, pid: Grid, grid: Grid, global_memory: memory.GlobalMemory, sm: int
-    ) -> None:
-        self._kernel = kernel
+    def __init__(self, launch: Launch, pid: Grid) -> None:
+        self._launch, self._kernel, self._memory = launch, launch.kernel, launch.memory
         self.pid = pid
-        self._grid = grid
-        self._memory = global_memory
-        self._sm = sm
         self._polls = 0
         self._channels: dict[Value, ChannelState] = {}
         self._copies, self._dots = InFlight(), InFlight()
         self._producer: Iterator[Pause] = iter(())
         self._values: dict[Value, Any] = {}  # an array, or a tuple of them for `Results`
-
-    def run(self, arguments: Sequence[Array]) -> Generator[Pause, None, None]:
-        self._values.update(zip(self._kernel.arguments, arguments, strict=True))
-        yield from self._run(self._kernel.body, ())
+        for argument, given in zip(self._kernel.arguments, launch.arguments, strict=True):
+            self._values[argument] = np.array(given, dtype_of(argument.held))
+        self.turns = self._run(self._kernel.body, ())
 
     def fail(self, op: Op, fault: Fault) -> NoReturn:
         place = f"in program {coordinates(self.pid)} of `{self._kernel.name}`"
@@ -104,7 +108,7 @@ class Program:
             case ops.ProgramId(axis):
                 return np.array(self.pid[axis], np.int32)
             case ops.NumPrograms(axis):
-                return np.array(self._grid[axis], np.int32)
+                return np.array(self._launch.grid[axis], np.int32)
             case ops.Result(source, part):
                 return np.asarray(self._values[source][part])
 
@@ -125,7 +129,7 @@ class Program:
             case ops.Offset(pointer, index):
                 return memory.offset(value[pointer], value[index], _pointee_size(op))
             case ops.InlineAsm(inputs=inputs):
-                return run_inline_asm(op, self._arrays(inputs), self._sm)
+                return run_inline_asm(op, self._arrays(inputs), self._launch.sm)
 
             case ops.Splat(x, extents) | ops.Broadcast(x, extents):
                 return np.broadcast_to(value[x], extents)

@@ -129,16 +129,11 @@ class Evaluate(Node):
 
 
 class Assign(Node):
-    """`a = b = value`. Each target is a name or a tuple of targets."""
+    """`a = b = value`, or `a: type = value`. Each target is a name or a tuple of targets."""
 
     targets: tuple[Expression, ...]
     value: Expression
-
-
-class AnnotatedAssign(Node):
-    target: Name
-    annotation: Annotation
-    value: Expression
+    annotation: Annotation | None = None
 
 
 class If(Node):
@@ -210,9 +205,8 @@ class Import(Node):
 
 
 Definition = Helper | Kernel | Variant | Import
-Assignment = Assign | AnnotatedAssign
 Jump = Return | Break | Continue
-Statement = Evaluate | Assignment | If | While | For | Jump | Assert | Pass | Definition
+Statement = Evaluate | Assign | If | While | For | Jump | Assert | Pass | Definition
 Suite = tuple[Statement, ...]
 
 
@@ -236,10 +230,9 @@ def docstring(statement: Statement) -> str | None:
     return None
 
 
-def targets(statement: Assignment) -> list[Name]:
+def targets(statement: Assign) -> list[Name]:
     """The names that an assignment binds."""
-    sides = statement.targets if isinstance(statement, Assign) else (statement.target,)
-    return [node for side in sides for node in walk(side) if isinstance(node, Name)]
+    return [node for side in statement.targets for node in walk(side) if isinstance(node, Name)]
 
 
 def variables(expression: Node) -> list[Name]:

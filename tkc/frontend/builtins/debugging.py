@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tkc.frontend.builtins.registry import builtin
 from tkc.frontend.context import Context
 from tkc.frontend.errors import SourceError
-from tkc.frontend.values import Object, describe, is_constant, mismatch, show
+from tkc.frontend.values import Object, is_constant, mismatch, show
 from tkc.ir import ops
 from tkc.ir.core import Op
 
@@ -55,9 +55,7 @@ def static_print(b: Context, *values: Object) -> None:
 def static_assert(b: Context, cond: Object, msg: str = "") -> None:
     if not is_constant(cond):
         advice = "`assert` checks a run-time condition, and `require` one on the arguments"
-        raise SourceError(
-            f"expected a constant, found {describe(cond)}", help=advice, blames="cond"
-        )
+        raise mismatch("a constant", cond, help=advice, blames="cond")
     if not cond:
         message = f"static assertion failed: {msg}" if msg else "static assertion failed"
         raise SourceError(message, blames="cond")

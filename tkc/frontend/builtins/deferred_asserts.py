@@ -71,10 +71,7 @@ class DeferredAsserts(Rewriter):
 
 
 def has_asserts(body: Sequence[Op]) -> bool:
-    return any(
-        isinstance(op, ops.Assert) or any(has_asserts(region.ops) for region in op.regions)
-        for op in body
-    )
+    return any(isinstance(op, ops.Assert) for op in Region((), tuple(body), ()).walk())
 
 
 def _failure() -> Param:

@@ -79,9 +79,7 @@ def prefetch(b: Context, src: Object, mask: Operand | None = None) -> None:
     b.emit(ops.Prefetch(*_address(b, "src", src, mask)))
 
 
-def _atomic_address(
-    b: Context, function: ops.AtomicFunction, dst: Object, mask: Operand | None
-) -> tuple[Op, Op]:
+def _atomic_address(b: Context, function: str, dst: Object, mask: Operand | None) -> tuple[Op, Op]:
     pointers, wanted = _address(b, "dst", dst, mask)
     element = pointee(pointers)
     if element.is_bool or is_f8(element) or (element.is_float and function in ("and", "or", "xor")):

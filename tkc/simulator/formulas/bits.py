@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from tkc.simulator.datatypes import U32, Array, unsigned
-from tkc.simulator.formulas.formula import Builder, Formula, uniform
+from tkc.simulator.formulas.formula import Builder, Compute, Formula, uniform
 from tkc.simulator.modifiers import Modifiers
 
 _REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
@@ -23,21 +23,13 @@ _PERMUTATIONS = {
 }
 
 
-def _as_bits(x: Array) -> Array:
-    return x.view(unsigned(x.itemsize))
-
-
 def _ones(count: Array, like: Array) -> Array:
     """The lowest `count` bits, in the type of `like`."""
     return np.asarray(~(~like.dtype.type(0) << count.astype(like.dtype)))
 
 
-def _shift(modifiers: Modifiers) -> Formula:
-    operand = modifiers.type()
-    shift = np.left_shift if modifiers.name == "shl" else np.right_shift
-    return Formula(
-        operand, (operand, U32), lambda a, n: shift(a, np.minimum(n, 64).astype(a.dtype))
-    )
+def _shift(direction: Compute) -> Builder:
+    return uniform(lambda a, n: direction(a, np.minimum(n, 64).astype(a.dtype)), 1, U32)
 
 
 def _funnel_shift(modifiers: Modifiers) -> Formula:
@@ -85,54 +77,39 @@ def _bit_mask(modifiers: Modifiers) -> Formula:
 
 
 def _extend(modifiers: Modifiers) -> Formula:
-    clamp, operand = modifiers.require("clamp", "wrap") == "clamp", modifiers.type()
+    clamp = modifiers.require("clamp", "wrap") == "clamp"
 
     def compute(a: Array, width: Array) -> Array:
         excess = (32 - _width(width, clamp)).astype(a.dtype)
         return np.asarray(a << excess >> excess)
 
-    return Formula(operand, (operand, U32), compute)
+    return uniform(compute, 1, U32)(modifiers)
 
 
-def _extract(modifiers: Modifiers) -> Formula:
-    operand = modifiers.type()
-
-    def compute(a: Array, position: Array, length: Array) -> Array:
-        keep = _ones(length & 0xFF, a)
-        shifted = a >> (position & 0xFF).astype(a.dtype)
-        field: Array = shifted & keep
-        if not operand.is_signed:
-            return field
-        negative = shifted >> ((length & 0xFF).astype(a.dtype) - 1) & 1
-        return np.where((negative != 0) & (keep != 0), field | ~keep, field)
-
-    return Formula(operand, (operand, U32, U32), compute)
+def _extract(a: Array, position: Array, length: Array) -> Array:
+    keep = _ones(length & 0xFF, a)
+    shifted = a >> (position & 0xFF).astype(a.dtype)
+    field: Array = shifted & keep
+    if a.dtype.kind != "i":
+        return field
+    negative = shifted >> ((length & 0xFF).astype(a.dtype) - 1) & 1
+    return np.where((negative != 0) & (keep != 0), field | ~keep, field)
 
 
-def _insert(modifiers: Modifiers) -> Formula:
-    def compute(field: Array, base: Array, position: Array, length: Array) -> Array:
-        start = (position & 0xFF).astype(base.dtype)
-        window = _ones(length & 0xFF, base) << start
-        return np.asarray(base & ~window | field << start & window)
-
-    operand = modifiers.type()
-    return Formula(operand, (operand, operand, U32, U32), compute)
+def _insert(field: Array, base: Array, position: Array, length: Array) -> Array:
+    start = (position & 0xFF).astype(base.dtype)
+    window = _ones(length & 0xFF, base) << start
+    return np.asarray(base & ~window | field << start & window)
 
 
 def _population(x: Array) -> Array:
-    return np.asarray(np.bitwise_count(_as_bits(x)), np.uint32)
+    return np.asarray(np.bitwise_count(x.view(unsigned(x.itemsize))), np.uint32)
 
 
 def _bit_length(x: Array) -> Array:
-    x = _as_bits(x)
     for distance in 1, 2, 4, 8, 16, 32:
         x = x | x >> distance
     return _population(x)
-
-
-def _leading_zeros(modifiers: Modifiers) -> Formula:
-    operand = modifiers.type()
-    return Formula(U32, (operand,), lambda x: operand.bits - _bit_length(x))
 
 
 def _find(modifiers: Modifiers) -> Formula:
@@ -157,16 +134,16 @@ BUILDERS: dict[str, Builder] = {
     "not": uniform(np.invert, 1),
     "cnot": uniform(lambda x: (x == 0).astype(x.dtype), 1),
     "lop3": uniform(_look_up, 4),
-    "shl": _shift,
-    "shr": _shift,
+    "shl": _shift(np.left_shift),
+    "shr": _shift(np.right_shift),
     "shf": _funnel_shift,
     "prmt": _permute,
     "bmsk": _bit_mask,
     "szext": _extend,
-    "bfe": _extract,
-    "bfi": _insert,
-    "popc": lambda modifiers: Formula(U32, (modifiers.type(),), _population),
-    "clz": _leading_zeros,
+    "bfe": uniform(_extract, 1, U32, U32),
+    "bfi": uniform(_insert, 2, U32, U32),
+    "popc": uniform(_population, 1, result=U32),
+    "clz": uniform(lambda x: 8 * x.itemsize - _bit_length(x), 1, result=U32),
     "bfind": _find,
     "brev": uniform(_reverse, 1),
 }

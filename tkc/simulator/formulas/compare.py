@@ -5,32 +5,24 @@ from __future__ import annotations
 import numpy as np
 
 from tkc.simulator.datatypes import PRED, Array, Type
-from tkc.simulator.formulas.formula import Builder, Compute, Formula
+from tkc.simulator.formulas.formula import Compute, Formula, chain, uniform
 from tkc.simulator.formulas.rounding import flush
 from tkc.simulator.modifiers import Modifiers
 from tkc.support.records import record
 
-# The forms that end in `u` are also true when an operand is NaN.
 _RELATIONS: dict[str, Compute] = {
     "eq": np.equal,
     "ne": lambda a, b: (a < b) | (a > b),
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "lo": np.less,
-    "ls": np.less_equal,
-    "hi": np.greater,
-    "hs": np.greater_equal,
-    "equ": lambda a, b: ~((a < b) | (a > b)),
-    "neu": np.not_equal,
-    "ltu": lambda a, b: ~(a >= b),
-    "leu": lambda a, b: ~(a > b),
-    "gtu": lambda a, b: ~(a <= b),
-    "geu": lambda a, b: ~(a < b),
-    "num": lambda a, b: ~(np.isnan(a) | np.isnan(b)),
+    **dict.fromkeys(("lt", "lo"), np.less),
+    **dict.fromkeys(("le", "ls"), np.less_equal),
+    **dict.fromkeys(("gt", "hi"), np.greater),
+    **dict.fromkeys(("ge", "hs"), np.greater_equal),
     "nan": lambda a, b: np.isnan(a) | np.isnan(b),
 }
+# The forms that end in `u` are also true when an operand is NaN, and so each negates another.
+_OPPOSITES = {"equ": "ne", "neu": "eq", "ltu": "ge", "leu": "gt", "gtu": "le", "geu": "lt"}
+for _name, _opposite in (_OPPOSITES | {"num": "nan"}).items():
+    _RELATIONS[_name] = chain(_RELATIONS[_opposite], np.logical_not)
 _CONNECTIVES: dict[str, Compute] = {"and": np.logical_and, "or": np.logical_or, "xor": np.not_equal}
 
 
@@ -72,11 +64,6 @@ def choose(if_true: Array, if_false: Array, condition: Array) -> Array:
     return np.where(condition, if_true, if_false)
 
 
-def _select(modifiers: Modifiers) -> Formula:
-    operand = modifiers.type()
-    return Formula(operand, (operand, operand, PRED), choose)
-
-
 def _select_by_sign(modifiers: Modifiers) -> Formula:
     operand, tested = modifiers.type(), modifiers.type()
     sources = (operand, operand, tested)
@@ -85,4 +72,4 @@ def _select_by_sign(modifiers: Modifiers) -> Formula:
     return Formula(operand, sources, lambda a, b, c: choose(a, b, c >= 0))
 
 
-BUILDERS: dict[str, Builder] = {"set": _set, "selp": _select, "slct": _select_by_sign}
+BUILDERS = {"set": _set, "selp": uniform(choose, 2, PRED), "slct": _select_by_sign}

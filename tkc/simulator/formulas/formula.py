@@ -29,11 +29,11 @@ def chain(first: Compute, *stages: Compute) -> Compute:
     return lambda *operands: reduce(lambda x, stage: stage(x), stages, first(*operands))
 
 
-def uniform(compute: Compute, arity: int) -> Builder:
-    """An instruction with no modifier but a type, which its operands and its result all have."""
+def uniform(compute: Compute, arity: int, *others: Type, result: Type | None = None) -> Builder:
+    """An instruction with no modifier but a type: that of its first `arity` operands."""
 
     def build(modifiers: Modifiers) -> Formula:
         operand = modifiers.type()
-        return Formula(operand, (operand,) * arity, compute)
+        return Formula(result or operand, (operand,) * arity + others, compute)
 
     return build

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
-from tkc.simulator.datatypes import S32, TYPES, U32, Array, DType
-from tkc.simulator.formulas.formula import Builder, Formula, uniform
+from tkc.simulator.datatypes import S32, TYPES, U32, Array
+from tkc.simulator.formulas.formula import Builder, Compute, Formula, uniform
 from tkc.simulator.modifiers import Modifiers
 
 REDUCTIONS = {
@@ -24,18 +26,16 @@ def multiply_high(a: Array, b: Array) -> Array:
     return np.asarray(a.astype(wide) * b.astype(wide) >> 8 * a.itemsize, a.dtype)
 
 
-def _saturate(exact: Array, dtype: DType) -> Array:
-    limits = np.iinfo(dtype)
-    return np.asarray(exact.clip(limits.min, limits.max), dtype)
+def _sum(combine: Compute, a: Array, b: Array, *, saturating: bool) -> Array:
+    if not saturating:
+        return combine(a, b)
+    limits = np.iinfo(b.dtype)
+    return np.asarray(combine(a, b, dtype=np.int64).clip(limits.min, limits.max), b.dtype)
 
 
 def _add(modifiers: Modifiers) -> Formula:
     combine = np.add if modifiers.name == "add" else np.subtract
-
-    def saturating(a: Array, b: Array) -> Array:
-        return _saturate(combine(a, b, dtype=np.int64), a.dtype)
-
-    return uniform(saturating if modifiers.flag("sat") else combine, 2)(modifiers)
+    return uniform(partial(_sum, combine, saturating=modifiers.flag("sat")), 2)(modifiers)
 
 
 def _multiply(modifiers: Modifiers) -> Formula:
@@ -47,16 +47,12 @@ def _multiply(modifiers: Modifiers) -> Formula:
 
 
 def _multiply_add(modifiers: Modifiers) -> Formula:
-    product = _multiply(modifiers)
-    multiply = product.compute
-    sources = (*product.sources, product.result)
+    product, saturating = _multiply(modifiers), modifiers.flag("sat")
 
-    def saturating(a: Array, b: Array, c: Array) -> Array:
-        return _saturate(np.add(multiply(a, b), c, dtype=np.int64), c.dtype)
+    def compute(a: Array, b: Array, c: Array) -> Array:
+        return _sum(np.add, product.compute(a, b), c, saturating=saturating)
 
-    if modifiers.flag("sat"):
-        return Formula(product.result, sources, saturating)
-    return Formula(product.result, sources, lambda a, b, c: multiply(a, b) + c)
+    return Formula(product.result, (*product.sources, product.result), compute)
 
 
 def _divide(a: Array, b: Array) -> Array:

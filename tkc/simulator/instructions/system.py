@@ -13,6 +13,7 @@ from tkc.simulator.datatypes import WARPGROUP, Indices, Mask
 from tkc.simulator.fault import Fault
 from tkc.simulator.instruction import Instruction, decodes
 from tkc.simulator.lanes import Lanes
+from tkc.simulator.program import Reader
 from tkc.simulator.register_pool import REGISTER_LIMITS
 from tkc.simulator.variables import Arena
 
@@ -33,6 +34,9 @@ class _Caller:
         addresses = np.array([address], np.uint64)
         data = self._cluster.space(space).load(addresses, size, self._thread, True)
         return int.from_bytes(data.tobytes(), "little")
+
+    def argument(self, place: Reader, size: int = 8) -> int:
+        return self.integer(int(place(self._cluster)[self._thread[0]]), size, "local")
 
     def string(self, address: int) -> str:
         text = bytearray()
@@ -68,32 +72,26 @@ class _Caller:
 
 
 def _print(instruction: Instruction, arguments: _Names) -> None:
-    template_at, buffer_at = (instruction.address(name) for name in arguments)
+    template_at, buffer_at = map(instruction.address, arguments)
 
     @instruction.step
     def run(cluster: Cluster, lanes: Lanes) -> None:
         templates: dict[int, str] = {}
         for thread in lanes.threads.tolist():
             caller = _Caller(cluster, thread)
-            template = caller.integer(int(template_at(cluster)[thread]), 8, "local")
-            buffer = caller.integer(int(buffer_at(cluster)[thread]), 8, "local")
-            if template not in templates:
+            if (template := caller.argument(template_at)) not in templates:
                 templates[template] = caller.string(template)
-            sys.stdout.write(caller.format(templates[template], buffer))
+            sys.stdout.write(caller.format(templates[template], caller.argument(buffer_at)))
 
 
 def _fail_assertion(instruction: Instruction, arguments: _Names) -> None:
-    places = [instruction.address(name) for name in arguments[:3]]
+    message_at, path_at, line_at = map(instruction.address, arguments[:3])
 
     @instruction.step
     def run(cluster: Cluster, lanes: Lanes) -> None:
-        thread = int(lanes.threads[0])
-        caller = _Caller(cluster, thread)
-        message, path, line = (
-            caller.integer(int(place(cluster)[thread]), size, "local")
-            for place, size in zip(places, (8, 8, 4), strict=True)
-        )
-        raise Fault(f"{caller.string(path)}:{line}: assertion failed: {caller.string(message)}")
+        caller = _Caller(cluster, int(lanes.threads[0]))
+        message, path = (caller.string(caller.argument(at)) for at in (message_at, path_at))
+        raise Fault(f"{path}:{caller.argument(line_at, 4)}: assertion failed: {message}")
 
 
 @decodes("trap")

@@ -46,7 +46,7 @@ from tkc.tools.importer.rewriter import WIDTH
 from tkc.tools.importer.sources import Source
 from tkc.tools.importer.trials import Trials
 
-__all__ = ["Imported", "Wishes", "import_file", "kernel_names"]
+__all__ = ["Imported", "Wishes", "import_file"]
 
 _NO_WISHES = Wishes()
 
@@ -58,12 +58,6 @@ class Imported:
     left_out: tuple[str, ...]  # each has an error among the diagnostics
     diagnostics: tuple[Diagnostic, ...]
     sources: tuple[Path, ...]  # the Python files that were read
-
-
-def kernel_names(path: Path) -> list[str]:
-    """The kernels of a Python file, without the helpers."""
-    host = Host()
-    return [kernel.name for kernel in kernels_among(jit_functions(host, host.package.read(path)))]
 
 
 def import_file(path: Path, names: Sequence[str] = (), wishes: Wishes = _NO_WISHES) -> Imported:
@@ -101,15 +95,12 @@ def import_file(path: Path, names: Sequence[str] = (), wishes: Wishes = _NO_WISH
         settings = [f"{x} {'set' if x in os.environ else 'unset'}" for x in sorted(host.variables)]
         message = f"constants are as this environment makes them, with {', '.join(settings)}"
         warnings.append(Diagnostic(message, help="import again to change them", severity="warning"))
-        preamble = f"{preamble}\n\n{_comment(f'The {message}.')}".strip()
+        comment = textwrap.indent(textwrap.fill(f"The {message}.", WIDTH - len("# ")), "# ")
+        preamble = f"{preamble}\n\n{comment}".strip()
     text, _ = output.assemble(written, preamble)
     left_out = tuple(name for name, _ in errors)
     diagnostics = tuple(dict.fromkeys([*warnings, *noted]))
-    return Imported(text, tuple(done), left_out, diagnostics, tuple(host.package.paths))
-
-
-def _comment(text: str) -> str:
-    return textwrap.fill(text, WIDTH, initial_indent="# ", subsequent_indent="# ")
+    return Imported(text, tuple(done), left_out, diagnostics, tuple(host.package.sources))
 
 
 def _named(kernels: list[DeviceFunction]) -> dict[str, DeviceFunction]:

@@ -88,9 +88,8 @@ def rewrite(r: Editor, node: ast.Call) -> str:
             text = f"{r.use(f'{name}imum', node)}({text}, {other})"
         return text
     if name not in BUILTINS:
-        if not receiver and r.function.meaning(node.func) and name.startswith("tl."):
-            return _helper_call(r, node)  # a type, called to convert
-        if name.removeprefix("tl.") in TYPE_QUESTIONS:
+        is_type = not receiver and name.startswith("tl.")  # called to convert
+        if is_type or name.removeprefix("tl.") in TYPE_QUESTIONS:
             return _helper_call(r, node)
         raise unknown(r, node.func, name)
     call = _Call(r, node, operation, BUILTINS[name].name, _bind(r, node, operation))

@@ -23,17 +23,14 @@ _TRIED = (80, 90)
 def fitted(draft: Draft, trials: Trials) -> Draft:
     if not draft.bodies.usage.multiplies_matrices or len(draft.configurations) < 2:
         return draft
-    needs = {sm: _needs(draft, trials, target_for(sm)) for sm in _TRIED}
-    targets = []
-    for position in range(len(draft.configurations)):
-        # Another target is judged by the one that is tried whose instructions it uses.
-        fitting = [
-            sm
-            for sm in SUPPORTED
-            if needs[sm if sm in _TRIED else _TRIED[0]][position] <= target_for(sm).shared_limit
-        ]
-        targets.append(tuple(fitting))
-    return replace(draft, targets=tuple(targets)) if any(targets) else draft
+    tried = {sm: _needs(draft, trials, target_for(sm)) for sm in _TRIED}
+    # Another target is judged by the one that is tried whose instructions it uses.
+    needs = {sm: tried.get(sm, tried[_TRIED[0]]) for sm in SUPPORTED}
+    targets = tuple(
+        tuple(sm for sm in SUPPORTED if needs[sm][position] <= target_for(sm).shared_limit)
+        for position in range(len(draft.configurations))
+    )
+    return replace(draft, targets=targets) if any(targets) else draft
 
 
 def _needs(draft: Draft, trials: Trials, target: NvidiaTarget) -> list[float]:

@@ -154,14 +154,8 @@ def kernels_among(functions: list[DeviceFunction]) -> list[DeviceFunction]:
         for node in ast.walk(function.node)
         if isinstance(node, ast.Name) and node.id not in (function.name, *function.local_names)
     }
-    launched = {
-        node.func.value.id
-        for source in {function.source for function in functions}
-        for node in ast.walk(source.tree)
-        if isinstance(node, ast.Call)
-        and isinstance(node.func, ast.Subscript)
-        and isinstance(node.func.value, ast.Name)
-    }
+    callees = (call.func for source in {x.source for x in functions} for call in source.calls)
+    launched = {ast.unparse(each.value) for each in callees if isinstance(each, ast.Subscript)}
     return [
         function
         for function in functions

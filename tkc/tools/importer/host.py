@@ -95,9 +95,9 @@ class Host:
         """Whether a definition may still hold its name, once its scope has run."""
         self._steps, self._lenient, self._sm = 0, False, None
         rivals = source.rivals(function)
-        if sum(isinstance(each.statement, ast.FunctionDef) for each in rivals) < 2:
-            return True
         definitions = [each for each in rivals if isinstance(each.statement, ast.FunctionDef)]
+        if len(definitions) < 2:
+            return True
         return any(each.statement is function for each in self._possible(source, definitions))
 
     def _possible(self, source: Source, bindings: Sequence[Binding]) -> list[Binding]:
@@ -137,14 +137,12 @@ class Host:
         if not (possible := self._possible(source, bindings)):
             for star in source.bindings.get("*", ()):
                 with suppress(Unknown):
-                    return self._bound(source, name, star, ())
+                    return self._bound(source, name, star, [star])
             return _UNBOUND
         candidates = [each for each in possible if not each.is_fallback] or possible
         values = []
         with suppress(*_FAILURES):
-            values = [
-                self._bound(source, name, x, bindings[: bindings.index(x)]) for x in candidates
-            ]
+            values = [self._bound(source, name, each, bindings) for each in candidates]
         if values and all(_are_same(each, values[0]) for each in values):
             return values[0]
         # Branches on Triton's version find its modules in different places.
@@ -153,14 +151,12 @@ class Host:
         # An `except` often names plainly what its `try` finds by running something.
         for binding in (each for each in possible if each.is_fallback):
             with suppress(*_FAILURES):
-                value = self._bound(source, name, binding, bindings[: bindings.index(binding)])
+                value = self._bound(source, name, binding, bindings)
                 if isinstance(value, External | Source):
                     return value
         raise Unknown
 
-    def _bound(
-        self, source: Source, name: str, binding: Binding, earlier: Sequence[Binding]
-    ) -> Any:
+    def _bound(self, source: Source, name: str, binding: Binding, among: list[Binding]) -> Any:
         if binding in self._open:
             raise Unknown
         self._open.add(binding)
@@ -182,7 +178,8 @@ class Host:
                     self._execute(source, fields, members := dict[str, Any]())
                     return members
             scope: Locals = {}
-            if earlier:  # the statement may build on the old value, as `found.append(x)` does
+            # The statement may build on the old value, as `found.append(x)` does.
+            if earlier := among[: among.index(binding)]:
                 with suppress(Unknown):
                     scope[name] = self._look_up(source, name, earlier)
             self._execute(source, [statement], scope)

@@ -58,23 +58,24 @@ class _Frame:
 
 
 _Origin = tuple[ast.expr, _Frame]
+_Step = tuple[ast.expr, _Frame, int | None]  # an expression, or one item of the tuple that it is
 _ANYTHING = ast.Starred(ast.Constant(None))  # an origin that has no value, and shows no type
 
 
 def study_launches(kernel: DeviceFunction) -> dict[str, Passed]:
     evidence: dict[str, Passed] = defaultdict(Passed)
     tracer = _Tracer(kernel.host)
-    for call, _, frame in _launches(kernel, tracer):
+    for call, _, frame in _launches(kernel):
         arguments = arguments_of(call, list(kernel.parameters))
         arguments |= _unpacked(call, frame, kernel)
         if _has_stars(call):
             for name in kernel.parameters.keys() - arguments.keys():
                 evidence[name].varies = True
                 evidence[name].rounded.add(None)
-        origins = {name: tracer.origins(x, frame) for name, x in arguments.items()}
-        for name, found in origins.items():
-            for origin in found:
-                tracer.record(evidence[name], origin, origins)
+        tracer.arguments = {name: tracer.origins(x, frame) for name, x in arguments.items()}
+        for name, origins in tracer.arguments.items():
+            for origin in origins:
+                tracer.record(evidence[name], *origin)
     for passed in evidence.values():
         passed.values = list({repr(value): value for value in passed.values}.values())
     return evidence
@@ -83,8 +84,7 @@ def study_launches(kernel: DeviceFunction) -> dict[str, Passed]:
 def read_by_grids(kernel: DeviceFunction) -> set[str]:
     """The parameters that a launch's grid may depend on: all, unless the file shows otherwise."""
     tracer = _Tracer(kernel.host)
-    launches = _launches(kernel, tracer)
-    grids = [origin for _, grid, frame in launches for origin in tracer.origins(grid, frame)]
+    grids = [x for _, grid, frame in _launches(kernel) for x in tracer.origins(grid, frame)]
     if grids:
         with suppress(Unknown):
             return {name for origin in grids for name in _read_by_grid(*origin)}
@@ -119,15 +119,16 @@ def _keys_read(function: ast.Lambda | ast.FunctionDef) -> set[str]:
     return set(keys)
 
 
-def _launches(
-    kernel: DeviceFunction, tracer: _Tracer
-) -> Iterator[tuple[ast.Call, ast.expr, _Frame]]:
+def _launches(kernel: DeviceFunction) -> Iterator[tuple[ast.Call, ast.expr, _Frame]]:
     """Each `kernel[grid](...)` in the file, with its grid."""
-    for call, frame in _calls(kernel.source):
+    for call, owner in kernel.source.calls.items():
         match call.func:  # PyTorch wraps a kernel, as in `wrap_triton(kernel)[grid]`
             case ast.Subscript(ast.Name(kernel.name) | ast.Call(_, [ast.Name(kernel.name)]), grid):
-                if not tracer.names_another(call.func.value, frame, kernel):
-                    yield call, grid, frame
+                with suppress(Unknown):
+                    launched = kernel.host.value(kernel.source, call.func.value)
+                    if isinstance(launched, Function) and launched.node is not kernel.node:
+                        continue  # another function has the kernel's name
+                yield call, grid, _Frame(kernel.source, owner)
 
 
 def _has_stars(call: ast.Call) -> bool:
@@ -146,50 +147,26 @@ def _unpacked(call: ast.Call, frame: _Frame, kernel: DeviceFunction) -> dict[str
     }
 
 
-def _calls(source: Source) -> list[tuple[ast.Call, _Frame]]:
-    """Each call in the file, with the innermost function around it."""
-    owners = {
-        node: owner
-        for owner in (None, *source.functions)
-        for node in ast.walk(owner or source.tree)
-        if isinstance(node, ast.Call)
-    }
-    return [(call, _Frame(source, owner)) for call, owner in owners.items()]
-
-
 class _Tracer:
     def __init__(self, host: Host) -> None:
         self.host = host
-        self._calls: dict[Source, list[tuple[ast.Call, _Frame]]] = {}
-        self._seen: set[tuple[ast.expr, _Frame, int | None]] = set()
-
-    def names_another(self, launched: ast.expr, frame: _Frame, kernel: DeviceFunction) -> bool:
-        """Whether a launch is of another function of the kernel's name."""
-        with suppress(Unknown):
-            value = self.host.value(frame.source, launched)
-            return isinstance(value, Function) and value.node is not kernel.node
-        return False
+        self.arguments: dict[str, list[_Origin]] = {}  # of the launch that is being recorded
 
     def origins(self, node: ast.expr, frame: _Frame) -> list[_Origin]:
-        self._seen = set()
-        return list(self._trace(node, frame, None, 0))
+        return list(self._trace((node, frame, None), set(), 0))
 
-    def _trace(
-        self, node: ast.expr, frame: _Frame, item: int | None, depth: int
-    ) -> Iterator[_Origin]:
-        """The origins of `node`, or of one `item` of the tuple that it is."""
-        if (node, frame, item) in self._seen:
+    def _trace(self, step: _Step, seen: set[_Step], depth: int) -> Iterator[_Origin]:
+        if step in seen:
             return
-        self._seen.add((node, frame, item))
-        steps = list(self._steps(node, frame, item)) if depth < _MAX_DEPTH else []
-        for step in steps:
-            yield from self._trace(*step, depth + 1)
-        if not steps:
+        seen.add(step)
+        earlier = list(self._steps(*step)) if depth < _MAX_DEPTH else []
+        for each in earlier:
+            yield from self._trace(each, seen, depth + 1)
+        if not earlier:
+            node, frame, item = step
             yield (node if item is None else ast.Subscript(node, ast.Constant(item))), frame
 
-    def _steps(
-        self, node: ast.expr, frame: _Frame, item: int | None
-    ) -> Iterator[tuple[ast.expr, _Frame, int | None]]:
+    def _steps(self, node: ast.expr, frame: _Frame, item: int | None) -> Iterator[_Step]:
         match node:
             case ast.IfExp(_, chosen, otherwise):
                 yield from ((chosen, frame, item), (otherwise, frame, item))
@@ -220,10 +197,8 @@ class _Tracer:
         """What a host function's parameter may be."""
         assert frame.function
         function, source = frame.function, frame.source
-        if source not in self._calls:
-            self._calls[source] = _calls(source)
-        callers = [frame.call] if frame.call else self._calls[source]
-        for call, caller in callers:
+        everywhere = ((call, _Frame(source, owner)) for call, owner in source.calls.items())
+        for call, caller in [frame.call] if frame.call else everywhere:
             argument = arguments_of(call, list(parameters_of(function))).get(name)
             if argument and (frame.call or _is(call.func, function.name)):
                 yield argument, caller
@@ -243,8 +218,7 @@ class _Tracer:
             return [self.host.value(frame.source, node)]
         return []
 
-    def record(self, passed: Passed, origin: _Origin, others: dict[str, list[_Origin]]) -> None:
-        node, frame = origin
+    def record(self, passed: Passed, node: ast.expr, frame: _Frame) -> None:
         is_annotation = isinstance(node, ast.Call) and not node.args and not frame.function
         for value in [] if is_annotation else self._value(node, frame):
             with suppress(Unknown):
@@ -255,7 +229,7 @@ class _Tracer:
         passed.varies = True
         match node:
             case ast.Call(callee, [extent]) if ast.unparse(callee).endswith("next_power_of_2"):
-                passed.rounded.add(self._parameter(extent, frame, others))
+                passed.rounded.add(self._parameter(extent, frame))
                 return
         passed.rounded.add(None)
         match node:
@@ -267,11 +241,10 @@ class _Tracer:
                 passed.types.add(name)
             case ast.Call(ast.Attribute(_, "stride" | "size" | "numel")):
                 passed.types.add("int")
-            case ast.Call(callee):
-                if "TensorDescriptor" in ast.unparse(callee):
-                    passed.block_shape = self._block_shape(node, frame, others)
-                else:
-                    self._record_tensor(passed, node, frame)
+            case ast.Call(callee) if "TensorDescriptor" in ast.unparse(callee):
+                passed.block_shape = self._block_shape(node, frame)
+            case ast.Call():
+                self._record_tensor(passed, node, frame)
 
     def _record_tensor(self, passed: Passed, call: ast.Call, frame: _Frame) -> None:
         if ast.unparse(call.func).startswith("torch."):
@@ -283,22 +256,18 @@ class _Tracer:
                 case [External(name)] if name in TORCH_TYPES:
                     passed.elements.add(TORCH_TYPES[name])
 
-    def _parameter(
-        self, node: ast.expr, frame: _Frame, others: dict[str, list[_Origin]]
-    ) -> str | None:
+    def _parameter(self, node: ast.expr, frame: _Frame) -> str | None:
         """The kernel's parameter that is passed the same thing as `node`."""
 
         def summary(origins: list[_Origin]) -> set[tuple[str, ast.FunctionDef | None]]:
             return {(ast.unparse(each), where.function) for each, where in origins}
 
-        wanted = self.origins(node, frame)
+        wanted, others = self.origins(node, frame), self.arguments
         same = [name for name, origins in others.items() if summary(origins) == summary(wanted)]
         # Two constants may be equal by chance, so go by the very expressions first.
         return next((name for name in same if others[name] == wanted), same[0] if same else None)
 
-    def _block_shape(
-        self, call: ast.Call, frame: _Frame, others: dict[str, list[_Origin]]
-    ) -> list[str] | None:
+    def _block_shape(self, call: ast.Call, frame: _Frame) -> list[str] | None:
         names = ["base", "block_shape"]
         if not ast.unparse(call.func).endswith("from_tensor"):
             names[1:1] = ["shape", "strides"]
@@ -309,9 +278,7 @@ class _Tracer:
         match self.origins(written, frame) if written else []:
             case [(ast.List(extents) | ast.Tuple(extents), where)]:
                 shape = [
-                    ast.unparse(x)
-                    if isinstance(x, ast.Constant)
-                    else self._parameter(x, where, others)
+                    ast.unparse(x) if isinstance(x, ast.Constant) else self._parameter(x, where)
                     for x in extents
                 ]
                 return None if None in shape else list(filter(None, shape))

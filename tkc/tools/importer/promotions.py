@@ -14,7 +14,7 @@ sample values down both. It needs no list of the differences.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from functools import cache, reduce
 from itertools import product
@@ -92,16 +92,13 @@ def agree(
 
 def _samples(operands: Sequence[Sort]) -> Iterator[tuple[_Operand, ...]]:
     """Nothing, unless all of them are numbers."""
-    choices: list[list[_Operand]] = []
-    for each in operands:
-        match each:
-            case Constant():
-                choices.append(list(each.samples()))
-            case Tensor(Number() as element):
-                choices.append([element])
-            case _:
-                return
-    yield from product(*choices)
+
+    def samples(sort: Sort) -> Iterable[_Operand]:
+        if isinstance(sort, Tensor) and isinstance(sort.element, Number):
+            return [sort.element]
+        return sort.samples() if isinstance(sort, Constant) else ()
+
+    return product(*map(samples, operands))
 
 
 def _values(operand: _Operand) -> Sequence[Immediate]:

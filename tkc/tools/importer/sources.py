@@ -56,6 +56,12 @@ class Source:
         return sorted(found, key=lambda function: function.lineno)
 
     @cached_property
+    def calls(self) -> dict[ast.Call, ast.FunctionDef | None]:
+        """Each call in the file, with the innermost function around it."""
+        walks = {owner: ast.walk(owner or self.tree) for owner in (None, *self.functions)}
+        return {x: owner for owner in walks for x in walks[owner] if isinstance(x, ast.Call)}
+
+    @cached_property
     def rebound_by_functions(self) -> set[str]:
         """The globals whose values depend on which functions have been called."""
         if "global" not in self.text:
@@ -247,12 +253,12 @@ class Package:
     """Finds the files that imports name, around the importing file or on Python's path."""
 
     def __init__(self) -> None:
-        self._sources: dict[Path, Source] = {}
+        self.sources: dict[Path, Source] = {}  # the files that have been read
 
     def read(self, path: Path) -> Source:
-        if (key := path.resolve()) not in self._sources:
-            self._sources[key] = Source(path)
-        return self._sources[key]
+        if (key := path.resolve()) not in self.sources:
+            self.sources[key] = Source(path)
+        return self.sources[key]
 
     def find(self, importer: Source, module: str, level: int = 0) -> Source | None:
         folders = list(importer.path.resolve().parents)
@@ -268,11 +274,6 @@ class Package:
                 if path.is_file():
                     return self.read(path)
         return None
-
-    @property
-    def paths(self) -> list[Path]:
-        """The files that have been read."""
-        return list(self._sources)
 
 
 def _is_built_in(module: str) -> bool:
