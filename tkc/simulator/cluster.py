@@ -21,14 +21,7 @@ from tkc.simulator.lanes import Lanes
 from tkc.simulator.ordering import Ordering
 from tkc.simulator.pending import BulkStore, Copy, Groups, Warpgroup
 from tkc.simulator.register_pool import RegisterPool
-from tkc.simulator.spaces import (
-    GenericSpace,
-    GlobalSpace,
-    LocalSpace,
-    ReadOnlySpace,
-    SharedSpace,
-    Space,
-)
+from tkc.simulator.spaces import GenericSpace, GlobalSpace, LocalSpace, SharedSpace, Space
 from tkc.simulator.syntax import Statement
 from tkc.support.records import record
 
@@ -41,8 +34,8 @@ class Launch:
 
     geometry: Geometry
     memory: HostMemory
-    parameters: ReadOnlySpace
-    constants: ReadOnlySpace
+    parameters: Space
+    constants: Space
     shared_limit: int
     local_size: int
     register_limit: int | None  # for each thread, until a `setmaxnreg`
@@ -63,6 +56,14 @@ class Cluster:
         self.global_space = GlobalSpace(
             launch.memory, self.geometry, self.ordering, has_bulk_copies=launch.has_bulk_copies
         )
+        self._spaces: dict[str, Space] = {
+            "global": self.global_space,
+            "local": LocalSpace(self.width, launch.local_size),
+            "param": launch.parameters,
+            "const": launch.constants,
+        }
+        limit = launch.register_limit
+        self.register_pool = None if limit is None else RegisterPool(self.geometry, limit)
         self.barriers = NamedBarriers(self.geometry, self.ordering)
         self.cluster_barrier = ClusterBarrier(self.ordering)
         self.mbarriers: dict[int, Mbarrier] = {}
@@ -87,30 +88,10 @@ class Cluster:
     def shared(self) -> SharedSpace:
         return SharedSpace(self.geometry, self.ordering, self.launch.shared_limit)
 
-    @cached_property
-    def register_pool(self) -> RegisterPool | None:
-        limit = self.launch.register_limit
-        return None if limit is None else RegisterPool(self.geometry, limit)
-
-    @cached_property
-    def _local(self) -> LocalSpace:
-        return LocalSpace(self.width, self.launch.local_size)
-
     def space(self, name: str) -> Space:
-        match name:
-            case "global":
-                return self.global_space
-            case "shared":
-                return self.shared
-            case "shared::cluster":
-                return self.shared.across_cluster()
-            case "param":
-                return self.launch.parameters
-            case "local":
-                return self._local
-            case "const":
-                return self.launch.constants
-        return GenericSpace(self.space)
+        if name.startswith("shared"):
+            return self.shared if name == "shared" else self.shared.across_cluster()
+        return self._spaces.get(name) or GenericSpace(self.space)
 
     def note_poll(self, threads: Indices, addresses: Addresses, values: Array) -> None:
         """A thread that reads the same value from the same place again may be waiting."""

@@ -12,8 +12,6 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tkc.support.records import record
-
 Array = NDArray[Any]
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
@@ -26,31 +24,15 @@ WARPGROUP = 128
 POISON = 0xFF  # what unwritten bytes hold: NaN in every float type
 
 
-@record
 class Type:
-    name: str
-    storage: DType
-    element: DType
+    """Each is made once, in `TYPES`."""
 
-    @property
-    def size(self) -> int:
-        return self.storage.itemsize
-
-    @property
-    def bits(self) -> int:
-        return 8 * self.size
-
-    @property
-    def is_float(self) -> bool:
-        return self.element.kind not in "biu"
-
-    @property
-    def is_signed(self) -> bool:
-        return self.element.kind == "i"
-
-    @property
-    def is_packed(self) -> bool:
-        return self.size != self.element.itemsize
+    def __init__(self, name: str, element: DTypeLike, *, is_packed: bool = False) -> None:
+        self.name, self.is_packed = name, is_packed
+        self.element: DType = np.dtype(element)
+        self.storage: DType = unsigned(2 * self.element.itemsize) if is_packed else self.element
+        self.size, self.bits = self.storage.itemsize, 8 * self.storage.itemsize
+        self.is_float, self.is_signed = self.element.kind not in "biu", self.element.kind == "i"
 
 
 def unsigned(size: int) -> DType:
@@ -71,10 +53,9 @@ def _types() -> dict[str, Type]:
     for size in 1, 2, 4, 8:
         scalars |= {f"b{8 * size}": f"u{size}", f"u{8 * size}": f"u{size}"}
         scalars[f"s{8 * size}"] = f"i{size}"
-    types = {name: Type(name, np.dtype(dtype), np.dtype(dtype)) for name, dtype in scalars.items()}
+    types = {name: Type(name, dtype) for name, dtype in scalars.items()}
     for name in "f16", "bf16", "e4m3", "e5m2", "s16", "u16":
-        half = types[name]
-        types[f"{name}x2"] = Type(f"{name}x2", unsigned(2 * half.size), half.element)
+        types[f"{name}x2"] = Type(f"{name}x2", scalars[name], is_packed=True)
     return types
 
 

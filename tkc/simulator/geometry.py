@@ -13,7 +13,6 @@ from functools import cached_property
 import numpy as np
 
 from tkc.simulator.datatypes import WARP, WARPGROUP, Array, Indices, Mask
-from tkc.support.records import record
 
 Dim3 = tuple[int, int, int]
 
@@ -22,35 +21,16 @@ def _coordinates(index: Array, extents: Dim3) -> tuple[Array, Array, Array]:
     return index % extents[0], index // extents[0] % extents[1], index // (extents[0] * extents[1])
 
 
-@record
 class Geometry:
-    grid: Dim3
-    block: Dim3
-    cluster: Dim3
-
-    @cached_property
-    def ctas(self) -> int:
-        """How many CTAs a cluster has."""
-        return math.prod(self.cluster)
-
-    @cached_property
-    def cta_width(self) -> int:
+    def __init__(self, grid: Dim3, block: Dim3, cluster: Dim3) -> None:
+        self.grid, self.block, self.cluster = grid, block, cluster
+        self.ctas = math.prod(cluster)  # in a cluster
         unit = WARP if self.ctas == 1 else WARPGROUP
-        return -(-math.prod(self.block) // unit) * unit
-
-    @cached_property
-    def width(self) -> int:
-        return self.ctas * self.cta_width
-
-    @cached_property
-    def ranks(self) -> Indices:
-        """The place of each thread's CTA in the cluster."""
-        return np.arange(self.width) // self.cta_width
-
-    @cached_property
-    def present(self) -> Mask:
-        """Which lanes are threads and not padding."""
-        return np.arange(self.width) % self.cta_width < math.prod(self.block)
+        self.cta_width = -(-math.prod(block) // unit) * unit
+        self.width = self.ctas * self.cta_width
+        # For each thread, the place of its CTA in the cluster, and its own in the CTA.
+        self.ranks, self._places = np.divmod(np.arange(self.width), self.cta_width)
+        self.present: Mask = self._places < math.prod(block)  # the other lanes are padding
 
     def by_cta(self, threads: Indices) -> list[tuple[int, Indices]]:
         """The rank of each CTA that has any of `threads`, with those that it has."""
@@ -81,7 +61,7 @@ class Geometry:
     @cached_property
     def _fixed_registers(self) -> dict[str, Array]:
         """Those that are the same in every cluster."""
-        thread = np.arange(self.width) % self.cta_width
+        thread = self._places
         bit = 1 << thread % WARP
         values: dict[str, Array | int] = {
             "%laneid": thread % WARP,

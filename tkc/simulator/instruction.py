@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tkc.simulator.cluster import Cluster
-from tkc.simulator.datatypes import PRED, TYPES, U32, U64, WARP, Array, Mask, Type
+from tkc.simulator.datatypes import PRED, TYPES, U32, U64, WARP, Array, Mask, Type, unsigned
 from tkc.simulator.fault import Fault, forbid
 from tkc.simulator.geometry import SPECIAL_REGISTERS
 from tkc.simulator.lanes import Lanes
@@ -30,7 +30,6 @@ from tkc.simulator.operands import (
     Variable,
     immediate_bits,
     parse_integer,
-    read_slot,
 )
 from tkc.simulator.program import (
     DYNAMIC_BASE,
@@ -71,15 +70,6 @@ class Instruction:
             raise Fault(f"`{name}` is not a register")
         return symbol
 
-    def hidden_register(self, name: str, kind: Type) -> str:
-        """Declare a register that the text does not, such as the carry flag, and name it."""
-        scope = self._scope
-        while scope.parent:
-            scope = scope.parent
-        if name not in scope.symbols:
-            scope.symbols[name] = self._registers.allocate(kind)
-        return name
-
     def integer(self, text: str) -> int:
         value = parse_integer(text)
         if value is None:
@@ -95,7 +85,12 @@ class Instruction:
             return lambda cluster: ~positive(cluster)
         if text in _CLOCKS:
             return lambda cluster: _tick(cluster).astype(wanted.storage)
-        return read_slot(self._source(text, wanted), wanted)
+        register = self._source(text, wanted)
+        slot, whole, element = register.slot, register.dtype, wanted.element
+        if whole.itemsize == wanted.size:
+            return lambda cluster: cluster.registers[slot].view(element)
+        part = unsigned(wanted.size)  # a wider register drops its upper bits
+        return lambda cluster: cluster.registers[slot].view(whole).astype(part).view(element)
 
     def read_rows(self, texts: Sequence[str], element: Type) -> Reader:
         """Read the registers of a vector as one row of bytes per thread."""
@@ -119,12 +114,9 @@ class Instruction:
         """Let this instruction name registers that an unfinished `wgmma` owns."""
         self._slots -= {self.register(name).slot for name in names}
 
-    def address_base(self, text: str) -> Symbol | None:
-        return self.symbol(_split_address(text)[0])
-
     def address(self, text: str) -> Reader:
         """Read `[base + offset]` as 64 bits. The sum wraps at the width of the base."""
-        name, offset = _split_address(text)
+        name, offset = split_address(text)
         base = self._source(name, U64)
         slot, dtype = base.slot, base.dtype
         step = dtype.type(offset % (1 << 8 * dtype.itemsize))
@@ -203,7 +195,7 @@ def decodes(*opcodes: str) -> Callable[[Decoder], Decoder]:
     return register
 
 
-def _split_address(text: str) -> tuple[str, int]:
+def split_address(text: str) -> tuple[str, int]:
     match = _ADDRESS.fullmatch(text)
     offset = parse_integer(match[2] or "0") if match else None
     if match is None or offset is None:

@@ -13,6 +13,7 @@ from tkc.simulator.datatypes import PRED, U32
 from tkc.simulator.fault import Fault
 from tkc.simulator.instruction import Instruction
 from tkc.simulator.instructions import decode
+from tkc.simulator.instructions.arithmetic import CARRY
 from tkc.simulator.instructions.system import SYSTEM_CALLS
 from tkc.simulator.operands import Scope, Symbol, Variable
 from tkc.simulator.program import Jump, Op, Program, Reader, RegisterFile, Step, Target
@@ -27,9 +28,9 @@ class Linker:
 
     def __init__(self, source: Source, data: ModuleData) -> None:
         self._source = source
-        self._module_scope = Scope(None, dict(data.variables))
         self._ops: list[Op] = []
         self._registers = RegisterFile()
+        self._module_scope = Scope(None, {CARRY: self._registers.allocate(PRED), **data.variables})
         self._local, self._shared = Arena(), Arena(SHARED_BASE)
         self._static_shared: dict[Declaration, Variable] = {}
         self._dynamic_alignment = 16
@@ -107,11 +108,10 @@ class Linker:
         name, statement = instruction.modifiers.name, instruction.statement
         if name in ("bra", "brx", "call", "ret"):
             instruction.modifiers.flag("uni")
-        if name == "bra":
-            self._ops.append(Jump(statement, self._target(instruction.operands[0], scope), guard))
-            return
-        if name in ("ret", "exit"):
-            self._ops.append(Jump(statement, self._calls[-1 if name == "ret" else 0][1], guard))
+        if name in ("bra", "ret", "exit"):
+            end = self._calls[-1 if name == "ret" else 0][1]
+            target = self._target(instruction.operands[0], scope) if name == "bra" else end
+            self._ops.append(Jump(statement, target, guard))
             return
         if name not in ("call", "brx"):
             decode(instruction)

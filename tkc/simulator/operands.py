@@ -1,4 +1,4 @@
-"""Names and immediates: from an operand's text to a closure that reads or writes it."""
+"""Names and immediates: what an operand's text stands for, and how a register is written."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tkc.simulator.cluster import Cluster
 from tkc.simulator.datatypes import TYPES, Array, DType, Type, unsigned
 from tkc.simulator.fault import Fault
 from tkc.simulator.lanes import Lanes
-from tkc.simulator.program import Reader, Register, RegisterFile, Target
+from tkc.simulator.program import Register, RegisterFile, Target
 from tkc.support.records import record
 
 _INTEGER = re.compile(r"-?(?:0[xX][0-9a-fA-F]+|0[bB][01]+|\d+)U?")
@@ -72,15 +72,6 @@ def immediate_bits(text: str, wanted: Type) -> int:
         except ValueError:
             raise Fault(f"unknown operand `{text}`") from None
     return int(value.astype(f"f{wanted.size}").view(unsigned(wanted.size)))
-
-
-def read_slot(register: Register, wanted: Type) -> Reader:
-    """Read a register as the elements of `wanted`, dropping its upper bits if it is wider."""
-    slot, element = register.slot, wanted.element
-    if register.dtype.itemsize == wanted.size:
-        return lambda cluster: cluster.registers[slot].view(element)
-    whole, part = register.dtype, unsigned(wanted.size)
-    return lambda cluster: cluster.registers[slot].view(whole).astype(part).view(element)
 
 
 class Destination:

@@ -71,7 +71,7 @@ class RegisterFile:
     """What each slot holds at the start. Immediates and special registers have slots too."""
 
     dtypes: list[DType] = field(default_factory=list)
-    constants: dict[tuple[int, str], Register] = field(default_factory=dict)  # by bits and type
+    constants: dict[tuple[int, Type], Register] = field(default_factory=dict)
     specials: dict[str, Register] = field(default_factory=dict)
 
     def allocate(self, declared: Type) -> Register:
@@ -79,7 +79,7 @@ class RegisterFile:
         return Register(len(self.dtypes) - 1, self.dtypes[-1])
 
     def constant(self, bits: int, declared: Type) -> Register:
-        if (key := (bits, declared.name)) not in self.constants:
+        if (key := (bits, declared)) not in self.constants:
             self.constants[key] = self.allocate(declared)
         return self.constants[key]
 

@@ -29,7 +29,7 @@ WINDOWS = {"global": 0, "shared": 1, "local": 2, "const": 3, "param": 4}
 SHARED_SPACES = ("shared", "shared::cluster")  # the thread's own CTA's, and any CTA's
 SHARED_BASE = 1024  # as on sm_80 and later, where the first KiB is the system's
 RANK_SHIFT = 24  # `mapa` puts 1 + the rank of a CTA here; 0 means the thread's own
-OTHER_CTA = "this instruction cannot reach another CTA's shared memory"
+_OTHER_CTA = "this instruction cannot reach another CTA's shared memory"
 
 
 class Space(Protocol):
@@ -141,7 +141,7 @@ class SharedSpace(_Buffer):
         own = self._geometry.ranks[threads]
         ranks = np.where(named > 0, named - 1, own)
         if not remote:
-            forbid(ranks != own, threads, OTHER_CTA)
+            forbid(ranks != own, threads, _OTHER_CTA)
         return np.asarray(within + ranks * self.stride)
 
     def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:

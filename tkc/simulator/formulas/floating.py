@@ -101,8 +101,8 @@ def _divide(modifiers: Modifiers) -> Formula:
 
 
 def _reciprocal(modifiers: Modifiers) -> Formula:
-    if modifiers.flag("approx"):
-        return _approximation(modifiers, np.reciprocal)
+    if modifiers.has("approx"):
+        return _approximate(np.reciprocal, modifiers)
     return _formula(modifiers, _rounded(np.reciprocal, lambda x: 1 / x, _mode(modifiers)), 1)
 
 
@@ -116,7 +116,9 @@ def _square_root(modifiers: Modifiers) -> Formula:
     return _formula(modifiers, _rounded(np.sqrt, to_odd, mode), 1)
 
 
-def _approximation(modifiers: Modifiers, function: Compute) -> Formula:
+def _approximate(function: Compute, modifiers: Modifiers) -> Formula:
+    modifiers.require("approx")
+
     def coarse(x: Array) -> Array:
         return _upper_word(rounding.canonicalize(function(_upper_word(x))))
 
@@ -127,14 +129,6 @@ def _approximation(modifiers: Modifiers, function: Compute) -> Formula:
 
 def _upper_word(x: Array) -> Array:
     return (x.view(np.uint64) >> 32 << 32).view(np.float64)
-
-
-def _approximate(function: Compute) -> Builder:
-    def build(modifiers: Modifiers) -> Formula:
-        modifiers.require("approx")
-        return _approximation(modifiers, function)
-
-    return build
 
 
 def _extremum(modifiers: Modifiers) -> Formula:
@@ -179,12 +173,12 @@ BUILDERS: dict[str, Builder] = {
     "div": _divide,
     "rcp": _reciprocal,
     "sqrt": _square_root,
-    "rsqrt": _approximate(lambda x: 1 / np.sqrt(x)),
-    "ex2": _approximate(np.exp2),
-    "lg2": _approximate(np.log2),
-    "sin": _approximate(np.sin),
-    "cos": _approximate(np.cos),
-    "tanh": _approximate(np.tanh),
+    "rsqrt": partial(_approximate, lambda x: 1 / np.sqrt(x)),
+    "ex2": partial(_approximate, np.exp2),
+    "lg2": partial(_approximate, np.log2),
+    "sin": partial(_approximate, np.sin),
+    "cos": partial(_approximate, np.cos),
+    "tanh": partial(_approximate, np.tanh),
     "min": _extremum,
     "max": _extremum,
     "abs": _absolute,

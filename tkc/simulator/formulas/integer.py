@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tkc.simulator.datatypes import S32, TYPES, U32, Array
-from tkc.simulator.formulas.formula import Builder, Compute, Formula, uniform
+from tkc.simulator.formulas.formula import Builder, Compute, Formula, chain, uniform
 from tkc.simulator.modifiers import Modifiers
 
 REDUCTIONS = {
@@ -66,10 +66,7 @@ def _remainder(a: Array, b: Array) -> Array:
 
 def _extremum(modifiers: Modifiers) -> Formula:
     choose = np.minimum if modifiers.name == "min" else np.maximum
-
-    def rectified(a: Array, b: Array) -> Array:
-        return np.asarray(np.maximum(choose(a, b), 0))
-
+    rectified = chain(choose, partial(np.maximum, 0))
     return uniform(rectified if modifiers.flag("relu") else choose, 2)(modifiers)
 
 

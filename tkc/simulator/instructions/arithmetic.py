@@ -13,6 +13,8 @@ from tkc.simulator.instruction import Instruction, decodes
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.program import Register
 
+CARRY = "carry flag"  # a register that no text declares, or can name
+
 
 def pure(instruction: Instruction) -> None:
     formula = formula_for(instruction.statement.opcode)
@@ -93,11 +95,11 @@ def _with_carry(instruction: Instruction) -> None:
     subtract, uses_flag = modifiers.name.startswith("sub"), modifiers.name.endswith("c")
     sets_flag, high = modifiers.has("cc"), modifiers.has("hi")
     modifiers.take_prefixed("cc", "lo", "hi")  # unless they were part of the decoder's key
-    operand, flag = modifiers.type(), instruction.hidden_register("carry flag", PRED)
+    operand = modifiers.type()
     write = instruction.write(instruction.operands[0], operand)
-    write_flag = instruction.write(flag, PRED)
+    write_flag = instruction.write(CARRY, PRED)
     readers = [instruction.read(text, operand) for text in instruction.operands[1:]]
-    read_flag = instruction.read(flag if uses_flag else "0", PRED)
+    read_flag = instruction.read(CARRY if uses_flag else "0", PRED)
 
     @instruction.step
     def run(cluster: Cluster, lanes: Lanes) -> None:

@@ -8,6 +8,7 @@ memory at `wait_group.read`, and writes global memory only at a full wait or at 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,15 +21,7 @@ from tkc.simulator.instructions.mbarriers import check_remote_arrivals, find_bar
 from tkc.simulator.instructions.memory import take_hints, take_space
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.pending import BulkStore
-from tkc.simulator.spaces import (
-    OTHER_CTA,
-    SHARED_SPACES,
-    WINDOW_SHIFT,
-    WINDOWS,
-    blaming,
-    load_prefixes,
-    swizzle,
-)
+from tkc.simulator.spaces import SHARED_SPACES, blaming, load_prefixes, split_generic, swizzle
 from tkc.simulator.tensor_map import TENSOR_MAP_SIZE, TensorMap, decode_tensor_map
 from tkc.support.records import record
 
@@ -39,7 +32,7 @@ _TENSOR_MAP_ALIGNMENT = 64
 
 @record
 class _Transfer:
-    offsets: Indices  # in shared memory
+    offsets: Indices  # in shared memory; they are addresses there until they have been checked
     addresses: Addresses  # in global memory
     lengths: Indices  # how many bytes of each chunk lie inside the tensor
 
@@ -55,21 +48,14 @@ class _Transfer:
 _Plan = Callable[[Cluster, Indices], _Transfer]  # for one thread, given as an array of one
 
 
-def _shared_chunks(cluster: Cluster, start: int, count: int, span: int, thread: Indices) -> Indices:
-    addresses = swizzle(start + _CHUNK * np.arange(count), span)
-    return cluster.shared.offsets(addresses, _CHUNK, thread.repeat(count), remote=True)
-
-
 def _read_tensor_map(cluster: Cluster, address: int, thread: Indices) -> TensorMap:
     if address % _TENSOR_MAP_ALIGNMENT:
         raise Fault(f"a tensor map must be aligned to {_TENSOR_MAP_ALIGNMENT} bytes")
     addresses = np.arange(0, TENSOR_MAP_SIZE, _CHUNK, dtype=np.uint64) + address
-    space = cluster.space("generic")
-    if address >> WINDOW_SHIFT in (WINDOWS["local"], WINDOWS["shared"]):
+    if any(space in ("local", *SHARED_SPACES) for space, *_ in split_generic(addresses)):
         raise Fault("a tensor map must be in parameter, constant or global memory")
-    return decode_tensor_map(
-        space.load(addresses, _CHUNK, thread.repeat(len(addresses)), True).tobytes()
-    )
+    encoded = cluster.space("generic").load(addresses, _CHUNK, thread.repeat(len(addresses)), True)
+    return decode_tensor_map(encoded.tobytes())
 
 
 def _check_box(tensor: TensorMap, start: int, corner: list[int], is_store: bool) -> None:
@@ -111,8 +97,8 @@ def _plan_box(instruction: Instruction, shared: str, tensor_operand: str, is_sto
             indices = first + np.arange(extent)[:, None]
             places = (indices * stride + places).ravel()
             lengths = np.where((indices >= 0) & (indices < dim), lengths, 0).ravel()
-        offsets = _shared_chunks(cluster, start, len(places), tensor.swizzle or _CHUNK, thread)
-        return _Transfer(offsets, places.astype(np.uint64) + tensor.address, lengths)
+        chunks = swizzle(start + _CHUNK * np.arange(len(places)), tensor.swizzle or _CHUNK)
+        return _Transfer(chunks, places.astype(np.uint64) + tensor.address, lengths)
 
     return plan
 
@@ -124,21 +110,11 @@ def _plan_range(instruction: Instruction, shared: str, source: str, size: str) -
         start, address, length = (int(read(cluster)[thread[0]]) for read in readers)
         if length % _CHUNK or not 0 < length <= cluster.shared.stride:
             raise Fault(f"a bulk copy cannot move {length} bytes")
-        offsets = _shared_chunks(cluster, start, length // _CHUNK, _CHUNK, thread)
-        addresses = np.arange(0, length, _CHUNK, dtype=np.uint64) + address
-        return _Transfer(offsets, addresses, np.full(len(offsets), _CHUNK))
+        steps = np.arange(0, length, _CHUNK)
+        addresses = steps.astype(np.uint64) + address
+        return _Transfer(start + steps, addresses, np.full(len(steps), _CHUNK))
 
     return plan
-
-
-def _within_cta(plan: _Plan) -> _Plan:
-    def checked(cluster: Cluster, thread: Indices) -> _Transfer:
-        transfer = plan(cluster, thread)
-        if transfer.offsets[0] // cluster.shared.stride != cluster.geometry.ranks[thread[0]]:
-            raise Fault(OTHER_CTA, int(thread[0]))
-        return transfer
-
-    return checked
 
 
 @decodes("cp.async.bulk")
@@ -154,12 +130,17 @@ def _bulk_copy(instruction: Instruction) -> None:
         plan = _plan_box(instruction, shared, other, is_store)
     else:
         plan = _plan_range(instruction, shared, other, rest.pop(0))
-    if "shared" in spaces:
-        plan = _within_cta(plan)
+
+    def checked(cluster: Cluster, thread: Indices) -> _Transfer:
+        transfer, remote = plan(cluster, thread), "shared::cluster" in spaces
+        threads = thread.repeat(len(transfer.offsets))
+        offsets = cluster.shared.offsets(transfer.offsets, _CHUNK, threads, remote=remote)
+        return replace(transfer, offsets=offsets)
+
     if is_store:
-        _store(instruction, plan)
+        _store(instruction, checked)
     else:
-        _load(instruction, plan, rest)
+        _load(instruction, checked, rest)
 
 
 def _load(instruction: Instruction, plan: _Plan, operands: list[str]) -> None:

@@ -39,10 +39,8 @@ def matrix_a(data: Bytes, element: Type, rows: int) -> Array:
 
 
 def matrix_b(data: Bytes, element: Type) -> Array:
-    """[warp, K, 8]"""
-    warps, packed = len(data) // WARP, register_size(element) // element.size
-    parts = numbers(data, element).reshape(warps, 8, 4, -1, packed)
-    return parts.transpose(0, 3, 2, 4, 1).reshape(warps, -1, 8)
+    """[warp, K, 8], which lies as the transpose of an A of eight rows would."""
+    return matrix_a(data, element, 8).transpose(0, 2, 1)
 
 
 def _as_c(matrix: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from tkc.simulator.cluster import Cluster
 from tkc.simulator.datatypes import PRED, U32, U64, Bytes, Type, unsigned
 from tkc.simulator.fault import forbid
-from tkc.simulator.instruction import Instruction, decodes
+from tkc.simulator.instruction import Instruction, decodes, split_address
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.modifiers import Modifiers
 from tkc.simulator.operands import Destination, Variable
@@ -35,7 +35,7 @@ def take_space(modifiers: Modifiers) -> str:
 
 def space_of(instruction: Instruction, address: str) -> str:
     """Take the space that an access names, which a variable in `address` overrides."""
-    space, base = take_space(instruction.modifiers), instruction.address_base(address)
+    space, base = take_space(instruction.modifiers), instruction.symbol(split_address(address)[0])
     if isinstance(base, Variable):
         return base.space
     return "local" if space == "param" and not instruction.in_entry else space
