@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from tkc import syntax
 from tkc.frontend.builtins.elementwise import cast
-from tkc.frontend.context import Weakness, check_shape
+from tkc.frontend.context import Weakness, as_shape
 from tkc.frontend.errors import SourceError, count, located
 from tkc.frontend.expressions import Scope
-from tkc.frontend.values import Object, as_integer, as_operand, is_constant, mismatch
+from tkc.frontend.values import Object, as_operand, is_constant, mismatch
 from tkc.ir.core import Op
 from tkc.ir.types import Element, Number, Pointer, Shape
 
@@ -77,7 +77,7 @@ def _local_type(scope: Scope, annotation: syntax.Annotation) -> tuple[Element, S
             extents = [each for each in written.indices if not isinstance(each, syntax.Slice)]
             if len(extents) < len(written.indices):
                 raise SourceError("a block's extents are constants, as in `f32[64, 64]`")
-            shape = check_shape(tuple(as_integer(scope.evaluate(each)) for each in extents))
+            shape = as_shape(tuple(map(scope.evaluate, extents)))
             written = written.base
         match scope.evaluate(written):
             case Number() as number:

@@ -13,17 +13,7 @@ from tkc.frontend.context import Context
 from tkc.frontend.errors import SourceError, suggest
 from tkc.frontend.modules import Module
 from tkc.frontend.promotion import natural_type, shape_of
-from tkc.frontend.values import (
-    Builtin,
-    Helper,
-    Method,
-    Object,
-    Operand,
-    Tensor,
-    Tile,
-    describe,
-    pointee,
-)
+from tkc.frontend.values import Builtin, Helper, Method, Object, Operand, Tensor, Tile, describe
 from tkc.ir.core import Op
 from tkc.ir.types import I64, Element, Number, Pointer
 
@@ -53,7 +43,7 @@ def _properties(b: Context, base: Object) -> dict[str, Callable[[], Object]]:
                 "strides": lambda: tuple(b.convert(stride, I64) for stride in base.strides),
             }
         case Tile(pointers):
-            return {"shape": lambda: pointers.shape, "dtype": lambda: pointee(pointers)}
+            return {"shape": lambda: pointers.shape, "dtype": lambda: base.element}
         case Op() | int() | float():
             return {
                 "shape": lambda: shape_of(base),

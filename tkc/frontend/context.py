@@ -7,7 +7,7 @@ they give constants a type, and convert and broadcast operands until they agree.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
 from math import prod
@@ -23,7 +23,7 @@ from tkc.frontend.promotion import (
     number_type,
     shape_of,
 )
-from tkc.frontend.values import Helper, Object, Operand, Variables, as_operand, show
+from tkc.frontend.values import Helper, Object, Operand, as_integer, as_operand, as_tuple, show
 from tkc.ir import ops
 from tkc.ir.builder import Builder, OpenRegion
 from tkc.ir.core import AnyOp, Op
@@ -71,7 +71,7 @@ class Context(Builder, ABC):
         self._nesting = 0
 
     @abstractmethod
-    def inline(self, helper: Helper, arguments: Variables) -> Object:
+    def inline(self, helper: Helper, arguments: Mapping[str, Object]) -> Object:
         """Compile the body of a helper here, and give what it returns."""
 
     # Limits
@@ -165,6 +165,10 @@ def check_shape(shape: Shape) -> Shape:
     if any(extent < 1 for extent in shape):
         raise SourceError(f"a block's extents must be positive, but its shape is {list(shape)}")
     return shape
+
+
+def as_shape(value: Object) -> Shape:
+    return check_shape(tuple(map(as_integer, as_tuple(value))))
 
 
 def check_axis(axis: int, rank: int) -> int:

@@ -12,16 +12,7 @@ from functools import partial, reduce
 
 from tkc import syntax
 from tkc.artifact import expressions
-from tkc.artifact.expressions import (
-    NUM_SMS,
-    Binary,
-    Constant,
-    Expression,
-    IsNone,
-    Name,
-    Select,
-    Unary,
-)
+from tkc.artifact.expressions import Binary, Constant, Expression, IsNone, Name, Select, Unary
 from tkc.frontend.errors import SourceError, located
 from tkc.frontend.expressions import Scope
 from tkc.frontend.values import Object, describe, is_constant
@@ -76,7 +67,7 @@ class Lowering:
         number, truth = partial(self._lower, as_truth=False), partial(self._lower, as_truth=True)
         match node:
             case syntax.Name("NUM_SMS"):
-                return NUM_SMS
+                return expressions.NUM_SMS
             case syntax.Unary("+", operand):
                 return number(operand)
             case syntax.Unary(symbol, operand):

@@ -6,12 +6,12 @@ import re
 from functools import cache
 from pathlib import Path
 
-from tkc import syntax
 from tkc.parser import parse_file
 from tkc.support.diagnostics import SourceSpan
 
 _FOLDER = Path(__file__).parent.with_name("std")
 _PUBLIC = re.compile(r"^(?:def +([A-Za-z]\w*)|([A-Za-z]\w*) *=)", re.MULTILINE)
+statements = cache(parse_file)  # of one of its files
 
 
 @cache
@@ -22,11 +22,6 @@ def index() -> dict[str, Path]:
         for path in sorted(_FOLDER.glob("*.tk"))
         for helper, constant in _PUBLIC.findall(path.read_text(encoding="utf-8"))
     }
-
-
-@cache
-def statements(path: Path) -> syntax.Suite:
-    return parse_file(path)
 
 
 def holds(span: SourceSpan | None) -> bool:

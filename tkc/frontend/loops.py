@@ -15,8 +15,8 @@ from itertools import chain
 
 from tkc.frontend.context import Context
 from tkc.frontend.flow import Flag, Flow, Place, branch
-from tkc.frontend.merging import Meeting, inherit_weakness, weaken
-from tkc.frontend.values import Object, Range, Unusable, Variables, leaves, map_leaves, parts, show
+from tkc.frontend.merging import Meeting, inherit_weakness, leaves, map_leaves, parts, weaken
+from tkc.frontend.values import Object, Range, Unusable, Variables, show
 from tkc.ir import ops
 from tkc.ir.builder import OpenRegion
 from tkc.ir.core import Op, Param

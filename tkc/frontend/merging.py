@@ -12,24 +12,14 @@ meets only other constants, which lets an inner loop settle what an outer one be
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from itertools import filterfalse
+from typing import Any
 
 from tkc.frontend.context import Context, Weakness
 from tkc.frontend.promotion import broadcast_shapes, kind, promote
-from tkc.frontend.values import (
-    Object,
-    Operand,
-    Unusable,
-    Variables,
-    describe,
-    identical,
-    leaves,
-    map_leaves,
-    parts,
-    rebuild,
-)
+from tkc.frontend.values import Bundle, Object, Operand, Unusable, Variables, describe, identical
 from tkc.ir import ops
 from tkc.ir.builder import OpenRegion
 from tkc.ir.core import Op
@@ -44,6 +34,33 @@ Regions = tuple[OpenRegion, OpenRegion]
 
 class _Disagreement(Exception):
     pass
+
+
+def parts(value: Object | Unusable) -> tuple[Object, ...] | None:
+    """What a bundle holds, or None if `value` is not a bundle."""
+    if isinstance(value, Bundle):
+        return tuple(vars(value).values())
+    return value if isinstance(value, tuple) else None
+
+
+def rebuild(bundle: Object, contents: tuple[Any, ...]) -> Object:
+    return type(bundle)(*contents) if isinstance(bundle, Bundle) else contents
+
+
+def leaves(value: Object | Unusable) -> Iterator[Op]:
+    if isinstance(value, Op):
+        yield value
+    for part in parts(value) or ():
+        yield from leaves(part)
+
+
+def map_leaves(function: Callable[[Op], Op], value: Object) -> Object:
+    """A copy of `value` with its leaves replaced, in the order that `leaves` gives them."""
+    if isinstance(value, Op):
+        return function(value)
+    if (contents := parts(value)) is None:
+        return value
+    return rebuild(value, tuple(map_leaves(function, part) for part in contents))
 
 
 def weaken(b: Context, value: Object) -> Object:

@@ -55,9 +55,8 @@ class _Check:
 
     @property
     def excess(self) -> Polynomial:
-        return combine(
-            "sub", combine("mul", self.formula, constant(self.sign)), constant(self.limit)
-        )
+        signed = combine("mul", self.formula, constant(self.sign))
+        return combine("sub", signed, constant(self.limit))
 
 
 class _Walk:
@@ -137,7 +136,7 @@ class _Walk:
             case ops.Binary("div" | "rem" | "cdiv" as function, _, b):
                 form = partial(_divided, _SYMBOLS[function], self._bounds(b))
             case ops.Binary("shr", _, b):
-                form = partial(_shifted_right, self._bounds(b))
+                form = partial(_shifted, ">>", self._bounds(b))
             case ops.Binary(function) | ops.Compare(function) if function in _SYMBOLS:
                 form = partial(Binary, _SYMBOLS[function])
             case _:
@@ -166,17 +165,14 @@ class _Walk:
         low, high = (1 << min(max(bound, 0), 63) for bound in bounds)
         if low == high:
             return constant(low)
-        return self._unknown(
-            lambda n: Binary("<<", Constant(1), _count(bounds, n)), [count], (low, high)
-        )
+        return self._unknown(partial(_shifted, "<<", bounds, Constant(1)), [count], (low, high))
 
     def _small(self, formula: Polynomial) -> Polynomial:
         """Squaring would soon make a polynomial huge."""
         if is_small(formula):
             return formula
-        return self._formulas.unknown(
-            self._formulas.expression(formula), self._formulas.bounds(formula)
-        )
+        formulas = self._formulas
+        return formulas.unknown(formulas.expression(formula), formulas.bounds(formula))
 
     def _unknown(
         self, form: Callable[..., Expression], operands: Collection[Value], bounds: Bounds
@@ -268,11 +264,9 @@ def _divided(symbol: str, bounds: Bounds, dividend: Expression, divisor: Express
     return Binary(symbol, dividend, divisor)
 
 
-def _shifted_right(bounds: Bounds, value: Expression, count: Expression) -> Expression:
-    return Binary(">>", value, _count(bounds, count))
-
-
-def _count(bounds: Bounds, count: Expression) -> Expression:
+def _shifted(symbol: str, bounds: Bounds, value: Expression, count: Expression) -> Expression:
     if bounds[0] < 0:
         count = Binary("max", count, Constant(0))
-    return Binary("min", count, Constant(63)) if bounds[1] > 63 else count
+    if bounds[1] > 63:
+        count = Binary("min", count, Constant(63))
+    return Binary(symbol, value, count)

@@ -33,10 +33,9 @@ class Formulas:
     def unknown(self, expression: Expression | None, bounds: Bounds) -> Polynomial:
         if expression is not None and _nodes(expression) > _MAX_NODES:
             expression = None
-        number = len(self._unknowns)
-        if expression is not None:
-            number = self._numbers.setdefault(expression, number)
-        if number == len(self._unknowns):
+        fresh = len(self._unknowns)
+        number = fresh if expression is None else self._numbers.setdefault(expression, fresh)
+        if number == fresh:
             self._unknowns.append(_Unknown(expression, bounds))
         return polynomials.variable(number)
 

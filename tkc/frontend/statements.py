@@ -59,21 +59,21 @@ class _Tracer(Context):
 
     _inlining = 0
 
-    def inline(self, helper: Helper, arguments: Variables) -> Object:
+    def inline(self, helper: Helper, arguments: Mapping[str, Object]) -> Object:
         if self._inlining == limits.MAX_INLINE_DEPTH:
             raise SourceError(
                 f"calls nest deeper than the limit of {limits.MAX_INLINE_DEPTH}",
                 help="helpers are inlined, so recursion must end on a constant condition",
             )
-        definition, module, variables = helper.definition, helper.module, dict(arguments)
+        definition, module = helper.definition, helper.module
         assert isinstance(module, Module)
+        scope = Scope(self, module, dict(arguments))
         self._inlining += 1
         try:
             for parameter in definition.parameters:
-                if parameter.default is not None and parameter.name.text not in variables:
+                if parameter.default is not None and parameter.name.text not in arguments:
                     default = Scope(self, module, {}).evaluate(parameter.default)
-                    variables[parameter.name.text] = default
-            scope = Scope(self, module, variables)
+                    scope.variables[parameter.name.text] = default
             return run_body(scope, definition.body, definition.name.span, is_kernel=False)
         except SourceError as error:
             _add_call(error, helper, self.span)
@@ -220,9 +220,9 @@ class _Body:
         span, assigned = statement.condition.span, assigned_in(scope, statement)
         scope.adopt(assigned)
         test = syntax.If(statement.condition, statement.body, (syntax.Break(span=span),), span=span)
-        fresh = [name for name in assigned if _is_fresh(scope.variables, name)]
         carried = [name for name in assigned if name in scope.variables]
-        body = self._iteration(_Loop(carried, fresh), (test,), span)
+        usable = {name for name in carried if not isinstance(scope.variables[name], Unusable)}
+        body = self._iteration(_Loop(carried, set(assigned) - usable), (test,), span)
         return LoopBuilder(self.b, scope.variables, assigned, body, span).build_while()
 
     def _for(self, scope: Scope, statement: syntax.For) -> Flow:
@@ -259,7 +259,7 @@ class _Body:
 
 def _always_jumps(statements: syntax.Suite) -> bool:
     match statements:
-        case [*_, syntax.Return() | syntax.Break() | syntax.Continue()]:
+        case [*_, last] if isinstance(last, syntax.Jump):
             return True
         case [*_, syntax.If(_, then, otherwise)]:
             return _always_jumps(then) and _always_jumps(otherwise)
@@ -274,7 +274,3 @@ def _take(pending: list[syntax.Statement]) -> syntax.Suite:
 
 def _only(variables: Variables, names: Collection[str] | None) -> Variables:
     return {name: value for name, value in variables.items() if names is None or name in names}
-
-
-def _is_fresh(variables: Variables, name: str) -> bool:
-    return name not in variables or isinstance(variables[name], Unusable)

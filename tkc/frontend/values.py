@@ -2,13 +2,13 @@
 
 Constants are plain Python objects, and so are types. A run-time scalar or block is the IR `Op`
 that computes it. Tuples, tensors and tiles exist only here: they are bundles of constants and
-ops, and the IR sees just the ops, which this module calls their *leaves*.
+ops, and the IR sees just the ops, which are their *leaves*.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from tkc import syntax
@@ -39,6 +39,10 @@ class Tile:
 
     pointers: Op
     inside: Op
+
+    @property
+    def element(self) -> Number:
+        return pointee(self.pointers)
 
 
 @record(eq=False)
@@ -90,7 +94,7 @@ class Unusable:
 
 
 Variables = dict[str, "Object | Unusable"]
-_Bundle = Tensor | Tile | Range | Method
+Bundle = Tensor | Tile | Range | Method
 
 
 def pointee(pointers: Op) -> Number:
@@ -101,7 +105,7 @@ def pointee(pointers: Op) -> Number:
 def is_constant(value: Object) -> bool:
     if isinstance(value, tuple):
         return all(map(is_constant, value))
-    return not isinstance(value, Op | _Bundle)
+    return not isinstance(value, Op | Bundle)
 
 
 def identical(a: Object, b: Object) -> bool:
@@ -109,33 +113,6 @@ def identical(a: Object, b: Object) -> bool:
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(identical, a, b))
     return type(a) is type(b) and (repr(a) == repr(b) if isinstance(a, float) else a == b)
-
-
-def parts(value: Object | Unusable) -> tuple[Object, ...] | None:
-    """What a bundle holds, or None if `value` is not a bundle."""
-    if isinstance(value, _Bundle):
-        return tuple(vars(value).values())
-    return value if isinstance(value, tuple) else None
-
-
-def rebuild(bundle: Object, contents: tuple[Any, ...]) -> Object:
-    return type(bundle)(*contents) if isinstance(bundle, _Bundle) else contents
-
-
-def leaves(value: Object | Unusable) -> Iterator[Op]:
-    if isinstance(value, Op):
-        yield value
-    for part in parts(value) or ():
-        yield from leaves(part)
-
-
-def map_leaves(function: Callable[[Op], Op], value: Object) -> Object:
-    """A copy of `value` with its leaves replaced, in the order that `leaves` gives them."""
-    if isinstance(value, Op):
-        return function(value)
-    if (contents := parts(value)) is None:
-        return value
-    return rebuild(value, tuple(map_leaves(function, part) for part in contents))
 
 
 def show(value: Object) -> str:
@@ -151,7 +128,7 @@ def show(value: Object) -> str:
             extents = (str(extent) if isinstance(extent, int) else "?" for extent in shape)
             return f"{value.element}[{', '.join(extents)}]"
         case Tile(pointers):
-            return f"{pointee(pointers)}{list(pointers.shape) or ''}"
+            return f"{value.element}{list(pointers.shape) or ''}"
         case Helper() | Builtin():
             return value.name
         case Method(function):

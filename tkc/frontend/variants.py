@@ -96,8 +96,8 @@ class Planner:
         name = self.kernel.name.text
         own = [line for line in self.module.variants if line.kernel.text == name]
         lines: list[syntax.Variant | None] = [*preferred, *own]
-        for line in (*preferred, *own):
-            self._check_names(line)
+        for setting in (each for line in (*preferred, *own) for each in line.settings):
+            self._check_name(setting.name)
         if all(line.condition is not None for line in own):
             lines.append(None)
         candidates = [each for case in self._cases() for each in self._plan_case(case, lines)]
@@ -110,17 +110,13 @@ class Planner:
         self._warn_of_hidden()
         return candidates
 
-    def _check_names(self, line: syntax.Variant) -> None:
-        known = [*self.signature.tunables, *OPTIONS]
-        for setting in line.settings:
-            if (name := setting.name.text) not in known:
-                advice = suggest(name, known)
-                if name in self.signature.generics:
-                    advice = (
-                        f"the caller chooses a generic: write `if {name} == ...` after the line"
-                    )
-                message = f"`{self.kernel.name.text}` has no tunable or option `{name}`"
-                raise SourceError(message, setting.name.span, help=advice)
+    def _check_name(self, setting: syntax.Name) -> None:
+        if (name := setting.text) not in (known := [*self.signature.tunables, *OPTIONS]):
+            advice = suggest(name, known)
+            if name in self.signature.generics:
+                advice = f"the caller chooses a generic: write `if {name} == ...` after the line"
+            message = f"`{self.kernel.name.text}` has no tunable or option `{name}`"
+            raise SourceError(message, setting.span, help=advice)
 
     def _check_count(self, more: int) -> None:
         if self._tried + more > limits.MAX_VARIANTS:
@@ -173,9 +169,8 @@ class Planner:
         description = describe_variant(case.constants | tunables)
         with in_variant(self.kernel, description):
             arguments = Arguments(scope, self.signature, case.absent)
-            condition = (
-                Lowering(scope).conditions(line.condition) if line and line.condition else ()
-            )
+            test = line.condition if line else None
+            condition = Lowering(scope).conditions(test) if test else ()
             if condition is None:
                 return None
             headers = read_headers(scope, self.kernel)

@@ -13,16 +13,7 @@ from tkc.frontend.builtins.registry import METHODS, builtin
 from tkc.frontend.context import Context, check_axis
 from tkc.frontend.errors import SourceError, blaming, count
 from tkc.frontend.promotion import is_f8, kind, math_type, number_type, shape_of
-from tkc.frontend.values import (
-    Helper,
-    Object,
-    Operand,
-    Variables,
-    as_operand,
-    as_tuple,
-    describe,
-    show,
-)
+from tkc.frontend.values import Helper, Object, Operand, as_operand, as_tuple, describe, show
 from tkc.ir import ops
 from tkc.ir.core import Op
 from tkc.ir.types import F32, I32, U32, Block, Number
@@ -148,7 +139,7 @@ def _apply(b: Context, helper: Helper, *scalars: Op) -> list[Op]:
             f"`{name}` must take {len(scalars)} arguments to combine {count(len(inputs), 'block')}",
             "it takes an element of each block from the left, then one of each from the right",
         )
-    arguments: Variables = {each.name.text: x for each, x in zip(parameters, scalars, strict=False)}
+    arguments = {each.name.text: x for each, x in zip(parameters, scalars, strict=False)}
     returned = b.inline(helper, arguments)
     for op in b.current.finish().walk():
         if op.effects() and not isinstance(op, ops.Assert):

@@ -17,20 +17,10 @@ from collections.abc import Callable
 from types import UnionType
 from typing import TypeVar, get_args
 
-from tkc.frontend.context import Context, check_shape
+from tkc.frontend.context import Context, as_shape
 from tkc.frontend.errors import SourceError, listing
-from tkc.frontend.values import (
-    Builtin,
-    Helper,
-    Object,
-    as_integer,
-    as_operand,
-    as_tuple,
-    describe,
-    mismatch,
-    show,
-)
-from tkc.ir.types import Element, Number, Shape
+from tkc.frontend.values import Builtin, Helper, Object, as_integer, as_operand, mismatch, show
+from tkc.ir.types import Element, Number
 
 FUNCTIONS: dict[str, Builtin] = {}
 METHODS: dict[str, Builtin] = {}  # those that differ from the function of the same name, if any
@@ -49,10 +39,6 @@ def builtin(
         return function
 
     return register
-
-
-def as_shape(value: Object) -> Shape:
-    return check_shape(tuple(map(as_integer, as_tuple(value))))
 
 
 # The annotations that ask only for a class, and how a message names it.
@@ -83,7 +69,7 @@ def check_argument(
         case "bool" if isinstance(value, int):
             return bool(value)
         case "bool":
-            raise SourceError(f"expected `True` or `False`, found {describe(value)}")
+            raise mismatch("`True` or `False`", value, help=None)
         case _ if required in _CLASSES:
             kind, wanted = _CLASSES[required]
             if not isinstance(value, kind):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import prod
 
-from tkc.frontend.builtins.registry import as_shape, builtin
-from tkc.frontend.context import Context, check_axis, check_shape
+from tkc.frontend.builtins.registry import builtin
+from tkc.frontend.context import Context, as_shape, check_axis, check_shape
 from tkc.frontend.errors import SourceError, blaming
 from tkc.frontend.indexing import as_index
 from tkc.frontend.promotion import common_element, natural_type, promote

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from tkc.ir.types import BF16, F16
 from tkc.support.errors import CompileError
@@ -252,18 +253,14 @@ def _access(call: _Call) -> None:
         raise call.refuse("padding_option")
 
 
-def _only(parameter: str, usual: str) -> Callable[[_Call], None]:
+def _only(parameter: str, usual: str, call: _Call) -> None:
     """For a parameter of which `.tk` has only the usual value."""
-
-    def adjust(call: _Call) -> None:
-        if (call.take(parameter) or usual).strip("'\"") != usual:
-            raise call.refuse(parameter)
-
-    return adjust
+    if (call.take(parameter) or usual).strip("'\"") != usual:
+        raise call.refuse(parameter)
 
 
 def _cast(call: _Call) -> None:
-    _only("fp_downcast_rounding", "rtne")(call)
+    _only("fp_downcast_rounding", "rtne", call)
     if "bitcast" in call.arguments:
         call.arguments["bitcast"].keyword = "bitcast"
 
@@ -295,7 +292,7 @@ _ADJUSTMENTS: dict[str, Callable[[_Call], None]] = {
     "tl.dot": _dot,
     "tl.cast": _cast,
     "tl.sort": _sort,
-    "tl.make_tensor_descriptor": _only("padding_option", "zero"),
+    "tl.make_tensor_descriptor": partial(_only, "padding_option", "zero"),
     **dict.fromkeys(("tl.load", "tl.store"), _access),
     **dict.fromkeys(("tl.max", "tl.min"), _reduction),
     **dict.fromkeys(("tl.maximum", "tl.minimum", "tl.clamp"), _extreme),

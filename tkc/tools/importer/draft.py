@@ -123,19 +123,14 @@ class Draft:
         """What the pointers to unknown floats may point to."""
         if self.types:
             return self.types
-        if self._variants * len(_FLOATS) <= _MAX_VARIANTS_WITH_TYPES:
+        if self._cases * (len(self.configurations) or 1) * len(_FLOATS) <= _MAX_VARIANTS_WITH_TYPES:
             return _FLOATS
         return ("f16",) if self.bodies.usage.multiplies_matrices else ("f32",)
 
     @property
-    def _variants(self) -> int:
-        choices = prod(len(each.choices) or 1 for each in self.declarations.values())
-        optionals = sum("| None" in each.text for each in self.declarations.values())
-        return (choices << optionals) * (len(self.configurations) or 1)
-
-    @property
     def _cases(self) -> int:
-        return self._variants // (len(self.configurations) or 1)
+        choices = prod(len(each.choices) or 1 for each in self.declarations.values())
+        return choices << sum("| None" in each.text for each in self.declarations.values())
 
     def bounded(self) -> Draft:
         """Narrow the last sizes, and then the last generics, until the variants are few enough."""

@@ -104,17 +104,14 @@ class Host:
         """Those that may come last. Several are left if a condition cannot be decided."""
         possible: list[Binding] = []
         for binding in bindings:
-            outcomes = [self._holds(source, test, wanted) for test, wanted in binding.guards]
-            if False not in outcomes:
-                is_sure = None not in outcomes and not binding.is_fallback
+            outcomes = []  # of those that can be decided
+            for test, wanted in binding.guards:
+                with suppress(*_FAILURES):
+                    outcomes.append(self._truth(source, test, {}, None) == wanted)
+            if all(outcomes):
+                is_sure = len(outcomes) == len(binding.guards) and not binding.is_fallback
                 possible = [binding] if is_sure else [*possible, binding]
         return possible
-
-    def _holds(self, source: Source, test: ast.expr, wanted: bool) -> bool | None:
-        try:
-            return self._truth(source, test, {}, None) == wanted
-        except _FAILURES:
-            return None
 
     def _truth(self, source: Source, test: ast.expr, scope: Locals, doubt: bool | None) -> bool:
         try:

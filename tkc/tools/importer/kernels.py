@@ -41,14 +41,8 @@ def import_kernel(
     if kernel.node.args.vararg or kernel.node.args.kwarg:
         raise kernel.source.error(kernel.node, "a kernel cannot take `*` or `**` parameters")
     usage, tuning = study(kernel), read_tuning(kernel)
-    if tuning.dropped_hook and wishes.signature is None:
-        message = "a `pre_hook` may change the arguments, and `.tk` has none"
-        advice = "`--signature` imports the kernel without it"
-        raise kernel.source.error(tuning.dropped_hook, message, advice)
-    if tuning.unread and wishes.signature is None:
-        message = "cannot work out these configurations without running Python"
-        advice = "`--signature` imports the kernel without them"
-        raise kernel.source.error(tuning.unread, message, advice)
+    if tuning.refusal and wishes.signature is None:
+        raise tuning.refusal
     given = {} if wishes.signature is None else read_signature(kernel, wishes.signature)
     configurations = _agreeing(tuning.configurations, given, wishes)
     tuned = {name for each in configurations for name in each}

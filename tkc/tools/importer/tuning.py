@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tkc.support.diagnostics import Diagnostic
+from tkc.support.errors import CompileError
 from tkc.support.options import option_violation
 from tkc.tools.importer.declarations import Declaration, Form
 from tkc.tools.importer.functions import DeviceFunction
@@ -26,7 +27,7 @@ OPTIONS = ("num_warps", "num_stages")
 class Tuning:
     configurations: list[Settings] = field(default_factory=list)
     is_pruned: bool = False  # only Python could tell which of them Triton may run for a call
-    unread: ast.Call | None = None  # an `autotune` whose configurations are not known at all
+    refusal: CompileError | None = None  # of an `autotune` that only a signature can stand in for
     heuristics: dict[str, list[Declaration]] = field(default_factory=dict)
     conditions: dict[str, ast.expr] = field(default_factory=dict)  # the heuristics that test
     unknown: set[str] = field(default_factory=set)  # what the others set; the caller passes it
@@ -34,7 +35,6 @@ class Tuning:
     optionals: set[str] = field(default_factory=set)  # what a heuristic compares with `None`
     extents: set[str] = field(default_factory=set)  # what one rounds up to a power of two
     block_shapes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # set by a `pre_hook`
-    dropped_hook: ast.Call | None = None  # the `autotune` that has one
     warnings: list[Diagnostic] = field(default_factory=list)
 
     def compared(self, parameter: str) -> list[object]:
@@ -75,7 +75,9 @@ def _read_configurations(kernel: DeviceFunction, autotune: ast.Call, tuning: Tun
             for each in found
         ]
     except (Unknown, KeyError, TypeError):
-        tuning.unread = autotune
+        message = "cannot work out these configurations without running Python"
+        advice = "`--signature` imports the kernel without them"
+        tuning.refusal = tuning.refusal or kernel.source.error(autotune, message, advice)
         tuning.unknown.update(kernel.parameters)
         return
     for hook in {each.pre_hook for each in found} - {None}:
@@ -83,7 +85,9 @@ def _read_configurations(kernel: DeviceFunction, autotune: ast.Call, tuning: Tun
             advice = "do what it does before each launch"
             warning = kernel.source.warning(autotune, "a `pre_hook` is not kept", advice)
             tuning.warnings.append(warning)
-            tuning.dropped_hook = autotune
+            message = "a `pre_hook` may change the arguments, and `.tk` has none"
+            advice = "`--signature` imports the kernel without it"
+            tuning.refusal = kernel.source.error(autotune, message, advice)
 
 
 def _candidates(kernel: DeviceFunction, autotune: ast.Call) -> tuple[list[Configuration], bool]:

@@ -47,21 +47,17 @@ class Builtin:
     parameters: dict[str, str]  # for each of Triton's: its keyword here, or `-`, `!` or `*`
 
 
-def _builtin(name: str, row: str) -> Builtin:
-    parameters = {}
-    for word in row.split():
-        theirs, _, ours = word.lstrip("-!").partition(">")
-        parameters[theirs] = word[0] if word[0] in "-!" else ours or theirs
-    return Builtin(name, parameters)
-
-
 def _rows(module: str, rows: dict[str, str]) -> dict[str, Builtin]:
     """A key lists the functions that share a row, as `name` or `theirs>ours`."""
     table = {}
     for names, row in rows.items():
+        parameters = {}
+        for word in row.split():
+            theirs, _, ours = word.lstrip("-!").partition(">")
+            parameters[theirs] = word[0] if word[0] in "-!" else ours or theirs
         for word in names.split():
             theirs, _, ours = word.partition(">")
-            table[module + theirs] = _builtin(ours or theirs, row)
+            table[module + theirs] = Builtin(ours or theirs, parameters)
     return table
 
 
