@@ -61,7 +61,7 @@ class CudaDevice:
             run = self._runner(moved, processor)
             repeats = int(_TIMING_SECONDS / max(processor.seconds(run, 1), 1e-6))
             if cold:
-                return processor.cold_seconds(run, min(repeats + 3, _MOST_COLD_REPEATS))
+                return processor.seconds(run, min(repeats + 3, _MOST_COLD_REPEATS), cold=True)
             return processor.seconds(run, min(repeats + 1, _MOST_REPEATS))
 
     def launcher(self, entry: Entry, codes: tuple[str, ...], gpu: int) -> Launcher:

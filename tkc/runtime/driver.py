@@ -260,29 +260,24 @@ class Gpu:
             self._api.cuEventSynchronize(event)  # a fault is reported to the launching thread
             self._api.cuEventDestroy(event)
 
-    def seconds(self, run: Callable[[int], None], repeats: int) -> float:
-        """The GPU's mean time for `run`, launched back to back on the default stream."""
-        with self._events(2) as (start, end):
-            self._call("cuEventRecord", start, LEGACY_STREAM)
-            for _ in range(repeats):
-                run(0)
-            self._call("cuEventRecord", end, LEGACY_STREAM)
-            return self._elapsed(start, end) / repeats
+    def seconds(self, run: Callable[[int], None], repeats: int, *, cold: bool = False) -> float:
+        """The GPU's mean time for `run` back to back, or its median time with `cold` caches.
 
-    def cold_seconds(self, run: Callable[[int], None], repeats: int) -> float:
-        """The GPU's median time for `run`, with nothing of its data in the L2 cache.
-
-        Emptying the cache also keeps the GPU busy while the host launches, so that is not timed.
+        Emptying the L2 cache also keeps the GPU busy while the host launches, so that is not timed.
         """
+        samples, launches = (repeats, 1) if cold else (1, repeats)
         size = 4 * self._cache_bytes
-        with self.allocation(size) as scrub, self._events(2 * repeats) as events:
+        scratch = self.allocation(size) if cold else contextlib.nullcontext()
+        with scratch as scrub, self._events(2 * samples) as events:
             pairs = list(zip(events[::2], events[1::2], strict=True))
             for start, end in pairs:
-                self._call("cuMemsetD8Async", scrub, 0, size, LEGACY_STREAM)
+                if cold:
+                    self._call("cuMemsetD8Async", scrub, 0, size, LEGACY_STREAM)
                 self._call("cuEventRecord", start, LEGACY_STREAM)
-                run(0)
+                for _ in range(launches):
+                    run(0)
                 self._call("cuEventRecord", end, LEGACY_STREAM)
-            return sorted(self._elapsed(*pair) for pair in pairs)[repeats // 2]
+            return sorted(self._elapsed(*pair) for pair in pairs)[samples // 2] / launches
 
     @contextlib.contextmanager
     def _events(self, count: int, flags: int = 0) -> Iterator[list[Any]]:

@@ -2,8 +2,8 @@
 
     cdiv(n, 1024)    tkc_cdiv(call, "cdiv(n, 1024)", call->slots[1], 1024)
 
-Each operator is a call of a small function in `runtime/arithmetic.c`. C's own would be undefined
-on overflow, and would draw warnings for conditions such as `(a < b) == 2`.
+An operator that may fail is a function in `runtime/arithmetic.c`, since C's own would be undefined
+on overflow. The others are C's, on operands of 128 bits.
 """
 
 from __future__ import annotations
@@ -12,69 +12,51 @@ from collections.abc import Mapping
 from typing import assert_never
 
 from tkc.artifact.c import spelling
-from tkc.artifact.expressions import (
-    Address,
-    Binary,
-    Constant,
-    Expression,
-    Extent,
-    IsNone,
-    Name,
-    Select,
-    Stride,
-    Unary,
-)
+from tkc.artifact.expressions import Binary, Constant, Expression, Leaf, Select, Unary
 
-_UNARY = {"-": "negate", "~": "invert", "not": "not", "next_power_of_2": "next_power_of_2"}
-_BINARY = {
+_CHECKED = {
     "+": "add", "-": "subtract", "*": "multiply", "//": "quotient", "%": "remainder",
-    "&": "and", "|": "or", "^": "xor", "<<": "shift_left", ">>": "shift_right",
-    "==": "equal", "!=": "unequal", "<": "less", "<=": "at_most", ">": "greater", ">=": "at_least",
-    "cdiv": "cdiv", "min": "min", "max": "max",
+    "<<": "shift_left", ">>": "shift_right", "cdiv": "cdiv", "next_power_of_2": "next_power_of_2",
 }  # fmt: skip
-_CHECKED = frozenset({"+", "-", "*", "//", "%", "<<", ">>", "cdiv", "next_power_of_2"})
+_LOGICAL = {"and": "&&", "or": "||", "not": "!"}
 
 
 def c_expression(expression: Expression, leaves: Mapping[str, str]) -> str:
     """`leaves` gives the C that reads each leaf, by its text."""
 
     def part(operand: Expression) -> str:
-        return c_expression(operand, leaves)
+        return f"tkc_wide({c_expression(operand, leaves)})"
 
+    if isinstance(expression, Leaf):
+        return leaves[str(expression)]
     match expression:
         case Constant(value):
             return _constant(value)
-        case Name() | Address() | Stride() | Extent() | IsNone():
-            return leaves[str(expression)]
+        case Unary("-", operand):
+            return _checked("subtract", expression, "0", part(operand))
+        case Unary(symbol, operand) if symbol in _CHECKED:
+            return _checked(_CHECKED[symbol], expression, part(operand))
         case Unary(symbol, operand):
-            return _call(_UNARY[symbol], expression, part(operand), checked=symbol in _CHECKED)
-        case Binary("and" | "or" as symbol, left, right):
-            joint = "&&" if symbol == "and" else "||"
-            return f"(tkc_true({part(left)}) {joint} tkc_true({part(right)}))"
+            return f"({_LOGICAL.get(symbol, symbol)}{part(operand)})"
+        case Binary(symbol, left, right) if symbol in _CHECKED:
+            return _checked(_CHECKED[symbol], expression, part(left), part(right))
+        case Binary("min" | "max" as function, left, right):
+            return f"tkc_{function}({part(left)}, {part(right)})"
         case Binary(symbol, left, right):
-            operands = part(left), part(right)
-            return _call(_BINARY[symbol], expression, *operands, checked=symbol in _CHECKED)
+            return f"({part(left)} {_LOGICAL.get(symbol, symbol)} {part(right)})"
         case Select(condition, then, otherwise):
-            sides = f"(tkc_int){part(then)} : (tkc_int){part(otherwise)}"
-            return f"(tkc_true({part(condition)}) ? {sides})"
+            return f"({part(condition)} ? {part(then)} : {part(otherwise)})"
         case _:
             assert_never(expression)
 
 
 def c_size(expression: Expression, leaves: Mapping[str, str]) -> str:
     """An extent of a grid or of a tensor, as an `int64_t`."""
-    return _call("size", expression, c_expression(expression, leaves), checked=True)
+    return _checked("size", expression, c_expression(expression, leaves))
 
 
-def c_argument(expression: Expression, leaves: Mapping[str, str]) -> str:
-    """The low 64 bits of a kernel's argument."""
-    return f"(uint64_t){c_expression(expression, leaves)}"
-
-
-def _call(name: str, expression: Expression, *operands: str, checked: bool) -> str:
-    if checked:
-        operands = ("call", spelling.string(str(expression)), *operands)
-    return f"tkc_{name}({', '.join(operands)})"
+def _checked(name: str, expression: Expression, *operands: str) -> str:
+    return f"tkc_{name}(call, {spelling.string(str(expression))}, {', '.join(operands)})"
 
 
 def _constant(value: int) -> str:

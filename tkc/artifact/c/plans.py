@@ -11,7 +11,7 @@ from typing import assert_never
 
 from tkc.artifact import steps
 from tkc.artifact.c import spelling
-from tkc.artifact.c.formulas import c_argument, c_expression, c_size
+from tkc.artifact.c.formulas import c_expression, c_size
 from tkc.artifact.c.interface import Interface
 from tkc.artifact.c.spelling import braces, setting, string
 from tkc.artifact.c.tables import Definitions
@@ -55,7 +55,8 @@ class PlanPrinter:
         passed = (generic for generic in kernel.generics if generic.name in self.passed)
         early = [statement for generic in passed for statement in self._read_generic(generic)]
         early += (*self.statements(plan.early), "return tkc_check_defined(call);")
-        functions = (self.define.function("int", x) for x in (early, self._choice(plan.choose)))
+        phases = early, self.statements([plan.choose])
+        functions = [self.define.function("int", phase) for phase in phases]
         deciding = [condition for entry in kernel.entries for condition in entry.when]
         deciding += [extent for parameter in kernel.params for extent in parameter.extents]
         asks_gpu = any(NUM_SMS in leaves(expression) for expression in deciding)
@@ -178,12 +179,11 @@ class PlanPrinter:
         tests = list(self.statements(step.setup))
         for test, message in candidate.requires.items():
             unmet = f"call->unmet = {self._wording(message)}"
-            tests.append(f"if (tkc_not({self._test(test)})) return {unmet}, false;")
-        tests += [f"if (tkc_not({self._test(test)})) return false;" for test in candidate.guard]
+            tests.append(f"if (!tkc_wide({self._test(test)})) return {unmet}, false;")
+        tests += [f"if (!tkc_wide({self._test(test)})) return false;" for test in candidate.guard]
         applies = self.define.function("bool", [*tests, "return true;"])
-        run = self.define.function(
-            "int", [*self.statements(candidate.steps), "return TKC_SUCCESS;"]
-        )
+        body = [*self.statements(candidate.steps), "return TKC_SUCCESS;"]
+        run = self.define.function("int", body)
         return braces(self.indices[id(candidate.entry)], int(is_excuse), applies, run)
 
     def _launch(self, step: steps.Launch) -> Iterator[str]:
@@ -197,7 +197,7 @@ class PlanPrinter:
             formulas = argument.formulas
             if argument.type == "bool":
                 formulas = (Binary("!=", formulas[0], Constant(0)),)
-            parts = (c_argument(formula, self.leaves) for formula in formulas)
+            parts = (f"(uint64_t){self._test(formula)}" for formula in formulas)
             values.append(f"uint64_t a{index}[] = {braces(*parts)};")
             addresses.append(f"&m{index}" if isinstance(argument, TensorMap) else f"a{index}")
             if isinstance(argument, TensorMap):
@@ -216,9 +216,8 @@ class PlanPrinter:
     def _test(self, test: steps.Test) -> str:
         match test:
             case steps.OneOf(name, values):
-                return (
-                    " || ".join(f"{self.leaves[name]} == {setting(x)}" for x in values) or "false"
-                )
+                tests = (f"{self.leaves[name]} == {setting(value)}" for value in values)
+                return " || ".join(tests) or "false"
             case steps.Distinct(array):
                 return f"!tkc_repeats({self._tensor(array.name)})"
             case steps.Apart(a, b):

@@ -16,7 +16,7 @@ Stub = Callable[[Sequence[Any], Mapping[str, Any], Any, Any], bool]
 # A wrong rank, a tensor with no storage, a value that does not fit, or a division by zero.
 _DOUBTS = (ValueError, RuntimeError, OverflowError, struct.error, LaunchError)
 # Python's own are exact, even past the 128 bits at which the long way gives up.
-_OPERATORS = {symbol: symbol for symbol in ("==", "!=", "<", "<=", ">", ">=", "+", "-", "*")}
+_OPERATORS = ("==", "!=", "<", "<=", ">", ">=", "+", "-", "*")
 _DEEPEST = 20  # Python refuses text that nests as deep as a launch expression may
 
 
@@ -105,13 +105,13 @@ class Code:
             return str(bool(fixed))
         match expression:
             case Binary("and" | "or" as symbol, x, y) if depth < _DEEPEST:
-                joint, decisive = ("and", "False") if symbol == "and" else ("or", "True")
+                decisive = "False" if symbol == "and" else "True"
                 left, right = self.condition(x, depth + 1), self.condition(y, depth + 1)
                 if left in ("True", "False"):
                     return left if left == decisive else right
                 if right in ("True", "False") and right != decisive:
                     return left
-                return f"({left} {joint} {right})"
+                return f"({left} {symbol} {right})"
             case Binary("==", x, y) if isinstance(x, Leaf) and self.value(x) == self.value(y):
                 return "True"
         text = self.value(expression, depth)
@@ -136,8 +136,8 @@ class Code:
             case Binary("cdiv", x, Constant(n) as y) if n > 0:
                 return f"(({part(x)} - 1) // {part(y)} + 1)"
             case Binary("and" | "or" as symbol, x, y):
-                return f"(1 if {part(x)} {'and' if symbol == 'and' else 'or'} {part(y)} else 0)"
+                return f"(1 if {part(x)} {symbol} {part(y)} else 0)"
             case Binary(symbol, x, y) if symbol in _OPERATORS:
-                return f"({part(x)} {_OPERATORS[symbol]} {part(y)})"
+                return f"({part(x)} {symbol} {part(y)})"
         items = (f"{self.constant(str(leaf))}: {part(leaf)}" for leaf in leaves(expression))
         return f"{self.constant(evaluator(expression))}({{{', '.join(items)}}})"

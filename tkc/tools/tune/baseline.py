@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tkc import syntax
-from tkc.artifact.manifest import Artifact, KernelSpec
+from tkc.artifact.manifest import Artifact
 from tkc.driver import Settings, compile_file, compile_programs, translate_file
 from tkc.frontend import KernelDefinition
 from tkc.frontend.defines import OPTIONS
@@ -16,46 +16,30 @@ from tkc.parser import parse_file
 from tkc.support.diagnostics import Diagnostic
 from tkc.support.errors import CompileError
 from tkc.support.options import Options
-from tkc.support.records import record
-from tkc.tools.tune.usage import Usage, find_usage
+from tkc.tools.tune.usage import find_usage
 
 
-@record
 class Baseline:
-    references: tuple[Artifact, ...]  # with the search's `-D`, then without what a line overrides
-    usage: Usage
-    chosen: frozenset[str]  # what a line sets: the space, and what the kernel's own lines set
-    plain: Settings | None  # less all that would override a line, if the file compiles so
-    sources: tuple[Path, ...]
-
-    @property
-    def artifact(self) -> Artifact:
-        return self.references[0]
-
-    @property
-    def spec(self) -> KernelSpec:
-        return self.artifact.manifest.kernels[0]
-
-
-def build_baseline(
-    path: Path, settings: Settings, space: Collection[str], executor: Executor | None
-) -> Baseline:
-    (sm,) = settings.targets
-    program = translate_file(path, sm, settings)
-    kernel = _only_kernel(program.kernels, space)
-    builds = [compile_programs(path.name, b"", {sm: program}, settings, executor)]
-    chosen = frozenset({*space, *_set_by_own_lines(path, kernel.spec.name)})
-    # The line will serve a build without these `-D`s too, if there can be one.
-    kept = {key: x for key, x in settings.defines.items() if key.rpartition(".")[2] not in chosen}
-    plain: Settings | None
-    try:
-        plain = replace(settings, defines=kept, options=Options())
-        if kept != settings.defines:
-            builds.append(compile_file(path, plain, executor))
-    except CompileError:
-        plain = None
-    references = tuple(Artifact(build.manifest, build.files) for build in builds)
-    return Baseline(references, find_usage(kernel), chosen, plain, program.sources)
+    def __init__(
+        self, path: Path, settings: Settings, space: Collection[str], executor: Executor | None
+    ) -> None:
+        (sm,) = settings.targets
+        program = translate_file(path, sm, settings)
+        kernel = _only_kernel(program.kernels, space)
+        builds = [compile_programs(path.name, b"", {sm: program}, settings, executor)]
+        self.usage, self.sources = find_usage(kernel), program.sources
+        # What a line sets: the space, and what the kernel's own lines set.
+        self.chosen = chosen = {*space, *_set_by_own_lines(path, kernel.spec.name)}
+        # The line will serve a build without all that would override it too, if there can be one.
+        kept = {k: x for k, x in settings.defines.items() if k.rpartition(".")[2] not in chosen}
+        self.plain: Settings | None = replace(settings, defines=kept, options=Options())
+        try:
+            if kept != settings.defines:
+                builds.append(compile_file(path, self.plain, executor))
+        except CompileError:
+            self.plain = None
+        self.references = [Artifact(build.manifest, build.files) for build in builds]
+        self.artifact, self.spec = self.references[0], builds[0].manifest.kernels[0]
 
 
 def _only_kernel(kernels: Sequence[KernelDefinition], space: Collection[str]) -> KernelDefinition:

@@ -34,7 +34,8 @@ class Prober:
         if dense and not self.passes(case | largest, padded=True):
             conditions += dense
         for source, output in _shareable(spec, binding):
-            if not self._passes_in_place(source.name, output.name):
+            place = f"one array as `{source.name}` and `{output.name}`"
+            if not self._survives(place, "probe_in_place", source.name, output.name):
                 conditions.append(_apart(source, output))
         return conditions
 
@@ -45,16 +46,14 @@ class Prober:
         return found
 
     def passes(self, sizes: Sizes, *, padded: bool = False) -> bool:
-        arguments = self.artifact, self.tolerance, sizes, padded
-        if failure := self.bench.attempt("probe", *arguments, patience=PATIENT):
-            place = " ".join(f"{name}={size}" for name, size in sizes.items()) or "the case"
-            self.say(f"  left out: {place}{' with padded strides' if padded else ''}: {failure}")
-        return not failure
+        place = " ".join(f"{name}={size}" for name, size in sizes.items()) or "the case"
+        strides = " with padded strides" if padded else ""
+        return self._survives(place + strides, "probe", sizes, padded)
 
-    def _passes_in_place(self, source: str, output: str) -> bool:
-        arguments = self.artifact, self.tolerance, source, output
-        if failure := self.bench.attempt("probe_in_place", *arguments, patience=PATIENT):
-            self.say(f"  left out: one array as `{source}` and `{output}`: {failure}")
+    def _survives(self, place: str, probe: str, *details: object) -> bool:
+        arguments = self.artifact, self.tolerance, *details
+        if failure := self.bench.attempt(probe, *arguments, patience=PATIENT):
+            self.say(f"  left out: {place}: {failure}")
         return not failure
 
 

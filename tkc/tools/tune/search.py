@@ -17,7 +17,7 @@ from tkc.runtime.binding import Binding
 from tkc.support.diagnostics import Diagnostic
 from tkc.support.errors import CompileError
 from tkc.support.records import record
-from tkc.tools.tune.baseline import build_baseline
+from tkc.tools.tune.baseline import Baseline
 from tkc.tools.tune.candidates import Candidate, Point, build, choose, choose_by_line
 from tkc.tools.tune.journal import Journal, Outcome
 from tkc.tools.tune.lines import variant_line
@@ -94,7 +94,7 @@ class _Search:
         self.request, self.processor = request, processor
         self.bench, self.executor, self.say = bench, executor, say
         space, settings = request.space, request.settings
-        self.baseline = baseline = build_baseline(request.path, settings, space, executor)
+        self.baseline = baseline = Baseline(request.path, settings, space, executor)
         check_variants_file(request.out, baseline.sources)
         self.points = [dict(zip(space, values, strict=True)) for values in product(*space.values())]
         sources = [sha256(path.read_bytes()) for path in baseline.sources]

@@ -13,14 +13,14 @@ from tkc.ir.types import Number
 from tkc.support.records import record
 
 
-@record(kw_only=True)
+@record
 class Usage:
     """Each field holds names of parameters."""
 
-    read: frozenset[str]  # arrays whose old contents matter
-    accumulated: frozenset[str]  # arrays that atomics update
-    synchronizing: frozenset[str]  # locks, flags and tickets, which must start at zero
-    positions: frozenset[str]  # arrays and scalars that decide where the kernel goes, or how far
+    read: set[str]  # arrays whose old contents matter
+    accumulated: set[str]  # arrays that atomics update
+    synchronizing: set[str]  # locks, flags and tickets, which must start at zero
+    positions: set[str]  # arrays and scalars that decide where the kernel goes, or how far
 
 
 def find_usage(kernel: KernelDefinition) -> Usage:
@@ -47,12 +47,7 @@ def find_usage(kernel: KernelDefinition) -> Usage:
             if op in steering:
                 positions |= arrays
     positions |= scalars & {str(leaf) for expression in expressions for leaf in leaves(expression)}
-    return Usage(
-        read=frozenset(read),
-        accumulated=frozenset(accumulated),
-        synchronizing=frozenset(synchronizing),
-        positions=frozenset(positions),
-    )
+    return Usage(read, accumulated, synchronizing, positions)
 
 
 def _steering(kernel: Kernel) -> set[Value]:

@@ -8,25 +8,16 @@ TKC_HELPER tkc_int tkc_undefined(tkc_call *call, const char *text, const char *p
     return 0;
 }
 
-#define TKC_OPERATOR(name, result) \
-    TKC_HELPER tkc_int name(tkc_int a, tkc_int b) { return (result); }
 #define TKC_CHECKED(name) \
     TKC_HELPER tkc_int name(tkc_call *call, const char *text, tkc_int a, tkc_int b)
 #define TKC_OVERFLOW tkc_undefined(call, text, "overflows")
 #define TKC_BY_ZERO tkc_undefined(call, text, "divides by zero")
 #define TKC_BAD_SHIFT tkc_undefined(call, text, "shifts by less than 0 or more than 63")
 
-TKC_OPERATOR(tkc_and, a & b)
-TKC_OPERATOR(tkc_or, a | b)
-TKC_OPERATOR(tkc_xor, a ^ b)
-TKC_OPERATOR(tkc_equal, a == b)
-TKC_OPERATOR(tkc_unequal, a != b)
-TKC_OPERATOR(tkc_less, a < b)
-TKC_OPERATOR(tkc_at_most, a <= b)
-TKC_OPERATOR(tkc_greater, a > b)
-TKC_OPERATOR(tkc_at_least, a >= b)
-TKC_OPERATOR(tkc_min, a < b ? a : b)
-TKC_OPERATOR(tkc_max, a > b ? a : b)
+/* Unlike a cast, it hides its operand from warnings about conditions such as `(a < b) == 2`. */
+TKC_HELPER tkc_int tkc_wide(tkc_int a) { return a; }
+TKC_HELPER tkc_int tkc_min(tkc_int a, tkc_int b) { return a < b ? a : b; }
+TKC_HELPER tkc_int tkc_max(tkc_int a, tkc_int b) { return a > b ? a : b; }
 
 TKC_CHECKED(tkc_add) { return __builtin_add_overflow(a, b, &a) ? TKC_OVERFLOW : a; }
 TKC_CHECKED(tkc_subtract) { return __builtin_sub_overflow(a, b, &a) ? TKC_OVERFLOW : a; }
@@ -52,14 +43,6 @@ TKC_CHECKED(tkc_remainder) {
 TKC_CHECKED(tkc_cdiv) {
     const bool rounds_up = tkc_remainder(call, text, a, b) != 0 && (a < 0) == (b < 0);
     return tkc_quotient(call, text, a, b) + rounds_up;
-}
-
-TKC_HELPER bool tkc_true(tkc_int a) { return a != 0; }
-TKC_HELPER tkc_int tkc_not(tkc_int a) { return a == 0; }
-TKC_HELPER tkc_int tkc_invert(tkc_int a) { return ~a; }
-
-TKC_HELPER tkc_int tkc_negate(tkc_call *call, const char *text, tkc_int a) {
-    return tkc_subtract(call, text, 0, a);
 }
 
 TKC_HELPER tkc_int tkc_next_power_of_2(tkc_call *call, const char *text, tkc_int a) {

@@ -153,10 +153,14 @@ static int tkc_in_context(void *stream, tkc_action *action, tkc_call *call) {
     return status;
 }
 
-static int tkc_load_action(uint64_t key, tkc_call *call) {
+/* Load the module if need be. With a `call`, go on to choose an entry and launch it. */
+static int tkc_serve(uint64_t key, tkc_call *call) {
     const tkc_module *module;
-    (void)call;
-    return tkc_get_module(key, &module);
+    TKC_TRY(tkc_get_module(key, &module));
+    if (!call) return TKC_SUCCESS;
+    call->module = module;
+    call->gpu = module->limits;
+    return call->kernel->choose(call);
 }
 
 static int tkc_unload_action(uint64_t key, tkc_call *call) {
@@ -172,7 +176,7 @@ static int tkc_unload_action(uint64_t key, tkc_call *call) {
     return status;
 }
 
-static int tkc_load_file(void) { return tkc_in_context(NULL, tkc_load_action, NULL); }
+static int tkc_load_file(void) { return tkc_in_context(NULL, tkc_serve, NULL); }
 
 static int tkc_unload_file(void) {
     return tkc_driver_started() ? tkc_in_context(NULL, tkc_unload_action, NULL) : TKC_SUCCESS;

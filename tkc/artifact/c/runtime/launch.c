@@ -28,12 +28,6 @@ TKC_HELPER int tkc_fill_plan(const tkc_call *call) {
     return TKC_SUCCESS;
 }
 
-static int tkc_serve(uint64_t key, tkc_call *call) {
-    TKC_TRY(tkc_get_module(key, &call->module));
-    call->gpu = call->module->limits;
-    return call->kernel->choose(call);
-}
-
 TKC_HELPER int tkc_submit(const tkc_kernel *kernel, const tkc_value *values, void *stream,
                           const uint32_t *grid, bool is_plan, tkc_plan *plan) {
     tkc_call call; /* it is large, so only what is read before it is written is set */
