@@ -28,11 +28,9 @@ from tkc.artifact.manifest import (
     Setting,
     TensorMap,
     keys,
-    same,
     sha256,
 )
 from tkc.support.errors import ArtifactError
-from tkc.support.records import record
 
 _FIRST_RELEASE = (0, 1, 3)
 
@@ -105,12 +103,11 @@ def _check_compiler(node: _Node) -> None:
         )
 
 
-@record
 class _Node:
     """Part of the document, and its place. Each method checks one expectation."""
 
-    value: Any
-    place: str
+    def __init__(self, value: Any, place: str) -> None:
+        self.value, self.place = value, place
 
     def refuse(self, expected: str) -> NoReturn:
         found = f"`{self.value}`" if not isinstance(self.value, dict | list) else "a collection"
@@ -149,7 +146,7 @@ class _Node:
         return self.value
 
     def one_of(self, choices: Collection[object]) -> Any:
-        if not any(same(choice, self.value) for choice in choices):
+        if type(self.value) not in [type(choice) for choice in choices if choice == self.value]:
             self.refuse(f"one of [{', '.join(map(str, choices))}]")
         return self.value
 
@@ -167,7 +164,7 @@ class _Node:
             self.refuse("a launch expression")
 
     def record(self, cls: type, **values: object) -> Any:
-        """`values` are the fields that this mapping does not hold."""
+        """`values` are the fields that are already known."""
         present = self.typed(dict, "a mapping")
         for name, (hint, key) in keys(cls).items():
             is_read = key.presence == "required" or name in present or values.get(key.goes_with)
@@ -212,9 +209,10 @@ _READERS: dict[object, Callable[[_Node, Key], object]] = {
 
 
 def _argument(node: _Node) -> Any:
-    if node["type"].one_of(["ptr", TensorMap.type, *ELEMENT_BYTES]) != TensorMap.type:
-        return node.record(Argument)
-    described = node.record(TensorMap)
+    kind = node["type"].one_of(["ptr", TensorMap.type, *ELEMENT_BYTES])
+    if kind != TensorMap.type:
+        return node.record(Argument, type=kind)
+    described = node.record(TensorMap, type=kind)
     rank = len(described.dims)
     node["strides"].elements(rank - 1, rank - 1)
     node["box"].elements(rank, rank)

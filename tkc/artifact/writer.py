@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import is_dataclass
 from typing import Any
@@ -13,6 +14,9 @@ from tkc.artifact.manifest import Manifest, keys
 
 
 class _Dumper(yaml.SafeDumper):
+    # It looks at every character, and entries repeat the same few words.
+    analyze_scalar = functools.lru_cache(1024)(yaml.SafeDumper.analyze_scalar)
+
     def ignore_aliases(self, data: object) -> bool:
         # Aliases would make the text depend on which equal values happen to be one object.
         return True
