@@ -13,7 +13,7 @@ from tkc.artifact.c import c_files
 from tkc.artifact.expressions import parse
 from tkc.artifact.plan import _Planner
 from tkc.artifact.reader import read_artifact
-from tkc.artifact.steps import Case, Check, Let, Show
+from tkc.artifact.steps import Check, Let, Show
 from tkc.runtime.driver import open_driver
 
 RULES = {
@@ -71,11 +71,11 @@ def test_a_new_rule_of_choice_or_of_launch_is_obeyed_by_all(driver, tmp_path, mo
     usual = _Planner.case
 
     def changed(*arguments):
-        first, second = usual(*arguments).entries
+        first, second = usual(*arguments)
         *checks, launch = second.steps
         last = replace(launch, condition=parse("n % 3"))
         only_even = replace(first, guard=(parse("n % 2 == 0"),))
-        return Case((only_even, replace(second, steps=(*checks, last))), ())
+        return only_even, replace(second, steps=(*checks, last))
 
     monkeypatch.setattr(_Planner, "case", changed)
     c, python = launchers(tmp_path, monkeypatch, [entry("even"), entry("odd")])

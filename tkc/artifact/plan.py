@@ -55,7 +55,6 @@ from tkc.artifact.steps import (
     TARGET,
     Apart,
     Candidate,
-    Case,
     Check,
     Choose,
     Convert,
@@ -101,6 +100,8 @@ class _Planner:
         self.generics = {generic.name: generic for generic in kernel.generics}
         self.dimensions = {dimension.name: dimension.type for dimension in kernel.dimensions}
         self.takes_grid = all(entry.grid is None for entry in kernel.entries)
+        # Entries repeat each other's grids and conditions.
+        self.grid, self.fast_only = functools.cache(_grid), functools.cache(_fast_only)
 
     def early(self) -> Iterator[Step]:
         scalars = [p for p in self.kernel.params if p.kind == "scalar"]
@@ -146,22 +147,23 @@ class _Planner:
         fresh = tuple(_fresh(p) for p in self.arrays if p.name in self.workspaces)
         return Choose(tuple(selectors), cases, no_case, fresh)
 
-    def case(self, entries: Sequence[Entry], late: Step) -> Case:
+    def case(self, entries: Sequence[Entry], late: Step) -> tuple[Candidate, ...]:
         """A refusal comes from the entry that is nearest to being launched."""
         launches, too_big, fast_only = [], [], []
         for entry in entries:
             own = len(entry.when) - len(entry.guard)
             requires, guard = {x: _with_values(x) for x in entry.when[:own]}, entry.when[own:]
             fits = _binary(SHARED_BYTES, ">=", entry.shared_bytes)
-            grid = () if self.takes_grid else _grid(entry.grid)
+            grid = () if self.takes_grid else self.grid(entry.grid)
             steps = late, *grid, Launch(entry, _join("and", map(Name, GRID)))
             launches.append(Candidate(entry, requires, (*guard, fits), steps))
+            excuse = functools.partial(Candidate, entry, requires, is_excuse=True)
             if entry.shared_bytes:
-                too_big.append(Candidate(entry, requires, guard, (_too_big(entry),)))
+                too_big.append(excuse(guard, (_too_big(entry),)))
             if guard:
-                fast_only.append(Candidate(entry, requires, (), tuple(map(_fast_only, guard))))
+                fast_only.append(excuse((), tuple(map(self.fast_only, guard))))
         too_big.sort(key=lambda candidate: candidate.entry.shared_bytes)
-        return Case(tuple(launches), (*too_big, *fast_only))
+        return *launches, *too_big, *fast_only
 
     def late(self) -> Iterator[Step]:
         """The checks that read the entry's constants."""
@@ -307,7 +309,6 @@ def _fresh(p: Parameter) -> When:
     return When(Unary("not", is_settled), tuple(steps))
 
 
-@functools.lru_cache(maxsize=256)  # entries repeat each other's grids and conditions
 def _grid(declared: Sequence[Expression] | None) -> tuple[Step, ...]:
     steps: list[Step]
     if declared:
@@ -326,7 +327,6 @@ def _grid(declared: Sequence[Expression] | None) -> tuple[Step, ...]:
     return tuple(steps)
 
 
-@functools.lru_cache(maxsize=1024)
 def _with_values(condition: Expression) -> Message:
     values = [
         (f"`{name}` is ", Show(name, "address" if name.endswith(".ptr") else "integer"))

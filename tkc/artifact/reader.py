@@ -8,6 +8,7 @@ Unknown keys are ignored: a new key that affects a launch comes with a new `form
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from types import UnionType
@@ -249,11 +250,9 @@ def _check_case(kernel: KernelSpec, entry: Entry, node: _Node) -> None:
 
 
 def _check_distinct(node: _Node, names: Iterable[object]) -> None:
-    seen = set()
-    for name in names:
-        if name in seen:
+    for name, count in Counter(names).items():
+        if count > 1:
             raise ArtifactError(f"`{node.place}` names `{name}` twice")
-        seen.add(name)
 
 
 def _check_names(kernel: KernelSpec, entry: Entry, place: str) -> None:

@@ -24,7 +24,7 @@ from tkc.support.records import record
 GRID = ("grid[0]", "grid[1]", "grid[2]")  # the caller's, or else all 0 until steps name them
 HAS_GRID = Name("call.has_grid")
 IS_PLAN = Name("call.is_plan")  # it only asks what would be launched, and may leave workspaces out
-# These and `NUM_SMS` are known from `Choose` on.
+# These and `NUM_SMS` are known after the early steps.
 TARGET, SHARED_BYTES = Name("gpu.sm"), Name("gpu.shared_bytes")
 
 
@@ -156,23 +156,18 @@ class Candidate:
     requires: Mapping[Expression, Message]
     guard: tuple[Expression, ...]
     steps: tuple[Step, ...]
-
-
-@record
-class Case:
-    """The steps of `entries` launch, and those of `excuses` refuse. If none of either is taken,
-    the refusal lists the first of each entry's `requires` that fails."""
-
-    entries: tuple[Candidate, ...]
-    excuses: tuple[Candidate, ...]
+    is_excuse: bool = False  # its steps only say why no entry was launched
 
 
 @record
 class Choose:
-    """Take the first candidate that applies, of the case that the values of `selectors` name."""
+    """Take the first candidate that applies, of the case that the values of `selectors` name.
+
+    If none does, the refusal lists the first of each one's `requires` that fails.
+    """
 
     selectors: tuple[str, ...]
-    cases: Mapping[tuple[int, ...], Case]
+    cases: Mapping[tuple[int, ...], tuple[Candidate, ...]]
     no_case: Message
     setup: tuple[Step, ...]  # before each candidate's conditions
 

@@ -41,6 +41,11 @@ class Binding:
     arrays: dict[str, Array] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)  # the array that gave each deduced name
 
+    @property
+    def gpu(self) -> int | None:
+        """Where the call goes, or None on a device that is not a GPU."""
+        return self.scope.get("gpu.ordinal")
+
     def within(self, scope: dict[str, Any]) -> Binding:
         return Binding(self.given, scope, self.generics, self.absent, self.arrays, self.origins)
 

@@ -53,10 +53,13 @@ class Dispatcher:
         for name, generic in self._generics.items():
             binding.generics[name] = value = binding.scope[name]
             binding.scope[f"{name}.choice"] = generic.position(value)
+        binding.scope["gpu.ordinal"] = gpu = self._place(binding)
+        limits = self.device.limits(gpu)
+        known = {TARGET.name: limits.sm, SHARED_BYTES.name: limits.shared_bytes}
+        binding.scope.update({NUM_SMS.name: limits.num_sms, **known})
         return binding
 
-    def place(self, binding: Binding) -> int | None:
-        """The GPU that the call goes to, or None on a device that is not one."""
+    def _place(self, binding: Binding) -> int | None:
         current, gpu, holder = self.device.current_gpu(), None, ""
         mixed = any(array.gpu is not None for array in binding.arrays.values())
         for name, array in binding.arrays.items():
@@ -76,14 +79,9 @@ class Dispatcher:
                 )
         return current if gpu is None else gpu
 
-    def scope_on(self, binding: Binding, gpu: int | None) -> dict[str, Any]:
-        limits = self.device.limits(gpu)
-        known = {TARGET.name: limits.sm, SHARED_BYTES.name: limits.shared_bytes}
-        return {NUM_SMS.name: limits.num_sms, **known, **binding.scope}
-
-    def choose(self, binding: Binding, gpu: int | None) -> Any:
+    def choose(self, binding: Binding) -> Any:
         """The `Plan` that the call asks for, or else its `Launch`, or None for an empty grid."""
-        return self._choose(binding.within(self.scope_on(binding, gpu)))
+        return self._choose(binding.within(binding.scope.copy()))
 
     def _action(self, plan: Iterable[steps.Step]) -> _Action:
         actions = list(map(self._step, plan))
@@ -145,7 +143,7 @@ class Dispatcher:
                     list(each.requires.values()),
                     self._action(each.steps),
                 )
-                for each in (*step.cases[key].entries, *step.cases[key].excuses)
+                for each in step.cases[key]
             ]
 
         def choose(binding: Binding) -> object:

@@ -19,7 +19,8 @@ from tkc.runtime.cuda import CudaDevice
 from tkc.runtime.device import Device
 from tkc.runtime.dispatch import Dispatcher, Plan
 from tkc.runtime.loans import Loans
-from tkc.runtime.stub import Stub, form_of, make_stub
+from tkc.runtime.stub.code import Stub
+from tkc.runtime.stub.plans import form_of, make_stub
 from tkc.support.errors import LaunchError
 
 _REMEMBERED_LAUNCHES = 2048
@@ -66,8 +67,7 @@ class Kernel:
             if (prepared := self._prepared.get(key)) is None:
                 binding = self._dispatcher.bind(described, keywords, extents)
                 prepared = self._prepare(key, binding)
-                if prepared.gpu is not None:
-                    self._learn(args, named, binding, prepared.gpu)
+                self._learn(args, named, binding)
             if prepared.writes_tensors:
                 note_writes(self.spec, args, named)
         except LaunchError as error:
@@ -83,22 +83,19 @@ class Kernel:
             handle = 0 if stream is None else stream_handle(stream)
             described = _describe(args, named, handle, Loans())
             binding = self._dispatcher.bind(*described, parse_grid(grid), is_plan=True)
-            plan: Plan = self._dispatcher.choose(binding, self._dispatcher.place(binding))
+            plan: Plan = self._dispatcher.choose(binding)
             return plan
         except LaunchError as error:
             raise refusal(self.spec, error) from None
 
-    def _learn(
-        self, args: Sequence[Any], named: Mapping[str, Any], binding: Binding, gpu: int
-    ) -> None:
-        form = form_of(args, named, binding, gpu)
+    def _learn(self, args: Sequence[Any], named: Mapping[str, Any], binding: Binding) -> None:
+        form = form_of(args, named, binding)
         if form is not None and form not in self._forms:
             self._forms.add(form)
-            self._stubs.append(make_stub(self._dispatcher, args, named, binding, gpu))
+            self._stubs.append(make_stub(self._dispatcher, args, named, binding))
 
     def _prepare(self, key: tuple[object, ...], binding: Binding) -> _Prepared:
-        gpu = self._dispatcher.place(binding)
-        launch = self._dispatcher.choose(binding, gpu)
+        gpu, launch = binding.gpu, self._dispatcher.choose(binding)
         run = _nothing if launch is None else self._device.prepare(launch, gpu)
         written = (binding.arrays.get(p.name) for p in self.spec.params if p.written)
         prepared = _Prepared(run, gpu, any(x and x.framework == "PyTorch" for x in written))
@@ -132,13 +129,11 @@ def gpu_seconds(
 
     NumPy arguments do not change.
     """
-    dispatcher = kernel._dispatcher
-    assert isinstance(dispatcher.device, CudaDevice)
+    assert isinstance(kernel._device, CudaDevice)
     loans = Loans()  # which last until the timing has waited for the GPU
     binding = bind(kernel, named, grid, loans)
-    gpu = dispatcher.place(binding)
-    launch = dispatcher.choose(binding, gpu)
-    return 0.0 if launch is None else dispatcher.device.seconds(launch, gpu, cold)
+    launch = kernel._dispatcher.choose(binding)
+    return 0.0 if launch is None else kernel._device.seconds(launch, binding.gpu, cold)
 
 
 def _nothing(stream: int) -> None:

@@ -21,7 +21,7 @@ from tkc.artifact.c.plans import PlanPrinter
 from tkc.artifact.c.reserved import is_system_header
 from tkc.artifact.c.spelling import Namespace, comment, identifier, string
 from tkc.artifact.c.tables import Definitions, file_tables
-from tkc.artifact.manifest import Artifact, Manifest, sha256
+from tkc.artifact.manifest import Artifact, sha256
 from tkc.artifact.steps import Refusal
 
 _RUNTIME = (
@@ -77,24 +77,20 @@ def c_files(artifact: Artifact, stem: str, prefix: str | None = None) -> dict[st
         "/* ---- The interface ---- */\n",
         *map(_definitions, functions, tables),
         f"const char *{error}(void) {{ return tkc_message.data; }}\n"
-        f"int {load}(void) {{ return tkc_load_file(); }}\n"
+        f"int {load}(void) {{ return tkc_in_context(NULL, tkc_serve, NULL); }}\n"
         f"int {unload}(void) {{ return tkc_unload_file(); }}\n",
     ]
     if is_system_header(stem):
         header += _PASS_ON.format(stem=stem)
     texts = {f"{stem}.h": header, f"{stem}.c": "\n".join(source)}
-    banner = _banner(artifact.manifest)
+    version, file = artifact.manifest.compiler["tkc"], artifact.manifest.source.file
+    banner = comment(f"Made by tkc {version} from {file}. Do not edit.") + "\n\n"
     return {name: (banner + text).encode(errors="surrogateescape") for name, text in texts.items()}
 
 
 def _runtime(*names: str) -> str:
     folder = Path(__file__).parent / "runtime"
     return "\n".join((folder / name).read_text(encoding="utf-8") for name in names)
-
-
-def _banner(manifest: Manifest) -> str:
-    origin = f"Made by tkc {manifest.compiler['tkc']} from {manifest.source.file}. Do not edit."
-    return comment(origin) + "\n\n"
 
 
 def _declarations(functions: Sequence[Interface], error: str, load: str, unload: str) -> str:

@@ -168,14 +168,13 @@ class PlanPrinter:
 
     def _choice(self, step: steps.Choose) -> Iterator[str]:
         for key, case in step.cases.items():
-            rows = [self._candidate(step, each, is_excuse=False) for each in case.entries]
-            rows += [self._candidate(step, each, is_excuse=True) for each in case.excuses]
+            rows = [self._candidate(step, each) for each in case]
             tests = (f"({self.leaves[x]}) == {n}" for x, n in zip(step.selectors, key, strict=True))
             table = self.define.array("tkc_candidate", rows)
             yield f"if ({' && '.join(tests)}) return tkc_choose(call, {table}, {len(rows)});"
         yield f"return tkc_report(call, {self._wording(step.no_case)});"
 
-    def _candidate(self, step: steps.Choose, candidate: steps.Candidate, is_excuse: bool) -> str:
+    def _candidate(self, step: steps.Choose, candidate: steps.Candidate) -> str:
         tests = list(self.statements(step.setup))
         for test, message in candidate.requires.items():
             unmet = f"call->unmet = {self._wording(message)}"
@@ -184,7 +183,7 @@ class PlanPrinter:
         applies = self.define.function("bool", [*tests, "return true;"])
         body = [*self.statements(candidate.steps), "return TKC_SUCCESS;"]
         run = self.define.function("int", body)
-        return braces(self.indices[id(candidate.entry)], int(is_excuse), applies, run)
+        return braces(self.indices[id(candidate.entry)], int(candidate.is_excuse), applies, run)
 
     def _launch(self, step: steps.Launch) -> Iterator[str]:
         yield "TKC_TRY(tkc_check_defined(call));"

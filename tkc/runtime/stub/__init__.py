@@ -22,32 +22,3 @@ Two rules keep it safe. It never reports a mistake: where the plan would refuse 
 or a tensor has no memory to read, it gives False, and the call goes the long way. And nothing from
 the manifest is in its text: variables are numbered, and constants are objects that it refers to.
 """
-
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-from tkc.artifact.steps import HAS_GRID
-from tkc.runtime.arrays import is_torch_tensor
-from tkc.runtime.binding import Binding
-from tkc.runtime.stub.code import Stub
-from tkc.runtime.stub.plans import make_stub
-
-__all__ = ["Stub", "form_of", "make_stub"]
-
-
-def form_of(
-    args: Sequence[Any], named: Mapping[str, Any], binding: Binding, gpu: int
-) -> tuple[object, ...] | None:
-    """What calls that share a stub have in common, or None if this call can have none."""
-    values = [*args, *(value for name, value in named.items() if name not in binding.generics)]
-    kinds = list(map(type, values))
-    on_gpu = any(array.gpu is not None for array in binding.arrays.values())
-    if not on_gpu or not all(
-        kind in (int, float, bool, type(None)) or is_torch_tensor(kind) for kind in kinds
-    ):
-        return None
-    generics = [(name, type(named.get(name)), repr(v)) for name, v in binding.generics.items()]
-    elements = [array.element for array in binding.arrays.values()]
-    return (gpu, binding.scope[HAS_GRID.name], *kinds, *named, *generics, *elements)

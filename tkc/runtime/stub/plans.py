@@ -8,7 +8,7 @@ from typing import Any, assert_never
 from tkc.artifact import steps
 from tkc.artifact.expressions import Address, Binary, Constant, Expression, Name
 from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Argument, Parameter, TensorMap
-from tkc.runtime.arrays import stream_handle, torch_stream_finder
+from tkc.runtime.arrays import is_torch_tensor, stream_handle, torch_stream_finder
 from tkc.runtime.binding import Binding, parse_grid
 from tkc.runtime.cuda import CudaDevice
 from tkc.runtime.dispatch import Dispatcher
@@ -23,16 +23,28 @@ _STRUCT_CODES = {
 }  # fmt: skip
 
 
+def form_of(
+    args: Sequence[Any], named: Mapping[str, Any], binding: Binding
+) -> tuple[object, ...] | None:
+    """What calls that share a stub have in common, or None if this call can have none."""
+    values = [*args, *(value for name, value in named.items() if name not in binding.generics)]
+    kinds = list(map(type, values))
+    on_gpu = any(array.gpu is not None for array in binding.arrays.values())
+    if not on_gpu or not all(
+        kind in (int, float, bool, type(None)) or is_torch_tensor(kind) for kind in kinds
+    ):
+        return None
+    generics = [(name, type(named.get(name)), repr(v)) for name, v in binding.generics.items()]
+    elements = [array.element for array in binding.arrays.values()]
+    return (binding.gpu, binding.scope[steps.HAS_GRID.name], *kinds, *named, *generics, *elements)
+
+
 def make_stub(
-    dispatcher: Dispatcher,
-    args: Sequence[Any],
-    named: Mapping[str, Any],
-    binding: Binding,
-    gpu: int,
+    dispatcher: Dispatcher, args: Sequence[Any], named: Mapping[str, Any], binding: Binding
 ) -> Stub:
     """The stub for the form of this call, which has passed every check."""
-    assert isinstance(dispatcher.device, CudaDevice)
-    code = Code(dispatcher.scope_on(binding, gpu))
+    code, gpu, device = Code(binding.scope), binding.gpu, dispatcher.device
+    assert gpu is not None and isinstance(device, CudaDevice)
     call = Tensors(code, binding)
     call.read_call(dispatcher.kernel.params, args, named)
     if binding.scope[steps.HAS_GRID.name]:
@@ -41,13 +53,9 @@ def make_stub(
         code.scope |= zip(steps.GRID, given, strict=True)
     else:
         code.decline_if("grid is not None")
-    handle = f"{code.constant(stream_handle)}(stream)"
-    code.line(
-        f"stream = {code.constant(torch_stream_finder())}({gpu}) if stream is None else {handle}"
-    )
-    _Printer(call, dispatcher.device, gpu, named).run(
-        (*dispatcher.plan.early, dispatcher.plan.choose)
-    )
+    current, handle = code.constant(torch_stream_finder()), code.constant(stream_handle)
+    code.line(f"stream = {current}({gpu}) if stream is None else {handle}(stream)")
+    _Printer(call, device, gpu, named).run((*dispatcher.plan.early, dispatcher.plan.choose))
     return code.finish()
 
 
@@ -124,7 +132,8 @@ class _Printer:
     def choose(self, step: steps.Choose) -> None:
         """The excuses are left to the long way."""
         code, alignments, self.alignments = self.code, self.alignments or [], None
-        for candidate in step.cases[tuple(code.fixed[name] for name in step.selectors)].entries:
+        case = step.cases[tuple(code.fixed[name] for name in step.selectors)]
+        for candidate in (each for each in case if not each.is_excuse):
             code.fixed |= candidate.entry.constants
             self.run(step.setup)
             tests = [*candidate.requires, *candidate.guard]

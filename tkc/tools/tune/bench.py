@@ -15,11 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tkc.artifact.expressions import NUM_SMS
 from tkc.artifact.manifest import Artifact
 from tkc.runtime.binding import Binding
 from tkc.runtime.cuda import CudaDevice
-from tkc.runtime.device import HostDevice
 from tkc.runtime.driver import open_driver
 from tkc.runtime.host_copies import aligned_copy
 from tkc.runtime.kernels import Kernel, bind, gpu_seconds
@@ -61,12 +59,12 @@ class _Prepared:
 _case: _Prepared  # set by `prepare`
 
 
-def processor(device: str) -> tuple[str, int, int]:
-    """Its name, its target and its number of multiprocessors."""
+def processor(device: str) -> tuple[str, int]:
+    """Its name and its target."""
     if device == "sim":
-        return "the simulator", 80, HostDevice.NUM_SMS
+        return "the simulator", 80
     gpu = open_driver().gpu(0)
-    return gpu.name, gpu.sm, gpu.num_sms
+    return gpu.name, gpu.sm
 
 
 def prepare(
@@ -79,7 +77,6 @@ def prepare(
     spec, made = kernels[0].spec, case.make(kernels[0]).items()
     arguments = {name: aligned_copy(x) if isinstance(x, np.ndarray) else x for name, x in made}
     binding = bind(kernels[0], arguments, None, Loans())
-    binding.scope[NUM_SMS.name] = processor(device)[2]
     if not any(p.written and p.name in binding.arrays for p in spec.params):
         raise LaunchError(f"`{spec.name}` writes no array, so it cannot be checked")
     sampler = Sampler(spec, usage, case.given, arguments, binding.scope)

@@ -71,7 +71,7 @@ class _Finding:
 
 def tune(request: Request, executor: Executor | None, say: Callable[[str], None]) -> None:
     with contextlib.closing(Supervisor(request.timeout)) as bench:
-        processor, sm, _ = bench.call("processor", request.device, patience=PATIENT)
+        processor, sm = bench.call("processor", request.device, patience=PATIENT)
         settings = replace(request.settings, targets=request.settings.targets or (sm,))
         search = _Search(replace(request, settings=settings), processor, bench, executor, say)
         with contextlib.closing(search.journal):

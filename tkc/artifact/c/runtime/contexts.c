@@ -176,8 +176,6 @@ static int tkc_unload_action(uint64_t key, tkc_call *call) {
     return status;
 }
 
-static int tkc_load_file(void) { return tkc_in_context(NULL, tkc_serve, NULL); }
-
 static int tkc_unload_file(void) {
     return tkc_driver_started() ? tkc_in_context(NULL, tkc_unload_action, NULL) : TKC_SUCCESS;
 }
