@@ -1,10 +1,10 @@
 """Protocols that end, and the faults in them that the proof must refuse."""
 
 import pytest
+from ir_parser import parse_ir
 
 from tkc.backends.nvidia import hopper  # noqa: F401  (the text names its classes)
 from tkc.ir.deadlock import Deadlock, prove_no_deadlock
-from tkc.ir.text_parser import parse_ir
 from tkc.ir.verifier import verify
 from tkc.layout.distributed import Threads
 from tkc.support.errors import InternalError

@@ -23,7 +23,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import assert_never
 
-from tkc.support.arithmetic import truncated_quotient, truncated_remainder
+from tkc.support.arithmetic import OPERATORS, truncated_quotient, truncated_remainder
 from tkc.support.errors import LaunchError
 from tkc.support.records import record
 
@@ -206,22 +206,9 @@ _UNARY: dict[str, Callable[[int], int]] = {
     "next_power_of_2": lambda a: 1 << max(a - 1, 0).bit_length(),
 }
 _BINARY: dict[str, Callable[[int, int], int]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
+    **OPERATORS,
     "//": truncated_quotient,
     "%": truncated_remainder,
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
-    "<<": operator.lshift,
-    ">>": operator.rshift,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
     "cdiv": lambda a, b: -(-a // b),
     "min": min,
     "max": max,
@@ -230,22 +217,11 @@ _BINARY: dict[str, Callable[[int, int], int]] = {
 
 # Text
 
-_SELECT, _NOT, _COMPARISON, _PREFIX, _ATOM = 0, 3, 4, 11, 12
-_PRECEDENCE = {
-    symbol: level
-    for level, symbols in {
-        1: "or",
-        2: "and",
-        _COMPARISON: "== != < <= > >=",
-        5: "|",
-        6: "^",
-        7: "&",
-        8: "<< >>",
-        9: "+ -",
-        10: "* // %",
-    }.items()
-    for symbol in symbols.split()
-}
+# From the loosest to the tightest. A conditional is looser than all, and a prefix tighter.
+_LEVELS = ("or", "and", "not", "== != < <= > >=", "|", "^", "&", "<< >>", "+ -", "* // %")
+_PRECEDENCE = {symbol: n for n, symbols in enumerate(_LEVELS, 1) for symbol in symbols.split()}
+_NOT, _COMPARISON = _PRECEDENCE["not"], _PRECEDENCE["=="]
+_SELECT, _PREFIX, _ATOM = 0, len(_LEVELS) + 1, len(_LEVELS) + 2
 
 
 def _render(expression: Expression) -> tuple[str, int]:

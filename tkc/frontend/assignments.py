@@ -7,22 +7,21 @@ from contextlib import suppress
 
 from tkc import syntax
 from tkc.frontend.builtins.elementwise import cast
-from tkc.frontend.context import Weakness, check_shape
+from tkc.frontend.context import Weakness, as_shape
 from tkc.frontend.errors import SourceError, count, located
 from tkc.frontend.expressions import Scope
-from tkc.frontend.values import Object, as_integer, as_operand, is_constant, mismatch
+from tkc.frontend.values import Object, as_operand, is_constant, mismatch
 from tkc.ir.core import Op
 from tkc.ir.types import Element, Number, Pointer, Shape
 
 
-def assign(scope: Scope, statement: syntax.Assign | syntax.AnnotatedAssign) -> None:
+def assign(scope: Scope, statement: syntax.Assign) -> None:
     value = scope.evaluate(statement.value)
-    if isinstance(statement, syntax.AnnotatedAssign):
+    if statement.annotation:
         with located(statement.value.span):
-            scope.variables[statement.target.text] = _pin(scope, statement.annotation, value)
-    else:
-        for target in statement.targets:
-            _unpack(scope, target, value)
+            value = _pin(scope, statement.annotation, value)
+    for target in statement.targets:
+        _unpack(scope, target, value)
 
 
 def _unpack(scope: Scope, target: syntax.Expression, value: Object) -> None:
@@ -33,8 +32,7 @@ def _unpack(scope: Scope, target: syntax.Expression, value: Object) -> None:
         return
     assert isinstance(target, syntax.Tuple)
     if not isinstance(value, tuple):
-        with located(target.span):
-            raise mismatch("a tuple to unpack", value)
+        raise mismatch("a tuple to unpack", value, span=target.span)
     items = list(value)
     surplus = len(items) - len(target.elements)
     for position, element in enumerate(target.elements):
@@ -79,7 +77,7 @@ def _local_type(scope: Scope, annotation: syntax.Annotation) -> tuple[Element, S
             extents = [each for each in written.indices if not isinstance(each, syntax.Slice)]
             if len(extents) < len(written.indices):
                 raise SourceError("a block's extents are constants, as in `f32[64, 64]`")
-            shape = check_shape(tuple(as_integer(scope.evaluate(each)) for each in extents))
+            shape = as_shape(tuple(map(scope.evaluate, extents)))
             written = written.base
         match scope.evaluate(written):
             case Number() as number:
@@ -113,7 +111,7 @@ def _assignments(
 ) -> Iterator[str]:
     inner: syntax.Suite = ()
     match statement:
-        case syntax.Assign() | syntax.AnnotatedAssign():
+        case syntax.Assign():
             yield from (name.text for name in syntax.targets(statement))
         case syntax.For(variable, _, inner):
             yield variable.text

@@ -13,17 +13,7 @@ from tkc.frontend.context import Context
 from tkc.frontend.errors import SourceError, suggest
 from tkc.frontend.modules import Module
 from tkc.frontend.promotion import natural_type, shape_of
-from tkc.frontend.values import (
-    Builtin,
-    Helper,
-    Method,
-    Object,
-    Operand,
-    Tensor,
-    Tile,
-    describe,
-    pointee,
-)
+from tkc.frontend.values import Builtin, Helper, Method, Object, Operand, Tensor, Tile, describe
 from tkc.ir.core import Op
 from tkc.ir.types import I64, Element, Number, Pointer
 
@@ -53,7 +43,7 @@ def _properties(b: Context, base: Object) -> dict[str, Callable[[], Object]]:
                 "strides": lambda: tuple(b.convert(stride, I64) for stride in base.strides),
             }
         case Tile(pointers):
-            return {"shape": lambda: pointers.shape, "dtype": lambda: pointee(pointers)}
+            return {"shape": lambda: pointers.shape, "dtype": lambda: base.element}
         case Op() | int() | float():
             return {
                 "shape": lambda: shape_of(base),
@@ -69,19 +59,13 @@ def _properties(b: Context, base: Object) -> dict[str, Callable[[], Object]]:
 
 
 def _type_properties(element: Element) -> dict[str, Callable[[], Object]]:
-    answers = {
-        "is_floating": element.is_float,
-        "is_int": element.is_integer,
-        "is_int_signed": element.is_signed,
-        "is_int_unsigned": element.is_integer and not element.is_signed,
-        "is_bool": element.is_bool,
-        "is_ptr": isinstance(element, Pointer),
+    questions = {
+        "is_floating": lambda b: element.is_float,
+        "is_int": lambda b: element.is_integer,
+        "is_int_signed": lambda b: element.is_signed,
+        "is_int_unsigned": lambda b: element.is_integer and not element.is_signed,
+        "is_bool": lambda b: element.is_bool,
+        "is_ptr": lambda b: isinstance(element, Pointer),
     }
-    return {
-        "primitive_bitwidth": lambda: element.bits,
-        **{name: partial(_predicate, name, answer) for name, answer in answers.items()},
-    }
-
-
-def _predicate(name: str, answer: bool) -> Builtin:
-    return Builtin(name, lambda b: answer)
+    methods = {name: partial(Builtin, name, answer) for name, answer in questions.items()}
+    return {"primitive_bitwidth": lambda: element.bits, **methods}

@@ -23,22 +23,9 @@ class Headers:
     body: syntax.Suite  # the statements after them
 
 
-@record
-class Unsatisfied:
-    """A `require` that is false at compile time."""
-
-    span: SourceSpan
-
-
-def docstring(kernel: syntax.Kernel) -> str | None:
-    match kernel.body[0]:
-        case syntax.Evaluate(syntax.Literal(str(text))):
-            return text
-    return None
-
-
-def read_headers(scope: Scope, kernel: syntax.Kernel) -> Headers | Unsatisfied:
-    body = kernel.body if docstring(kernel) is None else kernel.body[1:]
+def read_headers(scope: Scope, kernel: syntax.Kernel) -> Headers | SourceSpan:
+    """The headers, or else the place of a `require` that is false at compile time."""
+    body = kernel.body if syntax.docstring(kernel.body[0]) is None else kernel.body[1:]
     calls: dict[str, list[syntax.Call]] = {name: [] for name in HEADERS}
     while body:
         match body[0]:
@@ -54,7 +41,7 @@ def read_headers(scope: Scope, kernel: syntax.Kernel) -> Headers | Unsatisfied:
         if len(call.arguments) != 1 or call.keywords:
             raise SourceError("`require` takes one condition", call.span)
         if (conditions := lowering.conditions(call.arguments[0])) is None:
-            return Unsatisfied(call.arguments[0].span)
+            return call.arguments[0].span
         requirements += conditions
     grid = _grid(lowering, calls["grid"])
     return Headers(grid, tuple(requirements), _options(scope, calls["options"]), body)

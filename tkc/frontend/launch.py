@@ -12,16 +12,7 @@ from functools import partial, reduce
 
 from tkc import syntax
 from tkc.artifact import expressions
-from tkc.artifact.expressions import (
-    NUM_SMS,
-    Binary,
-    Constant,
-    Expression,
-    IsNone,
-    Name,
-    Select,
-    Unary,
-)
+from tkc.artifact.expressions import Binary, Constant, Expression, IsNone, Name, Select, Unary
 from tkc.frontend.errors import SourceError, located
 from tkc.frontend.expressions import Scope
 from tkc.frontend.values import Object, describe, is_constant
@@ -60,24 +51,23 @@ class Lowering:
             try:
                 with self.scope.b.nested():
                     value = self.scope.evaluate(node)
-            except SourceError:
+            except SourceError as error:
                 # The body has rules that the launcher lacks, such as 32-bit dimensions.
-                if (lowered := self._operation(node, as_truth)) is None:
-                    raise
-                return lowered
-            if is_constant(value) or isinstance(value, Argument | ops.Const):
-                return _leaf(bool(value) if as_truth and is_constant(value) else value)
+                refusal = error
+            else:
+                if is_constant(value) or isinstance(value, Argument | ops.Const):
+                    return _leaf(bool(value) if as_truth and is_constant(value) else value)
+                message = f"the launcher cannot compute {describe(value)} here"
+                refusal = SourceError(message, help=_FORMS)
             if (lowered := self._operation(node, as_truth)) is None:
-                raise SourceError(
-                    f"the launcher cannot compute {describe(value)} here", help=_FORMS
-                )
+                raise refusal
             return lowered
 
     def _operation(self, node: syntax.Expression, as_truth: bool) -> Expression | None:
         number, truth = partial(self._lower, as_truth=False), partial(self._lower, as_truth=True)
         match node:
             case syntax.Name("NUM_SMS"):
-                return NUM_SMS
+                return expressions.NUM_SMS
             case syntax.Unary("+", operand):
                 return number(operand)
             case syntax.Unary(symbol, operand):

@@ -12,24 +12,14 @@ meets only other constants, which lets an inner loop settle what an outer one be
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from itertools import filterfalse
+from typing import Any
 
 from tkc.frontend.context import Context, Weakness
 from tkc.frontend.promotion import broadcast_shapes, kind, promote
-from tkc.frontend.values import (
-    Object,
-    Operand,
-    Unusable,
-    Variables,
-    describe,
-    identical,
-    leaves,
-    map_leaves,
-    parts,
-    rebuild,
-)
+from tkc.frontend.values import Bundle, Object, Operand, Unusable, Variables, describe, identical
 from tkc.ir import ops
 from tkc.ir.builder import OpenRegion
 from tkc.ir.core import Op
@@ -39,10 +29,38 @@ from tkc.support.diagnostics import Note, SourceSpan
 from tkc.support.records import record
 
 RESULT = "return"  # what a helper or a ternary gives; a keyword, so no variable's name
+Regions = tuple[OpenRegion, OpenRegion]
 
 
 class _Disagreement(Exception):
     pass
+
+
+def parts(value: Object | Unusable) -> tuple[Object, ...] | None:
+    """What a bundle holds, or None if `value` is not a bundle."""
+    if isinstance(value, Bundle):
+        return tuple(vars(value).values())
+    return value if isinstance(value, tuple) else None
+
+
+def rebuild(bundle: Object, contents: tuple[Any, ...]) -> Object:
+    return type(bundle)(*contents) if isinstance(bundle, Bundle) else contents
+
+
+def leaves(value: Object | Unusable) -> Iterator[Op]:
+    if isinstance(value, Op):
+        yield value
+    for part in parts(value) or ():
+        yield from leaves(part)
+
+
+def map_leaves(function: Callable[[Op], Op], value: Object) -> Object:
+    """A copy of `value` with its leaves replaced, in the order that `leaves` gives them."""
+    if isinstance(value, Op):
+        return function(value)
+    if (contents := parts(value)) is None:
+        return value
+    return rebuild(value, tuple(map_leaves(function, part) for part in contents))
 
 
 def weaken(b: Context, value: Object) -> Object:
@@ -69,7 +87,7 @@ class Meeting:
     """Two paths that are about to merge. Each one's conversions go at the end of its region."""
 
     b: Context
-    regions: tuple[OpenRegion, OpenRegion]
+    regions: Regions
     words: tuple[str, str]  # how a message refers to each path
     span: SourceSpan
 
@@ -214,7 +232,7 @@ def can_speculate(op: Op) -> bool:
 class _Results:
     """The results of one `If`: as few as will carry out every value that is wanted."""
 
-    def __init__(self, b: Context, regions: tuple[OpenRegion, OpenRegion], condition: Op) -> None:
+    def __init__(self, b: Context, regions: Regions, condition: Op) -> None:
         self.b, self.regions, self.condition = b, regions, condition
         self.inner = {op for region in regions for op in region.ops}
         self.slots: dict[Hashable, tuple[Op, Op]] = {}

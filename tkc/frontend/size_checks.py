@@ -21,6 +21,7 @@ from tkc.frontend.polynomials import Polynomial, combine, constant, is_small
 from tkc.frontend.size_formulas import Bounds, Formulas
 from tkc.ir import numbers, ops
 from tkc.ir.core import Argument, Kernel, Op, Region, Value
+from tkc.ir.ops.elementwise import SYMBOLS
 from tkc.ir.types import I32, Block
 from tkc.passes.canonical.dead_code import needed_ops
 from tkc.support.records import record
@@ -28,11 +29,7 @@ from tkc.support.records import record
 _Path = tuple[Expression, ...]  # one of these holds wherever an op is not reached
 
 _MAX_CHECKS = 256
-_SYMBOLS = {
-    "add": "+", "sub": "-", "mul": "*", "div": "//", "rem": "%",
-    "cdiv": "cdiv", "min": "min", "max": "max", "shr": ">>", "and": "&", "or": "|", "xor": "^",
-    "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
-}  # fmt: skip
+_SYMBOLS = SYMBOLS | {name: name for name in ("cdiv", "min", "max")}
 
 
 def size_conditions(
@@ -58,9 +55,8 @@ class _Check:
 
     @property
     def excess(self) -> Polynomial:
-        return combine(
-            "sub", combine("mul", self.formula, constant(self.sign)), constant(self.limit)
-        )
+        signed = combine("mul", self.formula, constant(self.sign))
+        return combine("sub", signed, constant(self.limit))
 
 
 class _Walk:
@@ -140,7 +136,7 @@ class _Walk:
             case ops.Binary("div" | "rem" | "cdiv" as function, _, b):
                 form = partial(_divided, _SYMBOLS[function], self._bounds(b))
             case ops.Binary("shr", _, b):
-                form = partial(_shifted_right, self._bounds(b))
+                form = partial(_shifted, ">>", self._bounds(b))
             case ops.Binary(function) | ops.Compare(function) if function in _SYMBOLS:
                 form = partial(Binary, _SYMBOLS[function])
             case _:
@@ -169,17 +165,14 @@ class _Walk:
         low, high = (1 << min(max(bound, 0), 63) for bound in bounds)
         if low == high:
             return constant(low)
-        return self._unknown(
-            lambda n: Binary("<<", Constant(1), _count(bounds, n)), [count], (low, high)
-        )
+        return self._unknown(partial(_shifted, "<<", bounds, Constant(1)), [count], (low, high))
 
     def _small(self, formula: Polynomial) -> Polynomial:
         """Squaring would soon make a polynomial huge."""
         if is_small(formula):
             return formula
-        return self._formulas.unknown(
-            self._formulas.expression(formula), self._formulas.bounds(formula)
-        )
+        formulas = self._formulas
+        return formulas.unknown(formulas.expression(formula), formulas.bounds(formula))
 
     def _unknown(
         self, form: Callable[..., Expression], operands: Collection[Value], bounds: Bounds
@@ -271,11 +264,9 @@ def _divided(symbol: str, bounds: Bounds, dividend: Expression, divisor: Express
     return Binary(symbol, dividend, divisor)
 
 
-def _shifted_right(bounds: Bounds, value: Expression, count: Expression) -> Expression:
-    return Binary(">>", value, _count(bounds, count))
-
-
-def _count(bounds: Bounds, count: Expression) -> Expression:
+def _shifted(symbol: str, bounds: Bounds, value: Expression, count: Expression) -> Expression:
     if bounds[0] < 0:
         count = Binary("max", count, Constant(0))
-    return Binary("min", count, Constant(63)) if bounds[1] > 63 else count
+    if bounds[1] > 63:
+        count = Binary("min", count, Constant(63))
+    return Binary(symbol, value, count)

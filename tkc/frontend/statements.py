@@ -7,7 +7,7 @@ looked at, and a helper is compiled afresh for the arguments of each call.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import assert_never
@@ -15,13 +15,13 @@ from typing import assert_never
 from tkc import syntax
 from tkc.frontend import library, limits, operators
 from tkc.frontend.assignments import assign, assigned_in
-from tkc.frontend.context import Context, Translation
+from tkc.frontend.context import Context
 from tkc.frontend.errors import SourceError, located
 from tkc.frontend.expressions import Scope
 from tkc.frontend.flow import Flow, Place, branch, resume
 from tkc.frontend.loops import LoopBuilder
 from tkc.frontend.merging import RESULT
-from tkc.frontend.modules import Assignment, Module
+from tkc.frontend.modules import Module
 from tkc.frontend.values import (
     Helper,
     Object,
@@ -39,40 +39,42 @@ from tkc.support.diagnostics import Note, SourceSpan
 from tkc.support.records import record
 
 
-class Tracer(Context):
+def new_scope(module: Module, variables: Mapping[str, Object] = {}) -> Scope:
+    """A scope with a context of its own, in which nothing has been emitted."""
+    return Scope(_Tracer(module.loader.translation), module, dict(variables))
+
+
+def run_body(scope: Scope, body: syntax.Suite, end: SourceSpan, *, is_kernel: bool) -> Object:
+    """Compile the body of a kernel or a helper, and give what it returns."""
+    statements = (*body, syntax.Return(None, span=end))
+    flow = _Body(scope.b, scope.module, is_kernel).execute(statements, scope.variables)
+    result = flow.scopes.get(Place.CALLER, {}).get(RESULT)
+    if isinstance(result, Unusable):
+        raise result.error("the result", end)
+    return result
+
+
+class _Tracer(Context):
     """The context, completed with the ability to compile statements."""
 
-    def __init__(self, translation: Translation) -> None:
-        super().__init__(translation)
-        self._inlining = 0
+    _inlining = 0
 
-    def run(
-        self, module: Module, body: syntax.Suite, variables: Variables, end: SourceSpan
-    ) -> Object:
-        """Compile the body of a kernel or a helper, and give what it returns."""
-        flow = _Body(self, module, is_kernel=not self._inlining).execute(
-            (*body, syntax.Return(None, span=end)), variables
-        )
-        result = flow.scopes.get(Place.CALLER, {}).get(RESULT)
-        if isinstance(result, Unusable):
-            raise result.error("the result", end)
-        return result
-
-    def inline(self, helper: Helper, arguments: Variables) -> Object:
+    def inline(self, helper: Helper, arguments: Mapping[str, Object]) -> Object:
         if self._inlining == limits.MAX_INLINE_DEPTH:
             raise SourceError(
                 f"calls nest deeper than the limit of {limits.MAX_INLINE_DEPTH}",
                 help="helpers are inlined, so recursion must end on a constant condition",
             )
-        definition, module, variables = helper.definition, helper.module, dict(arguments)
+        definition, module = helper.definition, helper.module
         assert isinstance(module, Module)
+        scope = Scope(self, module, dict(arguments))
         self._inlining += 1
         try:
             for parameter in definition.parameters:
-                if parameter.default is not None and parameter.name.text not in variables:
+                if parameter.default is not None and parameter.name.text not in arguments:
                     default = Scope(self, module, {}).evaluate(parameter.default)
-                    variables[parameter.name.text] = default
-            return self.run(module, definition.body, variables, definition.name.span)
+                    scope.variables[parameter.name.text] = default
+            return run_body(scope, definition.body, definition.name.span, is_kernel=False)
         except SourceError as error:
             _add_call(error, helper, self.span)
             raise
@@ -81,7 +83,7 @@ class Tracer(Context):
 
 
 def _add_call(error: SourceError, helper: Helper, call: SourceSpan | None) -> None:
-    """Extend a error's call chain. An error inside the standard library is the caller's."""
+    """Extend an error's call chain. An error inside the standard library is the caller's."""
     if library.holds(error.span):
         error.span, error.label, error.blames = None, "", None
         error.notes = [Note(f"in `{helper.name}`, from the standard library")]
@@ -89,9 +91,9 @@ def _add_call(error: SourceError, helper: Helper, call: SourceSpan | None) -> No
         error.notes.append(note)
 
 
-def evaluate_constants(module: Module, statement: Assignment) -> Variables:
+def evaluate_constants(module: Module, statement: syntax.Assign) -> Variables:
     """The names that an assignment at the top of a file binds."""
-    scope = Scope(Tracer(module.loader.translation), module, {})
+    scope = new_scope(module)
     assign(scope, statement)
     for value in scope.variables.values():
         assert not isinstance(value, Unusable)
@@ -121,10 +123,10 @@ class _Body:
     def execute(self, statements: syntax.Suite, variables: Variables) -> Flow:
         b, scope = self.b, Scope(self.b, self.module, dict(variables))
         b.handle(len(variables))
-        pending = list(reversed(statements))
+        pending, is_standard = list(reversed(statements)), self.module.is_standard
         while pending:
             statement = pending.pop()
-            with located(statement.span), b.at(self._own(statement.span)):
+            with located(statement.span), b.at(b.span if is_standard else statement.span):
                 b.step()
                 flow = self._statement(scope, statement, pending)
                 if flow is None:
@@ -138,15 +140,12 @@ class _Body:
                     return resume(b, flow, rest, statement.span)
         return Flow.onward(scope.variables)
 
-    def _own(self, span: SourceSpan) -> SourceSpan | None:
-        return self.b.span if self.module.is_standard else span
-
     def _statement(
         self, scope: Scope, statement: syntax.Statement, pending: list[syntax.Statement]
     ) -> Flow | None:
         """Compile one statement. `pending` holds those after it, the next one last."""
         match statement:
-            case syntax.Assign() | syntax.AnnotatedAssign():
+            case syntax.Assign():
                 assign(scope, statement)
             case syntax.Evaluate(syntax.Literal(str())) | syntax.Pass():
                 pass
@@ -221,9 +220,9 @@ class _Body:
         span, assigned = statement.condition.span, assigned_in(scope, statement)
         scope.adopt(assigned)
         test = syntax.If(statement.condition, statement.body, (syntax.Break(span=span),), span=span)
-        fresh = [name for name in assigned if _is_fresh(scope.variables, name)]
         carried = [name for name in assigned if name in scope.variables]
-        body = self._iteration(_Loop(carried, fresh), (test,), span)
+        usable = {name for name in carried if not isinstance(scope.variables[name], Unusable)}
+        body = self._iteration(_Loop(carried, set(assigned) - usable), (test,), span)
         return LoopBuilder(self.b, scope.variables, assigned, body, span).build_while()
 
     def _for(self, scope: Scope, statement: syntax.For) -> Flow:
@@ -231,8 +230,7 @@ class _Body:
         if isinstance(iterable, tuple):
             return self._unroll(scope.variables, statement, iterable)
         if not isinstance(iterable, Range):
-            with located(span):
-                raise mismatch("`range(...)`, `static_range(...)` or a tuple", iterable)
+            raise mismatch("`range(...)`, `static_range(...)` or a tuple", iterable, span=span)
         assigned, name = assigned_in(scope, statement), statement.variable.text
         scope.adopt(assigned)
         carried = [each for each in assigned if each in scope.variables and each != name]
@@ -261,7 +259,7 @@ class _Body:
 
 def _always_jumps(statements: syntax.Suite) -> bool:
     match statements:
-        case [*_, syntax.Return() | syntax.Break() | syntax.Continue()]:
+        case [*_, last] if isinstance(last, syntax.Jump):
             return True
         case [*_, syntax.If(_, then, otherwise)]:
             return _always_jumps(then) and _always_jumps(otherwise)
@@ -276,7 +274,3 @@ def _take(pending: list[syntax.Statement]) -> syntax.Suite:
 
 def _only(variables: Variables, names: Collection[str] | None) -> Variables:
     return {name: value for name, value in variables.items() if names is None or name in names}
-
-
-def _is_fresh(variables: Variables, name: str) -> bool:
-    return name not in variables or isinstance(variables[name], Unusable)

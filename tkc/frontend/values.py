@@ -2,13 +2,13 @@
 
 Constants are plain Python objects, and so are types. A run-time scalar or block is the IR `Op`
 that computes it. Tuples, tensors and tiles exist only here: they are bundles of constants and
-ops, and the IR sees just the ops, which this module calls their *leaves*.
+ops, and the IR sees just the ops, which are their *leaves*.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from tkc import syntax
@@ -39,6 +39,10 @@ class Tile:
 
     pointers: Op
     inside: Op
+
+    @property
+    def element(self) -> Number:
+        return pointee(self.pointers)
 
 
 @record(eq=False)
@@ -86,11 +90,11 @@ class Unusable:
 
     def error(self, subject: str, span: SourceSpan | None = None) -> SourceError:
         message = self.message.replace("{}", subject)
-        return SourceError(message, span, help=self.help, notes=self.notes)
+        return SourceError(message, span, help=self.help, notes=list(self.notes))
 
 
 Variables = dict[str, "Object | Unusable"]
-_Bundle = Tensor | Tile | Range | Method
+Bundle = Tensor | Tile | Range | Method
 
 
 def pointee(pointers: Op) -> Number:
@@ -101,7 +105,7 @@ def pointee(pointers: Op) -> Number:
 def is_constant(value: Object) -> bool:
     if isinstance(value, tuple):
         return all(map(is_constant, value))
-    return not isinstance(value, Op | _Bundle)
+    return not isinstance(value, Op | Bundle)
 
 
 def identical(a: Object, b: Object) -> bool:
@@ -109,33 +113,6 @@ def identical(a: Object, b: Object) -> bool:
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(identical, a, b))
     return type(a) is type(b) and (repr(a) == repr(b) if isinstance(a, float) else a == b)
-
-
-def parts(value: Object | Unusable) -> tuple[Object, ...] | None:
-    """What a bundle holds, or None if `value` is not a bundle."""
-    if isinstance(value, _Bundle):
-        return tuple(vars(value).values())
-    return value if isinstance(value, tuple) else None
-
-
-def rebuild(bundle: Object, contents: tuple[Any, ...]) -> Object:
-    return type(bundle)(*contents) if isinstance(bundle, _Bundle) else contents
-
-
-def leaves(value: Object | Unusable) -> Iterator[Op]:
-    if isinstance(value, Op):
-        yield value
-    for part in parts(value) or ():
-        yield from leaves(part)
-
-
-def map_leaves(function: Callable[[Op], Op], value: Object) -> Object:
-    """A copy of `value` with its leaves replaced, in the order that `leaves` gives them."""
-    if isinstance(value, Op):
-        return function(value)
-    if (contents := parts(value)) is None:
-        return value
-    return rebuild(value, tuple(map_leaves(function, part) for part in contents))
 
 
 def show(value: Object) -> str:
@@ -151,7 +128,7 @@ def show(value: Object) -> str:
             extents = (str(extent) if isinstance(extent, int) else "?" for extent in shape)
             return f"{value.element}[{', '.join(extents)}]"
         case Tile(pointers):
-            return f"{pointee(pointers)}{list(pointers.shape) or ''}"
+            return f"{value.element}{list(pointers.shape) or ''}"
         case Helper() | Builtin():
             return value.name
         case Method(function):
@@ -185,8 +162,8 @@ def describe(value: Object) -> str:
     return f"{noun} `{show(value)}`"
 
 
-def mismatch(wanted: str, found: Object, blames: str | None = None) -> SourceError:
-    """The error of finding one sort of value where another belongs."""
+def mismatch(wanted: str, found: Object, **details: Any) -> SourceError:
+    """The error of finding one sort of value where another belongs, with its other fields."""
     advice = None
     match found:
         case Tile():
@@ -199,12 +176,12 @@ def mismatch(wanted: str, found: Object, blames: str | None = None) -> SourceErr
             advice = f"name its width, as in `{name[0]}32`"
         case Op() if "constant" in wanted:
             advice = "use a tunable such as `BLOCK: const = 1024`, and mask what lies past the end"
-    return SourceError(f"expected {wanted}, found {describe(found)}", help=advice, blames=blames)
+    return SourceError(f"expected {wanted}, found {describe(found)}", **{"help": advice, **details})
 
 
-def as_operand(value: Object) -> Operand:
+def as_operand(value: Object, blames: str | None = None) -> Operand:
     if not isinstance(value, Operand):
-        raise mismatch("a number or a block", value)
+        raise mismatch("a number or a block", value, blames=blames)
     return value
 
 

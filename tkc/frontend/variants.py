@@ -22,11 +22,11 @@ from tkc.frontend.arguments import Arguments
 from tkc.frontend.defines import OPTIONS, Overrides, check_option
 from tkc.frontend.errors import SourceError, located, suggest
 from tkc.frontend.expressions import Scope
-from tkc.frontend.headers import Headers, Unsatisfied, read_headers
+from tkc.frontend.headers import Headers, read_headers
 from tkc.frontend.launch import Lowering
 from tkc.frontend.modules import Module
 from tkc.frontend.signature import Signature
-from tkc.frontend.statements import Tracer
+from tkc.frontend.statements import new_scope
 from tkc.frontend.values import Object, as_tuple, identical, show
 from tkc.support.diagnostics import Note, SourceSpan
 from tkc.support.records import record
@@ -41,6 +41,10 @@ class Case:
     generics: Constants
     absent: tuple[str, ...]
 
+    @property
+    def constants(self) -> Constants:
+        return self.generics | dict.fromkeys(self.absent)
+
 
 @record
 class Candidate:
@@ -51,7 +55,7 @@ class Candidate:
     condition: tuple[Expression, ...]  # what is left of the line's `if`
     headers: Headers
     arguments: Arguments
-    tracer: Tracer
+    scope: Scope  # in which the body is to be compiled
 
     @property
     def when(self) -> tuple[Expression, ...]:
@@ -62,8 +66,7 @@ class Candidate:
         return identical(*values) and self.options == other.options
 
 
-def describe_variant(case: Case, settings: Constants) -> str:
-    values = case.generics | dict.fromkeys(case.absent) | settings
+def describe_variant(values: Constants) -> str:
     return ", ".join(f"{name}={show(value)}" for name, value in values.items())
 
 
@@ -93,8 +96,8 @@ class Planner:
         name = self.kernel.name.text
         own = [line for line in self.module.variants if line.kernel.text == name]
         lines: list[syntax.Variant | None] = [*preferred, *own]
-        for line in (*preferred, *own):
-            self._check_names(line)
+        for setting in (each for line in (*preferred, *own) for each in line.settings):
+            self._check_name(setting.name)
         if all(line.condition is not None for line in own):
             lines.append(None)
         candidates = [each for case in self._cases() for each in self._plan_case(case, lines)]
@@ -107,17 +110,13 @@ class Planner:
         self._warn_of_hidden()
         return candidates
 
-    def _check_names(self, line: syntax.Variant) -> None:
-        known = [*self.signature.tunables, *OPTIONS]
-        for setting in line.settings:
-            if (name := setting.name.text) not in known:
-                advice = suggest(name, known)
-                if name in self.signature.generics:
-                    advice = (
-                        f"the caller chooses a generic: write `if {name} == ...` after the line"
-                    )
-                message = f"`{self.kernel.name.text}` has no tunable or option `{name}`"
-                raise SourceError(message, setting.name.span, help=advice)
+    def _check_name(self, setting: syntax.Name) -> None:
+        if (name := setting.text) not in (known := [*self.signature.tunables, *OPTIONS]):
+            advice = suggest(name, known)
+            if name in self.signature.generics:
+                advice = f"the caller chooses a generic: write `if {name} == ...` after the line"
+            message = f"`{self.kernel.name.text}` has no tunable or option `{name}`"
+            raise SourceError(message, setting.span, help=advice)
 
     def _check_count(self, more: int) -> None:
         if self._tried + more > limits.MAX_VARIANTS:
@@ -141,11 +140,11 @@ class Planner:
             for settings in self._settings(case, line):
                 self._tried += 1
                 if (candidate := self._candidate(case, line, settings)) is not None:
-                    self._add(kept, candidate, describe_variant(Case({}, ()), settings))
+                    self._add(kept, candidate, describe_variant(settings))
         return kept
 
     def _settings(self, case: Case, line: syntax.Variant | None) -> Iterator[Constants]:
-        scope = self._scope(case.generics | dict.fromkeys(case.absent))
+        scope = new_scope(self.module, case.constants)
         choices: dict[str, tuple[Object, ...]] = {}
         for setting in line.settings if line else ():
             value = scope.constant(setting.value)
@@ -160,34 +159,29 @@ class Planner:
         for values in product(*choices.values()):
             yield dict(zip(choices, values, strict=True))
 
-    def _scope(self, constants: Constants) -> Scope:
-        return Scope(Tracer(self.module.loader.translation), self.module, dict(constants))
-
     def _candidate(
         self, case: Case, line: syntax.Variant | None, settings: Constants
     ) -> Candidate | None:
-        tracer = Tracer(self.module.loader.translation)
-        tracer.span = self.kernel.name.span
-        scope = Scope(tracer, self.module, dict(case.generics))
-        with in_variant(self.kernel, describe_variant(case, settings)):
+        scope = new_scope(self.module, case.generics)
+        scope.b.span = self.kernel.name.span
+        with in_variant(self.kernel, describe_variant(case.constants | settings)):
             tunables = self._tunables(scope, settings)
-        description = describe_variant(case, tunables)
+        description = describe_variant(case.constants | tunables)
         with in_variant(self.kernel, description):
             arguments = Arguments(scope, self.signature, case.absent)
-            condition = (
-                Lowering(scope).conditions(line.condition) if line and line.condition else ()
-            )
+            test = line.condition if line else None
+            condition = Lowering(scope).conditions(test) if test else ()
             if condition is None:
                 return None
             headers = read_headers(scope, self.kernel)
-        if isinstance(headers, Unsatisfied):
+        if isinstance(headers, SourceSpan):
             said = f"this is false with {description}" if description else "this is false"
-            self._unsatisfied.append(Note(said, headers.span))
+            self._unsatisfied.append(Note(said, headers))
             return None
         # As in Triton, a tunable that has an option's name is that option too.
         options = {name: tunables[name] for name in OPTIONS if name in tunables} | headers.options
         options |= {name: settings[name] for name in OPTIONS if name in settings}
-        return Candidate(case, line, tunables, options, condition, headers, arguments, tracer)
+        return Candidate(case, line, tunables, options, condition, headers, arguments, scope)
 
     def _tunables(self, scope: Scope, settings: Constants) -> Constants:
         """A default may depend on the generics, and on the tunables before it."""
@@ -212,7 +206,7 @@ class Planner:
             return
         if candidate.line is not None:
             # A line that hides another only on this target or in this case is doing its job.
-            hiders = [each for each in earlier if each.condition or not _has_if(each.line)]
+            hiders = [x for x in earlier if x.condition or not (x.line and x.line.condition)]
             key = (candidate.line.kernel.span, settings)
             if not hiders or self.overrides.settings:
                 self._hidden[key] = None
@@ -231,17 +225,13 @@ class Planner:
             return
         (span, settings), hider = hidden[0]
         more = f", nor can {len(hidden) - 1} more" if len(hidden) > 1 else ""
-        first = describe_variant(Case({}, ()), hider.tunables | hider.options)
+        first = describe_variant(hider.tunables | hider.options)
         self.module.loader.translation.warn(
             f"the variant `{settings or 'with the defaults'}` can never be reached{more}",
             span,
             f"`{first or 'the defaults'}` comes first, and takes all its launches",
             "order variants from the most particular, and set them apart with `if`",
         )
-
-
-def _has_if(line: syntax.Variant | None) -> bool:
-    return line is not None and line.condition is not None
 
 
 def _either(a: tuple[Expression, ...], b: tuple[Expression, ...]) -> tuple[Expression, ...]:

@@ -7,18 +7,20 @@ its form, and any other prepared launch is remembered, in case the very same cal
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tkc.artifact.manifest import KernelSpec
 from tkc.runtime.arrays import Description, current_streams, describe, stream_handle
 from tkc.runtime.autograd import note_writes
-from tkc.runtime.binding import Binding
+from tkc.runtime.binding import Binding, parse_grid
 from tkc.runtime.cuda import CudaDevice
 from tkc.runtime.device import Device
-from tkc.runtime.dispatch import Dispatcher, Grid, Plan, parse_grid
+from tkc.runtime.dispatch import Dispatcher, Plan
 from tkc.runtime.loans import Loans
-from tkc.runtime.stub import Stub, form_of, make_stub
+from tkc.runtime.stub.code import Stub
+from tkc.runtime.stub.plans import form_of, make_stub
 from tkc.support.errors import LaunchError
 
 _REMEMBERED_LAUNCHES = 2048
@@ -36,10 +38,14 @@ class Kernel:
     def __init__(self, spec: KernelSpec, device: Device) -> None:
         self.spec = spec
         self.__doc__ = spec.doc
-        self._dispatcher = Dispatcher(spec, device)
+        self._device = device
         self._prepared: dict[tuple[object, ...], _Prepared] = {}
         self._forms: set[tuple[object, ...]] = set()
         self._stubs: list[Stub] = []
+
+    @functools.cached_property
+    def _dispatcher(self) -> Dispatcher:
+        return Dispatcher(self.spec, self._device)
 
     def __repr__(self) -> str:
         return f"<kernel {self.spec.name}({', '.join(p.name for p in self.spec.params)})>"
@@ -59,10 +65,9 @@ class Kernel:
             extents = parse_grid(grid)
             key = (extents, *described, *keywords.items())
             if (prepared := self._prepared.get(key)) is None:
-                binding = self._dispatcher.signature.bind(described, keywords)
-                prepared = self._prepare(key, binding, extents)
-                if prepared.gpu is not None:
-                    self._learn(args, named, binding, prepared.gpu)
+                binding = self._dispatcher.bind(described, keywords, extents)
+                prepared = self._prepare(key, binding)
+                self._learn(args, named, binding)
             if prepared.writes_tensors:
                 note_writes(self.spec, args, named)
         except LaunchError as error:
@@ -77,23 +82,21 @@ class Kernel:
         try:
             handle = 0 if stream is None else stream_handle(stream)
             described = _describe(args, named, handle, Loans())
-            binding = self._dispatcher.signature.bind(*described, planning=True)
-            return self._dispatcher.plan(binding, parse_grid(grid), self._dispatcher.place(binding))
+            binding = self._dispatcher.bind(*described, parse_grid(grid), is_plan=True)
+            plan: Plan = self._dispatcher.choose(binding)
+            return plan
         except LaunchError as error:
             raise refusal(self.spec, error) from None
 
-    def _learn(
-        self, args: Sequence[Any], named: Mapping[str, Any], binding: Binding, gpu: int
-    ) -> None:
-        form = form_of(args, named, binding, gpu)
+    def _learn(self, args: Sequence[Any], named: Mapping[str, Any], binding: Binding) -> None:
+        form = form_of(args, named, binding)
         if form is not None and form not in self._forms:
             self._forms.add(form)
-            self._stubs.append(make_stub(self._dispatcher, args, named, binding, gpu))
+            self._stubs.append(make_stub(self._dispatcher, args, named, binding))
 
-    def _prepare(self, key: tuple[object, ...], binding: Binding, grid: Grid | None) -> _Prepared:
-        gpu = self._dispatcher.place(binding)
-        launch = self._dispatcher.launch(binding, grid, gpu)
-        run = _nothing if launch is None else self._dispatcher.device.prepare(launch, gpu)
+    def _prepare(self, key: tuple[object, ...], binding: Binding) -> _Prepared:
+        gpu, launch = binding.gpu, self._dispatcher.choose(binding)
+        run = _nothing if launch is None else self._device.prepare(launch, gpu)
         written = (binding.arrays.get(p.name) for p in self.spec.params if p.written)
         prepared = _Prepared(run, gpu, any(x and x.framework == "PyTorch" for x in written))
         # With no array on a GPU the launch goes to the current one, which the key does not hold.
@@ -115,6 +118,10 @@ def refusal(kernel: KernelSpec, error: LaunchError) -> LaunchError:
     return LaunchError(f"cannot launch `{kernel.name}`: {error}")
 
 
+def bind(kernel: Kernel, named: Mapping[str, Any], grid: Any, loans: Loans) -> Binding:
+    return kernel._dispatcher.bind(*_describe((), named, 0, loans), parse_grid(grid))
+
+
 def gpu_seconds(
     kernel: Kernel, named: Mapping[str, Any], grid: Any, *, cold: bool = False
 ) -> float:
@@ -122,13 +129,11 @@ def gpu_seconds(
 
     NumPy arguments do not change.
     """
-    dispatcher = kernel._dispatcher
-    assert isinstance(dispatcher.device, CudaDevice)
+    assert isinstance(kernel._device, CudaDevice)
     loans = Loans()  # which last until the timing has waited for the GPU
-    binding = dispatcher.signature.bind(*_describe((), named, 0, loans))
-    gpu = dispatcher.place(binding)
-    launch = dispatcher.launch(binding, parse_grid(grid), gpu)
-    return 0.0 if launch is None else dispatcher.device.seconds(launch, gpu, cold)
+    binding = bind(kernel, named, grid, loans)
+    launch = kernel._dispatcher.choose(binding)
+    return 0.0 if launch is None else kernel._device.seconds(launch, binding.gpu, cold)
 
 
 def _nothing(stream: int) -> None:

@@ -12,8 +12,10 @@ import re
 from tkc.simulator.datatypes import PRED, U32
 from tkc.simulator.fault import Fault
 from tkc.simulator.instruction import Instruction
-from tkc.simulator.instructions import SYSTEM_CALLS, decode
-from tkc.simulator.operands import Register, Scope, Symbol, Variable, register_dtype
+from tkc.simulator.instructions import decode
+from tkc.simulator.instructions.arithmetic import CARRY
+from tkc.simulator.instructions.system import SYSTEM_CALLS
+from tkc.simulator.operands import Scope, Symbol, Variable
 from tkc.simulator.program import Jump, Op, Program, Reader, RegisterFile, Step, Target
 from tkc.simulator.spaces import SHARED_BASE
 from tkc.simulator.syntax import Block, Declaration, Function, Label, Source, Statement
@@ -21,16 +23,14 @@ from tkc.simulator.variables import Arena, ModuleData
 from tkc.support.errors import KernelFault
 
 
-def link(entry: Function, source: Source, data: ModuleData) -> Program:
-    return _Linker(source, data).link(entry)
+class Linker:
+    """For one entry."""
 
-
-class _Linker:
     def __init__(self, source: Source, data: ModuleData) -> None:
         self._source = source
-        self._module_scope = Scope(None, dict(data.variables))
         self._ops: list[Op] = []
         self._registers = RegisterFile()
+        self._module_scope = Scope(None, {CARRY: self._registers.allocate(PRED), **data.variables})
         self._local, self._shared = Arena(), Arena(SHARED_BASE)
         self._static_shared: dict[Declaration, Variable] = {}
         self._dynamic_alignment = 16
@@ -77,10 +77,9 @@ class _Linker:
     def _declare(self, declaration: Declaration, scope: Scope) -> None:
         name, size, alignment = declaration.name, declaration.size, declaration.alignment
         if declaration.is_family:
-            scope.families[name] = register_dtype(declaration.type)
+            scope.families[name] = declaration.type
         elif declaration.space == "reg":
-            dtype = register_dtype(declaration.type)
-            scope.symbols[name] = Register(self._registers.allocate(dtype), dtype)
+            scope.symbols[name] = self._registers.allocate(declaration.type)
         elif declaration.space in ("local", "param"):
             scope.symbols[name] = Variable("local", self._local.allocate(size, alignment))
         elif declaration.space != "shared":
@@ -109,11 +108,10 @@ class _Linker:
         name, statement = instruction.modifiers.name, instruction.statement
         if name in ("bra", "brx", "call", "ret"):
             instruction.modifiers.flag("uni")
-        if name == "bra":
-            self._ops.append(Jump(statement, self._target(instruction.operands[0], scope), guard))
-            return
-        if name in ("ret", "exit"):
-            self._ops.append(Jump(statement, self._calls[-1 if name == "ret" else 0][1], guard))
+        if name in ("bra", "ret", "exit"):
+            end = self._calls[-1 if name == "ret" else 0][1]
+            target = self._target(instruction.operands[0], scope) if name == "bra" else end
+            self._ops.append(Jump(statement, target, guard))
             return
         if name not in ("call", "brx"):
             decode(instruction)

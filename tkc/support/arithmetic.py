@@ -7,6 +7,8 @@ arrays. The simulator has its own, so that it checks them.
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -20,6 +22,25 @@ _SCALAR = SimpleNamespace(
 )
 
 
+# On these, launch expressions and constants agree with Python.
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "&": operator.and_,
+    "|": operator.or_,
+    "^": operator.xor,
+    "<<": operator.lshift,
+    ">>": operator.rshift,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
 @record
 class FloatFormat:
     mantissa_bits: int
@@ -29,6 +50,17 @@ class FloatFormat:
     def last_place(self, x: Any, library: Any = _SCALAR) -> Any:
         """The exponent of the lowest mantissa bit that `x` would have in this format."""
         return library.maximum(library.frexp(x)[1] - 1, 1 - self.bias) - self.mantissa_bits
+
+    def bits(self, x: float) -> int:
+        """The bits of the magnitude of `x`, which this format holds exactly. It is no NaN."""
+        if math.isinf(x):
+            return 2 * self.bias + 1 << self.mantissa_bits
+        if x == 0:
+            return 0
+        place: int = self.last_place(x)
+        # The leading one of a normal number carries into the exponent field.
+        exponent = place + self.mantissa_bits + self.bias - 1
+        return (exponent << self.mantissa_bits) + int(math.ldexp(abs(x), -place))
 
     def round(self, x: _Operand, library: Any = _SCALAR) -> _Operand:
         """Round doubles to nearest, with ties to even. For an array, `library` is NumPy.

@@ -15,17 +15,14 @@ from tkc.support.records import record
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
-class _Record:
-    """Makes each subclass a record that inherits `==` and `repr`."""
+@record(eq=False)
+class Node:
+    """Each subclass is a record. Two nodes are equal if they say the same, wherever they are."""
+
+    span: SourceSpan = field(kw_only=True)
 
     def __init_subclass__(cls) -> None:
         record(eq=False)(cls)
-
-
-class Node(_Record):
-    """Two nodes are equal if they say the same, wherever they are."""
-
-    span: SourceSpan = field(kw_only=True)
 
     @property
     def children(self) -> tuple[object, ...]:
@@ -114,20 +111,8 @@ class Attribute(Node):
     name: Name
 
 
-Expression = (
-    Name
-    | Literal
-    | Tuple
-    | Starred
-    | Unary
-    | Binary
-    | Logical
-    | Compare
-    | Conditional
-    | Call
-    | Subscript
-    | Attribute
-)
+Operation = Unary | Binary | Logical | Compare | Conditional
+Expression = Name | Literal | Tuple | Starred | Operation | Call | Subscript | Attribute
 
 
 class Annotation(Node):
@@ -144,16 +129,11 @@ class Evaluate(Node):
 
 
 class Assign(Node):
-    """`a = b = value`. Each target is a name or a tuple of targets."""
+    """`a = b = value`, or `a: type = value`. Each target is a name or a tuple of targets."""
 
     targets: tuple[Expression, ...]
     value: Expression
-
-
-class AnnotatedAssign(Node):
-    target: Name
-    annotation: Annotation
-    value: Expression
+    annotation: Annotation | None = None
 
 
 class If(Node):
@@ -225,20 +205,8 @@ class Import(Node):
 
 
 Definition = Helper | Kernel | Variant | Import
-Statement = (
-    Evaluate
-    | Assign
-    | AnnotatedAssign
-    | If
-    | While
-    | For
-    | Return
-    | Assert
-    | Pass
-    | Break
-    | Continue
-    | Definition
-)
+Jump = Return | Break | Continue
+Statement = Evaluate | Assign | If | While | For | Jump | Assert | Pass | Definition
 Suite = tuple[Statement, ...]
 
 
@@ -254,17 +222,17 @@ def walk(node: Node) -> Iterator[Node]:
             pending += reversed(item)
 
 
-def is_docstring(statement: Statement) -> bool:
+def docstring(statement: Statement) -> str | None:
+    """The text of a statement that is only a string."""
     match statement:
-        case Evaluate(Literal(str())):
-            return True
-    return False
+        case Evaluate(Literal(str(text))):
+            return text
+    return None
 
 
-def targets(statement: Assign | AnnotatedAssign) -> list[Name]:
+def targets(statement: Assign) -> list[Name]:
     """The names that an assignment binds."""
-    sides = statement.targets if isinstance(statement, Assign) else (statement.target,)
-    return [node for side in sides for node in walk(side) if isinstance(node, Name)]
+    return [node for side in statement.targets for node in walk(side) if isinstance(node, Name)]
 
 
 def variables(expression: Node) -> list[Name]:

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tkc.artifact.expressions import Binary, Constant, Expression, Leaf, evaluator, leaves
+from tkc.artifact.expressions import Binary, Constant, Expression, Leaf, Stride, evaluator, leaves
 from tkc.support.errors import LaunchError
 
 # It takes the call's `args`, `named`, `stream` and `grid`, and says whether it launched.
@@ -16,7 +16,7 @@ Stub = Callable[[Sequence[Any], Mapping[str, Any], Any, Any], bool]
 # A wrong rank, a tensor with no storage, a value that does not fit, or a division by zero.
 _DOUBTS = (ValueError, RuntimeError, OverflowError, struct.error, LaunchError)
 # Python's own are exact, even past the 128 bits at which the long way gives up.
-_OPERATORS = {symbol: symbol for symbol in ("==", "!=", "<", "<=", ">", ">=", "+", "-", "*")}
+_OPERATORS = ("==", "!=", "<", "<=", ">", ">=", "+", "-", "*")
 _DEEPEST = 20  # Python refuses text that nests as deep as a launch expression may
 
 
@@ -25,7 +25,7 @@ class Code:
         self.lines: list[str] = []
         self.indent = 2
         self.objects: dict[str, object] = {}
-        self.integers: dict[int, str] = {}
+        self.integers = {1: "1"}
         self.variables = 0
         self.scope: dict[str, str] = {}  # the text that gives each leaf that is read anew
         self.fixed = dict(fixed)  # the values of the rest: generics, defaults and absent arguments
@@ -51,6 +51,9 @@ class Code:
         if (text := self.condition(condition)) != "True":
             self.decline_if(f"not {text}")
             self.known.add(text)
+            match condition:
+                case Binary("==", Stride() as stride, Constant() as value):
+                    self.let(str(stride), value)
 
     def let(self, name: str, value: Expression) -> None:
         if (fixed := self.fold(value)) is not None:
@@ -102,11 +105,13 @@ class Code:
             return str(bool(fixed))
         match expression:
             case Binary("and" | "or" as symbol, x, y) if depth < _DEEPEST:
-                joint, decisive = ("and", "False") if symbol == "and" else ("or", "True")
+                decisive = "False" if symbol == "and" else "True"
                 left, right = self.condition(x, depth + 1), self.condition(y, depth + 1)
                 if left in ("True", "False"):
                     return left if left == decisive else right
-                return f"({left} {joint} {right})"
+                if right in ("True", "False") and right != decisive:
+                    return left
+                return f"({left} {symbol} {right})"
             case Binary("==", x, y) if isinstance(x, Leaf) and self.value(x) == self.value(y):
                 return "True"
         text = self.value(expression, depth)
@@ -131,8 +136,8 @@ class Code:
             case Binary("cdiv", x, Constant(n) as y) if n > 0:
                 return f"(({part(x)} - 1) // {part(y)} + 1)"
             case Binary("and" | "or" as symbol, x, y):
-                return f"(1 if {part(x)} {'and' if symbol == 'and' else 'or'} {part(y)} else 0)"
+                return f"(1 if {part(x)} {symbol} {part(y)} else 0)"
             case Binary(symbol, x, y) if symbol in _OPERATORS:
-                return f"({part(x)} {_OPERATORS[symbol]} {part(y)})"
+                return f"({part(x)} {symbol} {part(y)})"
         items = (f"{self.constant(str(leaf))}: {part(leaf)}" for leaf in leaves(expression))
         return f"{self.constant(evaluator(expression))}({{{', '.join(items)}}})"

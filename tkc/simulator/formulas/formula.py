@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 
 from tkc.simulator.datatypes import Array, Type
 from tkc.simulator.modifiers import Modifiers
@@ -23,11 +24,16 @@ class Formula:
 Builder = Callable[[Modifiers], Formula]
 
 
-def uniform(compute: Compute, arity: int) -> Builder:
-    """An instruction with no modifier but a type, which its operands and its result all have."""
+def chain(first: Compute, *stages: Compute) -> Compute:
+    """`first` of the operands, and then each of `stages` of the result so far."""
+    return lambda *operands: reduce(lambda x, stage: stage(x), stages, first(*operands))
+
+
+def uniform(compute: Compute, arity: int, *others: Type, result: Type | None = None) -> Builder:
+    """An instruction with no modifier but a type: that of its first `arity` operands."""
 
     def build(modifiers: Modifiers) -> Formula:
         operand = modifiers.type()
-        return Formula(operand, (operand,) * arity, compute)
+        return Formula(result or operand, (operand,) * arity + others, compute)
 
     return build

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
-from tkc.simulator.datatypes import S32, TYPES, U32, Array, DType
-from tkc.simulator.formulas.formula import Builder, Formula, uniform
+from tkc.simulator.datatypes import S32, TYPES, U32, Array
+from tkc.simulator.formulas.formula import Builder, Compute, Formula, chain, uniform
 from tkc.simulator.modifiers import Modifiers
 
 REDUCTIONS = {
@@ -20,31 +22,20 @@ REDUCTIONS = {
 
 def multiply_high(a: Array, b: Array) -> Array:
     """The upper half of the full product."""
-    if a.itemsize < 8:
-        wide = np.dtype(f"{a.dtype.kind}8")
-        return np.asarray(a.astype(wide) * b.astype(wide) >> 8 * a.itemsize, a.dtype)
-    x, y = a.view(np.uint64), b.view(np.uint64)
-    x_high, x_low, y_high, y_low = x >> 32, x & 0xFFFFFFFF, y >> 32, y & 0xFFFFFFFF
-    middle = x_high * y_low + (x_low * y_low >> 32)
-    other_middle = x_low * y_high + (middle & 0xFFFFFFFF)
-    high: Array = x_high * y_high + (middle >> 32) + (other_middle >> 32)
-    # Read as unsigned, a negative factor is too large by 2^64.
-    high -= np.where(a < 0, y, 0) + np.where(b < 0, x, 0)
-    return high.view(a.dtype)
+    wide = f"{a.dtype.kind}8" if a.itemsize < 8 else object  # Python's integers do not wrap
+    return np.asarray(a.astype(wide) * b.astype(wide) >> 8 * a.itemsize, a.dtype)
 
 
-def _saturate(exact: Array, dtype: DType) -> Array:
-    limits = np.iinfo(dtype)
-    return np.asarray(exact.clip(limits.min, limits.max), dtype)
+def _sum(combine: Compute, a: Array, b: Array, *, saturating: bool) -> Array:
+    if not saturating:
+        return combine(a, b)
+    limits = np.iinfo(b.dtype)
+    return np.asarray(combine(a, b, dtype=np.int64).clip(limits.min, limits.max), b.dtype)
 
 
 def _add(modifiers: Modifiers) -> Formula:
     combine = np.add if modifiers.name == "add" else np.subtract
-
-    def saturating(a: Array, b: Array) -> Array:
-        return _saturate(combine(a, b, dtype=np.int64), a.dtype)
-
-    return uniform(saturating if modifiers.flag("sat") else combine, 2)(modifiers)
+    return uniform(partial(_sum, combine, saturating=modifiers.flag("sat")), 2)(modifiers)
 
 
 def _multiply(modifiers: Modifiers) -> Formula:
@@ -56,16 +47,12 @@ def _multiply(modifiers: Modifiers) -> Formula:
 
 
 def _multiply_add(modifiers: Modifiers) -> Formula:
-    product = _multiply(modifiers)
-    multiply = product.compute
-    sources = (*product.sources, product.result)
+    product, saturating = _multiply(modifiers), modifiers.flag("sat")
 
-    def saturating(a: Array, b: Array, c: Array) -> Array:
-        return _saturate(np.add(multiply(a, b), c, dtype=np.int64), c.dtype)
+    def compute(a: Array, b: Array, c: Array) -> Array:
+        return _sum(np.add, product.compute(a, b), c, saturating=saturating)
 
-    if modifiers.flag("sat"):
-        return Formula(product.result, sources, saturating)
-    return Formula(product.result, sources, lambda a, b, c: multiply(a, b) + c)
+    return Formula(product.result, (*product.sources, product.result), compute)
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -79,10 +66,7 @@ def _remainder(a: Array, b: Array) -> Array:
 
 def _extremum(modifiers: Modifiers) -> Formula:
     choose = np.minimum if modifiers.name == "min" else np.maximum
-
-    def rectified(a: Array, b: Array) -> Array:
-        return np.asarray(np.maximum(choose(a, b), 0))
-
+    rectified = chain(choose, partial(np.maximum, 0))
     return uniform(rectified if modifiers.flag("relu") else choose, 2)(modifiers)
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from tkc.ir.types import BF16, F16
 from tkc.support.errors import CompileError
@@ -88,9 +89,8 @@ def rewrite(r: Editor, node: ast.Call) -> str:
             text = f"{r.use(f'{name}imum', node)}({text}, {other})"
         return text
     if name not in BUILTINS:
-        if not receiver and r.function.meaning(node.func) and name.startswith("tl."):
-            return _helper_call(r, node)  # a type, called to convert
-        if name.removeprefix("tl.") in TYPE_QUESTIONS:
+        is_type = not receiver and name.startswith("tl.")  # called to convert
+        if is_type or name.removeprefix("tl.") in TYPE_QUESTIONS:
             return _helper_call(r, node)
         raise unknown(r, node.func, name)
     call = _Call(r, node, operation, BUILTINS[name].name, _bind(r, node, operation))
@@ -221,7 +221,7 @@ def _dot(call: _Call) -> None:
     spelling = call.r.spelling
     if written := call.operation.arguments.get("input_precision"):
         for name, finer in _NEAREST_PRECISION.items():
-            if name in spelling.sorts.get(written, ()):
+            if name in spelling.sorts[written]:
                 call.r.warn(written, f'there is no `{name}`, so this takes the finer "{finer}"')
                 nearest = f"{call.r.use('nearest_precision', written)}({call.r.text(written)})"
                 precision = f'"{finer}"' if isinstance(written, ast.Constant) else nearest
@@ -253,18 +253,14 @@ def _access(call: _Call) -> None:
         raise call.refuse("padding_option")
 
 
-def _only(parameter: str, usual: str) -> Callable[[_Call], None]:
+def _only(parameter: str, usual: str, call: _Call) -> None:
     """For a parameter of which `.tk` has only the usual value."""
-
-    def adjust(call: _Call) -> None:
-        if (call.take(parameter) or usual).strip("'\"") != usual:
-            raise call.refuse(parameter)
-
-    return adjust
+    if (call.take(parameter) or usual).strip("'\"") != usual:
+        raise call.refuse(parameter)
 
 
 def _cast(call: _Call) -> None:
-    _only("fp_downcast_rounding", "rtne")(call)
+    _only("fp_downcast_rounding", "rtne", call)
     if "bitcast" in call.arguments:
         call.arguments["bitcast"].keyword = "bitcast"
 
@@ -296,7 +292,7 @@ _ADJUSTMENTS: dict[str, Callable[[_Call], None]] = {
     "tl.dot": _dot,
     "tl.cast": _cast,
     "tl.sort": _sort,
-    "tl.make_tensor_descriptor": _only("padding_option", "zero"),
+    "tl.make_tensor_descriptor": partial(_only, "padding_option", "zero"),
     **dict.fromkeys(("tl.load", "tl.store"), _access),
     **dict.fromkeys(("tl.max", "tl.min"), _reduction),
     **dict.fromkeys(("tl.maximum", "tl.minimum", "tl.clamp"), _extreme),

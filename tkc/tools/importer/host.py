@@ -95,26 +95,23 @@ class Host:
         """Whether a definition may still hold its name, once its scope has run."""
         self._steps, self._lenient, self._sm = 0, False, None
         rivals = source.rivals(function)
-        if sum(isinstance(each.statement, ast.FunctionDef) for each in rivals) < 2:
-            return True
         definitions = [each for each in rivals if isinstance(each.statement, ast.FunctionDef)]
+        if len(definitions) < 2:
+            return True
         return any(each.statement is function for each in self._possible(source, definitions))
 
     def _possible(self, source: Source, bindings: Sequence[Binding]) -> list[Binding]:
         """Those that may come last. Several are left if a condition cannot be decided."""
         possible: list[Binding] = []
         for binding in bindings:
-            outcomes = [self._holds(source, test, wanted) for test, wanted in binding.guards]
-            if False not in outcomes:
-                is_sure = None not in outcomes and not binding.is_fallback
+            outcomes = []  # of those that can be decided
+            for test, wanted in binding.guards:
+                with suppress(*_FAILURES):
+                    outcomes.append(self._truth(source, test, {}, None) == wanted)
+            if all(outcomes):
+                is_sure = len(outcomes) == len(binding.guards) and not binding.is_fallback
                 possible = [binding] if is_sure else [*possible, binding]
         return possible
-
-    def _holds(self, source: Source, test: ast.expr, wanted: bool) -> bool | None:
-        try:
-            return self._truth(source, test, {}, None) == wanted
-        except _FAILURES:
-            return None
 
     def _truth(self, source: Source, test: ast.expr, scope: Locals, doubt: bool | None) -> bool:
         try:
@@ -137,14 +134,12 @@ class Host:
         if not (possible := self._possible(source, bindings)):
             for star in source.bindings.get("*", ()):
                 with suppress(Unknown):
-                    return self._bound(source, name, star, ())
+                    return self._bound(source, name, star, [star])
             return _UNBOUND
         candidates = [each for each in possible if not each.is_fallback] or possible
         values = []
         with suppress(*_FAILURES):
-            values = [
-                self._bound(source, name, x, bindings[: bindings.index(x)]) for x in candidates
-            ]
+            values = [self._bound(source, name, each, bindings) for each in candidates]
         if values and all(_are_same(each, values[0]) for each in values):
             return values[0]
         # Branches on Triton's version find its modules in different places.
@@ -153,14 +148,12 @@ class Host:
         # An `except` often names plainly what its `try` finds by running something.
         for binding in (each for each in possible if each.is_fallback):
             with suppress(*_FAILURES):
-                value = self._bound(source, name, binding, bindings[: bindings.index(binding)])
+                value = self._bound(source, name, binding, bindings)
                 if isinstance(value, External | Source):
                     return value
         raise Unknown
 
-    def _bound(
-        self, source: Source, name: str, binding: Binding, earlier: Sequence[Binding]
-    ) -> Any:
+    def _bound(self, source: Source, name: str, binding: Binding, among: list[Binding]) -> Any:
         if binding in self._open:
             raise Unknown
         self._open.add(binding)
@@ -182,7 +175,8 @@ class Host:
                     self._execute(source, fields, members := dict[str, Any]())
                     return members
             scope: Locals = {}
-            if earlier:  # the statement may build on the old value, as `found.append(x)` does
+            # The statement may build on the old value, as `found.append(x)` does.
+            if earlier := among[: among.index(binding)]:
                 with suppress(Unknown):
                     scope[name] = self._look_up(source, name, earlier)
             self._execute(source, [statement], scope)
