@@ -102,6 +102,7 @@ Scope = Mapping[str, int]
 Evaluator = Callable[[Scope], int]
 
 NUM_SMS = Name("NUM_SMS")
+GRID = ("grid[0]", "grid[1]", "grid[2]")  # the caller's, or else all 0 until a plan names them
 
 
 def leaves(expression: Expression) -> Iterator[Leaf]:

@@ -25,6 +25,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from tkc.artifact.expressions import (
+    GRID,
     Address,
     Binary,
     Constant,
@@ -48,7 +49,6 @@ from tkc.artifact.manifest import (
     integer_range,
 )
 from tkc.artifact.steps import (
-    GRID,
     HAS_GRID,
     IS_PLAN,
     SHARED_BYTES,

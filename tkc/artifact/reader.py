@@ -15,7 +15,7 @@ from types import UnionType
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from tkc.artifact.document import CUT, MAX_BYTES, likely_cause, load_document
-from tkc.artifact.expressions import NUM_SMS, Constant, Expression, Name, leaves, parse
+from tkc.artifact.expressions import GRID, NUM_SMS, Constant, Expression, Name, leaves, parse
 from tkc.artifact.manifest import (
     ELEMENT_BYTES,
     FLOAT_TYPES,
@@ -31,7 +31,6 @@ from tkc.artifact.manifest import (
     keys,
     sha256,
 )
-from tkc.artifact.steps import GRID
 from tkc.support.errors import ArtifactError
 
 _FIRST_RELEASE = (0, 1, 3)

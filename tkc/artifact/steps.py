@@ -21,7 +21,6 @@ from tkc.artifact.expressions import Expression, Name
 from tkc.artifact.manifest import Entry, Parameter
 from tkc.support.records import record
 
-GRID = ("grid[0]", "grid[1]", "grid[2]")  # the caller's, or else all 0 until steps name them
 HAS_GRID = Name("call.has_grid")
 IS_PLAN = Name("call.is_plan")  # it only asks what would be launched, and may leave workspaces out
 # These and `NUM_SMS` are known after the early steps.

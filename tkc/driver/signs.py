@@ -17,8 +17,16 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
-from tkc.artifact.expressions import Binary, Constant, Expression, Name, evaluator, leaves, parse
-from tkc.artifact.steps import GRID
+from tkc.artifact.expressions import (
+    GRID,
+    Binary,
+    Constant,
+    Expression,
+    Name,
+    evaluator,
+    leaves,
+    parse,
+)
 from tkc.ir import ops
 from tkc.ir.core import Argument, Kernel, Op, Value
 from tkc.ir.types import I32, Block

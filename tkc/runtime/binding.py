@@ -14,6 +14,7 @@ from dataclasses import field
 from typing import Any, NoReturn, assert_never
 
 from tkc.artifact import steps
+from tkc.artifact.expressions import GRID
 from tkc.artifact.manifest import (
     ELEMENT_BYTES,
     FLOAT_TYPES,
@@ -24,7 +25,7 @@ from tkc.artifact.manifest import (
     same,
 )
 from tkc.artifact.plan import choices
-from tkc.artifact.steps import GRID, HAS_GRID, IS_PLAN, Message, Refusal
+from tkc.artifact.steps import HAS_GRID, IS_PLAN, Message, Refusal
 from tkc.runtime.arrays import Description, Plain, Unusable
 from tkc.runtime.device import Array, Grid
 from tkc.runtime.elements import element_name, round_float

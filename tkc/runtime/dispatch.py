@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, assert_never
 
 from tkc.artifact import steps
-from tkc.artifact.expressions import NUM_SMS, evaluator, size_evaluator
+from tkc.artifact.expressions import GRID, NUM_SMS, evaluator, size_evaluator
 from tkc.artifact.manifest import KernelSpec, Parameter, Setting
 from tkc.artifact.plan import launch_plan
-from tkc.artifact.steps import GRID, HAS_GRID, IS_PLAN, SHARED_BYTES, TARGET, Refusal
+from tkc.artifact.steps import HAS_GRID, IS_PLAN, SHARED_BYTES, TARGET, Refusal
 from tkc.runtime.arrays import Description
 from tkc.runtime.binding import Binding, convert, reader, refuse, render, start_binding
 from tkc.runtime.device import Device, Grid, Launch, argument_evaluator

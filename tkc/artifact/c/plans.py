@@ -15,10 +15,10 @@ from tkc.artifact.c.formulas import c_expression, c_size
 from tkc.artifact.c.interface import Interface
 from tkc.artifact.c.spelling import braces, setting, string
 from tkc.artifact.c.tables import Definitions
-from tkc.artifact.expressions import NUM_SMS, Binary, Constant, leaves
+from tkc.artifact.expressions import GRID, NUM_SMS, Binary, Constant, leaves
 from tkc.artifact.manifest import FLOAT_TYPES, Generic, Parameter, Setting, TensorMap
 from tkc.artifact.plan import choices, launch_plan
-from tkc.artifact.steps import GRID, Message, Step
+from tkc.artifact.steps import Message, Step
 
 _MEMBERS = {
     NUM_SMS.name: "call->gpu.num_sms",

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, assert_never
 
 from tkc.artifact import steps
-from tkc.artifact.expressions import Address, Binary, Constant, Expression, Name
+from tkc.artifact.expressions import GRID, Address, Binary, Constant, Expression, Name
 from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Argument, Parameter, TensorMap
 from tkc.runtime.arrays import is_torch_tensor, stream_handle, torch_stream_finder
 from tkc.runtime.binding import Binding, parse_grid
@@ -50,7 +50,7 @@ def make_stub(
     if binding.scope[steps.HAS_GRID.name]:
         code.decline_if("grid is None")
         given = code.unpack(f"{code.constant(parse_grid)}(grid)", 3)
-        code.scope |= zip(steps.GRID, given, strict=True)
+        code.scope |= zip(GRID, given, strict=True)
     else:
         code.decline_if("grid is not None")
     current, handle = code.constant(torch_stream_finder()), code.constant(stream_handle)
@@ -156,7 +156,7 @@ class _Printer:
     def launch(self, step: steps.Launch) -> None:
         entry = step.entry
         self.code.require(step.condition)
-        grid = [self.code.value(Name(extent)) for extent in steps.GRID]
+        grid = [self.code.value(Name(extent)) for extent in GRID]
         arguments = [self.argument(argument) for argument in entry.args]
         codes = tuple(code for code, _ in arguments)
         launcher = self.device.launcher(entry, codes, self.gpu)
