@@ -19,7 +19,7 @@ def source(write):
 
 def test_it_takes_the_options_of_compile_and_writes_nothing(cli, tmp_path):
     said = cli("explain kernel.tk --kernel scale --sm 80,90 -D T=f16 -D BLOCK=512 --num-warps 2")
-    titles = re.findall(r"(?m)^(\w+)\((.*)\) for (sm_\d+): 1 fast path missed", said)
+    titles = re.findall(r"(?m)^(\w+)\((.*)\) for (sm_\d+): \d fast paths? missed", said)
     assert titles == [("scale", "T=f16, BLOCK=512", sm) for sm in ("sm_80", "sm_90")]
     assert re.search(r"threads +64 ", said)
     assert re.search(r"3 \|     store\(out.*\n.*> load +f16\[512\]: 2 bytes", said)

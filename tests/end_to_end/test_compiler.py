@@ -230,7 +230,7 @@ def test_too_much_shared_memory_is_explained(compiled):
         compiled(MATMUL.replace("+ 32", "+ 256"), sm=86, num_stages=4)
     message = str(refusal.value)
     assert re.search(r"needs \d+ bytes of shared memory, but the limit on sm_86 is 101376", message)
-    assert "`num_stages` (now 4)" in message and "131072 bytes, in 4 stages" in message
+    assert "131072 bytes are for 4 stages" in message
 
 
 # Outputs

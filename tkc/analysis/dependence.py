@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from math import copysign
 
@@ -11,7 +10,6 @@ from tkc.analysis.points_to import PointsTo, may_alias
 from tkc.ir import ops
 from tkc.ir.atoms import ThreadFma
 from tkc.ir.core import Effect, Fence, Kernel, Op, Region, Sync, Value, Write
-from tkc.ir.target import Target
 from tkc.ir.transfers import StoreAsync
 
 
@@ -48,31 +46,6 @@ def loads_beside_dots(kernel: Kernel) -> list[ops.Load]:
         return []
     wanted = operands | in_loops(kernel.body)
     return [op for op in kernel.body.walk() if isinstance(op, ops.Load) and op in wanted]
-
-
-def streamed_loads(kernel: Kernel, target: Target, num_warps: int) -> set[ops.Load]:
-    return operand_loads(kernel) | large_loads(kernel, target, num_warps)
-
-
-def large_loads(kernel: Kernel, target: Target, num_warps: int) -> set[ops.Load]:
-    """The loads in loops that give each thread a whole vector or more.
-
-    A parameter that two loops read is left alone: the second counts on the cache, and prefetching
-    would push out what it needs.
-    """
-    loops = [op for op in kernel.body.walk() if isinstance(op, ops.For | ops.Loop)]
-    innermost = {op: loop for loop in loops for op in loop.body.walk()}
-    loads = [(loop, op) for op, loop in innermost.items() if isinstance(op, ops.Load)]
-    if not loads:
-        return set()
-    points_to = PointsTo(kernel)
-    passes = Counter(roots for _, roots in {(loop, points_to[op.pointer]) for loop, op in loads})
-    return {
-        op
-        for _, op in loads
-        if _can_copy(op) and not (op.cache or op.eviction) and passes[points_to[op.pointer]] == 1
-        if op.block.numel * op.element.size >= target.threads(num_warps).count * target.vector_bytes
-    }
 
 
 def _can_copy(load: ops.Load) -> bool:

@@ -12,7 +12,7 @@ from tkc.frontend import Variant
 from tkc.ir.channels import cluster_size, producer_warps
 from tkc.ir.core import Kernel
 from tkc.ir.target import KIB, Target
-from tkc.ir.transfers import Alloc, allocations, shared_bytes
+from tkc.ir.transfers import allocations, shared_bytes
 from tkc.ir.verifier import verify
 from tkc.passes import pipeline
 from tkc.passes.schedule.plan import Request
@@ -57,7 +57,8 @@ def schedule(
 
     def entry(guard: guards.Guard, cluster: int) -> Scheduled:
         request = Request(num_warps, variant.options.num_stages, target.shared_limit, cluster)
-        fitted = _fit(guards.assuming(kernel, guard), backend, target, request)
+        guarded = guards.assuming(kernel, guard)
+        fitted = _fit(guarded, backend, target, request)
         verify(fitted, target.threads(num_warps))  # only now must every wait be in place
         conditions = guards.conditions(guard, variant.grid)
         if variant.grid and cluster_size(fitted) > 1:
@@ -65,7 +66,8 @@ def schedule(
         threads = target.threads(num_warps + producer_warps(fitted))
         made = Scheduled(fitted, conditions, num_warps, threads.count)
         if made.shared_bytes > target.shared_limit:
-            raise CompileError(_too_much_shared_memory(made, variant, target, span))
+            stages = _fitting_stages(guarded, backend, target, request)
+            raise CompileError(_too_much_shared_memory(made, stages, variant, target, span))
         return made
 
     found = guards.GuardSearch(kernel, backend, target, num_warps).guards(fast_only=fast_only)
@@ -100,23 +102,32 @@ def _place(kernel: Kernel, target: Target, own: pipeline.BackendPasses) -> Kerne
     return next((x for x in tried if shared_bytes(x) <= target.shared_limit), tried[-1])
 
 
-def _takes(buffer: Alloc) -> str:
-    stages = f", in {buffer.slots} stages" if buffer.channel and buffer.slots > 1 else ""
-    return f"this takes {buffer.bytes} bytes{stages}"
+def _fitting_stages(
+    kernel: Kernel, backend: Backend, target: Target, request: Request
+) -> int | None:
+    """The most, below those requested, with which `kernel` fits in shared memory."""
+    for stages in reversed(range(1, request.num_stages or 1)):
+        fitted = _fit(kernel, backend, target, replace(request, num_stages=stages))
+        if shared_bytes(fitted) <= target.shared_limit:
+            return stages
+    return None
 
 
 def _too_much_shared_memory(
-    entry: Scheduled, variant: Variant, target: Target, span: SourceSpan
+    entry: Scheduled, fitting_stages: int | None, variant: Variant, target: Target, span: SourceSpan
 ) -> Diagnostic:
-    largest = sorted(allocations(entry.kernel), key=lambda buffer: -buffer.bytes)[:3]
-    notes = [Note(_takes(buffer), buffer.span) for buffer in largest if buffer.bytes >= 4 * KIB]
+    from tkc.driver.shared_memory import account
+
+    notes = account(entry.kernel)
     if variant.description:
         notes.append(Note(f"compiled with {variant.description}"))
-    stages = f"`num_stages` (now {entry.num_stages}) or " if entry.num_stages > 1 else ""
+    advice = "use smaller blocks: not even one stage of these fits"
+    if fitting_stages:
+        advice = f"set `num_stages={fitting_stages}`, which fits, or use smaller blocks"
     return Diagnostic(
         f"`{entry.kernel.name}` needs {entry.shared_bytes} bytes of shared memory,"
         f" but the limit on {target.name} is {target.shared_limit}",
         span,
-        help=f"reduce {stages}the size of the blocks",
+        help=advice,
         notes=tuple(notes),
     )

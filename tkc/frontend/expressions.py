@@ -133,7 +133,8 @@ class Scope:
         if isinstance(value, Unusable):
             raise value.error(f"`{name}`")
         if isinstance(value, Undefined):
-            visible = [*self.variables, *self.module.names, *self.module.builtin_names()]
+            defined = self.module.names.keys() - self.module.kernels.keys()  # none can be called
+            visible = [*self.variables, *defined, *self.module.builtin_names()]
             advice = suggestions.advice_for(name) or suggest(name, visible)
             raise SourceError(f"`{name}` is not defined", help=advice)
         return value

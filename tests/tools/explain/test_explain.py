@@ -6,13 +6,9 @@ from operator import gt, lt
 
 import pytest
 
-from tkc.artifact.manifest import Entry
 from tkc.backends.nvidia.target import target_for
-from tkc.driver import Settings, compile_file
 from tkc.ir.target import KIB
 from tkc.layout import shared
-from tkc.tools.explain import explain
-from tkc.tools.explain.resources import occupancy
 
 COPY = """
 kernel copy(x: *f16, starts: *i32, out: *f16, n: i32):
@@ -33,13 +29,12 @@ kernel product(a: {T}[M, K], b: {T}[K, N], c: f32[M, N], starts: *i32):
     store(c[:{rows}, :32], acc)
 """
 
-TINY_PRODUCTS = """
-kernel products(a: f16[n, 128, 4, 4], c: f32[128, 4, 4]):
-    acc = zeros((128, 4, 4), f32)
+SHORT_ROWS = """
+kernel total(a: f32[n, 128], c: f32[128]):
+    acc = zeros((128,), f32)
     for i in range(n):
-        x = load(a[i, :, :, :])
-        acc = dot(x, x, acc)
-    store(c[:, :, :], acc)
+        acc += load(a[i, :])
+    store(c[:], acc)
 """
 
 
@@ -52,35 +47,16 @@ def copy(address):
     return COPY.format(address=address).lstrip()
 
 
-@pytest.fixture
-def study(write, monkeypatch):
-    """The report on the one variant of some source, and the PTX that it is a report on."""
-    builds = []
-
-    def compile_and_keep(path, settings):
-        builds.append(compile_file(path, settings))
-        return builds[-1]
-
-    monkeypatch.setattr("tkc.tools.explain.compile_file", compile_and_keep)
-
-    def study(source, sm=80, fast_only=True, **settings):
-        settings = Settings(targets=(sm,), fast_only=fast_only, **settings)
-        (variant,) = explain(write(source), settings).variants
-        return variant, builds[-1].files[f"kernel.sm_{sm}.ptx"].decode()
-
-    return study
-
-
-def remarks(report, topic, containing=""):
-    found = [x for x in report.remarks if x.topic == topic and containing in x.span.text]
+def findings(report, topic, containing=""):
+    found = [x for x in report.findings if x.topic == topic and containing in x.span.text]
     assert found
     return found
 
 
-def causes(report, loss):
-    found = [cause for miss in report.misses if loss in miss.loss for cause in miss.causes]
+def missed(report, loss):
+    found = [miss for miss in report.misses if loss in miss.loss]
     assert found, report.misses
-    return found
+    return found[0]
 
 
 def apply(source, fix):
@@ -99,51 +75,47 @@ def apply(source, fix):
         return re.sub(rf"(?m), {found[1]}=.*\)$", ")", source)
     elif found := re.search(r"pass `(\w+=.*?)`", fix):
         return source.replace("), acc)", f"), acc, {found[1]})")
-    elif found := re.search(r"make the result (\d+) rows", fix):
-        return source.replace("48", found[1])
     else:
         pytest.fail(f"no reader could follow: {fix}")
     return "\n".join(lines)
 
 
 # The last of each is an instruction, and whether the fix makes more of it or fewer.
-NARROW, COPIES, TMA = ("ld.global.b16", lt), ("cp.async.c", gt), ("tensor.2d.shared", gt)
+NARROW, COPIES, TMA = ("ld.global.b16", lt), ("cp.async.c", gt), ("cp.async.bulk.tensor", gt)
 CASES = {
     "loaded offset": (copy("x + start + i"), 80, "narrower", "`start`", NARROW),
     "quotient": (copy("x + n // 3 + i"), 80, "narrower", "`n // 3`", NARROW),
-    "shifted argument": (copy("x + (n >> 4) + i"), 80, "narrower", "`n`", NARROW),
+    "shifted argument": (copy("x + (n >> 4) + i"), 80, "narrower", "require(n %", NARROW),
     "wrapped": (copy("x + (start + i) % n"), 80, "narrower", "% n`", NARROW),
-    "wrapped and strided": (copy("x + (start + i) % 4096 * n"), 80, "narrower", "% 4096`", NARROW),
-    "gather": (copy("x + load(starts + i)"), 80, "not coalesced", "count up", NARROW),
-    "one stage": (product(stages=1), 80, "not pipelined", "one stage", COPIES),
-    "odd start": (product(k="first + k"), 80, "not pipelined", "`first`", COPIES),
+    "wrapped and strided": (copy("x + (start + i) % 4096 * n"), 80, "coalesced", "% 4096`", NARROW),
+    "gather": (copy("x + load(starts + i)"), 80, "not coalesced", "counts up", NARROW),
+    "one stage": (product(stages=1), 80, "not pipelined", "`num_stages` is 1", COPIES),
+    "odd start": (product(k="first + k"), 80, "narrower", "`first`", COPIES),
     "volatile": (product(keywords=", volatile=True"), 80, "not pipelined", "volatile", COPIES),
     "odd start, TMA": (product(k="2 * first + k"), 90, "not by TMA", "`first`", TMA),
-    "other": (product(keywords=", other=1"), 90, "not by TMA", "zeros", TMA),
-    "hint": (product(keywords=', cache_modifier=".cg"'), 90, "not by TMA", "hint", TMA),
-    "mask": (product(keywords=", mask=first > 0"), 90, "not by TMA", "`mask`", TMA),
     "precision": (product(T="f32"), 80, "not on tensor cores", "precision", ("mma.sync", gt)),
-    "warps": (product(warps=2), 90, "not on wgmma", "`num_warps=2`", ("wgmma", gt)),
-    "rows": (product(rows=48), 90, "not on wgmma", "48 rows", ("wgmma", gt)),
+    "warps": (product(warps=2), 90, "not on wgmma", "`num_warps` is 2", ("wgmma", gt)),
 }
 
 
 @pytest.mark.parametrize(("source", "sm", "loss", "blamed", "sign"), CASES.values(), ids=CASES)
 def test_the_fix_brings_the_fast_path(study, source, sm, loss, blamed, sign):
     variant, before = study(source, sm)
-    (cause,) = next(miss.causes for miss in variant.fastest.misses if loss in miss.loss)
-    assert blamed in cause.reason
+    miss = missed(variant.fastest, loss)
+    (fix,) = miss.fixes
+    assert miss.causes and blamed in " ".join((*miss.causes, fix))
 
-    variant, after = study(apply(source, cause.fix), sm)
-    assert variant.fastest.misses == []
+    variant, after = study(apply(source, fix), sm)
+    loads = (each for each in variant.fastest.findings if each.topic in ("load", "dot"))
+    assert not [miss for each in loads for miss in each.misses if loss in miss.loss]
     instruction, compare = sign
     assert compare(after.count(instruction), before.count(instruction))
 
 
 def test_a_promise_is_no_stronger_than_it_must_be(study):
     variant, _ = study(copy("x + 2 * start + i"))
-    (cause,) = causes(variant.fastest, "narrower")
-    assert "`assume(start % 4 == 0)`" in cause.fix
+    (fix,) = missed(variant.fastest, "narrower").fixes
+    assert "`assume(start % 4 == 0)`" in fix
 
 
 @pytest.mark.parametrize(
@@ -154,24 +126,25 @@ def test_a_promise_is_no_stronger_than_it_must_be(study):
         (copy("x + minimum(i, n)"), 80, "narrower", "clamped"),
         (copy("x + i").replace("1024", "1001"), 80, "narrower", "extent of 1001"),
         (product(before="barrier()"), 80, "not pipelined", "`barrier()` on line 6"),
-        (product(before="store(a[0, 0], 0)"), 80, "not pipelined", "the store on line 6"),
+        (product(before="store(a[0, 0], 0)"), 80, "not pipelined", "`store(a[0, 0], 0)` on line 6"),
         (
             product(before="first = (acc.sum()).to(i32) * 8", k="first"),
             80,
             "not pipelined",
             "early",
         ),
-        (product().replace("k + 32", "k + 8"), 80, "not pipelined", "depth of 8"),
-        (TINY_PRODUCTS, 80, "not pipelined", "extent of 4"),
-        (product().replace("a[:64,", "a[arange(0, 64),"), 90, "not by TMA", "pointers or indices"),
+        (product().replace("k + 32", "k + 8"), 80, "through shared memory", "depth of 8"),
+        (product(keywords=", other=1"), 90, "through shared memory", "zeros"),
+        (product(rows=48), 90, "not on wgmma", "48x32"),
+        (SHORT_ROWS, 80, "not pipelined", "would not pay"),
     ],
     ids=lambda value: value if len(str(value)) < 30 else "",
 )
-def test_no_promise_is_offered_where_none_could_help(study, source, sm, loss, reason):
+def test_no_fix_is_offered_where_none_works(study, source, sm, loss, reason):
     variant, _ = study(source, sm)
-    found = causes(variant.fastest, loss)
-    assert any(reason in cause.reason for cause in found), found
-    assert not any(re.search("assume|require|multiple_of", cause.fix) for cause in found)
+    miss = missed(variant.fastest, loss)
+    assert reason in " ".join(miss.causes)
+    assert miss.fixes == ()
 
 
 @pytest.mark.parametrize("element", ["f16", "f32"])
@@ -181,19 +154,15 @@ def test_a_batch_of_tiny_matrices_misses_no_unit(study, element):
         store(c[:, :, :], load(a[:, :, :]) @ load(b[:, :, :]))
     """
     variant, _ = study(source, 90)
-    (remark,) = (x for x in variant.fastest.remarks if x.topic == "dot")
-    assert "f32 multiply-adds" in remark.text and not remark.misses
-
-
-def test_a_load_of_a_few_tiny_matrices_is_not_worth_a_pipeline(study):
-    variant, _ = study(TINY_PRODUCTS.replace("128", "8"))
-    assert not any("not pipelined" in miss.loss for miss in variant.fastest.misses)
+    (finding,) = (x for x in variant.fastest.findings if x.topic == "dot")
+    assert "f32 multiply-adds" in finding.text and not finding.misses
 
 
 def test_portable_is_blamed_for_what_it_forbids(study):
     variant, _ = study(product(), 90, portable=True)
     for loss in ("not by TMA", "not on wgmma"):
-        assert all("--portable" in cause.reason for cause in causes(variant.fastest, loss))
+        miss = missed(variant.fastest, loss)
+        assert "--portable" in miss.causes[0] and miss.fixes == ("compile without `--portable`",)
 
 
 @pytest.mark.parametrize(("source", "sm"), [(copy("x + i"), 80), (product(), 90)], ids=["", "TMA"])
@@ -205,32 +174,34 @@ def test_a_require_rules_out_each_slower_entry(study, source, sm):
     assert len(fewer.fallbacks) == len(variant.fallbacks) - 1
 
     # In full, a slow access in that entry names what would give it the fastest entry's form.
-    fix = remarks(last.report, "store")[0].misses[0].causes[0].fix
+    fix = findings(last.report, "store")[0].misses[0].fixes[0]
     only, _ = study(apply(source, fix), sm, fast_only=False)
     assert only.fallbacks == ()
-    assert [x.text for x in only.fastest.remarks] == [x.text for x in variant.fastest.remarks]
+    for topic in ("load", "store"):
+        texts = ([x.text for x in findings(each.fastest, topic)] for each in (only, variant))
+        assert next(texts) == next(texts)
 
 
 @pytest.mark.parametrize("sm", [80, 90])
 def test_a_dot_is_described_as_it_is_emitted(study, sm):
     variant, ptx = study(product(), sm)
     report = variant.fastest
-    (dot,) = remarks(report, "dot")
+    (dot,) = findings(report, "dot")
     name, shape = re.search(r"(mma\.sync|wgmma) (m\d+n\d+k\d+)", dot.text).groups()
     assert re.search(rf"{name}\S*\.{shape}\.", ptx)
     assert ("ldmatrix.trans" in dot.text) == bool(re.search(r"ldmatrix\S*\.trans", ptx))
-    (load,) = remarks(report, "load", "a[")
-    assert ("TMA" in load.text) == ("cp.async.bulk.tensor.2d.shared" in ptx)
+    (load,) = findings(report, "load", "a[")
+    assert ("TMA" in load.text) == ("cp.async.bulk.tensor" in ptx)
     assert "pipelined in 3 stages" in load.text
     assert max(x.offset + x.bytes for x in report.buffers) == report.entry.shared_bytes
     assert sorted(x.bytes for x in report.buffers if x.slots == 3) == [3 * 2 * KIB, 3 * 4 * KIB]
-    assert (report.roles is not None) == (report.entry.block[0] > 128)
+    assert ("loading warps" in load.text) == (report.entry.block[0] > 128)
 
 
 @pytest.mark.parametrize(("extent", "suffix"), [(128, ".b16"), (512, ".v2.b32"), (2048, ".v4.b32")])
 def test_widths_are_those_of_the_instructions(study, extent, suffix):
     variant, ptx = study(copy("x + i").replace("1024", str(extent)))
-    (load,) = remarks(variant.fastest, "load")
+    (load,) = findings(variant.fastest, "load")
     assert f"ld.global{suffix}" in ptx
     assert f" {min(extent // 128 * 2, 16)} bytes per thread; coalesced" in load.text
     assert variant.fastest.misses == []
@@ -245,12 +216,12 @@ def test_every_barrier_and_exchange_is_on_its_line(study):
             store(out[:, :], v.T)
         """)
     report = variant.fastest
-    assert "across 4 warps through shared memory" in remarks(report, "reduce")[0].text
-    assert "as the source asks" in remarks(report, "barrier", "barrier()")[0].text
-    (convert,) = remarks(report, "convert")
+    assert "across 4 warps through shared memory" in findings(report, "reduce")[0].text
+    assert "as the source asks" in findings(report, "barrier", "barrier()")[0].text
+    (convert,) = findings(report, "convert")
     assert convert.text.count("(no bank conflicts)") == 2
     assert len(set(convert.layouts)) == 2
-    waits = [x for x in report.remarks if x.topic == "barrier" or "with a barrier" in x.text]
+    waits = [x for x in report.findings if x.topic == "barrier" or "with a barrier" in x.text]
     assert len(waits) == len(re.findall(r"bar\.sync", ptx))
 
 
@@ -259,11 +230,11 @@ def test_bank_conflicts_show_when_there_are_some(study, monkeypatch):
         return shared.row_major(shape, size)
 
     variant, _ = study(product())
-    assert "-way" not in remarks(variant.fastest, "dot")[0].text
+    assert "-way" not in findings(variant.fastest, "dot")[0].text
     monkeypatch.setattr(shared, "slabs", unswizzled)
     variant, _ = study(product())
     # Eight rows of 64 bytes lie in two sets of banks.
-    assert "left by ldmatrix (4-way bank conflicts)" in remarks(variant.fastest, "dot")[0].text
+    assert "left by ldmatrix (4-way bank conflicts)" in findings(variant.fastest, "dot")[0].text
 
 
 def test_a_helper_in_another_file_is_shown_under_its_own_name(study, write):
@@ -280,7 +251,7 @@ def test_a_helper_in_another_file_is_shown_under_its_own_name(study, write):
     own, other = study(source)[0].fastest.excerpts
     assert [line.number for line in own.lines] == [2, 3]
     assert other.path.endswith("helpers.tk")
-    assert [(line.number, len(line.remarks)) for line in other.lines] == [(5, 0), (6, 1)]
+    assert [(line.number, len(line.findings)) for line in other.lines] == [(5, 0), (6, 1)]
 
 
 @pytest.mark.parametrize(
@@ -295,9 +266,5 @@ def test_a_helper_in_another_file_is_shown_under_its_own_name(study, write):
     ],
 )
 def test_occupancy(sm, threads, registers, shared_bytes, programs, limit):
-    entry = Entry(
-        symbol="k", sm=sm, block=(threads, 1, 1), registers=registers, shared_bytes=shared_bytes
-    )
-    found = occupancy(entry, target_for(sm))
-    assert (found.programs, found.warps) == (programs, programs * threads // 32)
-    assert limit in found.limits
+    room = target_for(sm).occupancy(threads // 32, registers, shared_bytes)
+    assert min(room.values()) == room[limit] == programs

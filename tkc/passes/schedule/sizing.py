@@ -79,7 +79,7 @@ class Sizing:
         if is_produced and graph.tasks[loop].loop:  # the channel carries on into the next round
             trips = self.stages
         if trips < self.stages:
-            self._remark(group, f"its loop makes no more trips than {trips}")
+            self._remark(group, f"its loop's trip count is at most {trips}")
         if not any(isinstance(op, AnyLoop) for op in graph.inside(loop)):
             return min(self.stages, trips)
         is_long_lived = any(isinstance(op, AnyLoop) for op in graph.ops[group.needed : group.done])
@@ -87,7 +87,7 @@ class Sizing:
             isinstance(op, AnyLoop) for op in graph.ops[graph.tasks[loop].first + 1 : group.needed]
         )
         wants_two = is_long_lived if is_produced else comes_first
-        self._remark(group, "an inner loop leaves it time enough without more stages")
+        self._remark(group, "further stages would lie idle during the inner loop")
         return min(self.stages, trips, 2 if wants_two else 1)
 
     def _remark(self, group: Group, rule: str) -> None:
@@ -249,6 +249,8 @@ class Sizing:
         if is_optional:
             is_worth_it = self.loads.is_large(load) and start < self.model.unaided_start(load)
             if not is_worth_it or self._in_region(start, load) >= self.model.unaided_start(load):
+                if start > group.ready:
+                    self._remark(group, "shared memory has no room to start a copy of it early")
                 return
         self._change([Channel(group, "here", 1, self._in_region(start, load))])
 

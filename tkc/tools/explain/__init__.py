@@ -1,16 +1,15 @@
 """What the compiler did to each line of a file, and why.
 
-The passes keep no diary. Each op of an entry's final IR has its span and its layout, so this
-package asks the same analyses that the passes and the lowering asked, and gets the same answers.
-Where a fast path is missing it does not guess at the reason: it changes what it suspects, asks the
-compiler again, and reports the fewest changes that bring the path back.
+What happened is read from each entry's final IR, where every op has its span and its layout. Why it
+happened comes from the remarks that the deciding passes left in the kernel. What would change it is
+found by trial: the variant is changed, and compiled again.
 
     variants                  one variant's entries, put together and compared
     transfers, on_chip        what happened: in global memory; between threads and in dots
-    misses, atoms             what did not happen to an access or a dot, and why
-    promises, obstacles       the causes that a promise would remove, and the others
-    sources, resources        the text of the source; shared memory and occupancy
-    report, wording           the findings as data, and the phrases that they share
+    overview, flight          roles, channels and spills; what is running at each wait
+    losses                    what did not happen, and why
+    misses, promises          the changes that would bring it about
+    sources, report, wording  the source's text; the findings as data; the phrases that they share
     text                      the findings for a terminal
     page, pictures, markup    the findings for a browser
 """
@@ -24,6 +23,7 @@ from tkc.backends.nvidia.backend import Nvidia
 from tkc.backends.nvidia.target import target_for
 from tkc.driver import Settings, compile_file, translate_file
 from tkc.driver.entries import schedule
+from tkc.tools.explain.misses import Case
 from tkc.tools.explain.report import Report
 from tkc.tools.explain.sources import Sources
 from tkc.tools.explain.variants import explain_variant
@@ -42,5 +42,6 @@ def explain(path: Path, settings: Settings) -> Report:
                 )
                 entries = islice(assembled[kernel.spec.name], len(scheduled))
                 pairs = list(zip(scheduled, entries, strict=True))
-                reports.append(explain_variant(kernel, variant, target, pairs, sources))
+                case = Case(variant, target, kernel.span, settings.ptxas)
+                reports.append(explain_variant(kernel.spec.name, case, pairs, sources))
     return Report(str(path), tuple(reports), build.warnings, build.sources)

@@ -1,4 +1,4 @@
-"""Remarks on what happens within a program: dots, exchanges between threads, and barriers."""
+"""Findings on what happens within a program: dots, exchanges between threads, and barriers."""
 
 from __future__ import annotations
 
@@ -14,45 +14,44 @@ from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.frontend.errors import count
 from tkc.ir import ops, transfers
 from tkc.ir.atoms import MatrixAtom
-from tkc.ir.core import Op, Region
+from tkc.ir.core import Op
 from tkc.layout import bits, exchange, shared
 from tkc.layout.distributed import Layout
 from tkc.layout.shared import SharedLayout
 from tkc.tools.explain import wording
-from tkc.tools.explain.report import Miss, Remark
+from tkc.tools.explain.report import Finding
 
 
-def remark(op: Op, target: NvidiaTarget) -> Remark | None:
-    """What there is to say of any op but a global access, a dot or a barrier."""
+def finding(op: Op, target: NvidiaTarget) -> Finding | None:
+    """What there is to say of any op but a global access, a wait or a barrier."""
     match op:
+        case ops.Dot() if op.layout:
+            return Finding(op.span, "dot", _dot(op, op.layout), (op.layout,))
         case transfers.Convert(x) if x.layout and op.layout:
             text = f"{op.type}: {_conversion(op, x.layout, op.layout, target)}"
-            return Remark(op.span, "convert", text, (x.layout, op.layout))
+            return Finding(op.span, "convert", text, (x.layout, op.layout))
         case ops.Reduce() | ops.Scan() if op.layout:
             text = f"{op.inputs[0].type} along axis {op.axis}: {_reduction(op, op.layout)}"
-            return Remark(
+            return Finding(
                 op.span, "scan" if isinstance(op, ops.Scan) else "reduce", text, (op.layout,)
             )
         case transfers.ReadShared(view) if op.layout:
             text = f"{op.type} is read by {_read(op.layout, transfers.shared_layout(view))}"
-            return Remark(op.span, "shared", text, (op.layout,) if op.shape else ())
+            return Finding(op.span, "shared", text, (op.layout,) if op.shape else ())
         case transfers.WriteShared(view, value) if op.layout:
             how = _write(op.layout, transfers.shared_layout(view), target)
             text = f"{value.type} is written by {how}"
-            return Remark(op.span, "shared", text, (op.layout,) if value.shape else ())
+            return Finding(op.span, "shared", text, (op.layout,) if value.shape else ())
         case transfers.TakeShared() if op.layout:
             text = f"{op.type} is gathered an element at a time; conflicts depend on the indices"
-            return Remark(op.span, "shared", text, (op.layout,) if op.shape else ())
+            return Finding(op.span, "shared", text, (op.layout,) if op.shape else ())
     return None
 
 
-def dot(op: ops.Dot, misses: tuple[Miss, ...]) -> Remark:
-    assert op.layout
-    left, right = (_operand(op, index, op.layout) for index in (0, 1))
+def _dot(op: ops.Dot, layout: Layout) -> str:
+    left, right = (_operand(op, index, layout) for index in (0, 1))
     operands = f"both operands {left}" if left == right else f"left {left}, right {right}"
-    shape = wording.extents((*op.shape, op.a.shape[-1]))
-    text = f"{shape}: {_instruction(op, op.layout)}; {operands}"
-    return Remark(op.span, "dot", text, (op.layout,), misses)
+    return f"{wording.extents((*op.shape, op.a.shape[-1]))}: {_instruction(op, layout)}; {operands}"
 
 
 def _instruction(op: ops.Dot, layout: Layout) -> str:
@@ -81,9 +80,8 @@ def _conversion(op: transfers.Convert, source: Layout, goal: Layout, target: Nvi
     if op.scratch is None:
         shuffles = exchange.shuffle_count(source, goal, size)
         return f"within warps, by {count(shuffles, 'shuffle')}" if shuffles else "within threads"
-    looped = exchange.rounds(source, goal, size, transfers.allocation(op.scratch).bytes)
-    shared_layout = exchange.transit_layout(source, goal, size, looped, target.matrix_moves)
-    rounds = f" in {1 << len(looped)} rounds" if looped else ""
+    looped, shared_layout = _transit(op, target)
+    rounds = f" in {1 << looped} rounds" if looped else ""
     if exchange.stays_within_warps(source, goal):
         waits = "no barrier"
     else:
@@ -92,6 +90,29 @@ def _conversion(op: transfers.Convert, source: Layout, goal: Layout, target: Nvi
         f"through shared memory{rounds}, with {waits};"
         f" {_write(source, shared_layout, target)}, then {_read(goal, shared_layout)}"
     )
+
+
+def _transit(op: transfers.Convert, target: NvidiaTarget) -> tuple[int, SharedLayout]:
+    """The bits that count its rounds, and how it lies in shared memory."""
+    assert op.x.layout and op.layout and op.scratch
+    ends = op.x.layout, op.layout, op.element.size
+    looped = exchange.rounds(*ends, transfers.allocation(op.scratch).bytes)
+    return len(looped), exchange.transit_layout(*ends, looped, target.matrix_moves)
+
+
+def writes_part_words(op: Op, target: NvidiaTarget) -> bool:
+    """Whether threads that hold many elements write them to shared memory in less than words."""
+    match op:
+        case transfers.Convert(x, scratch) if scratch:
+            layout, shared_layout = x.layout, _transit(op, target)[1]
+        case transfers.WriteShared(view):
+            layout, shared_layout = op.layout, transfers.shared_layout(view)
+        case _:
+            return False
+    if layout is None or len(layout.registers) * shared_layout.size < target.vector_bytes:
+        return False
+    plan = _write_plan(layout, shared_layout, target)
+    return plan.instruction == "vector" and shared_layout.size << len(plan.moved) < shared.WORD
 
 
 def _reduction(op: ops.Reduce | ops.Scan, layout: Layout) -> str:
@@ -113,10 +134,11 @@ def _read(layout: Layout, shared_layout: SharedLayout, prefer: Sequence[int] = (
 
 
 def _write(layout: Layout, shared_layout: SharedLayout, target: NvidiaTarget) -> str:
-    matrices = target.matrix_moves.can_write(layout)
-    return _shared_access(
-        "st", shared.plan_access(layout, shared_layout, matrices=matrices), shared_layout
-    )
+    return _shared_access("st", _write_plan(layout, shared_layout, target), shared_layout)
+
+
+def _write_plan(layout: Layout, held: SharedLayout, target: NvidiaTarget) -> shared.SharedAccess:
+    return shared.plan_access(layout, held, matrices=target.matrix_moves.can_write(layout))
 
 
 def _shared_access(verb: str, plan: shared.SharedAccess, shared_layout: SharedLayout) -> str:
@@ -131,23 +153,10 @@ def _shared_access(verb: str, plan: shared.SharedAccess, shared_layout: SharedLa
     return f"{name} ({f'{ways}-way' if ways > 1 else 'no'} bank conflicts)"
 
 
-def barriers(region: Region, when: str = "once") -> dict[Op, Remark]:
-    found: dict[Op, Remark] = {}
-    plain = [op for op in region.ops if not isinstance(op, transfers.ProxyFence)]
-    for before, op, after in zip((None, *plain), plain, (*plain[1:], None), strict=False):
-        loops = isinstance(op, ops.For | ops.Loop)
-        for inner in op.regions:
-            found |= barriers(inner, "in each iteration" if loops else when)
-        if isinstance(op, ops.Barrier):
-            found[op] = Remark(op.span, "barrier", f"{when}, {_barrier_reason(before, op, after)}")
-    return found
-
-
-def _barrier_reason(before: Op | None, barrier: Op, after: Op | None) -> str:
-    """A barrier that the compiler adds has the span of the op that needs it."""
+def describe_barrier(barrier: ops.Barrier, before: Op | None, after: Op | None) -> str:
+    if not barrier.placed:
+        return "as the source asks"
     if isinstance(before, transfers.WaitCopies):
         return "so that every thread's copies have landed"
-    if after is None or after.span != barrier.span:
-        return "as the source asks"
-    is_global = isinstance(after, ops.Access) and not isinstance(after, transfers.CopyAsync)
+    is_global = isinstance(after, ops.Load | ops.Store | ops.Atomic)
     return f"to wait for other threads' accesses to {'global' if is_global else 'shared'} memory"

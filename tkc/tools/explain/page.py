@@ -1,6 +1,6 @@
 """The report as one HTML page, which has no script and fetches nothing.
 
-Variants fold with `<details>`. Each layout is drawn once, at the end of the page, and a remark's
+Variants fold with `<details>`. Each layout is drawn once, at the end of the page, and a finding's
 button lifts that drawing over the source as a popover.
 """
 
@@ -12,18 +12,18 @@ from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path
 
+from tkc.driver.shared_memory import Buffer
 from tkc.frontend.errors import count
 from tkc.layout.distributed import Layout
 from tkc.tools.explain import pictures, wording
 from tkc.tools.explain.markup import Content, Markup, prose, tag
 from tkc.tools.explain.report import (
-    Buffer,
     EntryReport,
     Excerpt,
     Fallback,
+    Finding,
     Line,
     Miss,
-    Remark,
     Report,
     VariantReport,
 )
@@ -101,7 +101,10 @@ class _Page:
         )
         excerpts = [self._excerpt(excerpt) for excerpt in report.excerpts]
         admission = tag("p", prose(f"Entry {wording.admission(report)}."), class_="admission")
-        return admission, tag("dl", figures, class_="figures"), excerpts, _shared_map(report)
+        parts = (tag("tr", tag("th", name), tag("td", prose(x))) for name, x in report.schedule)
+        schedule = tag("h3", "Schedule"), tag("table", parts, class_="schedule")
+        tiles = tag("dl", figures, class_="figures")
+        return admission, tiles, schedule, excerpts, _shared_map(report)
 
     def _excerpt(self, excerpt: Excerpt) -> Markup:
         place = tag("div", f"{excerpt.path}:{excerpt.lines[0].number}", class_="path")
@@ -111,30 +114,30 @@ class _Page:
         return tag("div", place, lines, class_="source")
 
     def _line(self, line: Line, *, in_string: bool) -> Markup:
-        classes = "line remarked" if line.remarks else "line"
-        if any(remark.misses for remark in line.remarks):
+        classes = "line remarked" if line.findings else "line"
+        if any(finding.misses for finding in line.findings):
             classes += " missed"
-        remarks = [self._remark(remark, line) for remark in line.remarks]
+        findings = [self._finding(finding, line) for finding in line.findings]
         indent = len(text := line.text.expandtabs(4)) - len(text.lstrip())
         return tag(
             "div",
             tag("span", str(line.number), class_="number"),
             tag("pre", tag("i", text, class_="string") if in_string else _highlighted(text)),
-            tag("ul", remarks, style=f"--indent: {indent}") if remarks else None,
+            tag("ul", findings, style=f"--indent: {indent}") if findings else None,
             class_=classes,
         )
 
-    def _remark(self, remark: Remark, line: Line) -> Markup:
+    def _finding(self, finding: Finding, line: Line) -> Markup:
         buttons: list[Content] = []
-        for layout in remark.layouts:
+        for layout in finding.layouts:
             number = self.layouts.setdefault(layout, len(self.layouts) + 1)
             button = tag("button", f"layout {number}", popovertarget=f"layout-{number}")
             buttons += (" → ", button) if buttons else (button,)
-        text = prose(wording.sentence(remark, line)), " ", tag("span", buttons, class_="buttons")
+        text = prose(wording.sentence(finding, line)), " ", tag("span", buttons, class_="buttons")
         return tag(
             "li",
-            tag("span", remark.topic, class_=f"topic {remark.topic}"),
-            tag("div", tag("span", text), map(_miss, remark.misses)),
+            tag("span", finding.topic, class_=f"topic {finding.topic}"),
+            tag("div", tag("span", text), map(_miss, finding.misses)),
         )
 
     def _gallery(self) -> Content:
@@ -158,9 +161,8 @@ class _Page:
 def _miss(miss: Miss) -> Markup:
     rows = [
         (tag("dt", name), tag("dd", prose(text), class_=name.lower()))
-        for cause in miss.causes
-        for name, text in (("Cause", cause.reason), ("Fix", cause.fix))
-        if text
+        for name, texts in (("Cause", miss.causes), ("Fix", miss.fixes))
+        for text in texts
     ]
     return tag("dl", tag("dt", "Missed"), tag("dd", tag("b", miss.loss)), rows, class_="miss")
 

@@ -17,7 +17,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
-from tkc.analysis.vectorization import Width, width
+from tkc.analysis.vectorization import width
 from tkc.ir import ops
 from tkc.ir.core import Argument, Kernel, Op, Value
 from tkc.ir.rewrite import Replacement, Rewriter
@@ -25,12 +25,10 @@ from tkc.ir.target import Target
 from tkc.ir.types import Block, Pointer
 from tkc.passes.canonical.dead_code import live_ops
 from tkc.support.records import record
-from tkc.tools.explain.report import Cause
 from tkc.tools.explain.sources import Sources
 
 _BEST_MULTIPLE = 128  # more than any vector needs, since a shift may take some away
 
-Speed = Callable[[Width], tuple[int, ...]]  # more is better
 _Change = TypeVar("_Change")
 
 
@@ -56,29 +54,27 @@ class Promise:
         runs = tuple(self.multiple if axis == self.axis else 1 for axis in axes)
         return ops.Promise(value, (self.multiple,) * len(axes) if self.axis is None else runs, runs)
 
-    def cause(self, sources: Sources) -> Cause:
+    def fix(self, sources: Sources) -> str:
         value, multiple = self.value, self.multiple
-        is_address = isinstance(value.element, Pointer)
-        wanted = f"be aligned to {multiple} bytes" if is_address else f"be a multiple of {multiple}"
         if isinstance(value, Argument):
-            fix = f"add `require({value.name} % {multiple} == 0)`"
-            return Cause(f"`{value.name}` is not known to {wanted}", fix)
+            return f"if every caller can meet it, add `require({value.name} % {multiple} == 0)`"
 
         span, promise = value.span, self.kept_by(value)
         assert span
-        name = sources.name_of(span)
+        name, is_address = sources.name_of(span), isinstance(value.element, Pointer)
+        holds = f"is always {'aligned to' if is_address else 'a multiple of'} {multiple}"
         # A span stops at the end of its line, though its expression may go on.
         text = span.text if span.text.count("(") == span.text.count(")") else f"{span.text} ..."
         numbers = promise.multiple if len(promise.multiple) > 1 else multiple
         promised = f"multiple_of({text}, {numbers})"
         if self.axis is not None:
-            wanted = f"count up in aligned runs of {multiple}"
+            holds = f"always counts up in aligned runs of {multiple}"
             promised = f"max_contiguous({promised}, {numbers})"
         fix = f"write `{promised}` on line {span.line}"
         # `assume` speaks of scalar integers, and only within its own region, which a load stays in.
         if name and isinstance(value, ops.Load) and not (value.shape or is_address):
             fix = f"add `assume({name} % {multiple} == 0)` after line {span.line}"
-        return Cause(f"`{name or text}` is not known to {wanted}", f"if that always holds, {fix}")
+        return f"if `{name or text}` {holds}, {fix}"
 
 
 class Promiser(Rewriter):
@@ -112,16 +108,15 @@ class _Sketcher(Promiser):
         super().visit_all(op for op in ops if op in self.used)
 
 
-def find_promises(
-    kernel: Kernel, target: Target, access: ops.Access, speed: Speed
-) -> tuple[list[Promise], Width]:
-    """The weakest promises that give `access` its best speed, and its width once they are made."""
+def find_promises(kernel: Kernel, target: Target, access: ops.Access, most: int) -> list[Promise]:
+    """The weakest promises that give `access` its best width, up to `most` elements."""
     used = live_ops(kernel.body, lambda op: op is access or isinstance(op, ops.Assume))
 
-    def width_with(promises: Iterable[Promise]) -> Width:
+    def speed(promises: Iterable[Promise]) -> tuple[int, ...]:
         sketcher = _Sketcher(promises, used)
         known = AxisAnalysis(sketcher.run(kernel))
-        return width(access.clone(sketcher.__getitem__), known, target)
+        wide = width(access.clone(sketcher.__getitem__), known, target)
+        return min(wide.contiguous, most), min(wide.masked_alike, most), wide.coalesces
 
     unknowns = _unknowns(kernel, access)
     multiples = [Promise(value, _BEST_MULTIPLE) for value in unknowns]
@@ -130,11 +125,11 @@ def find_promises(
         [other if promise.value is other.value else promise for promise in multiples]
         for other in _contiguous(unknowns)
     ]
-    promises = max(choices, key=lambda choice: speed(width_with(choice)))
-    best = speed(width_with(promises))
+    promises = max(choices, key=speed)
+    best = speed(promises)
 
     def suffices(trial: list[Promise]) -> bool:
-        return speed(width_with(trial)) >= best
+        return speed(trial) >= best
 
     promises = fewest(promises, suffices)
     for index in range(len(promises)):
@@ -144,7 +139,7 @@ def find_promises(
             if not suffices(trial):
                 break
             promises = trial
-    return promises, width_with(promises)
+    return promises
 
 
 def _unknowns(kernel: Kernel, access: ops.Access) -> list[Value]:

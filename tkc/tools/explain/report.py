@@ -10,29 +10,29 @@ from pathlib import Path
 from typing import Literal
 
 from tkc.artifact.manifest import Entry
+from tkc.driver.shared_memory import Buffer
+from tkc.ir.target import Target
 from tkc.layout.distributed import Layout
 from tkc.support.diagnostics import Diagnostic, SourceSpan
 from tkc.support.records import record
 
-Topic = Literal["load", "store", "atomic", "dot", "reduce", "scan", "convert", "shared", "barrier"]
-
-
-@record
-class Cause:
-    reason: str
-    fix: str | None = None  # `None`: no change to the source is known to help
+Topic = Literal[
+    "load", "store", "atomic", "dot", "reduce", "scan", "convert", "shared", "barrier", "wait",
+    "spill", "note",
+]  # fmt: skip
 
 
 @record
 class Miss:
-    """A fast path that was not taken. It takes the fixes of all the causes together."""
+    """A fast path that was not taken. It takes all its `fixes` together; none may be known."""
 
     loss: str
-    causes: tuple[Cause, ...]
+    causes: tuple[str, ...]
+    fixes: tuple[str, ...] = ()
 
 
 @record
-class Remark:
+class Finding:
     """What the compiler made of one expression."""
 
     span: SourceSpan | None
@@ -46,7 +46,7 @@ class Remark:
 class Line:
     number: int
     text: str
-    remarks: tuple[Remark, ...]
+    findings: tuple[Finding, ...]
 
 
 @record
@@ -58,41 +58,27 @@ class Excerpt:
 
 
 @record
-class Buffer:
-    """Part of shared memory. Buffers that are never alive together may overlap."""
-
-    offset: int
-    bytes: int
-    slots: int
-    purpose: str
-    span: SourceSpan | None
-
-
-@record
-class Occupancy:
-    programs: int  # on one multiprocessor at a time
-    warps: int
-    most_warps: int
-    limits: tuple[str, ...]  # the resources that leave no room for another program
-
-
-@record
 class EntryReport:
     entry: Entry
     excerpts: tuple[Excerpt, ...]
     buffers: tuple[Buffer, ...]
-    shared_limit: int
-    occupancy: Occupancy
-    roles: str | None  # how the warps divide the work, if they do
+    schedule: tuple[tuple[str, str], ...]  # a heading and a sentence for each part
+    target: Target
 
     @property
-    def remarks(self) -> Iterator[Remark]:
+    def findings(self) -> Iterator[Finding]:
         lines = (line for excerpt in self.excerpts for line in excerpt.lines)
-        return (remark for line in lines for remark in line.remarks)
+        return (finding for line in lines for finding in line.findings)
 
     @property
     def misses(self) -> list[Miss]:
-        return [miss for remark in self.remarks for miss in remark.misses]
+        return [miss for finding in self.findings for miss in finding.misses]
+
+    @property
+    def occupancy(self) -> dict[str, int]:
+        """How many programs each resource of a multiprocessor has room for."""
+        warps = self.entry.block[0] // self.target.warp_size
+        return self.target.occupancy(warps, self.entry.registers, self.entry.shared_bytes)
 
 
 @record

@@ -10,7 +10,7 @@ from tkc import syntax
 from tkc.parser import parse
 from tkc.support.diagnostics import SourceSpan
 from tkc.syntax.lexer import read_source
-from tkc.tools.explain.report import Excerpt, Line, Remark
+from tkc.tools.explain.report import Excerpt, Finding, Line
 
 
 class _File:
@@ -42,12 +42,12 @@ class Sources:
         """The variable to which the expression at `span` is assigned, if there is one."""
         return self._file(span.path).names.get(span)
 
-    def excerpts(self, kernel: SourceSpan, remarks: Iterable[Remark]) -> tuple[Excerpt, ...]:
+    def excerpts(self, kernel: SourceSpan, findings: Iterable[Finding]) -> tuple[Excerpt, ...]:
         """The kernel's own lines, and then those of each helper that has something to show."""
-        by_line: defaultdict[tuple[str, int], list[Remark]] = defaultdict(list)
-        for remark in remarks:
-            span = remark.span or kernel
-            by_line[span.path, span.line].append(remark)
+        by_line: defaultdict[tuple[str, int], list[Finding]] = defaultdict(list)
+        for finding in findings:
+            span = finding.span or kernel
+            by_line[span.path, span.line].append(finding)
         shown = dict.fromkeys(
             (path, self._file(path).definition(number))
             for path, number in ((kernel.path, kernel.line), *by_line)

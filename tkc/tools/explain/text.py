@@ -1,4 +1,4 @@
-"""The report for a terminal: the source, with remarks under the lines that they concern."""
+"""The report for a terminal: the source, with findings under the lines that they concern."""
 
 from __future__ import annotations
 
@@ -46,6 +46,9 @@ def _entry(report: EntryReport) -> Iterator[str]:
         for line in excerpt.lines:
             yield from _line(line)
     yield ""
+    for heading, sentence in report.schedule:
+        yield from _wrapped("  ", f"{heading:15}", sentence)
+    yield ""
     for name, amount, comment in wording.figures(report):
         yield from _wrapped("  ", f"{name:15}", f"{amount}  ({comment})")
     for buffer in report.buffers:
@@ -60,14 +63,14 @@ def _entry(report: EntryReport) -> Iterator[str]:
 def _line(line: Line) -> Iterator[str]:
     yield f"{line.number:5} | {_printable(line.text)}".rstrip()
     margin = f"{_GUTTER} {' ' * (len(line.text) - len(line.text.lstrip()))}  "
-    for remark in line.remarks:
-        yield from _wrapped(margin, f"> {remark.topic:8}", wording.sentence(remark, line), "cyan")
-        for miss in remark.misses:
+    for finding in line.findings:
+        yield from _wrapped(margin, f"> {finding.topic:8}", wording.sentence(finding, line), "cyan")
+        for miss in finding.misses:
             yield from _wrapped(margin, f"! {'missed':8}", miss.loss, "yellow")
             for cause in miss.causes:
-                yield from _wrapped(margin, f"  {'cause':8}", cause.reason, "yellow")
-                if cause.fix:
-                    yield from _wrapped(margin, f"  {'fix':8}", cause.fix, "green")
+                yield from _wrapped(margin, f"  {'cause':8}", cause, "yellow")
+            for fix in miss.fixes:
+                yield from _wrapped(margin, f"  {'fix':8}", fix, "green")
 
 
 def _wrapped(margin: str, label: str, text: str, colour: str | None = None) -> Iterator[str]:

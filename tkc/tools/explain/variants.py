@@ -3,70 +3,73 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 from tkc.artifact.manifest import Entry
-from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.driver.entries import Scheduled
-from tkc.frontend import KernelDefinition, Variant
-from tkc.ir import ops
+from tkc.driver.shared_memory import buffers
+from tkc.ir import channels, ops, transfers
+from tkc.ir.core import Op
+from tkc.ir.remarks import Decision
 from tkc.support.diagnostics import SourceSpan
-from tkc.tools.explain import on_chip, resources, wording
-from tkc.tools.explain.misses import Diagnosis
-from tkc.tools.explain.report import Cause, EntryReport, Fallback, Miss, Remark, VariantReport
+from tkc.tools.explain import flight, on_chip, wording
+from tkc.tools.explain.losses import Loss, Survey
+from tkc.tools.explain.misses import Case, Diagnosis
+from tkc.tools.explain.overview import describe_schedule, spills
+from tkc.tools.explain.report import EntryReport, Fallback, Finding, Miss, VariantReport
 from tkc.tools.explain.sources import Sources
-from tkc.tools.explain.transfers import Transfer, global_transfers
 
-_Misses = Callable[[Transfer], tuple[Miss, ...]]
-_Best = defaultdict[SourceSpan | None, dict[str, Transfer]]  # the forms of each access, by summary
+# The remarks that are shown even where no fast path is missed, and what each explains.
+_NOTES: dict[Decision | None, str] = {
+    "depth": "no more stages",
+    "role": "left to the computing warps",
+    "engine": "not by TMA",
+    "flight": "awaited early",
+    "turns": "no turns",
+}
 
 
 def explain_variant(
-    kernel: KernelDefinition,
-    variant: Variant,
-    target: NvidiaTarget,
-    entries: Sequence[tuple[Scheduled, Entry]],
-    sources: Sources,
+    name: str, case: Case, entries: Sequence[tuple[Scheduled, Entry]], sources: Sources
 ) -> VariantReport:
-    fastest = entries[0][0]
-    diagnosis = Diagnosis(variant, target, kernel.span, fastest, sources)
-    best: _Best = defaultdict(dict)
-    for transfer in global_transfers(fastest.kernel, target):
-        best[transfer.op.span][transfer.summary] = transfer
+    fastest, spilled = entries[0][0], entries[0][1].spill_bytes
+    diagnosis = Diagnosis(case, fastest, spilled, sources)
+    best = defaultdict[SourceSpan | None, list[str]](list)  # the forms of each access
+    for op, transfer in diagnosis.survey.transfers.items():
+        best[op.span].append(transfer.summary)
 
-    def report(scheduled: Scheduled, entry: Entry, misses: _Misses) -> EntryReport:
-        remarks = _merged(list(_remarks(scheduled, target, misses, diagnosis)))
+    def report(
+        scheduled: Scheduled, entry: Entry, survey: Survey, miss: Callable[[Loss], Miss]
+    ) -> EntryReport:
+        findings = list(_findings(survey, miss))
+        findings += _notes(survey, findings)
+        if entry.spill_bytes:
+            fixes = diagnosis.spill_fixes() if scheduled is fastest else ()
+            findings += spills(case, scheduled, entry.spill_bytes, fixes)
         return EntryReport(
             entry=entry,
-            excerpts=sources.excerpts(kernel.span, remarks),
-            buffers=resources.buffers(scheduled.kernel),
-            shared_limit=target.shared_limit,
-            occupancy=resources.occupancy(entry, target),
-            roles=resources.roles(scheduled.kernel, scheduled.num_warps),
+            excerpts=sources.excerpts(case.span, _merged(findings)),
+            buffers=buffers(scheduled.kernel),
+            schedule=tuple(dict.fromkeys(describe_schedule(survey, scheduled.num_warps))),
+            target=case.target,
         )
 
     def fallback(earlier: Scheduled, scheduled: Scheduled, entry: Entry) -> Fallback:
-        def misses(transfer: Transfer) -> tuple[Miss, ...]:
-            forms = best[transfer.op.span]
-            if transfer.summary in forms or not forms:
-                return diagnosis.of_transfer(forms.get(transfer.summary, transfer))
-            reason = "this entry is for arguments that the fastest refuses"
-            cause = Cause(reason, _require(fastest, scheduled))
-            return (Miss(f"the fastest entry has {next(iter(forms))}", (cause,)),)
+        def miss(loss: Loss) -> Miss:
+            is_new = diagnosis.survey.degree(loss) < loss.degree
+            return Miss(loss.text, loss.causes, (_require(fastest, scheduled),) if is_new else ())
 
-        own = report(scheduled, entry, misses)
-        losses = (*_slower_transfers(scheduled, target, best), *_scarcer_resources(own, first))
-        return Fallback(
-            own,
-            losses or ("nothing in width, pipelining or occupancy",),
-            _require(earlier, scheduled),
-        )
+        survey = Survey(scheduled.kernel, case.target)
+        own = report(scheduled, entry, survey, miss)
+        losses = (*_slower_transfers(survey, best), *_scarcer_resources(own, first))
+        losses = losses or ("nothing in width, pipelining or occupancy",)
+        return Fallback(own, losses, _require(earlier, scheduled))
 
-    first = report(*entries[0], diagnosis.of_transfer)
+    first = report(*entries[0], diagnosis.survey, diagnosis.miss)
     fallbacks = tuple(fallback(earlier, *later) for (earlier, _), later in pairwise(entries))
-    return VariantReport(kernel.spec.name, variant.description, first, fallbacks)
+    return VariantReport(name, case.variant.description, first, fallbacks)
 
 
 def _require(faster: Scheduled, slower: Scheduled) -> str:
@@ -74,34 +77,56 @@ def _require(faster: Scheduled, slower: Scheduled) -> str:
     return f"if every caller can meet it, add `require({condition})`"
 
 
-def _remarks(
-    scheduled: Scheduled, target: NvidiaTarget, misses: _Misses, diagnosis: Diagnosis
-) -> Iterator[Remark]:
-    kernel = scheduled.kernel
-    moving = {transfer.op: transfer for transfer in global_transfers(kernel, target)}
-    barriers = on_chip.barriers(kernel.body)
-    for op in kernel.body.walk():
-        if isinstance(op, ops.Access):
-            yield moving[op].remark(misses(moving[op]))
-        elif isinstance(op, ops.Dot):
-            yield on_chip.dot(op, diagnosis.of_dot(op))
-        elif remark := barriers.get(op) or on_chip.remark(op, target):
-            yield remark
+def _findings(survey: Survey, miss: Callable[[Loss], Miss]) -> Iterator[Finding]:
+    losses = defaultdict[Op, dict[str, Loss]](dict)
+    for loss in survey.losses:
+        losses[loss.op][loss.text] = loss
+    loop_spans = {loop.span for loop in survey.loops.values()}
+    plain = [op for op in survey.ops if not isinstance(op, transfers.ProxyFence)]
+    for before, op, after in zip((None, *plain), plain, (*plain[1:], None), strict=False):
+        loop, running = survey.loops.get(op), survey.running[op]
+        when = "in each iteration" if loop else "once"
+        if op.span in loop_spans and not (loop and loop.span == op.span):
+            when = "outside this loop"
+        if isinstance(after, channels.Release) and after.slot is op:
+            continue  # a slot that was filled for no iteration
+        if isinstance(op, ops.Barrier):
+            reason = on_chip.describe_barrier(op, before, after)
+            yield Finding(op.span, "barrier", f"{when}, {reason}")
+        elif awaited := flight.describe_wait(op, running):
+            yield Finding(op.span, "wait", f"{when}, {awaited}")
+        elif finding := (
+            survey.transfers[op].finding()
+            if op in survey.transfers
+            else on_chip.finding(op, survey.target)
+        ):
+            yield replace(finding, misses=tuple(map(miss, losses[op].values())))
 
 
-def _merged(remarks: list[Remark]) -> Iterator[Remark]:
+def _notes(survey: Survey, findings: Sequence[Finding]) -> list[Finding]:
+    told = {cause for each in findings for miss in each.misses for cause in miss.causes}
+    return [
+        Finding(remark.span, "note", f"{_NOTES[remark.decision]}, because {reason}")
+        for remark in survey.kernel.remarks
+        if remark.span and remark.decision in _NOTES
+        if (reason := wording.reason(remark)) not in told
+        if survey.has_matrix_dots or remark.decision == "depth"
+    ]
+
+
+def _merged(findings: list[Finding]) -> Iterator[Finding]:
     """Say once what inlining, unrolling and pipelining repeat. Only barriers are counted."""
-    for remark, times in Counter(remarks).items():
-        counted = times > 1 and remark.topic == "barrier"
-        yield replace(remark, text=f"{remark.text} ({times} places)") if counted else remark
+    for finding, times in Counter(findings).items():
+        counted = times > 1 and finding.topic == "barrier"
+        yield replace(finding, text=f"{finding.text} ({times} places)") if counted else finding
 
 
-def _slower_transfers(scheduled: Scheduled, target: NvidiaTarget, best: _Best) -> Iterator[str]:
+def _slower_transfers(survey: Survey, best: Mapping[SourceSpan | None, list[str]]) -> Iterator[str]:
     places: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    for transfer in global_transfers(scheduled.kernel, target):
+    for transfer in survey.transfers.values():
         span = transfer.op.span
         if (forms := best[span]) and transfer.summary not in forms:
-            change = f"{transfer.summary} (was {next(iter(forms))})"
+            change = f"{transfer.summary} (was {forms[0]})"
             places[change][f"{transfer.topic} on {wording.line(span)}"] = None
     for change, where in places.items():
         yield f"{', '.join(where)}: {change}"
@@ -110,5 +135,5 @@ def _slower_transfers(scheduled: Scheduled, target: NvidiaTarget, best: _Best) -
 def _scarcer_resources(report: EntryReport, fastest: EntryReport) -> Iterator[str]:
     if (spilled := report.entry.spill_bytes) > fastest.entry.spill_bytes:
         yield f"{wording.size(spilled)} of registers spilled"
-    if (now := report.occupancy.programs) < (was := fastest.occupancy.programs):
+    if (now := min(report.occupancy.values())) < (was := min(fastest.occupancy.values())):
         yield f"programs per multiprocessor: {now} (was {was})"

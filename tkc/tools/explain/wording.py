@@ -6,9 +6,11 @@ from collections.abc import Iterable
 
 from tkc.artifact.expressions import Expression
 from tkc.frontend.errors import count
+from tkc.ir.core import Op
+from tkc.ir.remarks import Remark
 from tkc.ir.target import KIB
 from tkc.support.diagnostics import SourceSpan
-from tkc.tools.explain.report import EntryReport, Line, Remark, VariantReport
+from tkc.tools.explain.report import EntryReport, Finding, Line, VariantReport
 
 _LONGEST_SUBJECT = 36
 
@@ -23,6 +25,26 @@ def extents(shape: Iterable[int]) -> str:
 
 def line(span: SourceSpan | None) -> str:
     return f"line {span.line}" if span else ""
+
+
+def places(noun: str, some: Iterable[Op]) -> str:
+    """Such as "dots on lines 3 and 5"."""
+    spans = {op.span for op in some if op.span}
+    *others, last = [str(number) for number in sorted({span.line for span in spans})] or ["?"]
+    lines = f"lines {', '.join(others)} and {last}" if others else f"line {last}"
+    return f"{noun}{'s' if len(spans) > 1 else ''} on {lines}"
+
+
+def reason(remark: Remark) -> str:
+    blocker = remark.blocker
+    if blocker is None or blocker == remark.span:
+        return remark.rule
+    return f"{remark.rule} (see {quoted(blocker)} on {line(blocker)})"
+
+
+def quoted(span: SourceSpan) -> str:
+    is_long = len(span.text) > _LONGEST_SUBJECT
+    return f"`{span.text[: _LONGEST_SUBJECT - 3]}...`" if is_long else f"`{span.text}`"
 
 
 def conjunction(conditions: Iterable[Expression]) -> str:
@@ -49,26 +71,26 @@ def verdict(report: EntryReport) -> str:
 
 def figures(report: EntryReport) -> list[tuple[str, str, str]]:
     """The name, the amount and a comment, for each resource."""
-    entry, occupancy = report.entry, report.occupancy
+    entry, target, room = report.entry, report.target, report.occupancy
     spills = f"{size(entry.spill_bytes)} spilled" if entry.spill_bytes else "no spills"
-    resident = (
-        f"{count(occupancy.programs, 'program')} per multiprocessor,"
-        f" limited by {' and '.join(occupancy.limits)}"
-    )
+    programs, warps = min(room.values()), entry.block[0] // target.warp_size
+    limits = " and ".join(resource for resource, most in room.items() if most == programs)
+    resident = f"{count(programs, 'program')} per multiprocessor, limited by {limits}"
     return [
-        ("threads", str(entry.block[0]), report.roles or count(entry.num_warps, "warp")),
-        ("registers", str(entry.registers), f"per thread; {spills}"),
-        ("shared memory", size(entry.shared_bytes), f"of {size(report.shared_limit)}"),
-        ("occupancy", f"{occupancy.warps} of {occupancy.most_warps} warps", resident),
+        ("threads", str(entry.block[0]), count(warps, "warp")),
+        ("registers", str(entry.registers), f"per thread, at launch; {spills}"),
+        ("shared memory", size(entry.shared_bytes), f"of {size(target.shared_limit)}"),
+        (
+            "occupancy",
+            f"{programs * warps} of {target.multiprocessor.resident_warps} warps",
+            resident,
+        ),
     ]
 
 
-def sentence(remark: Remark, line: Line) -> str:
-    """The text of `remark`, after its expression if the line has another of the same kind."""
-    alike = {other.span for other in line.remarks if other.topic == remark.topic}
-    if remark.span is None or len(alike) == 1 or remark.topic == "barrier":
-        return remark.text
-    subject = remark.span.text
-    if len(subject) > _LONGEST_SUBJECT:
-        subject = f"{subject[: _LONGEST_SUBJECT - 3]}..."
-    return f"`{subject}` {remark.text}"
+def sentence(finding: Finding, line: Line) -> str:
+    """The text of `finding`, after its expression if the line has another of the same kind."""
+    alike = {other.span for other in line.findings if other.topic == finding.topic}
+    if finding.span is None or len(alike) == 1 or finding.topic in ("barrier", "wait"):
+        return finding.text
+    return f"{quoted(finding.span)} {finding.text}"

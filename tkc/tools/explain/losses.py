@@ -1,0 +1,134 @@
+"""The fast paths that a final kernel lacks, each with the reasons that the passes left for it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from tkc.analysis.demands import POINTWISE
+from tkc.backends.nvidia.target import NvidiaTarget, target_for
+from tkc.frontend.errors import count
+from tkc.ir import channels, ops, transfers, turns
+from tkc.ir.atoms import MatrixAtom, SharedFma
+from tkc.ir.core import Kernel, Op, Value
+from tkc.ir.remarks import Decision
+from tkc.layout.shared import WORD
+from tkc.passes.select.select_atoms import is_tiny_batch
+from tkc.support.diagnostics import SourceSpan
+from tkc.support.records import record
+from tkc.tools.explain import flight, on_chip, wording
+from tkc.tools.explain.transfers import Transfer, global_transfers, innermost_loops
+
+Kind = Decision | Literal["width"]
+_PORTABLE = "`--portable` forbids Hopper's own instructions"
+_MOVES = (transfers.Convert, transfers.ReadShared, transfers.WriteShared, transfers.TakeShared)
+
+
+@record
+class Loss:
+    op: Op
+    kind: Kind
+    text: str
+    causes: tuple[str, ...]
+    degree: int = 1  # a fix must lower it
+
+
+class Survey:
+    def __init__(self, kernel: Kernel, target: NvidiaTarget) -> None:
+        self.kernel, self.target, self.ops = kernel, target, list(kernel.body.walk())
+        self.loops, self.running = innermost_loops(kernel.body), flight.running_dots(kernel.body)
+        self.transfers = {each.op: each for each in global_transfers(kernel, target)}
+        dots = [op for op in self.ops if isinstance(op, ops.Dot)]
+        self.has_matrix_dots = any(isinstance(dot.atom, MatrixAtom) for dot in dots)
+        self._has_hopper = target_for(target.sm).has_wgmma
+        self._writes = defaultdict[Value, list[Value]](list)
+        for op in self.ops:
+            if isinstance(op, transfers.WriteShared):
+                self._writes[transfers.allocation(op.view)].append(op)
+        self.losses = [
+            *(loss for each in self.transfers.values() for loss in self._of_transfer(each)),
+            *(loss for dot in dots for loss in self._of_dot(dot)),
+            *(loss for op in self.ops for loss in self._of_other(op)),
+        ]
+
+    def reasons(self, spans: Iterable[SourceSpan | None], *decisions: Decision) -> tuple[str, ...]:
+        spans = set(spans)
+        found = (x for x in self.kernel.remarks if x.span in spans and x.decision in decisions)
+        return tuple(dict.fromkeys(map(wording.reason, found)))
+
+    def degree(self, like: Loss) -> int:
+        """Of the loss that `like` is in another form of this kernel."""
+        same = (x for x in self.losses if (x.kind, x.op.span) == (like.kind, like.op.span))
+        return max((loss.degree for loss in same if loss.text == like.text), default=0)
+
+    def _hopper_reasons(self, op: Op, decision: Decision) -> tuple[str, ...]:
+        return (_PORTABLE,) if self.target.portable else self.reasons([op.span], decision)
+
+    def _of_transfer(self, transfer: Transfer) -> Iterator[Loss]:
+        op = transfer.op
+        if transfer.by_threads and (cause := transfer.obstacle):
+            if not transfer.is_coalesced:
+                yield Loss(op, "width", "not coalesced", (cause,))
+            else:
+                text = f"narrower than {count(transfer.widest * transfer.size, 'byte')}"
+                yield Loss(op, "width", text, (cause,), transfer.widest // transfer.vector)
+        if transfer.is_late:
+            yield Loss(op, "lead", "not pipelined", self.reasons([op.span, None], "lead", "depth"))
+        if transfer.path == "cp.async" and self._has_hopper and self.has_matrix_dots:
+            yield Loss(op, "engine", "not by TMA", self._hopper_reasons(op, "engine"))
+
+    def _of_dot(self, dot: ops.Dot) -> Iterator[Loss]:
+        if dot.atom == SharedFma() and not is_tiny_batch(dot, self.target):
+            yield Loss(dot, "atom", "not on tensor cores", self.reasons([dot.span], "atom"))
+        if not isinstance(dot.atom, MatrixAtom):
+            return
+        if self._has_hopper and not dot.atom.is_asynchronous:
+            yield Loss(dot, "atom", "not on wgmma", self._hopper_reasons(dot, "atom"))
+        route = [op for op in self._route(dot) if op in self.loops]
+        if crossings := [op for op in route if _crosses(op)]:
+            causes = [*self.reasons((op.span for op in (dot, *route)), "space")]
+            for op in route:
+                if isinstance(op, transfers.TakeShared):
+                    causes.append(f"{wording.line(op.span)} gathers it an element at a time")
+                elif isinstance(op, transfers.Convert) and op.scratch:
+                    causes.append(f"{wording.line(op.span)} needs it in other warps")
+            text = "the warps pass an operand through shared memory"
+            yield Loss(dot, "space", text, tuple(dict.fromkeys(causes)), len(crossings))
+
+    def _route(self, dot: ops.Dot) -> list[Op]:
+        """The ops by which the operands get to `dot`. A row or a column is too little to count."""
+        found = [dot.a, dot.b]
+        for op in found:
+            sources = self._writes[op.buffer] if isinstance(op, transfers.View) else []
+            if isinstance(op, (*POINTWISE, *_MOVES)):
+                sources = [x for x in op.operands if sum(n > 1 for n in x.shape) > 1]
+            found += (source for source in sources if source not in found)
+        return found
+
+    def _of_other(self, op: Op) -> Iterator[Loss]:
+        loop = self.loops.get(op)
+        if loop and on_chip.writes_part_words(op, self.target):
+            cause = "no two neighbours in the buffer are held by one thread"
+            yield Loss(op, "width", f"writes under {WORD} bytes at a time", (cause,))
+        if not isinstance(op, channels.WaitDots):
+            return
+        done, left = flight.retired(op, self.running[op])
+        if left or not done or self.loops.get(dot := done[-1]) is not loop:
+            return
+        if loop and any(isinstance(inner, turns.TakeTurn) for inner in loop.body.walk()):
+            return  # the other warpgroups keep the tensor cores busy
+        causes = self.reasons([dot.span], "flight")
+        if not causes and (other := flight.independent_dot(op, self.kernel.body, loop)):
+            rival = wording.places("dot", [other])
+            causes = (f"{wording.line(op.span)} waits for it, though the next {rival} could start",)
+        if causes:
+            causes += self.reasons([loop.span], "turns") if loop else ()
+            yield Loss(dot, "flight", "awaited with no other dot in flight", causes)
+
+
+def _crosses(op: Op) -> bool:
+    """A load that no copy makes has its own loss."""
+    if isinstance(op, transfers.WriteShared):
+        return not isinstance(op.value, ops.Load)
+    return isinstance(op, transfers.Convert) and op.scratch is not None
