@@ -259,3 +259,15 @@ def test_a_mistake_with_a_store_or_a_ring_is_refused(right, old, new, message):
     verify_waits(kernel(right))
     with pytest.raises(InternalError, match=message):
         verify_waits(kernel(right.replace(old, new)))
+
+
+def test_branches_in_a_row_do_not_multiply_the_paths():
+    """Each may or may not have read its own slot, which makes 2**40 sets of them."""
+    ring = "%ring = alloc(f32, SharedLayout([2, 2], 4, [4, 8]), slots=40, channel=true)"
+    slots = [f"%i{i} = const({i}, i32) %s{i} = view(%ring, %i{i}, [0, 1])" for i in range(40)]
+    reads = [f"if(%false, {{ read_shared(%s{i}) }}, {{}})" for i in range(40)]
+    refill = "copy_async(%s7, %first, %all, 1) commit_copies() wait_copies(0, [%s7])"
+    body = " ".join([ring, *slots, *reads, "barrier()", refill, "%total = binary(add, %m, %m)"])
+    verify_waits(kernel(body))
+    with pytest.raises(InternalError, match="writes slot 7"):
+        verify_waits(kernel(body.replace("barrier()", "")))

@@ -4,7 +4,8 @@ A proof names the ops that matter to it, its steps, and the values that it follo
 kernel is passed over. Both arms of a branch are taken, and a loop is run until its states repeat,
 which they must, since each proof has finitely many. Only a constant number of trips is known.
 
-States that differ only in dead values are merged, so loops in a row do not multiply them.
+States that differ only in dead values, or in what a proof can join, are merged. So loops and
+branches in a row do not multiply them.
 """
 
 from __future__ import annotations
@@ -37,7 +38,12 @@ class State:
         return new
 
     def key(self) -> Hashable:
+        """What tells states apart."""
         return tuple(frozenset(x.items()) if type(x) is dict else x for x in vars(self).values())
+
+    def join(self, other: Self) -> Self:
+        """A state that stands for both this and `other`, which has the same key."""
+        return self
 
     def of(self, value: Value) -> Hashable:
         """What is known of `value`, or `None`."""
@@ -65,6 +71,7 @@ class Paths(Generic[AnyState]):
         self._steps, self._followed = steps, followed
         self._results = {(x.source, x.index): x for x in followed if isinstance(x, ops.Result)}
         self._giving = {source for source, _ in self._results}
+        self._dead_before: dict[Op, set[Value]] = {}
         self._dead_after: dict[Op, set[Value]] = {}
         self.outlines: dict[Region, _Outline] = {}
         self._outline(body)
@@ -78,10 +85,9 @@ class Paths(Generic[AnyState]):
         states = [start]
         for op in self.outlines[region].ops:
             if isinstance(op, Control):
-                ends = [end for state in states for end in self.enter(op, state)]
-                for end in ends:
-                    end.forget(self._dead_after[op])
-                states = list(_distinct(ends).values()) if len(ends) > 1 else ends
+                entering = _merged(states, self._dead_before[op])
+                ends = [end for state in entering for end in self.enter(op, state)]
+                states = _merged(ends, self._dead_after[op])
             else:
                 for state in states:
                     self.step(op, state)
@@ -113,16 +119,17 @@ class Paths(Generic[AnyState]):
         if trips is not None and trips <= _MOST_COUNTED_TRIPS:
             for _ in range(trips):
                 earlier, level = level, self._iterate(loop, level.values())
-                if level.keys() == earlier.keys():
+                if level == earlier:
                     break
             return level.values()
         may_not_run = isinstance(loop, ops.For) and trips is None
-        last, seen = dict(level) if may_not_run else {}, set(level)
+        seen, last = dict(level), dict(level) if may_not_run else {}
         while level:
-            ends = self._iterate(loop, level.values())
-            last |= ends
-            level = {key: state for key, state in ends.items() if key not in seen}
-            seen.update(level)
+            ends, level = self._iterate(loop, level.values()), {}
+            for key, end in ends.items():
+                last[key] = last.get(key, end).join(end)
+                if (wider := seen.get(key, end).join(end)) != seen.get(key):
+                    seen[key] = level[key] = wider
         return last.values()
 
     def _iterate(
@@ -156,6 +163,8 @@ class Paths(Generic[AnyState]):
             kept.append(op)
             named = (x.slot if isinstance(x, transfers.View) else x for x in op.operands)
             used |= self._followed.intersection(named)
+            if op in self._dead_after:
+                self._dead_before[op] = own - used
         outline = self.outlines[region] = _Outline(kept[::-1], own, used)
         return outline
 
@@ -185,5 +194,15 @@ def origins(everything: list[Op], values: Iterable[Value]) -> set[Value]:
     return found
 
 
+def _merged(states: list[AnyState], dead: set[Value]) -> list[AnyState]:
+    for state in states:
+        state.forget(dead)
+    return list(_distinct(states).values()) if len(states) > 1 else states
+
+
 def _distinct(states: Iterable[AnyState]) -> dict[Hashable, AnyState]:
-    return {state.key(): state for state in states}
+    found: dict[Hashable, AnyState] = {}
+    for state in states:
+        key = state.key()
+        found[key] = found[key].join(state) if key in found else state
+    return found

@@ -26,7 +26,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, permutations
 from typing import NamedTuple, TypeVar
 
 from tkc.ir import channels, ops, transfers
@@ -67,6 +67,24 @@ class _State(State):
     landed: frozenset[_Place] = frozenset()
     read: frozenset[_Place] = frozenset()
 
+    def key(self) -> Hashable:
+        """Only the numbers of slots. What is in flight on either of two paths may be on both."""
+        return frozenset(x for x in self.values.items() if not isinstance(x[1], _Running))
+
+    def join(self, other: _State) -> _State:
+        if self is other or self == other:
+            return self
+        running = _youngest(_running(self), _running(other))
+        return _State(
+            self.values | {x: _Running(age) for x, age in running.items()},
+            _youngest(self.filling, other.filling),
+            _youngest(self.reading, other.reading),
+            _youngest(self.sending, other.sending),
+            _youngest(self.storing, other.storing),
+            self.landed | other.landed,
+            self.read | other.read,
+        )
+
 
 def verify_waits(kernel: Kernel) -> None:
     everything = list(kernel.body.walk())
@@ -82,7 +100,9 @@ def verify_waits(kernel: Kernel) -> None:
 class _Waits(Paths[_State]):
     def __init__(self, kernel: Kernel, everything: list[Op], dots: set[Op]) -> None:
         views = {op for op in everything if isinstance(op, transfers.View)}
-        self.most_slots = max((transfers.allocation(view).slots for view in views), default=1)
+        buffers = set(map(transfers.allocation, views))
+        self.most_slots = max((buffer.slots for buffer in buffers), default=1)
+        self.sharing = _sharing_bytes(buffers)
         self.channel_of = {
             transfers.allocation(view): view.slot.channel
             for view in views
@@ -127,7 +147,7 @@ class _Waits(Paths[_State]):
                 state.storing = self._older(state.storing) | {op: 1}
                 state.sending = self._older(state.sending)
                 if scratch:
-                    _check_bytes(op, transfers.allocation(scratch), state, writes=True)
+                    self._check_overwrite(op, transfers.allocation(scratch), state)
                     state.sending[transfers.allocation(scratch)] = 1
             case transfers.WaitStores(written, pending):
                 state.sending = _unfinished(state.sending, pending)
@@ -147,7 +167,7 @@ class _Waits(Paths[_State]):
                 case Read(transfers.View() as view):
                     self._check_read(op, _place(view, state), state)
                 case Write(transfers.View() as view):
-                    _check_write(op, _place(view, state), state)
+                    self._check_write(op, _place(view, state), state)
                 case Sync():
                     state.landed = state.read = frozenset()
                 case Fence(releases=True) if state.storing:
@@ -162,8 +182,26 @@ class _Waits(Paths[_State]):
             raise op.error(f"reads slot {slot} before a `WaitCopies` has retired the copy into it")
         elif place in state.landed:
             raise op.error(f"reads slot {slot} with no barrier since the wait for it")
-        _check_bytes(op, buffer, state, writes=False)
+        self._check_bytes(op, buffer, (other for other, _ in state.filling))
         state.read |= self._in_rings([place])
+
+    def _check_write(self, op: Op, place: _Place, state: _State) -> None:
+        if place in state.reading:
+            raise op.error("writes a slot that a dot may still be reading")
+        if place in state.read:
+            raise op.error(f"writes slot {place[1]} with no barrier since it was read")
+        self._check_overwrite(op, place[0], state)
+
+    def _check_overwrite(self, op: Op, buffer: transfers.Alloc, state: _State) -> None:
+        if buffer in state.sending:
+            raise op.error("writes scratch that a store may still be reading")
+        self._check_bytes(op, buffer, (x for x, _ in (*state.filling, *state.reading)))
+        self._check_bytes(op, buffer, state.sending)
+
+    def _check_bytes(self, op: Op, buffer: Value, busy: Iterable[Value]) -> None:
+        if self.sharing[buffer] and (others := self.sharing[buffer].intersection(busy)):
+            other = min(others, key=repr)
+            raise op.error(f"uses the bytes of {other!r}, which may still be filling or read")
 
     def _retire_dots(self, wait: channels.WaitDots, state: _State) -> None:
         ages = _running(state)
@@ -199,29 +237,14 @@ def _possible_results(everything: list[Op], dots: set[Op]) -> set[Value]:
     return dots | {x for x in (*handed_on, *carried) if x.type in types}
 
 
-def _check_write(op: Op, place: _Place, state: _State) -> None:
-    if place in state.reading:
-        raise op.error("writes a slot that a dot may still be reading")
-    if place in state.read:
-        raise op.error(f"writes slot {place[1]} with no barrier since it was read")
-    _check_bytes(op, place[0], state, writes=True)
-
-
-def _check_bytes(op: Op, buffer: transfers.Alloc, state: _State, *, writes: bool) -> None:
-    if writes and buffer in state.sending:
-        raise op.error("writes scratch that a store may still be reading")
-    busy = [other for other, _ in state.filling]
-    if writes:
-        busy += (*(other for other, _ in state.reading), *state.sending)
-    for other in busy:
-        if other is not buffer and _share_bytes(buffer, other):
-            raise op.error(f"uses the bytes of {other!r}, which may still be filling or read")
-
-
-def _share_bytes(a: transfers.Alloc, b: transfers.Alloc) -> bool:
-    if a.offset is None or b.offset is None:
-        return False
-    return a.offset < b.offset + b.bytes and b.offset < a.offset + a.bytes
+def _sharing_bytes(buffers: set[transfers.Alloc]) -> dict[Value, set[Value]]:
+    """For each buffer, the others that it overlaps."""
+    placed = {x: range(x.offset, x.offset + x.bytes) for x in buffers if x.offset is not None}
+    found: dict[Value, set[Value]] = {buffer: set() for buffer in buffers}
+    for (a, first), (b, second) in permutations(placed.items(), 2):
+        if first.start < second.stop and second.start < first.stop:
+            found[a].add(b)
+    return found
 
 
 def _place(view: Value, state: _State) -> _Place:
@@ -236,6 +259,10 @@ def _ages(operands: list[Value], state: _State, age: int) -> dict[_Place, int]:
 
 def _unfinished(ages: dict[_Key, int], pending: int) -> dict[_Key, int]:
     return {key: age for key, age in ages.items() if age <= pending}
+
+
+def _youngest(a: dict[_Key, int], b: dict[_Key, int]) -> dict[_Key, int]:
+    return a | {key: min(age, a.get(key, age)) for key, age in b.items()}
 
 
 def _running(state: _State) -> dict[Value, int]:
