@@ -28,6 +28,8 @@ class MmaAtom(ABC):
     spaces: ClassVar[tuple[Space, Space]]  # where it takes each `Side` from
     reads_in_place: ClassVar[bool] = False  # from shared memory, and not by way of registers
     is_asynchronous: ClassVar[bool] = False  # its result exists only after a `WaitDots`
+    # Whether a wait may leave dots pending while a result from another region has yet to be read.
+    counts_across_branches: ClassVar[bool] = True
     warps: ClassVar[int] = 1  # that issue one instruction together
 
     @abstractmethod

@@ -120,10 +120,15 @@ def inputs(op: Op) -> list[Value]:
     """The operands of `op`, and every outer value that its regions use."""
     found = list(op.operands)
     for region in op.regions:
-        inside = {*region.params, *region.ops}
-        used = (*(value for inner in region.ops for value in inputs(inner)), *region.results)
-        found += (value for value in used if value not in inside)
+        found += free_values(region)
     return found
+
+
+def free_values(region: Region) -> list[Value]:
+    """The outer values that `region` uses."""
+    inside = {*region.params, *region.ops}
+    used = (*(value for inner in region.ops for value in inputs(inner)), *region.results)
+    return [value for value in used if value not in inside]
 
 
 def users(region: Region) -> Users:

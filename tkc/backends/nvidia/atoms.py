@@ -94,6 +94,7 @@ class Wgmma(_TensorCoreAtom):
     copies_left: bool = False  # whether it must be given a fresh copy of A; see `renew_operands`
 
     warps = WARPGROUP
+    counts_across_branches = False  # C7514, even if a wait for all of them comes before the read
     rows = WARPGROUP * FRAGMENT_ROWS
     spaces = ("either", "shared")
     reads_in_place = True

@@ -24,6 +24,7 @@ class Work(NamedTuple):
     name: Value | None = None
     buffer: transfers.Alloc | None = None
     is_overtaken: bool = False  # `op` has started again since
+    has_crossed: bool = False  # a result has gone round a loop, or into or out of a branch
 
     @property
     def result(self) -> Value | None:
@@ -43,6 +44,13 @@ def started(ages: Ages, queue: Queue, new: Sequence[Work]) -> Ages:
         for work, age in ages.items()
     )
     return least((*older, *((work, 0) for work in new)))
+
+
+def crossing(ages: Ages, but: Container[Value]) -> Ages:
+    return least(
+        (work._replace(has_crossed=True) if work.result and work.result not in but else work, age)
+        for work, age in ages.items()
+    )
 
 
 def least(pairs: Iterable[tuple[Work, int]]) -> Ages:
@@ -71,7 +79,8 @@ def renamed(
             names.append(work.name)
         if not names and work.buffer and not _has_another_name(work, ages, pairs, gone):
             names.append(None)
-        kept += ((work._replace(name=name), age) for name in names)
+        moved = work._replace(has_crossed=True) if has_moved else work
+        kept += ((moved._replace(name=name), age) for name in names)
     return kept
 
 

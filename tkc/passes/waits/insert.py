@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tkc.ir import channels, ops, transfers
-from tkc.ir.core import Kernel, Op, Region, Value
+from tkc.ir.core import Kernel, Op, Param, Region, Value
 from tkc.ir.counting import has_first, may_not_run
 from tkc.ir.remarks import Remark
 from tkc.ir.rewrite import Replacement, Rewriter
-from tkc.passes.waits.plan import Plan, StoreWait, Wait
+from tkc.passes.waits.plan import DotWait, Plan, StoreWait, Wait
 
 _ASYNCHRONOUS = (transfers.CommitCopies, transfers.StoreAsync, channels.WaitDots)
 
@@ -55,18 +55,35 @@ class _Inserter(Rewriter):
                 # A path that skips the loop would have to copy its values onto dots in flight.
                 runs = has_first(self, *self.all((op.start, op.stop, op.step)))
                 with self.region() as then:
-                    then.results = self._drained(op, self.remake(op).clone(runs=True))
+                    then.results = self._drained(op, runs=True)
                 skipped = Region((), (), self.all(op.init))
                 return self._results(ops.If(runs, then.finish(), skipped), op.carried)
             case ops.For() | ops.Loop() if self.plan.at_exit[op]:
-                return self._drained(op, self.remake(op))
+                return self._drained(op)
         return self.copy(op)
 
-    def _drained(self, loop: ops.For | ops.Loop, new: Op) -> tuple[Value, ...]:
-        ends = self._results(new, loop.carried)
+    def _drained(self, loop: ops.For | ops.Loop, **changes: object) -> tuple[Value, ...]:
+        waits = self.plan.at_exit[loop]
+        running = {x for wait in waits if isinstance(wait, DotWait) for x in wait.results}
+        pairs = zip(loop.carried, loop.init, strict=True)
+        init = tuple(self._apart(x) if carried in running else self[x] for carried, x in pairs)
+        ends = self._results(self.remake(loop).clone(None, init=init, **changes), loop.carried)
         self.mapping.update(zip(loop.carried, ends, strict=True))
-        self._wait(self.plan.at_exit[loop])
+        self._wait(waits)
         return self.all(loop.carried)
+
+    def _apart(self, first: Value) -> Value:
+        """An accumulator's first value, in registers that no other path has written.
+
+        Otherwise an assembler takes those writes to fall among the dots that stay in flight.
+        """
+        match first:
+            case Param() | ops.Result(ops.If() | ops.For() | ops.Loop()):
+                anything = self.emit(ops.ProgramId(0))
+                return self.emit(
+                    transfers.Rematerialize(self[first], anything, layout=first.layout)
+                )
+        return self[first]
 
     def _wait(self, waits: Iterable[Wait]) -> None:
         for wait in waits:

@@ -27,10 +27,18 @@ from tkc.ir import channels, ops, transfers
 from tkc.ir.core import Fence, Kernel, Op, Region, Value
 from tkc.ir.counting import may_not_run
 from tkc.ir.remarks import Remark
-from tkc.ir.rewrite import Users, inputs, users
+from tkc.ir.rewrite import Users, free_values, inputs, users
 from tkc.layout.shared import WORD
 from tkc.passes.memory.allocate import UNSHARED_BYTES
-from tkc.passes.waits.in_flight import Ages, Work, least, may_be_one_slot, renamed, started
+from tkc.passes.waits.in_flight import (
+    Ages,
+    Work,
+    crossing,
+    least,
+    may_be_one_slot,
+    renamed,
+    started,
+)
 from tkc.support.records import record
 
 _HANDS_ON = (ops.If, ops.For, ops.Loop)
@@ -136,6 +144,7 @@ class Plan:
         outer = self._untouchable
         if results := {work.result for work in ages if work.result}:
             self._untouchable |= results & self._live[owner]
+            ages = crossing(ages, but=self._untouchable)
         ages = self._ops(region, ages)
         self.at_end[region] = self._retire(ages, self._needs_at_end(owner, region, ages))
         self._untouchable = outer
@@ -185,6 +194,9 @@ class Plan:
             if rule and is_early
         ]
 
+        if pending and any(map(self._is_uncounted, ages)):
+            pending = 0
+
         done = [work for work in ages if isinstance(work.op, ops.Dot) and ages[work] >= pending]
         # A value stays in flight while any of the dots that it may come from does.
         running = self._untouchable.union(x.result for x in ages if x.result and x not in done)
@@ -194,6 +206,17 @@ class Plan:
         results = dict.fromkeys(work.result for work in done if work.result)
         buffers = dict.fromkeys(work.buffer for work in done if work.buffer)
         return DotWait(pending, tuple(results), tuple(buffers), tuple(remarks[:1]))
+
+    def _is_uncounted(self, work: Work) -> bool:
+        """Whether it is a result that will be read, and that a count would not be seen to cover."""
+        if not (work.has_crossed and work.result and isinstance(work.op, ops.Dot)):
+            return False
+        return not work.op.atom.counts_across_branches and self._is_read(work.result)
+
+    def _is_read(self, result: Value) -> bool:
+        """As against being added to by another dot, or handed on."""
+        others = (op for op in self._users[result] if not isinstance(op, _HANDS_ON))
+        return any(not channels.is_async_dot(op) or op.operands[2] is not result for op in others)
 
     # The rules
 
@@ -218,7 +241,8 @@ class Plan:
             return
         if isinstance(op, ops.If):
             passes = any(self._passes_unread(result, arm, op) for arm in op.regions)
-            if result in self._live[op] or not passes:
+            is_dropped = any(result not in free_values(arm) for arm in op.regions)
+            if result in self._live[op] or is_dropped or not passes:
                 yield _Need(work)
         elif not isinstance(op, ops.Dot) or not op.atom.is_asynchronous or result in (op.a, op.b):
             yield _Need(work)
@@ -305,9 +329,7 @@ class Plan:
     def _passes_unread(self, result: Value | None, arm: Region, branch: ops.If) -> bool:
         """Whether `arm` hands `result` on, only to be added to or handed on again."""
         given = [new for old, new in self._pairs(arm.results, branch) if old is result]
-        later = [user for value in given for user in self._users[value]]
-        is_read = any(not (isinstance(op, _HANDS_ON) or channels.is_async_dot(op)) for op in later)
-        return bool(later) and not is_read
+        return bool(given) and not any(map(self._is_read, given))
 
     def _has_room(self, dot: Op, ages: Ages) -> bool:
         """Whether the left operands in flight fit beside `dot` and all that outlives it."""
