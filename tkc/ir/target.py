@@ -46,6 +46,7 @@ class Costs:
     independence: float  # how far the warps of one program hide one another's stalls
     sharpness: float  # the exponent by which the largest bound outweighs the others
     small_grid: float  # the weight of the case that a long program has a multiprocessor to itself
+    tightness: float  # what a register short of a safe margin costs, as a part of a missing one
     spill: float  # the instructions that each missing register costs a warp, in each iteration
 
 

@@ -26,6 +26,7 @@ _HOPPER = Costs(
     independence=0.4,
     sharpness=2,
     small_grid=0.5,
+    tightness=0.1,
     spill=2,
 )
 _AMPERE = replace(_HOPPER, matrix_rate=1024, load_rate=24)

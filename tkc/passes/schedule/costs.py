@@ -22,6 +22,7 @@ from tkc.passes.schedule.plan import Channel, Schedule
 from tkc.passes.schedule.pressure import held_blocks, register_pressure, shared_pressure
 
 _FIXED_REGISTERS = 28  # for addresses, counters and temporaries
+_MARGIN = 48  # registers
 _SLOW_FUNCTIONS = {
     "exp",
     "exp2",
@@ -115,9 +116,13 @@ class Model:
             position -= 1
         return position
 
-    def cycles(self, schedule: Schedule, missing_registers: int) -> float:
+    def cycles(self, schedule: Schedule, registers: int) -> float:
+        """If each computing thread can have so many `registers`."""
         costs, timeline = self.costs, _Timeline(self, schedule)
-        spills = costs.spill * missing_registers * self.threads.num_warps
+        # The estimate may be low, and dots in flight hold more, so a tight fit costs a little too.
+        missing = max(schedule.registers - registers, 0)
+        missing += costs.tightness * max(schedule.registers + _MARGIN - registers, 0)
+        spills = costs.spill * missing * self.threads.num_warps
         spills *= max((task.weight for task in self.graph.tasks.values()), default=1)
         alone = timeline.run(self.graph.kernel.body, 0) + self.issue_time(spills)
         if schedule.producer:

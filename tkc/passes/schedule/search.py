@@ -94,6 +94,8 @@ def _at_each_occupancy(
             launched = min(max(used, division.own_registers(model)), launched)
         room = target.occupancy(warps, launched, schedule.shared_bytes + _BOOKKEEPING)
         schedule = replace(schedule, programs=min(room.values()), registers=used)
-        if not producer or any(each.filler == "producer" for each in schedule.channels):
-            yield replace(schedule, cycles=model.cycles(schedule, max(used - available, 0)))
+        is_idle = producer and not any(each.filler == "producer" for each in schedule.channels)
+        gains_nothing = division.moves_registers and available <= launched
+        if not (is_idle or gains_nothing):
+            yield replace(schedule, cycles=model.cycles(schedule, available))
         programs = max(schedule.programs + 1, ceil(_OCCUPANCY_STEP * programs))
