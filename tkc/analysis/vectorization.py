@@ -51,4 +51,13 @@ def width(access: ops.Access, known: AxisAnalysis, target: Target) -> Width:
             axis, aligned, min(aligned, mask.axes[axis].constant), pointer.axes[axis].likely
         )
 
-    return max(map(along, range(len(shape))), key=lambda w: (w.contiguous, w.coalesces, w.axis))
+    best = max(map(along, range(len(shape))), key=lambda w: (w.contiguous, w.coalesces, w.axis))
+    if not isinstance(access, ops.Atomic):
+        return best
+    # An atomic has no branch for a vector that its mask cuts.
+    whole = best.masked_alike if adds_vectors(access, target) else 1
+    return Width(best.axis, whole, whole, best.coalesces)
+
+
+def adds_vectors(atomic: ops.Atomic, target: Target) -> bool:
+    return atomic.function == "add" and atomic.element in target.vector_sums

@@ -20,7 +20,7 @@ from dataclasses import replace
 from tkc.analysis.axis_info.analysis import AxisAnalysis, Trials
 from tkc.analysis.axis_info.lattice import divisor_of
 from tkc.analysis.dependence import operand_loads
-from tkc.analysis.vectorization import width
+from tkc.analysis.vectorization import adds_vectors, width
 from tkc.artifact.expressions import Binary, Constant, Expression, parse
 from tkc.backends import Backend
 from tkc.driver.signs import Proof, launch_conditions, sign_proofs
@@ -121,7 +121,9 @@ def conditions(guard: Guard, grid: Grid | None = None) -> tuple[Expression, ...]
 
 class GuardSearch:
     def __init__(self, kernel: Kernel, backend: Backend, target: Target, num_warps: int) -> None:
-        moves = (op for op in kernel.body.walk() if isinstance(op, ops.Load | ops.Store))
+        moves = (
+            op for op in kernel.body.walk() if isinstance(op, ops.Access) and _widens(op, target)
+        )
         accesses = [op for op in moves if op.pointer.shape]
         self.kernel, self.accesses, self.target = kernel, accesses, target
         self.num_threads = target.threads(num_warps).count
@@ -225,6 +227,11 @@ class GuardSearch:
             return wide.masked_alike, wide.contiguous
         share = max(bits.volume(access.pointer.shape) // self.num_threads, 1)
         return min(wide.contiguous, share), min(wide.masked_alike, share)
+
+
+def _widens(access: ops.Access, target: Target) -> bool:
+    is_wide_atomic = isinstance(access, ops.Atomic) and adds_vectors(access, target)
+    return is_wide_atomic or isinstance(access, ops.Load | ops.Store)
 
 
 def _doubtful(guard: Guard) -> list[Value]:

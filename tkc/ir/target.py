@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from tkc.ir.atoms import MatrixAtom
 from tkc.ir.copy_engine import CopyEngine
+from tkc.ir.types import Element
 from tkc.layout.distributed import Threads
 from tkc.layout.shared import MatrixMoves
 from tkc.support.records import record
@@ -69,6 +70,7 @@ class Target:
     min_copy_bytes: int  # the narrowest asynchronous copy from global to shared memory
     matrix_moves: MatrixMoves  # to and from shared memory
     atoms: tuple[MatrixAtom, ...]  # best first; the last takes every dot at full precision
+    vector_sums: tuple[Element, ...] = ()  # the types that one atomic may add a vector of
     copy_engine: CopyEngine | None = None
     producers: Producers | None = None
 

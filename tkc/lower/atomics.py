@@ -7,8 +7,9 @@ next instruction that needs the whole warp, such as a shuffle.
 
 from __future__ import annotations
 
+from tkc.analysis.vectorization import width
 from tkc.ir import ops
-from tkc.lower import arithmetic
+from tkc.lower import arithmetic, global_memory
 from tkc.lower.isa import Place
 from tkc.lower.llvm import GLOBAL_POINTER, Scalar, integer
 from tkc.lower.thread import Registers, Thread
@@ -16,6 +17,8 @@ from tkc.lower.thread import Registers, Thread
 
 def atomic(t: Thread, op: ops.Atomic) -> Registers:
     layout = t.layout(op)
+    if layout.shape and width(op, t.known, t.target).vector(layout) > 1:
+        return _add_vectors(t, op)
     pointers, masks, values = (t.registers(x, layout) for x in (op.pointer, op.mask, op.value))
     expected = t.registers(op.expected, layout) if op.expected else None
     old = {}
@@ -27,6 +30,15 @@ def atomic(t: Thread, op: ops.Atomic) -> Registers:
         place = Place(pointers[register], when)
         native = t.isa.atomic(op, place, operands, used=bool(t.users[op]))
         old[register] = native or _swap_loop(t, op, place, operands)
+    return old
+
+
+def _add_vectors(t: Thread, op: ops.Atomic) -> Registers:
+    values, old = t.registers(op.value, t.layout(op)), Registers()
+    for vector in global_memory.vectors(t, op, owners_only=True):
+        terms = [values[register] for register in vector.registers]
+        found = t.isa.add_vector(op, vector.whole, terms, used=bool(t.users[op]))
+        old.update(zip(vector.registers, found, strict=True))
     return old
 
 

@@ -75,6 +75,12 @@ class Isa(ABC):
     ) -> Scalar | None:
         """The old value, if it is `used`. `None`, with nothing done, if it has no such update."""
 
+    def add_vector(
+        self, op: ops.Atomic, place: Place, terms: Sequence[Scalar], *, used: bool
+    ) -> list[Scalar]:
+        """As `atomic`, for neighbours of a type among the target's `vector_sums`."""
+        raise op.error("adds a vector, which this back end cannot")
+
     @abstractmethod
     def load_relaxed(self, op: ops.Atomic, place: Place, type: str) -> Scalar: ...
 

@@ -9,6 +9,7 @@ from tkc.backends.nvidia.atoms import MmaSync, Wgmma
 from tkc.backends.nvidia.copy_engine import Tma
 from tkc.backends.nvidia.hardware import CHIPS, WARP_SIZE, WARPGROUP
 from tkc.ir.target import KIB, Costs, Multiprocessor, Producers, Target
+from tkc.ir.types import BF16, F16, F32
 from tkc.layout.shared import MatrixMoves
 from tkc.support.records import record
 
@@ -69,6 +70,7 @@ def target_for(sm: int, portable: bool = False) -> NvidiaTarget:
         min_copy_bytes=4,  # `cp.async`
         matrix_moves=MatrixMoves(reads=True, writes=sm >= 90),  # `ldmatrix` and `stmatrix`
         atoms=(Wgmma(), MmaSync()) if is_hopper else (MmaSync(),),
+        vector_sums=(F16, BF16, F32) if sm >= 90 else (),
         copy_engine=Tma() if is_hopper else None,
         producers=Producers(group=WARPGROUP, least_registers=24) if is_hopper else None,
         sm=sm,

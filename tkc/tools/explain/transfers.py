@@ -55,7 +55,7 @@ class Transfer:
         """How many elements one instruction of one thread moves."""
         if isinstance(self.op, transfers.CopyAsync):
             return self.op.vector_width
-        if isinstance(self.op, ops.Atomic) or not (self.by_threads and self.op.layout):
+        if not (self.by_threads and self.op.layout):
             return 1
         return self.wide.vector(self.op.layout)
 

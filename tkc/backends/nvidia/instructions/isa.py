@@ -29,7 +29,7 @@ from tkc.lower.llvm import (
     width,
     zero,
 )
-from tkc.lower.words import pack, word_types
+from tkc.lower.words import pack, unpack, word_types
 
 LIBDEVICE_PREFIX = "__nv_"
 _FAST_F32 = {
@@ -128,11 +128,24 @@ class Ptx(Isa):
         if (ending := _atomic_ending(op.function, op.number, self.target)) is None:
             return None
         opcode, nothing = f".{op.sem}.{op.scope}.global.{ending}", zero(operands[0].type)
-        has_red = op.sem in ("relaxed", "release") and op.function not in ("xchg", "cas")
-        if has_red and not used:
+        if _has_red(op) and not used:
             ptx.emit(self.b, "red" + opcode, place, *operands)
             return nothing
         return ptx.emit(self.b, "atom" + opcode, ptx.Tied(nothing), place, *operands)[0]
+
+    def add_vector(
+        self, op: ops.Atomic, place: Place, terms: Sequence[Scalar], *, used: bool
+    ) -> list[Scalar]:
+        b, is_paired = self.b, op.element.bits == 16
+        words = pack(b, terms) if is_paired else list(terms)
+        vector = f".v{len(words)}" if len(words) > 1 else ""
+        ending = f"noftz{vector}.{op.element}x2" if is_paired else f"{vector[1:]}.f32"
+        opcode, old = f".{op.sem}.{op.scope}.global.add.{ending}", [zero(x.type) for x in words]
+        if _has_red(op) and not used:
+            ptx.emit(b, "red" + opcode, place, words)
+        else:
+            old = ptx.emit(b, "atom" + opcode, [ptx.Tied(word) for word in old], place, words)
+        return unpack(b, old, terms[0].type, len(terms)) if is_paired else old
 
     def load_relaxed(self, op: ops.Atomic, place: Place, type: str) -> Scalar:
         opcode = f"ld.relaxed.{op.scope}.global.b{width(type)}"
@@ -256,6 +269,10 @@ def _shared_opcode(verb: str, form: Instruction, words: int, size: int) -> str:
         return f"{verb}.shared{_suffix(words, size)}"
     transposed = ".trans" if form == "matrix.trans" else ""
     return f"{verb}matrix.sync.aligned.m8n8.x{words}{transposed}.shared.b16"
+
+
+def _has_red(op: ops.Atomic) -> bool:
+    return op.sem in ("relaxed", "release") and op.function not in ("xchg", "cas")
 
 
 def _atomic_ending(function: str, element: Number, target: NvidiaTarget) -> str | None:
