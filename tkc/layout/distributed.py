@@ -159,3 +159,14 @@ def blocked_within_warps(like: Layout, axis: int, width: int) -> Layout:
     row = bits.log2(8) if width > 1 else len(like.lane)
     free = [bit for bit in (*along[:row], *across, *along[row:]) if bit not in like.warp]
     return Layout(like.shape, _filled(free, len(like.lane)), like.warp)
+
+
+def in_runs(like: Layout, axis: int) -> Layout:
+    """As `like`, but what each thread holds along `axis` is one run, and so is each warp's."""
+    along = bits.field(like.shape, axis)
+    highest = iter(bits.bits_of(along)[(along & like.register_mask).bit_count() :])
+    lane, warp = (
+        tuple(next(highest) if base & along else base for base in part)
+        for part in (like.lane, like.warp)
+    )
+    return Layout(like.shape, lane, warp)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tkc.analysis.repeats import repeating_axes
 from tkc.ir import ops
 from tkc.ir.core import Op, Region, Value
+from tkc.layout import bits
 from tkc.layout.distributed import Layout
 from tkc.lower.llvm import TRUE, Scalar
 from tkc.lower.thread import Registers, Thread
@@ -21,6 +23,32 @@ def _split(scalars: Sequence[Scalar], layouts: Sequence[Layout]) -> list[Registe
     return [{register: next(rest) for register in layout.registers} for layout in layouts]
 
 
+class _Carried:
+    """The registers that a loop hands on. One stands for all that are sure to equal it."""
+
+    def __init__(self, t: Thread, loop: ops.For | ops.Loop) -> None:
+        self.t, self.layouts = t, [t.layout(value) for value in loop.carried]
+        self.repeats = [
+            sum(bits.field(value.shape, axis) for axis in axes)
+            for value, axes in zip(loop.carried, repeating_axes(loop), strict=True)
+        ]
+        self.kept = [
+            [register for register in layout.registers if not register & repeats]
+            for layout, repeats in zip(self.layouts, self.repeats, strict=True)
+        ]
+
+    def flatten(self, values: Sequence[Value]) -> list[Scalar]:
+        parts = zip(values, self.layouts, self.kept, strict=True)
+        return [x for part in parts for x in self.t.fetch(*part)]
+
+    def split(self, scalars: Sequence[Scalar]) -> list[Registers]:
+        rest, blocks = iter(scalars), []
+        for layout, repeats, kept in zip(self.layouts, self.repeats, self.kept, strict=True):
+            held = {register: next(rest) for register in kept}
+            blocks.append({register: held[register & ~repeats] for register in layout.registers})
+        return blocks
+
+
 def branch(t: Thread, op: ops.If, results: Sequence[Op]) -> list[Registers]:
     layouts = [t.layout(result) for result in results]
 
@@ -33,18 +61,18 @@ def branch(t: Thread, op: ops.If, results: Sequence[Op]) -> list[Registers]:
 
 
 def loop(t: Thread, op: ops.Loop) -> list[Registers]:
-    layouts = [t.layout(value) for value in op.carried]
+    blocks = _Carried(t, op)
 
     def body(carried: list[Scalar]) -> tuple[Scalar, list[Scalar]]:
-        t.run(op.body, _split(carried, layouts))
-        return t.scalar(op.body.results[0]), _flatten(t, op.following, layouts)
+        t.run(op.body, blocks.split(carried))
+        return t.scalar(op.body.results[0]), blocks.flatten(op.following)
 
-    return _split(t.b.loop(_flatten(t, op.init, layouts), body), layouts)
+    return blocks.split(t.b.loop(blocks.flatten(op.init), body))
 
 
 def counted_loop(t: Thread, op: ops.For) -> list[Registers]:
     """The test is `counter < stop - step`, which unlike `counter + step < stop` cannot wrap."""
-    b, layouts = t.b, [t.layout(value) for value in op.carried]
+    b, blocks = t.b, _Carried(t, op)
     start, stop, step = map(t.scalar, (op.start, op.stop, op.step))
     up, down = b.compare("sgt", step, 0), b.compare("slt", step, 0)
     rises, falls = b.compare("slt", start, stop), b.compare("sgt", start, stop)
@@ -53,10 +81,10 @@ def counted_loop(t: Thread, op: ops.For) -> list[Registers]:
 
     def body(carried: list[Scalar]) -> tuple[Scalar, list[Scalar]]:
         counter, *rest = carried
-        t.run(op.body, [{0: counter}, *_split(rest, layouts)])
+        t.run(op.body, [{0: counter}, *blocks.split(rest)])
         again = b.select(up, b.compare("slt", counter, limit), b.compare("sgt", counter, limit))
-        following = [b.binary("add", counter, step), *_flatten(t, op.following, layouts)]
+        following = [b.binary("add", counter, step), *blocks.flatten(op.following)]
         return again, following
 
-    init = _flatten(t, op.init, layouts)
-    return _split(b.branch(runs, lambda: b.loop([start, *init], body)[1:], lambda: init), layouts)
+    init = blocks.flatten(op.init)
+    return blocks.split(b.branch(runs, lambda: b.loop([start, *init], body)[1:], lambda: init))

@@ -271,10 +271,15 @@ class Function:
             self.statement(f"br label %{after}")
         self._start(after)
         self._hoisted = outer
-        return [
-            a if a == b else self.effect(a.type, f"phi {a.type} [{a.text}, %{x}], [{b.text}, %{y}]")
-            for (a, x), (b, y) in zip(*arms, strict=True)
-        ]
+        pairs = list(zip(*arms, strict=True))
+        merged = {pair: self._phi(*pair) for pair in dict.fromkeys(pairs)}
+        return [merged[pair] for pair in pairs]
+
+    def _phi(self, first: tuple[Scalar, str], second: tuple[Scalar, str]) -> Scalar:
+        (a, x), (b, y) = first, second
+        if a == b:
+            return a
+        return self.effect(a.type, f"phi {a.type} [{a.text}, %{x}], [{b.text}, %{y}]")
 
     def loop(
         self,

@@ -48,12 +48,14 @@ def pieces(wide: Width, size: int, layout: Layout, length: int) -> int:
 def work_cost(op: Op, layout: Layout, target: Target) -> float:
     registers = len(layout.registers)
     match op:
-        case ops.Reduce(_, axis) | ops.Scan(_, axis):
+        case ops.Scan(_, axis):
+            return _scan_cost(layout, axis)
+        case ops.Reduce(_, axis):
             along = bits.field(layout.shape, axis)
             lanes, warps = (
                 sum(bool(b & along) for b in part) for part in (layout.lane, layout.warp)
             )
-            rows = registers if isinstance(op, ops.Scan) else len(layout.without(axis).registers)
+            rows = len(layout.without(axis).registers)
             return registers + rows * _SHUFFLE * (lanes + 2 * warps) + (_BARRIER if warps else 0)
         case transfers.ReadShared(view) | transfers.WriteShared(view):
             shared_layout = transfers.shared_layout(view)
@@ -63,3 +65,18 @@ def work_cost(op: Op, layout: Layout, target: Target) -> float:
         case ops.Broadcast() | ops.Reshape() | ops.Permute() | ops.Split() | ops.Join():
             return 0
     return registers
+
+
+def _scan_cost(layout: Layout, axis: int) -> float:
+    """It goes in order, so every register that is left when it gets to other threads must cross."""
+    cost = 0
+    while layout.shape[axis] > 1:
+        if bit := exchange.next_scanned_bit(layout, axis):
+            cost += len(layout.registers) * (2 * _SHUFFLE if bit in layout.lane else 1)
+            layout = layout.halved(axis, bit)
+        else:
+            meeting = exchange.meeting(layout, axis, ordered=True)
+            assert meeting
+            layout = meeting.goal
+            cost += _BARRIER + 2 * len(layout.registers)
+    return cost

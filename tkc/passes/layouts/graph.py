@@ -11,6 +11,7 @@ from tkc.ir.types import Shape
 from tkc.layout.distributed import Layout, Threads
 
 LOOP_WEIGHT = 16  # how many times a loop is taken to run
+_MOST_REPEATED = 24  # steps in a chain that each user works out for itself
 
 
 @dataclass(eq=False)
@@ -59,6 +60,7 @@ class Graph:
         self.node_of: dict[Op, Node] = {}
         self.slots: dict[tuple[Op, int], Node] = {}  # for the results of loops and branches
         self._weight_of: dict[Value, float] = {}
+        self._steps: dict[Value, int] = {}  # the longest chain behind each block with no layout
         self._region(body, 1)
 
     def _region(self, region: Region, weight: float) -> None:
@@ -82,8 +84,13 @@ class Graph:
     def _op(self, op: Op, weight: float) -> None:
         placed = any(operand in self.node_of for operand in op.operands)
         blocks = [value for value in (op, *op.operands) if is_block(value)]
-        if not blocks or (isinstance(op, POINTWISE) and not placed):
+        if not blocks:
             return
+        if isinstance(op, POINTWISE) and not placed:
+            self._steps[op] = 1 + max((self._steps.get(x, 0) for x in op.operands), default=0)
+            # Such as random numbers, which would cost more to make again than to convert.
+            if not (op.element.is_float and self._steps[op] > _MOST_REPEATED):
+                return
         node = self._node(op, op.shape if isinstance(op, POINTWISE) else blocks[0].shape, weight)
         self.node_of[op] = node
         for index, operand in enumerate(op.operands):

@@ -45,6 +45,14 @@ class Search:
             ):
                 proposals.append(self._spread(node, layout))
                 reached.update(proposals[-1])
+        for node in nodes:
+            if isinstance(node.op, ops.Scan):
+                offered = [proposal[node] for proposal in proposals if node in proposal]
+                # Neighbouring lanes must stay neighbours, for the sake of the accesses.
+                along = bits.field(node.shape, node.op.axis)
+                across = (x for x in offered if not x.lane[0] & along)
+                in_order = dict.fromkeys(distributed.in_runs(x, node.op.axis) for x in across)
+                proposals += (self._spread(node, x) for x in in_order if x not in offered)
         # A proposal that lost may win once others have settled its neighbours.
         while sum(map(self._consider, proposals)):
             pass
@@ -98,7 +106,7 @@ class Search:
             axis = transfers.shared_layout(node.op.view).major_axis
             vector = min(shared.CHUNK // node.op.element.size, bits.lowest_bit(node.shape[axis]))
         elif wide := self.widths.get(node):
-            axis, vector = wide.axis, 1 if isinstance(node.op, ops.Atomic) else wide.contiguous
+            axis, vector = wide.axis, wide.contiguous
         share = max(bits.volume(node.shape) // node.threads.count, 1)
         return distributed.blocked(node.shape, node.threads, axis, min(vector, share))
 
