@@ -19,10 +19,11 @@ from collections.abc import Container, Hashable
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.ir import ops
 from tkc.ir.core import Argument, Value
-from tkc.ir.types import Pointer
+from tkc.ir.types import I32, U32, Pointer
 from tkc.layout import bits
 
 _MOST_TERMS = 64  # a sum may use one value many times over
+_LONGEST_STEP = 1 << 24  # so that an index cannot wrap all the way round within a pipeline
 
 
 def may_be_one_array(a: Value, b: Value) -> bool:
@@ -49,6 +50,36 @@ def same_threads(
     return start is not None and start == _start(b.pointer, known, changed)
 
 
+def sweeps(pointer: Value, loop: ops.For, known: AxisAnalysis) -> bool:
+    """Whether each iteration of `loop` has a block of addresses that its neighbours lack."""
+    inside, step = {*loop.body.params, *loop.body.walk()}, known.of(loop.step).value
+    if step is None or (pointer.shape and not _is_contiguous(pointer, known)):
+        return False
+    moved, pending = 0, [(pointer, 1)]
+    for _ in range(_MOST_TERMS):
+        if not pending:
+            return pointer.block.numel <= abs(moved) <= _LONGEST_STEP
+        value, times = pending.pop()
+        match value:
+            case _ if value not in inside:
+                pass
+            case _ if value is loop.body.params[0]:
+                moved += times * step
+            case _ if value.element.bits < 32:
+                return False
+            case ops.Splat(x) | ops.Broadcast(x) | ops.Reshape(x) | ops.Promise(x):
+                pending.append((x, times))
+            case ops.Cast(x) if x.element.is_integer:
+                pending.append((x, times))
+            case ops.Offset(x, y) | ops.Binary("add", x, y):
+                pending += (x, times), (y, times)
+            case ops.Binary("mul", x, y) if (factor := known.of(y).value) is not None:
+                pending.append((x, times * factor))
+            case _:
+                return False
+    return False
+
+
 def _by_owners(access: ops.Access) -> bool:
     """Whether each element is touched by one thread. Every copy of a plain load reads."""
     if isinstance(access, ops.Store) or access.races:
@@ -57,6 +88,10 @@ def _by_owners(access: ops.Access) -> bool:
 
 
 def _is_contiguous(pointer: Value, known: AxisAnalysis) -> bool:
+    """It may be so only modulo 2**32, where an index of 32 bits wraps."""
+    match pointer:
+        case ops.Offset(ops.Splat(), ops.Cast(index)) if index.element in (I32, U32):
+            pointer = index
     return max(axis.contiguous for axis in known.of(pointer).axes) >= pointer.block.numel
 
 

@@ -20,6 +20,7 @@ from tkc.passes.schedule.plan import Request
 from tkc.passes.schedule.rematerialize import rematerialize
 from tkc.passes.schedule.scheduler import schedule_tasks
 from tkc.passes.schedule.skip_masks import skip_masks
+from tkc.passes.schedule.unroll import unroll_loops
 from tkc.passes.select.legalize import legalize
 from tkc.passes.select.select_atoms import select_atoms
 from tkc.passes.select.select_spaces import select_spaces
@@ -67,6 +68,7 @@ def scheduling(target: Target, request: Request, own: BackendPasses) -> list[Pas
     return [
         simplify,  # a guard may have made an argument constant
         *own.before_scheduling,  # may give stores to a copy engine
+        partial(unroll_loops, target=target, request=request),  # asks how wide the loads are
         partial(select_spaces, target=target, num_warps=request.num_warps),  # asks for alignment
         partial(schedule_tasks, target=target, request=request),
         *own.after_scheduling,

@@ -36,6 +36,7 @@ class For(Op):
     init: tuple[Value, ...]
     body: Region
     runs: bool = False  # whether a test before it has made sure of a first iteration
+    loads_first: bool = False  # it was unrolled, so its loads are early enough
 
     def infer(self) -> Type:
         self.check(self.start.type in (Block((), I32), Block((), I64)), "it counts in a scalar")

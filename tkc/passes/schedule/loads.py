@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
+from tkc.analysis.alias import sweeps
 from tkc.analysis.demands import POINTWISE
 from tkc.analysis.dependence import fills_zeros
 from tkc.analysis.points_to import may_alias
@@ -19,7 +20,7 @@ from tkc.ir.target import Target
 from tkc.layout import shared
 from tkc.layout.shared import SharedLayout
 from tkc.passes.memory.trim_buffers import least_bytes
-from tkc.passes.schedule.graph import AnyLoop, Graph
+from tkc.passes.schedule.graph import AnyLoop, Edge, Graph
 from tkc.support.records import record
 
 _CHEAP = (*POINTWISE, ops.Const, ops.ProgramId, ops.NumPrograms, transfers.View)
@@ -103,6 +104,10 @@ class Loads:
         if not self.is_large(load):
             self._refuse(load, "lead", f"a copy of under {self.vector_each} bytes would not pay")
             return False
+        numbers = {op for op in graph.ops if isinstance(op, ops.ProgramId)}
+        if numbers and numbers.isdisjoint(graph.addressing(load)):
+            self._refuse(load, "lead", "every program reads the same, which is then in the cache")
+            return False
         for other in self.all:
             is_elsewhere = graph.tasks[other].loop not in (None, loop)
             if is_elsewhere and graph.points_to[other.pointer] == graph.points_to[load.pointer]:
@@ -169,10 +174,13 @@ class Loads:
         if load.races:
             self._refuse(load, "lead", "it is volatile")
             return False
+        if isinstance(loop, ops.For) and loop.loads_first:
+            self._refuse(load, "lead", "its loop is unrolled, and starts with all its loads")
+            return False
         for op in sorted({load, *graph.addressing(load, loop)}, key=lambda x: graph.tasks[x].first):
             if isinstance(op, ops.Load):
                 for edge in graph.memory_edges(op):
-                    if graph.holds(loop, edge.source):
+                    if graph.holds(loop, edge.source) and not self._is_swept(edge, loop):
                         rule = "it may not pass what an earlier iteration writes or waits for"
                         self._refuse(load, "lead", rule, edge.source)
                         return False
@@ -182,6 +190,13 @@ class Loads:
                 )
                 return False
         return True
+
+    def _is_swept(self, edge: Edge, loop: AnyLoop) -> bool:
+        """Whether it is only from the store that puts each block back where it was loaded."""
+        match edge, loop:
+            case Edge(ops.Store(written), ops.Load(read), 1), ops.For():
+                return written is read and sweeps(read, loop, self.graph.known)
+        return False
 
     def _can_produce(self, load: ops.Load) -> bool:
         """Whether a producer may work out its place for itself, and get what the consumers get."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from tkc.ir import channels, ops
 from tkc.ir.core import Budget, Kernel
 from tkc.ir.target import Target
+from tkc.layout.distributed import Threads
 from tkc.passes.schedule import search
 from tkc.passes.schedule.costs import Model
 from tkc.passes.schedule.expand import Expander
@@ -14,11 +15,12 @@ from tkc.passes.schedule.graph import Graph
 from tkc.passes.schedule.order import order
 from tkc.passes.schedule.plan import Request, Schedule
 from tkc.passes.schedule.producer import producer_role
+from tkc.passes.schedule.sizing import is_tiny
 from tkc.passes.schedule.slots import Slots
 
 
 def schedule_tasks(kernel: Kernel, target: Target, request: Request) -> Kernel:
-    if not any(isinstance(op, ops.For | ops.Loop | ops.Dot) for op in kernel.body.walk()):
+    if not _has_choices(kernel, target.threads(request.num_warps)):
         return kernel
     model = Model(Graph(kernel), target, request.num_warps)
     candidates = search.candidates(model, request)
@@ -29,6 +31,18 @@ def schedule_tasks(kernel: Kernel, target: Target, request: Request) -> Kernel:
     remarks = (*kernel.remarks, *model.loads.remarks, *chosen.remarks)
     remarks += tuple(search.reasons(request, candidates, chosen))
     return replace(apply(model, chosen), budget=budget, remarks=remarks)
+
+
+def _has_choices(kernel: Kernel, threads: Threads) -> bool:
+    """Without a loop or a dot, only a load that would wait for a store or a reduction can move."""
+    has_waited = False
+    for op in kernel.body.walk():
+        has_waited |= isinstance(op, ops.Store | ops.Reduce | ops.Scan)
+        if isinstance(op, ops.For | ops.Loop | ops.Dot):
+            return True
+        if has_waited and isinstance(op, ops.Load) and is_tiny(op, threads):
+            return True
+    return False
 
 
 def apply(model: Model, schedule: Schedule) -> Kernel:

@@ -14,6 +14,7 @@ from tkc.ir import channels, ops, transfers
 from tkc.ir.core import Op
 from tkc.ir.remarks import Remark
 from tkc.ir.target import KIB
+from tkc.layout.distributed import Threads
 from tkc.passes.schedule.costs import Model
 from tkc.passes.schedule.graph import AnyLoop
 from tkc.passes.schedule.loads import Group
@@ -21,6 +22,21 @@ from tkc.passes.schedule.plan import Channel, Producer, Schedule
 from tkc.passes.schedule.pressure import Pressure, share
 
 _MOST_PREFETCHED = 8  # registers, for one load
+
+
+def is_tiny(load: ops.Load, threads: Threads) -> bool:
+    """Whether it can wait in registers at no cost in occupancy."""
+    return share(load, threads) <= 2
+
+
+def is_prefetchable(model: Model, load: ops.Load) -> bool:
+    loop = model.graph.tasks[load].loop
+    is_small = share(load, model.threads) <= _MOST_PREFETCHED
+    return is_small and loop is not None and _has_long_work(model, loop)
+
+
+def _has_long_work(model: Model, loop: Op) -> bool:
+    return any(isinstance(op, ops.Dot | ops.Reduce | ops.Scan) for op in model.graph.inside(loop))
 
 
 class Sizing:
@@ -163,7 +179,7 @@ class Sizing:
         return ranges + [(0, last, amount) for amount, last in ends.items()]
 
     def _prefetch(self) -> frozenset[ops.Load]:
-        """Small loads in loops with dots. Elsewhere there is too little work to hide them."""
+        """Small loads, in loops with enough work to hide them."""
         graph, chosen = self.graph, []
         copied = {copy.load for group in self.channels for copy in group.copies}
         for load in self.loads.all if self.stages > 1 else ():
@@ -173,14 +189,14 @@ class Sizing:
             assert loop is not None
             first, last = graph.tasks[loop].first, graph.tasks[loop].last
             size = share(load, self.model.threads)
-            has_dots = any(isinstance(op, ops.Dot) for op in graph.ops[first : last + 1])
             has_room = self.registers.peak(first, last) + size <= self.register_budget
-            if has_dots and size <= _MOST_PREFETCHED and (has_room or not load.shape):
+            if is_prefetchable(self.model, load) and (has_room or not load.shape):
                 self.registers.add(first, last, size)
                 chosen.append(load)
             elif self.loads.has_dots:
                 rule = f"fetching it ahead would hold {size} more of each thread's registers"
-                rule = rule if has_dots else "its loop has no dot to hide it behind"
+                if not _has_long_work(self.model, loop):
+                    rule = "its loop has no dot or reduction to hide it behind"
                 self.remarks.append(Remark(load.span, rule, None, "lead"))
         return frozenset(chosen)
 
@@ -223,17 +239,16 @@ class Sizing:
         return max(found, default=0)
 
     def _start_loads(self, prefetched: frozenset[ops.Load]) -> dict[ops.Load | ops.Dot, int]:
-        """Beside dots, few programs are resident to hide a load's latency."""
+        """Beside dots, few programs are resident to hide a load's latency. Elsewhere many are."""
         starts: dict[ops.Load | ops.Dot, int] = {}
-        if not self.loads.has_dots:
-            return starts
-        for group in self.loads.groups:
+        for group in self.loads.groups if self.loads.has_dots else ():
             channel = self.channels.get(group)
             if channel is None or channel.filler == "here":
                 self._start_copies(group, is_optional=channel is None)
         copied = {copy.load for group in self.channels for copy in group.copies}
         for load in self.loads.all:
-            if load not in copied and load not in prefetched:
+            is_worth_it = self.loads.has_dots or is_tiny(load, self.model.threads)
+            if is_worth_it and load not in copied and load not in prefetched:
                 size, written = share(load, self.model.threads), self.graph.tasks[load].first
                 ready = self.loads.ready(load)
                 start = self.registers.room_from(ready, written, size, self.register_budget)
