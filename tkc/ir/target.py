@@ -43,6 +43,8 @@ class Costs:
     barrier: float
     copy_issue: float  # the instructions that a warp spends on each vector that it copies
     lone_warp: float  # the cycles for each instruction, with no other warp to fill its stalls
+    engine_issue: float  # what it takes one thread to give a tile to the copy engine
+    engine_start: float  # to set up its barriers, and for it to fetch its first descriptors
     producer_start: float  # to set up channels and roles, and to hand over the first slot
     independence: float  # how far the warps of one program hide one another's stalls
     sharpness: float  # the exponent by which the largest bound outweighs the others

@@ -23,19 +23,7 @@ from tkc.passes.schedule.pressure import held_blocks, register_pressure, shared_
 
 _FIXED_REGISTERS = 28  # for addresses, counters and temporaries
 _MARGIN = 48  # registers
-_SLOW_FUNCTIONS = {
-    "exp",
-    "exp2",
-    "log",
-    "log2",
-    "sqrt",
-    "rsqrt",
-    "sin",
-    "cos",
-    "tanh",
-    "div",
-    "rem",
-}
+_SLOW_FUNCTIONS = ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "tanh", "div")
 _SLOW_ISSUES = 4
 _MOVES = (ops.Broadcast, ops.Reshape, ops.Permute, ops.Split, ops.Join, ops.Result)
 _BOUNDS = (ops.If, ops.For, ops.Loop, ops.Reduce, ops.Scan, ops.Store, transfers.WriteShared)
@@ -127,6 +115,8 @@ class Model:
         alone = timeline.run(self.graph.kernel.body, 0) + self.issue_time(spills)
         if schedule.producer:
             alone += costs.producer_start
+        if any(channel.group.by_engine for channel in schedule.channels):
+            alone += costs.engine_start
         engines = (
             (self.issues + timeline.issues + spills) / self.schedulers,
             self.products,
@@ -169,19 +159,18 @@ class _Timeline:
 
     def _channel(self, channel: Channel) -> None:
         model, group, loop = self.model, channel.group, channel.group.loop
-        issues = model.costs.copy_issue * sum(map(model.vectors, group.copies))
-        self.issues += issues * self.graph.tasks[group.copies[0].load].weight
-        if channel.filler == "producer":
-            assert self.schedule.producer
+        costs, first = model.costs, group.copies[0].load
+        issues = costs.copy_issue * sum(map(model.vectors, group.copies))
+        boxes = costs.engine_issue * len(group.copies) if group.by_engine else 0
+        self.issues += (issues + boxes) * self.graph.tasks[first].weight
+        if producer := channel.filler == "producer" and self.schedule.producer:
             if loop:
-                self.producing[loop] += model.issue_time(issues, self.schedule.producer.warps)
+                self.producing[loop] += model.issue_time(issues, producer.warps) + boxes
                 self._ahead(loop, channel.depth - 0.5)
-            if (
-                outermost := self.graph.outermost(group.copies[0].load)
-            ) in self.graph.kernel.body.ops:
-                self.stalls[max(self.graph.tasks[outermost].first, 0)].append(0)
+            outermost = self.graph.tasks[self.graph.outermost(first)]
+            self.stalls[outermost.first].append(0)
             return
-        self.extra[group.needed] += model.issue_time(issues) + model.costs.barrier
+        self.extra[group.needed] += model.issue_time(issues) + boxes + costs.barrier
         self.in_step |= loop is not None and not group.by_engine
         if channel.filler == "here" or loop is None:
             self.stalls[group.needed].append(channel.start)

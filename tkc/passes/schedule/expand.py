@@ -26,7 +26,6 @@ from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.ir.transfers import view_of
 from tkc.ir.types import I32
 from tkc.passes.schedule.graph import AnyLoop
-from tkc.passes.schedule.loads import Loads
 from tkc.passes.schedule.order import Fill, Give, Step, Take, home
 from tkc.passes.schedule.plan import Channel, Schedule
 from tkc.passes.schedule.slots import Slots
@@ -37,11 +36,11 @@ class Expander(Rewriter):
     """Emits what the computing warps do."""
 
     def __init__(
-        self, loads: Loads, schedule: Schedule, steps: Mapping[Region, Sequence[Step]], slots: Slots
+        self, schedule: Schedule, steps: Mapping[Region, Sequence[Step]], slots: Slots
     ) -> None:
         super().__init__()
-        self.graph, self.schedule, self.steps, self.slots = loads.graph, schedule, steps, slots
-        self.loads = loads.all
+        self.graph, self.schedule = schedule.loads.graph, schedule
+        self.steps, self.slots = steps, slots
         copies = [(channel, copy) for channel in schedule.channels for copy in channel.group.copies]
         self.channel_of: dict[Op, Channel] = {copy.load: channel for channel, copy in copies}
         self.load_of: dict[Op, Op] = {x.buffer: x.load for _, x in copies if x.buffer}
@@ -149,7 +148,7 @@ class Expander(Rewriter):
         ahead = [x for x in self.schedule.channels if x.filler == "ahead" and x.group.loop is loop]
         fetched = [
             load
-            for load in self.loads
+            for load in self.schedule.loads.all
             if load in self.schedule.prefetched and self.graph.tasks[load].loop is loop
         ]
         steps = self.steps.get(loop.body, ())

@@ -20,7 +20,7 @@ from tkc.ir import ops
 from tkc.ir.channels import is_async_dot
 from tkc.ir.core import Op, Region
 from tkc.ir.rewrite import inputs
-from tkc.passes.schedule.loads import Loads, writes_to
+from tkc.passes.schedule.loads import writes_to
 from tkc.passes.schedule.plan import Channel, Schedule
 from tkc.support.records import record
 
@@ -50,17 +50,17 @@ def home(channel: Channel) -> Region:
     return loop.body if loop and channel.filler == "ahead" else channel.group.region
 
 
-def order(loads: Loads, schedule: Schedule) -> dict[Region, list[Step]]:
+def order(schedule: Schedule) -> dict[Region, list[Step]]:
     """The steps of the regions that the schedule changes."""
-    tasks = loads.graph.tasks
+    tasks = schedule.loads.graph.tasks
     regions = {tasks[op].region for op in schedule.starts}
     regions.update(region for x in schedule.channels for region in (x.group.region, home(x)))
-    return {region: _Order(loads, schedule, region).steps for region in regions}
+    return {region: _Order(schedule, region).steps for region in regions}
 
 
 class _Order:
-    def __init__(self, loads: Loads, schedule: Schedule, region: Region) -> None:
-        self.loads, self.graph, self.region = loads, loads.graph, region
+    def __init__(self, schedule: Schedule, region: Region) -> None:
+        self.graph, self.region = schedule.loads.graph, region
         self.own = [channel for channel in schedule.channels if home(channel) is region]
         self.ring = tuple(x for x in self.own if x.filler == "ahead" and not x.has_barriers)
         self.steps: list[Step] = [Take(self.ring)] if self.ring else []

@@ -7,7 +7,7 @@ from typing import Literal
 
 from tkc.ir import ops
 from tkc.ir.remarks import Remark
-from tkc.passes.schedule.loads import Group
+from tkc.passes.schedule.loads import Group, Loads
 from tkc.support.records import record
 
 # Who fills a channel: the producer, or the warps that read it, iterations ahead or in the same one.
@@ -46,9 +46,13 @@ class Channel:
         """Whether each slot has its own barriers. If not, copies complete in committed groups."""
         return self.filler == "producer" or self.group.by_engine
 
+    def __str__(self) -> str:
+        return f"{self.filler}:{self.depth}:{'engine' if self.group.by_engine else 'threads'}"
+
 
 @record(eq=False)
 class Schedule:
+    loads: Loads  # what it was made from
     producer: Producer | None
     channels: tuple[Channel, ...]
     starts: Mapping[ops.Load | ops.Dot, int]  # the other tasks that start early, and where
@@ -65,7 +69,7 @@ class Schedule:
             roles = f"producer of {self.producer.warps}"
             if self.producer.registers:
                 roles += " with registers {}/{}".format(*self.producer.registers)
-        channels = " ".join(f"{each.filler}:{each.depth}" for each in self.channels)
+        channels = " ".join(map(str, self.channels))
         return (
             f"{roles}; {channels or 'no channels'}; {self.programs} programs,"
             f" {self.registers} registers, {self.shared_bytes} bytes, {self.cycles:.0f} cycles"

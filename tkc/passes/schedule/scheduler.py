@@ -28,7 +28,7 @@ def schedule_tasks(kernel: Kernel, target: Target, request: Request) -> Kernel:
     # With no dot, registers are too few for their estimate to say how many programs there will be.
     programs = chosen.programs if model.loads.has_dots else 1
     budget = Budget(programs, chosen.registers, chosen.shared_bytes)
-    remarks = (*kernel.remarks, *model.loads.remarks, *chosen.remarks)
+    remarks = (*kernel.remarks, *chosen.loads.remarks, *chosen.remarks)
     remarks += tuple(search.reasons(request, candidates, chosen))
     return replace(apply(model, chosen), budget=budget, remarks=remarks)
 
@@ -46,11 +46,11 @@ def _has_choices(kernel: Kernel, threads: Threads) -> bool:
 
 
 def apply(model: Model, schedule: Schedule) -> Kernel:
-    kernel, steps = model.graph.kernel, order(model.loads, schedule)
+    kernel, steps = model.graph.kernel, order(schedule)
     if not (steps or schedule.prefetched):
         return kernel
     slots = Slots(model.graph, model.target)
-    b = Expander(model.loads, schedule, steps, slots)
+    b = Expander(schedule, steps, slots)
     slots.set_up(b, schedule)
     if role := schedule.producer:
         producer, consumer = producer_role(b, kernel.body, steps, slots), b.rebuild(kernel.body)

@@ -21,6 +21,7 @@ from tkc.passes.schedule.sizing import Sizing
 
 _USUAL_STAGES = 4  # enough to cover the latency of global memory
 _STREAMING_STAGES = 3  # with no dot, other programs cover the rest, and need the room
+_LARGE_TILE = 4096  # bytes
 _UNLIMITED = 1 << 40
 _OCCUPANCY_STEP = 1.3  # closer numbers of programs than this are not told apart
 _BOOKKEEPING = 256  # bytes, for barriers and the results of reductions
@@ -37,9 +38,24 @@ def candidates(model: Model, request: Request) -> list[Schedule]:
         for division in divisions(model)
         for schedule in _at_each_occupancy(model, division, stages, request.shared_limit)
     ]
+    if by_threads := _without_engine(model):
+        found += _at_each_occupancy(by_threads, Division(), stages, request.shared_limit)
     if request.cluster > 1:  # only a producer shares its tiles with the other programs
         found = [each for each in found if each.producer] or found
     return found or [Sizing(model, None, 1, 0, 0).schedule()]
+
+
+def _without_engine(model: Model) -> Model | None:
+    """A copy engine is slow to start, which only long loops over large tiles are sure to repay."""
+    copies = [copy for group in model.loads.groups if group.by_engine for copy in group.copies]
+    if not copies or (model.runs_long and min(copy.bytes for copy in copies) >= _LARGE_TILE):
+        return None
+    other = Model(model.graph, replace(model.target, copy_engine=None), model.threads.num_warps)
+    other.loads.remarks += (
+        Remark(copy.load.span, "the threads' own copies are sooner under way", None, "engine")
+        for copy in copies
+    )
+    return other
 
 
 def _is_hopeless(model: Model, stages: int) -> bool:

@@ -60,6 +60,7 @@ class Sizing:
         prefetched = self._prefetch()
         starts = self._start_dots() | self._start_loads(prefetched)
         return Schedule(
+            self.loads,
             self.producer,
             tuple(self.channels[group] for group in self.loads.groups if group in self.channels),
             starts,
