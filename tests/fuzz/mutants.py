@@ -126,7 +126,7 @@ _MUTATIONS = {
 
 def try_mutant(seed):
     """What the verifier and the simulator say, or `None` if the seed gives no mutant."""
-    case, rng, verdicts = replace(generate_schedule(seed), fast_only=True), random.Random(seed), []
+    case, refusals = replace(generate_schedule(seed), fast_only=True), []
     placing = pipeline.placing
 
     def damaged(*arguments, **keywords):
@@ -136,6 +136,7 @@ def try_mutant(seed):
         if not any(isinstance(op, channels.Channel) for op in kernel.body.walk()):
             raise _NoMutant
         warps = max(1 << len(op.layout.warp) for op in kernel.body.walk() if op.layout)
+        rng = random.Random(seed)
         for mutation in rng.choices(list(_MUTATIONS), list(_MUTATIONS.values()), k=2):
             kernel = mutation(rng, kernel, warps)
         return kernel
@@ -144,10 +145,8 @@ def try_mutant(seed):
         verify_structure(kernel)
         try:
             verify(kernel, threads)
-        except InternalError:
-            verdicts.append(REFUSED)
-        else:
-            verdicts.append(ACCEPTED)
+        except InternalError as error:
+            refusals.append(error)
 
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -165,8 +164,10 @@ def try_mutant(seed):
         except (_NoMutant, tkc.CompileError, tkc.LaunchError):
             return None
         except tkc.KernelFault as fault:
-            return verdicts[0], HANGS if "deadlock" in str(fault) else FAULTS
-    return verdicts[0], ENDS
+            outcome = HANGS if "deadlock" in str(fault) else FAULTS
+        else:
+            outcome = ENDS
+    return REFUSED if refusals else ACCEPTED, outcome
 
 
 class _NoMutant(Exception):

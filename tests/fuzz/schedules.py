@@ -4,6 +4,7 @@ A kernel does jobs: one for each program, or several in a persistent loop or fro
 has totals, loops that add to them, and an epilogue. All are whole numbers, so results are exact.
 """
 
+import random
 from contextlib import contextmanager
 
 from fuzz.case import Case
@@ -24,6 +25,8 @@ def generate_schedule(seed):
     w = Writer(seed)
     w.wide = w.chance(0.02)
     options = {"num_warps": w.pick(_WARPS), "num_stages": w.pick(_STAGES)}
+    if is_attention := random.Random(f"kind {seed}").random() < 0.15:
+        options["num_warps"] = w.choice([8, 8, 8, 16])
     w.warps = options["num_warps"] or w.choice([4, 8])
     if w.chance(0.12):
         w.programs, w.cluster = w.choice([(2, 2), (2, 2), (4, 2), (4, 4), (3, 2)])
@@ -31,7 +34,7 @@ def generate_schedule(seed):
     w.line(f"grid({w.programs})", needed=True)
     if chosen := [f"{name}={value}" for name, value in options.items() if value]:
         w.line(f"options({', '.join(chosen)})")
-    _Kernel(w).write()
+    (_Attention if is_attention else _Kernel)(w).write()
     tensors, lines = tuple(w.tensors), tuple(w.lines)
     return Case(seed, {}, tensors, (*w.scalars, "many"), lines, fast_only=w.chance(0.95))
 
@@ -300,3 +303,20 @@ class _Kernel:
             self._add_atomically(total)
         else:
             self._store(total)
+
+
+class _Attention(_Kernel):
+    """Chains with few barriers, since only those let warpgroups take turns."""
+
+    def __init__(self, w):
+        super().__init__(w)
+        self.element, self.total_type, self.has_dots = w.choice(["f16", "bf16"]), "f32", True
+        self.m, self.n, self.k = 16 * w.warps, w.choice([16, 32]), w.choice([16, 32])
+        self.operands.plain = w.chance(0.8)
+
+    def _prepare(self):
+        self.steps += 1
+        return self.w.pick({self._chain: 5, self._product: 1})()
+
+    def _operand(self, shape):
+        return self.operands.prepare(self.element, shape)

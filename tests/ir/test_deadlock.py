@@ -4,8 +4,9 @@ import pytest
 from ir_parser import parse_ir
 
 from tkc.backends.nvidia import hopper  # noqa: F401  (the text names its classes)
+from tkc.backends.nvidia.target import target_for
 from tkc.ir.deadlock import Deadlock, prove_no_deadlock
-from tkc.ir.verifier import verify
+from tkc.ir.verifier import verify, verify_registers
 from tkc.layout.distributed import Threads
 from tkc.support.errors import InternalError
 
@@ -224,3 +225,19 @@ def test_a_fault_is_refused(body, reason):
 def test_the_verifier_names_the_wait():
     with pytest.raises(InternalError, match=r"`Acquire` at .* could hang"):
         verify(parse_ir(f"{PRELUDE} {late_release(1)} }}"), THREADS)
+
+
+@pytest.mark.parametrize(
+    ("warps", "right", "wrong"),
+    [(8, "24, 240", "32, 240"), (8, "40, 232", "40, 160"), (16, "24, 112", "24, 120")],
+)
+def test_the_consumers_take_no_more_registers_than_the_producer_gives_up(warps, right, wrong):
+    """Twelve warps start with 168 registers for each thread, and twenty with 96."""
+
+    def check(registers):
+        roles = f"roles({{}}, {{}}, 4, true, registers=[{registers}])"
+        verify_registers(parse_ir(f"{PRELUDE} {roles} }}"), target_for(90), warps)
+
+    check(right)
+    with pytest.raises(InternalError, match="cannot share out"):
+        check(wrong)

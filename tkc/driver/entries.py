@@ -13,7 +13,7 @@ from tkc.ir.channels import cluster_size, producer_warps
 from tkc.ir.core import Kernel
 from tkc.ir.target import KIB, Target
 from tkc.ir.transfers import allocations, shared_bytes
-from tkc.ir.verifier import verify
+from tkc.ir.verifier import verify, verify_registers
 from tkc.passes import pipeline
 from tkc.passes.schedule.plan import Request
 from tkc.support.diagnostics import Diagnostic, Note, SourceSpan
@@ -60,6 +60,7 @@ def schedule(
         guarded = guards.assuming(kernel, guard)
         fitted = _fit(guarded, backend, target, request)
         verify(fitted, target.threads(num_warps))  # only now must every wait be in place
+        verify_registers(fitted, target, num_warps)
         conditions = guards.conditions(guard, variant.grid)
         if variant.grid and cluster_size(fitted) > 1:
             conditions += (parse(f"({variant.grid[0]}) % {cluster} == 0"),)

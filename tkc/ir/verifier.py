@@ -5,7 +5,7 @@
 - A region that combines elements has no effects.
 - A layout is for the shape of its op, and uses each bit of a position at most once.
 - Nothing asynchronous is used before its wait (see `waits`).
-- No thread can wait for ever (see `deadlock`).
+- No thread can wait for ever (see `deadlock`), not even for registers.
 
 Type rules need no check here: they run when an op is made. That operands arrive in the layouts
 their users need is checked by the lowering, which cannot go on otherwise.
@@ -13,9 +13,10 @@ their users need is checked by the lowering, which cannot go on otherwise.
 
 from __future__ import annotations
 
-from tkc.ir import ops
+from tkc.ir import channels, ops
 from tkc.ir.core import Kernel, Op, Region, Value, all_effects
 from tkc.ir.deadlock import Deadlock, prove_no_deadlock
+from tkc.ir.target import Target
 from tkc.ir.types import Block
 from tkc.ir.waits import verify_waits
 from tkc.layout import bits
@@ -31,6 +32,18 @@ def verify(kernel: Kernel, threads: Threads) -> None:
         prove_no_deadlock(kernel, threads)
     except Deadlock as cycle:
         raise cycle.op.error(f"{cycle.reason}, so the kernel could hang") from None
+
+
+def verify_registers(kernel: Kernel, target: Target, num_warps: int) -> None:
+    """Consumers that ask for more registers than the producer gives up would wait for ever."""
+    for op in kernel.body.ops:
+        if isinstance(op, channels.Roles) and op.registers:
+            (kept, taken), warps = op.registers, num_warps + op.producer_warps
+            programs = kernel.budget.programs if kernel.budget else 1
+            launched = target.thread_registers(programs * warps)
+            given_up = (launched - kept) * op.producer_warps
+            if not 0 <= (taken - launched) * num_warps <= given_up:
+                raise op.error(f"cannot share out {launched} registers as {kept} and {taken}")
 
 
 def verify_structure(kernel: Kernel) -> None:

@@ -98,6 +98,9 @@ def _at_each_occupancy(
         if division.own_registers(model) > launched:
             return
         producer, available = division.share_out(model, launched)
+        if division.moves_registers and available <= launched:  # they have all that they can use
+            programs += 1
+            continue
         if programs > 1 and model.registers.peak() + addressing > available:
             return
         budget = min(target.shared_share(programs), shared_limit) - _BOOKKEEPING
