@@ -1,11 +1,19 @@
 """Loops whose loads go first compute what they did, whatever their trips."""
 
+import random
 import re
 
 import numpy as np
 import pytest
 
 import tkc
+from tkc.analysis.alias import sweeps
+from tkc.analysis.axis_info.analysis import AxisAnalysis
+from tkc.interpreter import debugging, run_kernel
+from tkc.ir import ops
+from tkc.ir.builder import Builder
+from tkc.ir.core import Argument, Kernel
+from tkc.ir.types import I8, I32, Pointer
 
 RECURRENCE = """
 kernel k(x: *i32, order: *i32, out: *i32, start: i32, stop: i32):
@@ -85,3 +93,38 @@ def test_a_sweep_in_place(build, step):
 def test_only_blocks_that_do_not_overlap_are_loaded_early(write, tmp_path):
     assert accesses(first_entry(write, tmp_path, IN_PLACE.format(step=128))) == "llllssss"
     assert "ll" not in accesses(first_entry(write, tmp_path, IN_PLACE.format(step=64)))
+
+
+def random_index(rng, b, counter, depth):
+    if depth == 0:
+        constant = b.const(rng.choice([0, 1, 4, -3, 2**31 - 9]), I32)
+        return b.broadcast(rng.choice([counter, counter, constant]), (8,))
+    x = random_index(rng, b, counter, depth - 1)
+    match rng.choice(["add", "add", "mul", "mul", "sub", "rem", "narrow"]):
+        case "narrow":
+            return b.cast(b.cast(x, I8), I32)
+        case "mul" | "rem" as function:
+            return b.binary(function, x, rng.choice([2, 8, -4, 16, 64, 2**30]))
+        case function:
+            return b.binary(function, x, random_index(rng, b, counter, depth - 1))
+
+
+def test_blocks_that_are_said_to_sweep_never_meet(monkeypatch):
+    seen, said = [], 0
+    monkeypatch.setattr(debugging, "printed_lines", lambda _, values, __: seen.extend(values) or ())
+    for seed in range(500):
+        rng, b, base = random.Random(seed), Builder(), Argument("p", Pointer(I32))
+        step, lanes = rng.choice([1, 2, 7, 8, -8, 32]), b.emit(ops.Arange(8))
+        bounds = [b.const(n, I32) for n in (0, 9 * step, step)]
+        start = b.broadcast(base, (8,))
+        with b.region(bounds[0].block) as body:
+            index = b.binary("add", random_index(rng, b, body.params[0], rng.randrange(3)), lanes)
+            b.emit(ops.Print(("", ""), (pointer := b.offset(start, index),)))
+        loop = b.emit(ops.For(*bounds, (), body.finish()))
+        kernel = Kernel("k", (base,), b.current.finish())
+        if sweeps(pointer, loop, AxisAnalysis(kernel)):
+            seen.clear()
+            run_kernel(kernel, [1 << 40])
+            said += 1
+            assert len(np.unique(seen)) == 9 * 8, seed
+    assert said > 100
