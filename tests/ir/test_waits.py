@@ -219,15 +219,15 @@ STORES = """
   %through = view(%scratch, %zero, [0])
   %beside = view(%other, %zero, [0, 1])
   for(%zero, %n, %one, [], (%i: i32) {
-    wait_stores(false) store_tile(%result, %all, %m, scratch=%through)
+    wait_stores(false) store_tile(%result, %all, %m, scratch=%through, HELD)
   })
   wait_stores(false, pending=0)
   write_shared(%beside, %m)
   wait_stores(true) atomic(add, %first, %all, %m, sem=release)
-  store_tile(%result, %all, %m, scratch=%through)
+  store_tile(%result, %all, %m, scratch=%through, HELD)
   wait_stores(true) barrier()
   %total = load(%result, %all, %zeros)
-"""
+""".replace("HELD", "held=Layout([2, 2], [], []), axis=1")
 RING = """
   %ring = alloc(f32, SharedLayout([2, 2], 4, [4, 8]), slots=2, channel=true)
   %slot = view(%ring, %one, [0, 1])

@@ -208,12 +208,17 @@ class WaitCopies(Op):
 
 @record(eq=False)
 class StoreAsync(Access):
-    """A back end's `Store` that only starts here. It writes `scratch`, and reads it till a wait."""
+    """A back end's `Store` that only starts here. It writes `scratch`, and reads it till a wait.
+
+    One that `is_apart` overlaps no unfinished store of its own `series`.
+    """
 
     pointer: Value
     mask: Value
     value: Value
     scratch: Value | None = None
+    series: int = 0
+    is_apart: bool = False
 
     def infer(self) -> Type:
         self.expect(self.value, self.accessed)

@@ -403,3 +403,39 @@ def test_clipped_rows_touch_nothing_beside_a_mapping(fast, rng, device):
             kernel(start + 4096, address, 1)
             (status,) = driver.api.cuMemcpyDtoH(out.ctypes.data, start + 4096, out.nbytes)
             assert not status and np.array_equal(out, row.T @ row)
+
+
+@pytest.mark.parametrize(
+    ("second", "advance", "is_by_tma", "waits"),
+    [
+        (64, 64 * 128, True, False),
+        (64 * 128, 128 * 128, True, False),
+        (64, 56 * 128, True, True),
+        (64 * 128, 120 * 128, True, True),
+        (56, 64 * 128, False, False),
+        (63 * 128 + 56, 128 * 128, False, False),
+    ],
+)
+def test_only_stores_that_cannot_overlap_run_side_by_side(
+    second, advance, is_by_tma, waits, fast, rng
+):
+    source = f"""
+    kernel k(a: f16[N, 64, 64], c: *f16):
+        grid(1)
+        options(num_warps=4)
+        at = arange(0, 64)[:, None] * 128 + arange(0, 64)
+        for i in range(N):
+            x = load(a[i, :, :])
+            one, two = dot(x, x), dot(x, x.T)
+            store(c + i.to(i64) * {advance} + at, one)
+            store(c + i.to(i64) * {advance} + (at + {second}), two)
+    """
+    kernel, ptx = fast(source)
+    assert (bool(re.search(STORE, ptx)), "bulk.wait_group 0" in ptx) == (is_by_tma, waits)
+    a, (c, want) = integers(rng, 3, 64, 64), blank(2, 3 * 128 * 128, dtype=np.float16)
+    at = np.arange(64)[:, None] * 128 + np.arange(64)
+    for i, x in enumerate(a):
+        want[i * advance + at] = x @ x
+        want[i * advance + second + at] = x @ x.T
+    kernel(a, c)
+    assert np.array_equal(c, want, equal_nan=True)

@@ -290,6 +290,8 @@ class Plan:
             return not op.placed
         if isinstance(op, ops.InlineAsm):  # it may be the author's own release
             return not op.pure
+        if isinstance(op, transfers.StoreAsync) and op.is_apart and op.series == store.series:
+            return False
         if isinstance(op, ops.Access) and not isinstance(op, ops.Prefetch):
             return may_alias(self._points_to[op.pointer], self._points_to[store.pointer])
         return False

@@ -6,6 +6,7 @@ no barrier, and nothing is read back.
 
 Such a store finishes at some later time. Whatever must follow it waits for it, so order never
 forbids one. It is a loss, though, if the next access to its parameter comes before the next dot.
+Stores that are shown not to overlap form a *series*, and do not wait for one another.
 """
 
 from __future__ import annotations
@@ -16,88 +17,155 @@ from dataclasses import replace
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.demands import follow
+from tkc.analysis.footprints import Footprints
 from tkc.analysis.points_to import PointsTo, may_alias
 from tkc.backends.nvidia import copy_engine, hopper, tensor_maps
-from tkc.backends.nvidia.boxes import Box
-from tkc.ir import ops
+from tkc.ir import channels, ops
 from tkc.ir.atoms import MatrixAtom
-from tkc.ir.core import Kernel, Op, Value
+from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.remarks import Remark
 from tkc.ir.rewrite import Rewriter, rewrite
 from tkc.ir.target import Target
 from tkc.layout import bits
 from tkc.layout.distributed import Layout, Threads
+from tkc.support.records import record
 
 _LEAST_BYTES = 2048  # a smaller block is stored in a few instructions anyway
+_LEAST_BYTES_ALONE = 8192  # with no `wgmma`, the kernel's few warps feel each fence more
 _AWAITED_AT_ONCE = "no dot runs between it and another access to its parameter"
+_AnyLoop = ops.For | ops.Loop
+
+
+@record(eq=False)
+class _Feasible:
+    """A store that TMA can make."""
+
+    store: ops.Store
+    held: Layout
+    axis: int
+    steps: Mapping[int, int] | None  # if they are constants
 
 
 def store_candidates(kernel: Kernel, target: Target, num_warps: int) -> dict[ops.Store, Layout]:
     """The stores that TMA should make if it can, each with the layout of its value."""
-    found = _candidates(kernel, target, num_warps)
-    return {store: layout for store, layout in found if isinstance(layout, Layout)}
+    everything = list(kernel.body.walk()) if target.copy_engine else []
+    if not any(isinstance(op, ops.Dot) for op in everything):
+        return {}
+    least = _LEAST_BYTES if any(map(channels.is_async_dot, everything)) else _LEAST_BYTES_ALONE
+    loops = [op for op in everything if isinstance(op, _AnyLoop)]
+    following = {x: y for loop in loops for x, y in zip(loop.carried, loop.following, strict=True)}
+    stores = (op for op in everything if isinstance(op, ops.Store))
+    large = (x for x in stores if x.value.block.numel * x.value.element.size >= least)
+    threads = target.threads(num_warps)
+    return {x: layout for x in large if (layout := _dot_layout(x.value, following, threads))}
 
 
 def select_stores(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
-    if not (candidates := list(_candidates(kernel, target, num_warps))):
+    if not (candidates := store_candidates(kernel, target, num_warps)):
         return kernel
-    known = AxisAnalysis(kernel)
-    chosen: dict[Op, tuple[Layout, Box]] = {}
-    remarks: list[Remark] = []
-    for store, layout in candidates:
-        if isinstance(layout, Remark):
-            remarks.append(layout)
-        elif isinstance(source := tensor_maps.source_of(store), Remark):
-            remarks.append(source)
-        elif isinstance(box := copy_engine.store_box(store, source, layout, known), Remark):
-            remarks.append(box)
-        else:
-            chosen[store] = layout, box
+    selection = _Selection(kernel, candidates)
+    kernel = replace(kernel, remarks=kernel.remarks + tuple(selection.remarks))
+    return rewrite(kernel, selection.by_tma) if selection.chosen else kernel
 
-    def by_tma(b: Rewriter, op: Op) -> Value | None:
-        if op not in chosen:
+
+class _Selection:
+    def __init__(self, kernel: Kernel, candidates: Mapping[ops.Store, Layout]) -> None:
+        self.known, self.points_to = AxisAnalysis(kernel), PointsTo(kernel)
+        self.remarks: list[Remark] = []
+        self.chosen: dict[Op, tuple[_Feasible, int, bool]] = {}  # with `series` and `is_apart`
+        self.neighbours = _neighbours(kernel.body)
+        self.feasible = {x: y for x, held in candidates.items() if (y := self._feasible(x, held))}
+        self._region(kernel.body, ())
+
+    def _feasible(self, store: ops.Store, held: Layout) -> _Feasible | None:
+        source = tensor_maps.source_of(store)
+        if isinstance(source, Remark):
+            self.remarks.append(source.on("engine"))
             return None
-        store, (held, box) = b.remake(op), chosen[op]
-        assert isinstance(store, ops.Store)
-        tile, mask, roves = copy_engine.as_tile(b, store, box.axis)
+        if isinstance(box := copy_engine.store_box(store, source, held, self.known), Remark):
+            self.remarks.append(box.on("engine"))
+            return None
+        steps = tensor_maps.steps_of(source)
+        constant = {axis: step.times for axis, step in steps.items() if step.argument is None}
+        return _Feasible(store, held, box.axis, constant if len(constant) == len(steps) else None)
+
+    def _region(self, region: Region, loops: tuple[_AnyLoop, ...]) -> None:
+        by_parameter = defaultdict[object, list[_Feasible]](list)
+        for op in region.ops:
+            if isinstance(op, ops.Store) and op in self.feasible:
+                by_parameter[self.points_to[op.pointer]].append(self.feasible[op])
+            for inner in op.regions:
+                self._region(inner, (*loops, op) if isinstance(op, _AnyLoop) else loops)
+        for stores in by_parameter.values():
+            footprints = self._footprints(stores)
+            if footprints and footprints.are_apart():
+                self._series(stores, footprints, loops)
+            else:
+                for each in stores:
+                    self._series([each], self._footprints([each]), loops)
+
+    def _footprints(self, stores: list[_Feasible]) -> Footprints | None:
+        steps, shape = stores[0].steps, stores[0].held.shape
+        if steps is None or any((x.steps, x.held.shape) != (steps, shape) for x in stores):
+            return None
+        return Footprints([each.store.pointer for each in stores], steps, self.known)
+
+    def _series(
+        self, stores: list[_Feasible], footprints: Footprints | None, loops: tuple[_AnyLoop, ...]
+    ) -> None:
+        """Choose all of `stores`, which do not overlap, or none."""
+        match loops:
+            case [ops.For() as loop] if footprints:
+                moves_apart = footprints.move_apart(loop)
+            case _:
+                moves_apart = False
+        own = [each.store for each in stores]
+        if blocker := next(self._blockers(own, moves_apart), None):
+            self.remarks += (
+                Remark(x.store.span, _AWAITED_AT_ONCE, blocker.span).on("engine") for x in stores
+            )
+            return
+        series = len(self.chosen) + 1
+        for each in stores:
+            self.chosen[each.store] = each, series, moves_apart or each is not stores[0]
+
+    def _blockers(self, own: list[ops.Store], moves_apart: bool) -> Iterator[Op]:
+        """The accesses that would have to wait for one of `own` at once, or it for them."""
+        for store in own:
+            for other in self.neighbours[store]:
+                is_apart = other in own and (moves_apart or other is not store)
+                roots = self.points_to[store.pointer], self.points_to[other.pointer]
+                if may_alias(*roots) and not is_apart:
+                    yield other
+
+    def by_tma(self, b: Rewriter, op: Op) -> Value | None:
+        if op not in self.chosen:
+            return None
+        feasible, series, is_apart = self.chosen[op]
+        store = feasible.store.clone(b.__getitem__)
+        tile, mask, roves = copy_engine.as_tile(b, store, feasible.axis)
         new = hopper.StoreTile(
-            tile, mask, store.value, held=held, axis=box.axis, roves=roves, eviction=store.eviction
+            tile,
+            mask,
+            store.value,
+            series=series,
+            is_apart=is_apart,
+            held=feasible.held,
+            axis=feasible.axis,
+            roves=roves,
+            eviction=store.eviction,
         )
         return b.emit(new)
 
-    kernel = replace(kernel, remarks=(*kernel.remarks, *(x.on("engine") for x in remarks)))
-    return rewrite(kernel, by_tma) if chosen else kernel
 
-
-def _candidates(
-    kernel: Kernel, target: Target, num_warps: int
-) -> Iterator[tuple[ops.Store, Layout | Remark]]:
-    everything = list(kernel.body.walk()) if target.copy_engine else []
-    if not any(isinstance(op, ops.Dot) for op in everything):
-        return
-    loops = [op for op in everything if isinstance(op, ops.For | ops.Loop)]
-    following = {x: y for loop in loops for x, y in zip(loop.carried, loop.following, strict=True)}
-    points_to, neighbours = PointsTo(kernel), _neighbours(everything, loops)
-    for store in everything:
-        if not isinstance(store, ops.Store):
-            continue
-        is_large = store.value.block.numel * store.value.element.size >= _LEAST_BYTES
-        if is_large and (layout := _dot_layout(store.value, following, target.threads(num_warps))):
-            roots = points_to[store.pointer]
-            near = (x for x in neighbours[store] if may_alias(points_to[x.pointer], roots))
-            other = next(near, None)
-            yield store, Remark(store.span, _AWAITED_AT_ONCE, other.span) if other else layout
-
-
-def _neighbours(
-    everything: list[Op], loops: list[ops.For | ops.Loop]
-) -> Mapping[Op, list[ops.Access]]:
+def _neighbours(body: Region) -> Mapping[Op, list[ops.Access]]:
     """For each store, the accesses after it and the stores before it, up to the nearest dot.
 
     This is only for profit, so branches are taken to run in turn.
     """
     found = defaultdict[Op, list[ops.Access]](list)
-    for order in (everything, *([*loop.body.walk(), *loop.body.walk()] for loop in loops)):
+    loops = (op for op in body.walk() if isinstance(op, _AnyLoop))
+    for order in (body.walk(), *([*loop.body.walk(), *loop.body.walk()] for loop in loops)):
         stores: list[ops.Store] = []
         for op in order:
             if isinstance(op, ops.Dot):

@@ -1,0 +1,115 @@
+"""Whether two boxes of elements with constant strides never meet.
+
+The address of a box's corner is written as a sum of terms, each times a constant. If two sums
+differ only in their constants, the distance between the corners is known. If a loop's counter is
+the only term that the loop changes, so is the distance that a corner moves in each iteration:
+
+    for i in range(n):
+        store(h + i * 8192 + rows * 128 + columns, ...)             h + 8192 i
+        store(h + i * 8192 + rows * 128 + columns + 64, ...)        h + 8192 i + 64
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations, product
+
+from tkc.analysis.axis_info.analysis import AxisAnalysis
+from tkc.ir import ops
+from tkc.ir.core import Value
+from tkc.ir.types import Shape
+
+# Coefficients by term; `None` is the constant. A block stands for its first element.
+_Sum = Mapping[Value | None, int]
+
+_DEEPEST = 100  # of a chain of ops that is followed
+_FARTHEST = 1 << 60  # in elements: a shorter distance does not wrap an address
+
+
+class Footprints:
+    """Of blocks of `pointers` that share a shape and positive `steps`, by axis."""
+
+    def __init__(
+        self, pointers: Sequence[Value], steps: Mapping[int, int], known: AxisAnalysis
+    ) -> None:
+        self._shape: Shape = pointers[0].shape
+        self._steps, self._known = steps, known
+        self._sums: dict[Value, _Sum] = {}
+        corners = [self._sum(pointer, 0) for pointer in pointers]
+        self._offsets = [corner.get(None, 0) for corner in corners]
+        self._common, *others = ({x: n for x, n in each.items() if x and n} for each in corners)
+        is_near = max(map(abs, self._offsets)) < _FARTHEST
+        self._comparable = is_near and all(each == self._common for each in others)
+
+    def are_apart(self) -> bool:
+        """From one another, if they are evaluated with the same values."""
+        distances = (a - b for a, b in combinations(self._offsets, 2))
+        return self._comparable and not any(map(self._meet, distances))
+
+    def move_apart(self, loop: ops.For) -> bool:
+        """From all that they were in the other iterations of `loop`."""
+        counter, inside = loop.body.params[0], loop.body.nested()
+        changed = {value for region in inside for value in (*region.params, *region.ops)}
+        if not self._comparable or changed.intersection(self._common) != {counter}:
+            return False
+        counts, rate = self._known.of(counter), abs(self._common[counter])
+        span = sum(step * (self._shape[axis] - 1) for axis, step in self._steps.items())
+        reach = max(self._offsets) - min(self._offsets) + span
+        clears = rate * abs(self._known.of(loop.step).value or 1) > reach
+        return clears and rate * (counts.high - counts.low) < _FARTHEST
+
+    def _meet(self, distance: int) -> bool:
+        *outer, (last, least) = sorted(self._steps.items(), key=lambda pair: -pair[1])
+        shifts = (
+            [step * n for n in range(1 - self._shape[x], self._shape[x])] for x, step in outer
+        )
+        reach = least * (self._shape[last] - 1)
+        return any(abs(distance - sum(shift)) <= reach for shift in product(*shifts))
+
+    def _sum(self, value: Value, depth: int) -> _Sum:
+        """It holds modulo the width of the type."""
+        if value not in self._sums:
+            expanded = self._expand(value, depth + 1) if depth < _DEEPEST else None
+            self._sums[value] = {value: 1} if expanded is None else expanded
+        return self._sums[value]
+
+    def _expand(self, value: Value, depth: int) -> _Sum | None:
+        def added(*parts: tuple[Value, int]) -> _Sum:
+            total: dict[Value | None, int] = {}
+            for part, times in parts:
+                for term, n in self._sum(part, depth).items():
+                    total[term] = total.get(term, 0) + n * times
+            return total
+
+        match value:
+            case ops.Const(int(n)):
+                return {None: n}
+            case ops.Arange():
+                return {}
+            case ops.Splat(x) | ops.Broadcast(x) | ops.Reshape(x) | ops.Permute(x) | ops.Promise(x):
+                return added((x, 1))
+            case ops.Offset(a, b) | ops.Binary("add", a, b):
+                return added((a, 1), (b, 1))
+            case ops.Binary("sub", a, b):
+                return added((a, 1), (b, -1))
+            case ops.Binary("mul", a, ops.Const(int(n)) | ops.Splat(ops.Const(int(n)))):
+                return added((a, n))
+            case ops.Cast(x) if (
+                x.element.is_integer and value.element.bits == 64 and self._is_exact(x, depth)
+            ):
+                return added((x, 1))
+            case ops.Tile(base, _, strides, starts):
+                steps = [stride.value for stride in strides if isinstance(stride, ops.Const)]
+                if len(steps) == len(strides) and all(self._is_exact(x, depth) for x in starts):
+                    return added((base, 1), *zip(starts, map(int, steps), strict=True))
+        return None
+
+    def _is_exact(self, value: Value, depth: int) -> bool:
+        """Whether `value` is its sum as a number, and has not wrapped."""
+        low = high = 0
+        for term, n in self._sum(value, depth).items():
+            ends = (n * self._known.of(term).low, n * self._known.of(term).high) if term else (n, n)
+            low, high = low + min(ends), high + max(ends)
+        return (
+            value.element.bits == 64 or value.number.lowest <= low <= high <= value.number.highest
+        )
