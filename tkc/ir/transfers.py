@@ -159,13 +159,14 @@ class CopyAsync(Access):
 
     The copy joins the group that the next `CommitCopies` closes, and has happened only once a
     `WaitCopies` has retired that group. Each `vector_width` elements along the view's major axis
-    are contiguous, aligned and masked alike.
+    are contiguous, aligned and masked alike; or if it `is_ragged`, kept up to some point.
     """
 
     view: Value
     pointer: Value
     mask: Value
     vector_width: int
+    is_ragged: bool = False
 
     def infer(self) -> Type:
         self.check(self.accessed == _contents(self, self.view), "the view fits the pointers")

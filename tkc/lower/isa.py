@@ -101,8 +101,11 @@ class Isa(ABC):
     def store_shared(self, form: Instruction, place: Place, words: list[Scalar], size: int) -> None:
         """`size` is in bytes, of all the words together."""
 
-    def copy_async(self, to: Scalar, source: Place, size: int, zeros: Scalar) -> None:
-        """Start to copy `size` bytes, or as many `zeros`. Only a target that can is asked to."""
+    def copy_async(self, to: Scalar, source: Place, size: int, read: Scalar) -> None:
+        """Start to copy `size` bytes. Only a target that can is asked to.
+
+        `read` says whether any are read, or as an `i32` how many. The others become zeros.
+        """
         raise NotImplementedError
 
     # Conversions

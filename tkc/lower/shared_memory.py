@@ -126,8 +126,26 @@ def copy_async(t: Thread, op: transfers.CopyAsync) -> None:
     vectors = groups_along(layout, shared_layout.major_axis, op.vector_width)
     firsts = [vector[0] for vector in vectors]
     pointers, masks = (t.fetch(x, layout, firsts) for x in (op.pointer, op.mask))
-    for first, pointer, mask in zip(firsts, pointers, masks, strict=True):
+    reads = _lengths(t, op, vectors) if op.is_ragged else masks
+    for first, pointer, read in zip(firsts, pointers, reads, strict=True):
         address = _address(t, address_of(t, op.view), shared_layout, layout.thread, first)
-        zeros = b.negate(mask)
         when = b.all(t.is_owner(layout), t.is_element(layout, first))
-        t.isa.copy_async(address, Place(pointer, when), size, zeros)
+        t.isa.copy_async(address, Place(pointer, when), size, read)
+
+
+def _lengths(
+    t: Thread, op: transfers.CopyAsync, vectors: Sequence[Sequence[int]]
+) -> Sequence[Scalar]:
+    """The bytes to read of each vector. Its elements are counted only at the rare edge."""
+    b, layout, size = t.b, t.layout(op), op.view.element.size
+    some, every = (t.fetch(op.mask, layout, [x[end] for x in vectors]) for end in (0, -1))
+    whole = [b.select(x, integer(op.vector_width * size), integer(0)) for x in every]
+
+    def counted(vector: Sequence[int]) -> Scalar:
+        length = integer(0)
+        for count, is_kept in enumerate(t.fetch(op.mask, layout, vector), 1):
+            length = b.select(is_kept, integer(count * size), length)
+        return length
+
+    is_cut = b.any(*(b.all(x, b.negate(y)) for x, y in zip(some, every, strict=True)))
+    return b.branch(is_cut, lambda: list(map(counted, vectors)), whole.copy, rare=True)

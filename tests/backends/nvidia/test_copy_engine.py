@@ -19,12 +19,12 @@ def sm():
 
 
 @pytest.fixture
-def fast(build, write, tmp_path):
+def fast(build, sm, write, tmp_path):
     """The kernel `k` with only its first entry, and that entry's PTX."""
 
     def fast(source, **options):
-        manifest = tkc.compile(write(source), sm=90, out_dir=tmp_path, fast_only=True, **options)
-        ptx = manifest.with_suffix(".sm_90.ptx").read_text()
+        manifest = tkc.compile(write(source), sm=sm, out_dir=tmp_path, fast_only=True, **options)
+        ptx = manifest.with_suffix(f".sm_{sm}.ptx").read_text()
         return build(source, fast_only=True, **options).k, ptx
 
     return fast
@@ -439,3 +439,16 @@ def test_only_stores_that_cannot_overlap_run_side_by_side(
         want[i * advance + second + at] = x @ x.T
     kernel(a, c)
     assert np.array_equal(c, want, equal_nan=True)
+
+
+@pytest.mark.parametrize("sm", [80, 90])
+def test_threads_copy_whole_vectors_of_a_tensor_that_no_map_can_describe(fast, rng, sm):
+    before = "x = tensor(p, (load(sizes[0]), load(sizes[1])), (load(sizes[2]) * 8, 1))"
+    source = summing("p: *f16, sizes: i32[3]", "load(x[:64, j : j + 64])", before)
+    kernel, ptx = fast(source)
+    assert "cp.async.cg" in ptx and not re.search(r"ld\.global\S*\.[bu]16", ptx)
+    w, whole = integers(rng, 192, 64), integers(rng, 64, 192)
+    for m, n in [(64, 192), (37, 75), (64, 1), (3, 191), (64, 0), (5, -3)]:
+        (x, kept), out = fenced(whole, m, n), blank(64, 64)
+        kernel(w, out, x, np.array([m, n, 24], np.int32))
+        assert np.array_equal(out, kept.astype(np.float32) @ w), (m, n)

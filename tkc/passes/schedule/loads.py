@@ -34,6 +34,7 @@ class Copy:
     shared_layout: SharedLayout
     vector_width: int | None  # of each thread's copies; `None` if the copy engine makes it
     buffer: transfers.Alloc | None  # where dots would read the load, if the copy can fill that
+    is_ragged: bool  # whether its mask may end within a thread's copy
 
     @property
     def bytes(self) -> int:
@@ -146,7 +147,7 @@ class Loads:
             self._refuse(load, "lead", "it is volatile" if load.races else "no copy takes `bool`s")
             return None
         found = engine.shared_layout(load, graph.known) if engine and self.has_dots else None
-        vector_width = None
+        vector_width, is_ragged = None, False
         if not isinstance(found, SharedLayout):
             if found:
                 self.remarks.append(found.on("engine"))
@@ -155,17 +156,22 @@ class Loads:
                 return None
             wide = width(load, graph.known, self.target)
             least = self.target.min_copy_bytes if self.has_dots else self.target.vector_bytes
-            if wide.masked_alike * size < least:
+            vector_width = wide.masked_alike
+            if self.has_dots:  # its other loads will not hide those that are left to registers
+                falling = graph.known.of(load.mask).axes[wide.axis].falling
+                vector_width = min(wide.contiguous, falling)
+            if vector_width * size < least:
                 rule = f"a copy takes at least {least} aligned bytes, masked alike"
                 self._refuse(load, "lead", rule)
                 return None
-            found, vector_width = shared.slabs(load.shape, size, wide.axis), wide.masked_alike
+            found = shared.slabs(load.shape, size, wide.axis)
+            is_ragged = vector_width > wide.masked_alike
         writes = (op for op in graph.users[load] if isinstance(op, transfers.WriteShared))
         buffers = (transfers.allocation(write.view) for write in writes if fills_zeros(load))
         buffer = next((each for each in buffers if each.shared_layout == found), None)
         if not fills_zeros(load):
             self._refuse(load, "space", "a copy can only fill with zeros, and it has an `other`")
-        return Copy(load, found, vector_width, buffer)
+        return Copy(load, found, vector_width, buffer, is_ragged)
 
     def _can_lead(self, load: ops.Load) -> bool:
         graph = self.graph

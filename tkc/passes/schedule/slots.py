@@ -74,7 +74,8 @@ class Slots:
                     self.target.copy_engine.fill(b, load, self.queues[channel], view, when)
                 else:
                     mask = masked(b, load.mask, when) if when else load.mask
-                    b.emit(transfers.CopyAsync(view, load.pointer, mask, copy.vector_width))
+                    form = copy.vector_width, copy.is_ragged
+                    b.emit(transfers.CopyAsync(view, load.pointer, mask, *form))
 
     def is_read_asynchronously(self, channel: Channel) -> bool:
         return any(map(channels.is_async_dot, self._readers(channel)))

@@ -169,10 +169,11 @@ class Ptx(Isa):
     def store_shared(self, form: Instruction, place: Place, words: list[Scalar], size: int) -> None:
         ptx.emit(self.b, _shared_opcode("st", form, len(words), size), place, words)
 
-    def copy_async(self, to: Scalar, source: Place, size: int, zeros: Scalar) -> None:
+    def copy_async(self, to: Scalar, source: Place, size: int, read: Scalar) -> None:
         # Only 16-byte copies may bypass L1.
         opcode = f"cp.async.{'cg' if size == shared.CHUNK else 'ca'}.shared.global"
-        ptx.emit(self.b, opcode, ptx.Address(to), source, size, zeros)
+        length_or_ignore = self.b.negate(read) if read.type == "i1" else read
+        ptx.emit(self.b, opcode, ptx.Address(to), source, size, length_or_ignore)
 
     # Conversions
 
