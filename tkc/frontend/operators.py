@@ -100,7 +100,9 @@ def _check_numbers(symbol: str, x: Operand, y: Operand) -> None:
     for side, operand in (("left", x), ("right", y)):
         if isinstance(operand, Op):
             number_type(operand, side)
-    for side, operand in (("left", x), ("right", y)) if symbol not in ("/", "**") else ():
+    if symbol in ("/", "**"):
+        return
+    for side, operand in (("left", x), ("right", y)):
         if type(operand) is int and (element := common_type(x, y)).is_integer:
             with blaming(side):
                 check_fits(operand, element)

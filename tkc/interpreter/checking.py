@@ -51,14 +51,17 @@ def check_kernel(
         run(program_ids(grid), quiet=False)
         return
     outputs = [host_bytes(range(span.address, span.end)) for span in spans if span.writable]
-    contents = [output.copy() for output in outputs]
-    for pids, quiet in (program_ids(grid), False), (reversed(list(program_ids(grid))), True):
-        run(pids, quiet=quiet)
-        # The second run starts from what the first was given, and the first one's results stay.
-        results = [output.copy() for output in outputs]
-        for output, content in zip(outputs, contents, strict=True):
-            output[...] = content
-        contents = results
+    before = [output.copy() for output in outputs]
+    run(program_ids(grid), quiet=False)
+    after = [output.copy() for output in outputs]
+    _fill(outputs, before)
+    run(reversed(list(program_ids(grid))), quiet=True)
+    _fill(outputs, after)
+
+
+def _fill(outputs: Sequence[Array], contents: Sequence[Array]) -> None:
+    for output, content in zip(outputs, contents, strict=True):
+        output[...] = content
 
 
 class _Watch:

@@ -252,7 +252,8 @@ def _cdiv(call: Call) -> Sorts:
             results += call.cdiv(x, div).tensors
         elif passed and any(each.element not in (I32, I64) for each in blocks):
             raise Misfit(call.source, call.node, passed)
-        results += _widest(map(only, blocks)).tensors
+        else:
+            results += _widest(map(only, blocks)).tensors
     return Sorts(results)
 
 
