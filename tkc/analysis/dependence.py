@@ -25,9 +25,10 @@ def sources(values: Iterable[Value]) -> list[Op]:
     return [value for value in seen if not isinstance(value, POINTWISE)]
 
 
-def in_loops(region: Region) -> set[Op]:
+def in_loops(region: Region) -> dict[Op, ops.For | ops.Loop]:
+    """The ops that loops repeat, each with its innermost."""
     loops = (op for op in region.walk() if isinstance(op, ops.For | ops.Loop))
-    return {op for loop in loops for op in loop.body.walk()}
+    return {op: loop for loop in loops for op in loop.body.walk()}
 
 
 def operand_loads(kernel: Kernel) -> set[ops.Load]:
@@ -44,7 +45,7 @@ def loads_beside_dots(kernel: Kernel) -> list[ops.Load]:
     """Those that feed a dot, and in a kernel with such loads, the others that a loop repeats."""
     if not (operands := operand_loads(kernel)):
         return []
-    wanted = operands | in_loops(kernel.body)
+    wanted = operands.union(in_loops(kernel.body))
     return [op for op in kernel.body.walk() if isinstance(op, ops.Load) and op in wanted]
 
 

@@ -122,9 +122,11 @@ def _too_much_shared_memory(
     notes = account(entry.kernel)
     if variant.description:
         notes.append(Note(f"compiled with {variant.description}"))
-    advice = "use smaller blocks: not even one stage of these fits"
+    advice = "use smaller blocks"
     if fitting_stages:
         advice = f"set `num_stages={fitting_stages}`, which fits, or use smaller blocks"
+    elif entry.num_stages > 1:
+        advice += ": not even one stage of these fits"
     return Diagnostic(
         f"`{entry.kernel.name}` needs {entry.shared_bytes} bytes of shared memory,"
         f" but the limit on {target.name} is {target.shared_limit}",

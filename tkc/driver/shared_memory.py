@@ -45,10 +45,16 @@ def _purpose(alloc: transfers.Alloc, filler: Op) -> str:
         case transfers.StoreAsync():
             return "scratch for an asynchronous store"
     block = f"{alloc.held}{list(alloc.shape)}"
-    if alloc.slot_bytes > prod(alloc.shape) * alloc.held.size:
-        padded = "" if alloc.trimmed else f" to {list(map(bits.padded, alloc.shape))}"
-        block += f", padded{padded}"
+    if padded := padding(alloc):
+        block += f", {padded}"
     return f"{alloc.slots} stages of {block}" if alloc.slots > 1 else f"a block of {block}"
+
+
+def padding(alloc: transfers.Alloc) -> str | None:
+    if alloc.slot_bytes <= prod(alloc.shape) * alloc.held.size:
+        return None
+    size = f"{alloc.slot_bytes} bytes" if alloc.trimmed else list(map(bits.padded, alloc.shape))
+    return f"padded to {size}"
 
 
 def account(kernel: Kernel) -> list[Note]:

@@ -10,7 +10,8 @@ from tkc.support.records import record
 Decision = Literal[
     "atom",  # which instruction a dot gets
     "space",  # whether its operand goes from registers to shared memory
-    "engine",  # whether the copy engine makes an access
+    "engine",  # whether the copy engine can make an access
+    "copier",  # whether it should, or the threads' own copies are faster
     "lead",  # whether a load is made in an earlier iteration
     "depth",  # how many slots its channel has
     "role",  # whether a producer makes it

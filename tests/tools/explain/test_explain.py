@@ -30,10 +30,11 @@ kernel product(a: {T}[M, K], b: {T}[K, N], c: f32[M, N], starts: *i32):
 """
 
 SHORT_ROWS = """
-kernel total(a: f32[n, 128], c: f32[128]):
+kernel total(a: f32[M, 128], c: f32[128], n: i32):
     acc = zeros((128,), f32)
     for i in range(n):
-        acc += load(a[i, :])
+        n -= 1
+        acc += load(a[n, :])
     store(c[:], acc)
 """
 
@@ -136,7 +137,12 @@ def test_a_promise_is_no_stronger_than_it_must_be(study):
         (product().replace("k + 32", "k + 8"), 80, "through shared memory", "depth of 8"),
         (product(keywords=", other=1"), 90, "through shared memory", "zeros"),
         (product(rows=48), 90, "not on wgmma", "48x32"),
-        (SHORT_ROWS, 80, "not pipelined", "would not pay"),
+        (
+            SHORT_ROWS.replace("for i in range(n):", "while n > 0:"),
+            80,
+            "not pipelined",
+            "would not pay",
+        ),
     ],
     ids=lambda value: value if len(str(value)) < 30 else "",
 )
@@ -156,6 +162,13 @@ def test_a_batch_of_tiny_matrices_misses_no_unit(study, element):
     variant, _ = study(source, 90)
     (finding,) = (x for x in variant.fastest.findings if x.topic == "dot")
     assert "f32 multiply-adds" in finding.text and not finding.misses
+
+
+def test_an_unrolled_loop_waits_once_for_several_loads(study):
+    variant, ptx = study(SHORT_ROWS)
+    assert ptx.count("ld.global") > 1
+    assert "together with those of the next iterations" in findings(variant.fastest, "load")[0].text
+    assert variant.fastest.misses == []
 
 
 def test_portable_is_blamed_for_what_it_forbids(study):

@@ -54,9 +54,10 @@ def _without_engine(model: Model) -> Model | None:
         return None
     other = Model(model.graph, replace(model.target, copy_engine=None), model.threads.num_warps)
     other.loads.remarks += (
-        Remark(copy.load.span, "the threads' own copies are sooner under way", None, "engine")
+        Remark(copy.load.span, "the threads' own copies are sooner under way", None, "copier")
         for copy in copies
     )
+    other.loads.remarks += (each for each in model.loads.remarks if each.decision == "engine")
     return other
 
 

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from tkc.analysis.demands import POINTWISE
+from tkc.analysis.dependence import in_loops
 from tkc.backends.nvidia.target import NvidiaTarget, target_for
+from tkc.driver.shared_memory import padding
 from tkc.frontend.errors import count
 from tkc.ir import channels, ops, transfers, turns
 from tkc.ir.atoms import MatrixAtom, SharedFma
@@ -18,9 +20,9 @@ from tkc.passes.select.select_atoms import is_tiny_batch
 from tkc.support.diagnostics import SourceSpan
 from tkc.support.records import record
 from tkc.tools.explain import flight, on_chip, wording
-from tkc.tools.explain.transfers import Transfer, global_transfers, innermost_loops
+from tkc.tools.explain.transfers import Transfer, global_transfers
 
-Kind = Decision | Literal["width"]
+Kind = Decision | Literal["width", "shared width"]
 _PORTABLE = "`--portable` forbids Hopper's own instructions"
 _MOVES = (transfers.Convert, transfers.ReadShared, transfers.WriteShared, transfers.TakeShared)
 
@@ -37,7 +39,7 @@ class Loss:
 class Survey:
     def __init__(self, kernel: Kernel, target: NvidiaTarget) -> None:
         self.kernel, self.target, self.ops = kernel, target, list(kernel.body.walk())
-        self.loops, self.running = innermost_loops(kernel.body), flight.running_dots(kernel.body)
+        self.loops, self.running = in_loops(kernel.body), flight.running_dots(kernel.body)
         self.transfers = {each.op: each for each in global_transfers(kernel, target)}
         dots = [op for op in self.ops if isinstance(op, ops.Dot)]
         self.has_matrix_dots = any(isinstance(dot.atom, MatrixAtom) for dot in dots)
@@ -60,7 +62,7 @@ class Survey:
     def degree(self, like: Loss) -> int:
         """Of the loss that `like` is in another form of this kernel."""
         same = (x for x in self.losses if (x.kind, x.op.span) == (like.kind, like.op.span))
-        return max((loss.degree for loss in same if loss.text == like.text), default=0)
+        return max((loss.degree for loss in same), default=0)
 
     def _hopper_reasons(self, op: Op, decision: Decision) -> tuple[str, ...]:
         return (_PORTABLE,) if self.target.portable else self.reasons([op.span], decision)
@@ -68,19 +70,23 @@ class Survey:
     def _of_transfer(self, transfer: Transfer) -> Iterator[Loss]:
         op = transfer.op
         if transfer.by_threads and (cause := transfer.obstacle):
+            text = f"narrower than {count(transfer.widest * transfer.size, 'byte')}"
+            degree = max(transfer.widest // transfer.vector, 1)
             if not transfer.is_coalesced:
-                yield Loss(op, "width", "not coalesced", (cause,))
-            else:
-                text = f"narrower than {count(transfer.widest * transfer.size, 'byte')}"
-                yield Loss(op, "width", text, (cause,), transfer.widest // transfer.vector)
+                text, degree = "not coalesced", 2 * degree
+            yield Loss(op, "width", text, (cause,), degree)
         if transfer.is_late:
-            yield Loss(op, "lead", "not pipelined", self.reasons([op.span, None], "lead", "depth"))
-        if transfer.path == "cp.async" and self._has_hopper and self.has_matrix_dots:
+            causes = self.reasons([op.span, None], "lead", "depth")
+            if transfer.buffer and (padded := padding(transfer.buffer)):
+                causes += (f"each stage is {padded}",)
+            yield Loss(op, "lead", "not pipelined", causes)
+        could_use_tma = self._has_hopper and self.has_matrix_dots
+        if transfer.path == "cp.async" and could_use_tma and not self.reasons([op.span], "copier"):
             yield Loss(op, "engine", "not by TMA", self._hopper_reasons(op, "engine"))
 
     def _of_dot(self, dot: ops.Dot) -> Iterator[Loss]:
         if dot.atom == SharedFma() and not is_tiny_batch(dot, self.target):
-            yield Loss(dot, "atom", "not on tensor cores", self.reasons([dot.span], "atom"))
+            yield Loss(dot, "atom", "not on tensor cores", self.reasons([dot.span], "atom"), 2)
         if not isinstance(dot.atom, MatrixAtom):
             return
         if self._has_hopper and not dot.atom.is_asynchronous:
@@ -93,7 +99,7 @@ class Survey:
                     causes.append(f"{wording.line(op.span)} gathers it an element at a time")
                 elif isinstance(op, transfers.Convert) and op.scratch:
                     causes.append(f"{wording.line(op.span)} needs it in other warps")
-            text = "the warps pass an operand through shared memory"
+            text = "an operand goes from registers through shared memory"
             yield Loss(dot, "space", text, tuple(dict.fromkeys(causes)), len(crossings))
 
     def _route(self, dot: ops.Dot) -> list[Op]:
@@ -103,6 +109,8 @@ class Survey:
             sources = self._writes[op.buffer] if isinstance(op, transfers.View) else []
             if isinstance(op, (*POINTWISE, *_MOVES)):
                 sources = [x for x in op.operands if sum(n > 1 for n in x.shape) > 1]
+            elif isinstance(op, ops.Result) and isinstance(op.source, ops.If):
+                sources = [arm.results[op.index] for arm in op.source.regions]
             found += (source for source in sources if source not in found)
         return found
 
@@ -110,7 +118,7 @@ class Survey:
         loop = self.loops.get(op)
         if loop and on_chip.writes_part_words(op, self.target):
             cause = "no two neighbours in the buffer are held by one thread"
-            yield Loss(op, "width", f"writes under {WORD} bytes at a time", (cause,))
+            yield Loss(op, "shared width", f"writes under {WORD} bytes at a time", (cause,))
         if not isinstance(op, channels.WaitDots):
             return
         done, left = flight.retired(op, self.running[op])
@@ -119,10 +127,10 @@ class Survey:
         if loop and any(isinstance(inner, turns.TakeTurn) for inner in loop.body.walk()):
             return  # the other warpgroups keep the tensor cores busy
         causes = self.reasons([dot.span], "flight")
-        if not causes and (other := flight.independent_dot(op, self.kernel.body, loop)):
-            rival = wording.places("dot", [other])
-            causes = (f"{wording.line(op.span)} waits for it, though the next {rival} could start",)
-        if causes:
+        if other := flight.independent_dot(op, self.kernel.body, loop):
+            rival = f"the next {wording.places('dot', [other])}"
+            causes = causes or (f"{wording.line(op.span)} waits for it, but {rival} could start",)
+        if other or (causes and loop):
             causes += self.reasons([loop.span], "turns") if loop else ()
             yield Loss(dot, "flight", "awaited with no other dot in flight", causes)
 

@@ -115,14 +115,14 @@ class Diagnosis:
         return guards.assuming(kernel, search.unit_strides() | search.signs)
 
     def miss(self, loss: Loss) -> Miss:
-        causes = loss.causes
+        tried: tuple[str, ...] = ()
         for remedies in self._treatments(loss):
             if needed := self._needed(remedies, loss):
                 fixes = tuple(each.fix for each in needed)
                 if (harm := self._harm(needed)) is None:
                     return Miss(loss.text, loss.causes, fixes)
-                causes += (f"the change that would bring it ({'; '.join(fixes)}) {harm}",)
-        return Miss(loss.text, causes)
+                tried += (f"{'; '.join(fixes)}: that {harm}",)
+        return Miss(loss.text, loss.causes, tried=tuple(dict.fromkeys(tried)))
 
     def spill_fixes(self) -> tuple[str, ...]:
         remedy = _setting("num_warps", 2 * self.fastest.num_warps)
@@ -206,9 +206,10 @@ class Diagnosis:
         assert trial
         entry, survey = trial
         known = {(loss.kind, loss.op.span) for loss in self.survey.losses}
+        grave = ("atom", "lead", "space") if any(x.swapped for x in remedies) else ("atom", "lead")
         for loss in survey.losses:
-            if loss.kind in ("atom", "lead") and (loss.kind, loss.op.span) not in known:
-                return f"would leave {wording.line(loss.op.span)} {loss.text}"
+            if loss.kind in grave and (loss.kind, loss.op.span) not in known:
+                return f'would bring another miss, "{loss.text}", on {wording.line(loss.op.span)}'
         if 2 * entry.num_stages <= self.fastest.num_stages:
             return f"would leave {entry.num_stages} of the {self.fastest.num_stages} stages"
         if (spilled := self._spill(entry, survey)) > self.spilled + _TOLERATED_SPILL:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import assert_never
 
 from tkc.analysis.demands import demand, is_block
 from tkc.backends.nvidia import atoms
@@ -32,9 +31,8 @@ def finding(op: Op, target: NvidiaTarget) -> Finding | None:
             return Finding(op.span, "convert", text, (x.layout, op.layout))
         case ops.Reduce() | ops.Scan() if op.layout:
             text = f"{op.inputs[0].type} along axis {op.axis}: {_reduction(op, op.layout)}"
-            return Finding(
-                op.span, "scan" if isinstance(op, ops.Scan) else "reduce", text, (op.layout,)
-            )
+            is_scan = isinstance(op, ops.Scan)
+            return Finding(op.span, "scan" if is_scan else "reduce", text, (op.layout,))
         case transfers.ReadShared(view) if op.layout:
             text = f"{op.type} is read by {_read(op.layout, transfers.shared_layout(view))}"
             return Finding(op.span, "shared", text, (op.layout,) if op.shape else ())
@@ -142,13 +140,9 @@ def _write_plan(layout: Layout, held: SharedLayout, target: NvidiaTarget) -> sha
 
 
 def _shared_access(verb: str, plan: shared.SharedAccess, shared_layout: SharedLayout) -> str:
-    match plan.instruction:
-        case "vector":
-            name = f"{shared_layout.size << len(plan.moved)}-byte {verb}.shared"
-        case "matrix" | "matrix.trans":
-            name = verb + plan.instruction
-        case _:
-            assert_never(plan.instruction)
+    name = verb + plan.instruction
+    if plan.instruction == "vector":
+        name = f"{shared_layout.size << len(plan.moved)}-byte {verb}.shared"
     ways = shared.conflicts(plan, shared_layout)
     return f"{name} ({f'{ways}-way' if ways > 1 else 'no'} bank conflicts)"
 
@@ -158,5 +152,5 @@ def describe_barrier(barrier: ops.Barrier, before: Op | None, after: Op | None) 
         return "as the source asks"
     if isinstance(before, transfers.WaitCopies):
         return "so that every thread's copies have landed"
-    is_global = isinstance(after, ops.Load | ops.Store | ops.Atomic)
+    is_global = isinstance(after, ops.Load | ops.Store | ops.Atomic | transfers.StoreAsync)
     return f"to wait for other threads' accesses to {'global' if is_global else 'shared'} memory"

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tkc.analysis.demands import POINTWISE, is_block
+from tkc.analysis.demands import POINTWISE
 from tkc.analysis.liveness import live_after
 from tkc.driver.entries import Scheduled
 from tkc.frontend.errors import count
 from tkc.ir import channels, ops, transfers, turns
-from tkc.ir.core import Op, Region, Value
+from tkc.ir.core import Argument, Op, Region, Value
+from tkc.ir.types import Block
 from tkc.layout.shared import WORD
 from tkc.tools.explain import wording
 from tkc.tools.explain.losses import Survey
@@ -61,29 +62,38 @@ def _takes_threads(op: Op) -> bool:
 def spills(case: Case, entry: Scheduled, spilled: int, fixes: tuple[str, ...]) -> Iterator[Finding]:
     """`ptxas` gives one total. To tell the roles apart, the producer is assembled on its own."""
     body = entry.kernel.body
-    shares = [("warps", body, spilled)]
+    shares = {"warps": (body, spilled)}
     if roles := _roles(body):
         idle = roles.clone(consumer=Region((), ()))
         alone = replace(body, ops=tuple(idle if op is roles else op for op in body.ops))
         own = case.spill_bytes(replace(entry, kernel=replace(entry.kernel, body=alone)))
-        own = min(own, spilled)
-        shares = [
-            ("loading warps", roles.producer, own),
-            ("computing warps", roles.consumer, spilled - own),
-        ]
-    for warps, region, share in shares:
+        shares = {"loading warps": (roles.producer, min(own, spilled))}
+        shares["computing warps"] = roles.consumer, max(spilled - own, 0)
+    for warps, (region, share) in shares.items():
         if share:
-            # A run of pointwise ops is done an element at a time, so it is no peak.
-            live = live_after(region, lambda op: not (isinstance(op, POINTWISE) or op.regions))
-            peak = max(live, key=lambda op: sum(map(_registers, {*live[op], *op.operands})))
-            text = f"by estimate, the {warps} need most here"
-            held = sorted(live[peak], key=lambda x: (-_registers(x), str(x.span)))[:_LARGEST]
-            parts = [f"{_registers(x)} for {x.type} of {wording.line(x.span)}" for x in held]
-            miss = Miss(f"the {warps} spill {wording.size(share)}", ("; ".join(parts),), fixes)
+            peak, live = _peak(region)
+            blocks = sorted((x for x in live if x.shape), key=lambda x: (-live[x], str(x.span)))
+            parts = [f"{live[x]} for the {x.type} of {wording.line(x.span)}" for x in blocks]
+            scalars = sum(not x.shape for x in live)
+            cause = f"each thread needs {', '.join([*parts[:_LARGEST], f'{scalars} for scalars'])}"
+            miss = Miss(f"the {warps} spill {wording.size(share)}", (cause,), fixes)
+            text = f"the {warps} need most registers here, by estimate"
             yield Finding(peak.span, "spill", text, misses=(miss,))
 
 
+def _peak(role: Region) -> tuple[Op, dict[Value, int]]:
+    """Where it needs most registers, and how many each value takes there."""
+    # A run of pointwise ops is done an element at a time, so it is no peak.
+    after = live_after(role, lambda op: not (isinstance(op, POINTWISE) or op.regions))
+    before = {op: (live - {op}).union(op.operands) for op, live in after.items()}
+    peak, live = max((*before.items(), *after.items()), key=lambda x: sum(map(_registers, x[1])))
+    return peak, {value: size for value in live if (size := _registers(value))}
+
+
 def _registers(value: Value) -> int:
-    if not is_block(value) or value.layout is None or isinstance(value, ops.Broadcast | ops.Splat):
+    is_free = isinstance(value, Argument | ops.Const | ops.Broadcast | ops.Splat)
+    if is_free or not isinstance(value.type, Block):
         return 0
-    return len(value.layout.registers) * value.element.size // WORD
+    if value.layout and value.shape:
+        return len(value.layout.registers) * value.element.size // WORD
+    return int(not value.shape)  # indices have no layout: each user works them out

@@ -159,11 +159,7 @@ class _Page:
 
 
 def _miss(miss: Miss) -> Markup:
-    rows = [
-        (tag("dt", name), tag("dd", prose(text), class_=name.lower()))
-        for name, texts in (("Cause", miss.causes), ("Fix", miss.fixes))
-        for text in texts
-    ]
+    rows = ((tag("dt", x.title()), tag("dd", prose(text), class_=x)) for x, text in miss.rows)
     return tag("dl", tag("dt", "Missed"), tag("dd", tag("b", miss.loss)), rows, class_="miss")
 
 

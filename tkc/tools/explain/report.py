@@ -29,6 +29,12 @@ class Miss:
     loss: str
     causes: tuple[str, ...]
     fixes: tuple[str, ...] = ()
+    tried: tuple[str, ...] = ()  # changes that bring it at too high a price
+
+    @property
+    def rows(self) -> list[tuple[str, str]]:
+        labelled = ("cause", self.causes), ("tried", self.tried), ("fix", self.fixes)
+        return [(label, text) for label, texts in labelled for text in texts]
 
 
 @record

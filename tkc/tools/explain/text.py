@@ -67,10 +67,9 @@ def _line(line: Line) -> Iterator[str]:
         yield from _wrapped(margin, f"> {finding.topic:8}", wording.sentence(finding, line), "cyan")
         for miss in finding.misses:
             yield from _wrapped(margin, f"! {'missed':8}", miss.loss, "yellow")
-            for cause in miss.causes:
-                yield from _wrapped(margin, f"  {'cause':8}", cause, "yellow")
-            for fix in miss.fixes:
-                yield from _wrapped(margin, f"  {'fix':8}", fix, "green")
+            for label, text in miss.rows:
+                colour = "green" if label == "fix" else "yellow"
+                yield from _wrapped(margin, f"  {label:8}", text, colour)
 
 
 def _wrapped(margin: str, label: str, text: str, colour: str | None = None) -> Iterator[str]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Literal
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
-from tkc.analysis.vectorization import Width, width
+from tkc.analysis.dependence import in_loops
+from tkc.analysis.vectorization import adds_vectors, width
 from tkc.backends.nvidia import hopper
 from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.frontend.errors import count
@@ -15,61 +15,35 @@ from tkc.ir.core import Kernel, Op, Region
 from tkc.ir.rewrite import users
 from tkc.layout import bits
 from tkc.passes.layouts import costs
-from tkc.support.records import record
 from tkc.tools.explain import wording
 from tkc.tools.explain.report import Finding, Topic
 
 
-@record
 class Transfer:
-    op: ops.Access
-    wide: Width
-    run: int  # how far its addresses are known to count up, along the axis of `wide`
-    target: NvidiaTarget
-    timing: str | None = None  # how it is made ahead of its use, if it is
-    is_late: bool = False  # whether a loop waits for it in each iteration
+    def __init__(self, op: ops.Access, known: AxisAnalysis, timer: _Timer, target: NvidiaTarget):
+        self.op, self.target, self.size = op, target, op.accessed.element.size
+        self.wide, self.pointer = width(op, known, target), known.of(op.pointer)
+        self.topic: Topic = "atomic" if isinstance(op, ops.Atomic) else "load"
+        if isinstance(op, ops.Store | transfers.StoreAsync):
+            self.topic = "store"
+        self.path = "cp.async" if isinstance(op, transfers.CopyAsync) else "registers"
+        if isinstance(op, channels.FillSlot | transfers.StoreAsync):
+            self.path = "TMA"
+        self.buffer = None
+        if isinstance(op, transfers.CopyAsync | channels.FillSlot):
+            self.buffer = transfers.allocation(op.view)
+        self.timing, self.is_late = timer.timing(op, self.buffer)
 
-    @property
-    def topic(self) -> Topic:
-        if isinstance(self.op, ops.Store | hopper.StoreTile):
-            return "store"
-        return "atomic" if isinstance(self.op, ops.Atomic) else "load"
-
-    @property
-    def path(self) -> Literal["registers", "cp.async", "TMA"]:
-        if isinstance(self.op, hopper.LoadTile | hopper.StoreTile):
-            return "TMA"
-        return "cp.async" if isinstance(self.op, transfers.CopyAsync) else "registers"
-
-    @property
-    def by_threads(self) -> bool:
-        """Whether threads share out a block. If not, width and coalescing do not apply."""
-        return self.path != "TMA" and self.op.pointer.block.numel > 1
-
-    @property
-    def size(self) -> int:
-        return self.op.accessed.element.size
-
-    @property
-    def vector(self) -> int:
-        """How many elements one instruction of one thread moves."""
-        if isinstance(self.op, transfers.CopyAsync):
-            return self.op.vector_width
-        if not (self.by_threads and self.op.layout):
-            return 1
-        return self.wide.vector(self.op.layout)
-
-    @property
-    def widest(self) -> int:
-        """What `vector` would be at best, for a block of this size among this many threads."""
-        if not (self.by_threads and self.op.layout):
-            return 1
-        most = self.target.vector_bytes
-        if isinstance(self.op, ops.Atomic):  # only sums of floats have vectors
-            is_sum = self.op.function == "add" and self.op.element.is_float and self.size <= 4
-            most = (most if self.target.sm >= 90 else 4) if is_sum else 0
-        share = bits.volume(self.op.pointer.shape) >> len(self.op.layout.thread)
-        return max(min(most // self.size, share), 1)
+        # Only if threads share out a block do width and coalescing apply.
+        self.by_threads = self.path != "TMA" and op.pointer.block.numel > 1
+        self.vector = self.widest = 1  # the elements in a thread's instruction: now, and at best
+        if self.by_threads and op.layout:
+            self.vector = self.wide.vector(op.layout)
+            if isinstance(op, transfers.CopyAsync):
+                self.vector = op.vector_width
+            if not isinstance(op, ops.Atomic) or adds_vectors(op, target):
+                share = bits.volume(op.pointer.shape) >> len(op.layout.thread)
+                self.widest = max(min(target.vector_bytes // self.size, share), 1)
 
     @property
     def sectors(self) -> tuple[int, int]:
@@ -84,10 +58,6 @@ class Transfer:
         return self.wide.coalesces and self.sectors[0] <= self.sectors[1]
 
     @property
-    def checks_edges(self) -> bool:
-        return self.path == "registers" and self.wide.masked_alike < self.vector
-
-    @property
     def summary(self) -> str:
         """What tells one entry's form of an access from another's."""
         each = f"{count(self.vector * self.size, 'byte')} per thread"
@@ -100,7 +70,7 @@ class Transfer:
             parts.append("not pipelined")
         if isinstance(self.op, hopper.LoadTile) and self.op.cluster > 1:
             parts.append(f"multicast to {self.op.cluster} programs")
-        if self.checks_edges:
+        if self.path == "registers" and self.wide.masked_alike < self.vector:
             parts.append("ragged edges checked at run time")
         return ", ".join(parts)
 
@@ -109,20 +79,18 @@ class Transfer:
         """Why threads move it in scattered or narrow pieces, if they do."""
         wide, wanted = self.wide, self.widest
         extent = self.op.pointer.shape[wide.axis]
+        aligned = max(self.pointer.divisibility(wide.axis, wanted), self.size)
         if not wide.coalesces:
             return "along no axis are neighbours known to be adjacent in memory"
         if self.vector >= wanted and self.is_coalesced:
             return None
         if extent % wanted:
             return f"its extent of {extent} along axis {wide.axis} is not a multiple of {wanted}"
-        if isinstance(self.op, ops.Atomic) and self.vector < wanted:
-            return "tkc makes an atomic one element at a time"
-        if self.run < wanted:
+        if self.pointer.axes[wide.axis].contiguous < wanted:
             return f"its indices along axis {wide.axis} may wrap, or be clamped, within a vector"
-        if wide.contiguous < wanted:
-            aligned = count(wide.contiguous * self.size, "byte")
-            return f"its start is known to be aligned to only {aligned}"
-        if self.path == "cp.async" and self.vector < wanted:
+        if aligned < wanted * self.size:
+            return f"its start is known to be aligned to only {count(aligned, 'byte')}"
+        if wide.masked_alike < wanted and (self.buffer or self.topic == "atomic"):
             return f"its mask may change within {wanted} neighbours"
         if extent * self.size < costs.SECTOR and not self.is_coalesced:
             return f"its rows are {extent * self.size} bytes long, and a sector is {costs.SECTOR}"
@@ -154,26 +122,19 @@ class Transfer:
         return "a warp touches up to {} sectors where {} would do".format(*self.sectors)
 
 
-def innermost_loops(body: Region) -> dict[Op, ops.For | ops.Loop]:
-    loops = (op for op in body.walk() if isinstance(op, ops.For | ops.Loop))
-    return {op: loop for loop in loops for op in loop.body.walk()}
-
-
 def global_transfers(kernel: Kernel, target: NvidiaTarget) -> Iterator[Transfer]:
     """But for the loads by which a loop's prologue gets ahead."""
     known, timer = AxisAnalysis(kernel), _Timer(kernel.body)
     for op in timer.ops:
         if isinstance(op, ops.Access) and not timer.is_prologue(op):
-            wide = width(op, known, target)
-            run = known.of(op.pointer).axes[wide.axis].contiguous if op.pointer.shape else 1
-            yield Transfer(op, wide, run, target, *timer.timing(op))
+            yield Transfer(op, known, timer, target)
 
 
 class _Timer:
     """Tells how far ahead of its use each load is made."""
 
     def __init__(self, body: Region) -> None:
-        self.ops, self.loops, self.users = list(body.walk()), innermost_loops(body), users(body)
+        self.ops, self.loops, self.users = list(body.walk()), in_loops(body), users(body)
         roles = (op for op in body.ops if isinstance(op, channels.Roles))
         self.produced = {op for each in roles for op in each.producer.walk()}
         loads = (op for op in self.ops if isinstance(op, ops.Load) and op in self.loops)
@@ -190,21 +151,23 @@ class _Timer:
         is_own = isinstance(op, ops.Load) and op not in self.produced
         return is_own and bool(loops) and self.loops.get(op) not in loops
 
-    def timing(self, op: ops.Access) -> tuple[str | None, bool]:
-        """As a `Transfer` has it."""
-        loop, stages = self.loops.get(op), 1
-        if isinstance(op, transfers.CopyAsync | channels.FillSlot):
-            stages = transfers.allocation(op.view).slots
-        elif not isinstance(op, ops.Load):
+    def timing(self, op: ops.Access, buffer: transfers.Alloc | None) -> tuple[str | None, bool]:
+        """How it is made ahead of its use, if it is; and whether a loop still waits for it."""
+        loop = self.loops.get(op)
+        if not (buffer or isinstance(op, ops.Load)):
             return None, False
         warps = "loading" if op in self.produced else "computing"
-        if stages > 1:
-            return f"pipelined in {stages} stages by the {warps} warps", False
+        if buffer and buffer.slots > 1:
+            return f"pipelined in {buffer.slots} stages by the {warps} warps", False
         if op in self.fetched:
             return "fetched an iteration ahead", False
         if op in self.produced:  # one slot is enough if an inner loop gives time to refill it
             is_innermost = loop and all(self.loops[x] is loop for x in loop.body.walk())
-            return "by the loading warps", bool(is_innermost) and not isinstance(op, ops.Load)
+            return "by the loading warps", bool(is_innermost and buffer)
+        if isinstance(loop, ops.For) and loop.loads_first:
+            first = next(x for x in loop.body.walk() if type(x) is type(op) and x.span == op.span)
+            if any(type(x) is type(op) and x.span == op.span for x in self._passed(first)):
+                return "made together with those of the next iterations", False
         passed = self._passed(op)
         if loops := [x for x in passed if isinstance(x, ops.For | ops.Loop)]:
             return f"started before the {wording.places('loop', loops[:1])}", False
@@ -212,7 +175,7 @@ class _Timer:
         timing = f"started before the {wording.places('dot', dots)}" if dots else None
         return timing, loop is not None
 
-    def _passed(self, load: ops.Access) -> list[Op]:
+    def _passed(self, load: Op) -> list[Op]:
         """The ops that start and end between `load` and the first that needs it."""
         later = self.ops[self.ops.index(load) + 1 :]
         for index, op in enumerate(later):

@@ -26,6 +26,7 @@ _NOTES: dict[Decision | None, str] = {
     "depth": "no more stages",
     "role": "left to the computing warps",
     "engine": "not by TMA",
+    "copier": "not by TMA",
     "flight": "awaited early",
     "turns": "no turns",
 }
