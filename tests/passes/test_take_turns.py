@@ -6,7 +6,8 @@ from simulator.harness import aligned
 
 import tkc
 from tkc.driver import entries
-from tkc.ir import channels, turns
+from tkc.ir import channels, ops, turns
+from tkc.passes.schedule import search
 
 SCORES = [
     "s = dot(a, load(keys[n : n + 64, :]).T)",
@@ -88,6 +89,18 @@ def test_turns_need_no_producer(run):
         [FOR, *indented(tiles, "barrier()", "for i in range(N // 256):", *indented(*inner))]
     )
     assert takes_turns(kernel) and not channels.producer_warps(kernel)
+
+
+def test_warps_that_fill_their_own_channels_do_not_wait_for_a_slot_in_the_gap(run, monkeypatch):
+    def alone(schedules):
+        by_engine = (x for x in schedules if all(each.has_barriers for each in x.channels))
+        return next(each for each in by_engine if not each.producer)
+
+    monkeypatch.setattr(search, "cheapest", alone)
+    (loop,) = (op for op in run(LOOPS["for"]).body.walk() if isinstance(op, ops.For))
+    kinds = [type(op) for op in loop.body.ops]
+    gap = kinds[kinds.index(turns.PassTurn) : kinds.index(turns.TakeTurn)]
+    assert channels.Acquire in kinds and channels.Acquire not in gap
 
 
 def test_one_slot_that_is_held_through_the_gap_is_too_few(run):

@@ -11,6 +11,9 @@ it issues dots, and does its other work, the *gap*, during the others' turns:
         take; acc = dot(p, v, acc)
     pass
 
+Warps that fill their own channels do not do so in the gap. The first group would wait there until
+the last had released the slot, and so fall back into step. It fills after the dot that follows.
+
 An edge can close a cycle, through a barrier or a channel with few slots. So a loop keeps its turns
 only if the kernel with them is proved free of deadlock.
 """
@@ -26,7 +29,7 @@ from tkc.ir import channels, ops, turns
 from tkc.ir.core import Kernel, Op, Region, Sync, Value
 from tkc.ir.deadlock import Deadlock, prove_no_deadlock
 from tkc.ir.remarks import Remark
-from tkc.ir.rewrite import Rewriter, rewrite
+from tkc.ir.rewrite import Replacement, Rewriter, rewrite
 from tkc.layout.distributed import Threads
 
 _HEAVY = 4  # the least work in a gap, in ops for each register of the dot before it
@@ -43,6 +46,7 @@ class _Gap(NamedTuple):
     passed_after: Op
     taken_before: Op
     work: int
+    refills: list[Op]
 
 
 def take_turns(kernel: Kernel, threads: Threads, group_warps: int, most_groups: int) -> Kernel:
@@ -82,12 +86,21 @@ def _heaviest_gaps(region: Region) -> list[_Gap]:
 def _heavy_gaps(loop: Op, region: Region) -> Iterator[_Gap]:
     dots = {index: dot for index, op in enumerate(region.ops) if (dot := _last_dot(op))}
     for first, second in pairwise(dots):
-        work = _registers(region.ops[first + 1 : second])
-        if work >= _HEAVY * _registers([dots[first]]):
-            yield _Gap(loop, region.ops[first], region.ops[second], work)
+        between = region.ops[first + 1 : second]
+        if (work := _registers(between)) >= _HEAVY * _registers([dots[first]]):
+            yield _Gap(loop, region.ops[first], region.ops[second], work, _refills(between))
     for index in dots:
         for inner in region.ops[index].regions:
             yield from _heavy_gaps(loop, inner)
+
+
+def _refills(gap: Iterable[Op]) -> list[Op]:
+    """Each `Acquire`, with the views of its slot and the fills of those."""
+    found: list[Op] = []
+    for op in gap:
+        if isinstance(op, channels.Acquire) or any(x in found for x in op.operands):
+            found.append(op)
+    return found
 
 
 def _last_dot(op: Op) -> Op | None:
@@ -108,8 +121,12 @@ def _barrier_in(loop: Op) -> Op | None:
 def _with_turns(kernel: Kernel, gaps: list[_Gap]) -> Kernel:
     takes = {op for gap in gaps for op in (gap.loop, gap.taken_before)}
     passes = {op for gap in gaps for op in (gap.loop, gap.passed_after)}
+    refills = {gap.taken_before: gap.refills for gap in gaps}
+    delayed = {op for gap in gaps for op in gap.refills}
 
-    def order(b: Rewriter, op: Op) -> Value:
+    def order(b: Rewriter, op: Op) -> Replacement:
+        if op in delayed:
+            return ()
         if isinstance(op, channels.Roles):
             consumer = _among_turns(b.rebuild(op.consumer))
             return b.emit(op.clone(consumer=consumer))
@@ -118,6 +135,8 @@ def _with_turns(kernel: Kernel, gaps: list[_Gap]) -> Kernel:
         new = b.copy(op)
         if op in passes:
             b.emit(turns.PassTurn())
+        for refill in refills.get(op, ()):
+            b.mapping[refill] = b.copy(refill)
         return new
 
     body = rewrite(kernel, order).body
