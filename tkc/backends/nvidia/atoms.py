@@ -155,8 +155,12 @@ class Wgmma(_TensorCoreAtom):
             return None
         dots = [op for op in body.walk() if isinstance(op, ops.Dot) and op.atom.is_asynchronous]
         # A wait for any of `dots` retires this one, and a copy is made where its own dot stands.
-        follows = depends_on if self.copies_left else is_written_after
-        if all(follows(op.a, dots, body) for op in dots if is_block(op.a)):
+        copying = {op for op in dots if isinstance(op.atom, Wgmma) and op.atom.copies_left}
+        if all(
+            depends_on(op.a, dots, body) if op in copying else is_written_after(op.a, dots, body)
+            for op in dots
+            if is_block(op.a)
+        ):
             return None
         return "its left operand is in registers, which the next iteration writes at once"
 

@@ -21,7 +21,6 @@ from tkc.layout import bits, shared
 from tkc.layout.matrices import Side, at, needed_by
 from tkc.lower.dots import operand_position
 from tkc.lower.llvm import Scalar
-from tkc.lower.shared_memory import address_of
 from tkc.lower.thread import Registers
 
 # The first bit of each field of a descriptor. The address is at bit 0.
@@ -42,32 +41,39 @@ class _Descriptors:
         self.transposed = major == index  # K is the last axis of A and the first of B
         width = shared.slab_width(view.shape[major], size)
         to_next_slab = bits.padded(view.shape[1 - major]) * width if self.transposed else _UNIT
-        # The high word is constant, so addresses are worked out in 32 bits.
-        self.high = (
-            _GROUP_ROWS * width // _UNIT << _STRIDE_OFFSET_BIT
+        assert isinstance(view, transfers.View)
+        buffer = transfers.allocation(view)
+        assert buffer.offset is not None
+        self.constant = (
+            buffer.offset // _UNIT
+            | to_next_slab // _UNIT << _LEADING_OFFSET_BIT
+            | _GROUP_ROWS * width // _UNIT << _STRIDE_OFFSET_BIT
             | _SWIZZLE_MODES[width] << _SWIZZLE_MODE_BIT
         )
 
         # In a cluster, the high bits of an address name the program.
-        address = b.binary("and", address_of(t, view), _ADDRESS_MASK)
+        base = b.binary("and", t.isa.shared_base(), _ADDRESS_MASK)
+        start = b.binary("lshr", base, bits.log2(_UNIT))
         warps = needed_by(t.layout(op), view.shape, Side(index)).warp
         for bit in range(_WARPGROUP_BITS, len(warps)):
             chosen = b.binary("and", b.binary("lshr", t.warp(), bit), 1)
-            moved = b.binary("mul", chosen, shared_layout.offset(warps[bit]))
-            address = b.binary("add", address, moved)
-        start = b.binary("lshr", address, bits.log2(_UNIT))
-        self.low = b.binary("or", start, to_next_slab // _UNIT << _LEADING_OFFSET_BIT)
+            moved = b.binary("mul", chosen, shared_layout.offset(warps[bit]) // _UNIT)
+            start = b.binary("add", start, moved)
+        slot = b.binary("mul", t.scalar(view.slot), buffer.slot_bytes // _UNIT)
+        self.varying = b.binary("add", start, slot)
 
     def at(self, register: int, k: int) -> Scalar:
         """Fragments start on a multiple of eight rows, where the swizzle changes nothing."""
-        b, op, low = self.t.b, self.op, self.low
+        b, op, varying = self.t.b, self.op, self.varying
         # `ptxas` merges instructions that differ only in their results, and loses all but one.
         # Left operands in registers may be alike, so each later row's descriptor seems to differ.
         if is_block(op.a) and (row := bits.coordinate(op.shape, 0, register)):
-            (low,) = self.t.isa.copies([low], b.binary("add", self.t.isa.program_id(0), row))
+            seed = b.binary("add", self.t.isa.program_id(0), row)
+            (varying,) = self.t.isa.copies([varying], seed)
         offset = self.shared_layout.offset(operand_position(op, self.index, register, k))
-        low = b.resize(b.binary("add", low, offset // _UNIT), "i64")
-        return b.binary("or", low, self.high)
+        # Not pure: hoisted from a loop, descriptors would outnumber the uniform registers.
+        constant = f"{self.constant + offset // _UNIT:#x}"
+        return ptx.emit(b, "add.u64", ptx.Out("i64"), b.resize(varying, "i64"), constant)[0]
 
 
 def wgmma(t: PtxThread, op: ops.Dot) -> Registers:

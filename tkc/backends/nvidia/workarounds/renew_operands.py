@@ -16,7 +16,8 @@ from dataclasses import replace
 
 from tkc.analysis.demands import is_block
 from tkc.backends.nvidia.atoms import Wgmma
-from tkc.ir import ops
+from tkc.backends.nvidia.register_writes import is_written_after
+from tkc.ir import ops, transfers
 from tkc.ir.core import Kernel, Op, Region
 from tkc.ir.rewrite import with_attribute
 
@@ -28,10 +29,13 @@ def renew_operands(kernel: Kernel) -> Kernel:
 
 
 def _copying(body: Region) -> dict[Op, Wgmma]:
-    """All are copied: one that seems to be made anew may, once folded, be partly an older one."""
-    atoms: dict[Op, Wgmma] = {
+    """One that seems to be made anew may, once folded, be partly an older one."""
+    atoms: dict[ops.Dot, Wgmma] = {
         op: replace(op.atom, copies_left=True)
         for op in body.walk()
         if isinstance(op, ops.Dot) and isinstance(op.atom, Wgmma) and is_block(op.a)
     }
-    return atoms if len(atoms) > 1 else {}
+    if len(atoms) < 2:
+        return {}
+    anew = [op for op in body.walk() if isinstance(op, ops.Dot | transfers.ReadShared)]
+    return {op: atom for op, atom in atoms.items() if not is_written_after(op.a, anew, body)}
