@@ -149,14 +149,17 @@ class WaitDots(Statement):
     """Wait until at most `pending` asynchronous dots are unfinished, and give `values` back.
 
     The result of such a dot may go only here, or to another as its accumulator. One that was
-    left running reads its operands until here, so the wait names those `views`.
+    left running reads its operands until here, so the wait names those `views`. A wait that
+    `is_unseen` only frees those: it is hidden from the assembler, which would miscount it.
     """
 
     values: tuple[Value, ...]
     pending: int = 0
     views: tuple[Value, ...] = ()
+    is_unseen: bool = False
 
     def infer(self) -> Type:
+        self.check(not (self.is_unseen and self.values), "an unseen wait gives nothing back")
         return Results(tuple(value.block for value in self.values))
 
     def effects(self) -> tuple[Effect, ...]:

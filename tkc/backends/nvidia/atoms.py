@@ -28,6 +28,7 @@ FRAGMENT_DEPTH_BYTES = 32
 WGMMA_MAX_COLUMNS = 256
 WGMMA_SLAB_COLUMNS = 64  # an instruction starts on a slab of the right operand, or lies in one
 _SPARE_REGISTERS = 32  # for addresses, counters and the like
+_REGISTERS_OF_WGMMA = 26  # that `ptxas` asks for beside the accumulators and A
 
 
 def _fragment_lanes(shape: Shape, held: int) -> tuple[int, ...]:
@@ -84,13 +85,14 @@ class MmaSync(_TensorCoreAtom):
 
 @record
 class Wgmma(_TensorCoreAtom):
-    """Hopper's instruction, which a warpgroup issues. Both fields work round limits of `ptxas`.
+    """Hopper's instruction, which a warpgroup issues. Its fields work round limits of `ptxas`.
 
     `ptxas` waits after every `wgmma` of a function, with a warning C75xx, if it cannot keep one
     in flight. The `bars_` methods are what it asks for beyond leaving the accumulator alone.
     """
 
     registers: int = thread_registers(WARPGROUP)  # that each thread has; see `narrow_dots`
+    launch_registers: int = thread_registers(WARPGROUP)  # before any `setmaxnreg`
     copies_left: bool = False  # whether it must be given a fresh copy of A; see `renew_operands`
 
     warps = WARPGROUP
@@ -133,7 +135,13 @@ class Wgmma(_TensorCoreAtom):
 
     def widest(self, dot: ops.Dot) -> int:
         """The most columns in one instruction."""
-        return widest_wgmma(self.registers, from_registers=is_block(dot.a))
+        from_registers = is_block(dot.a)
+        widest = widest_wgmma(self.registers, from_registers=from_registers)
+        # C7602: `ptxas` refuses one that the registers at launch could not hold.
+        most = 2 * (self.launch_registers - _REGISTERS_OF_WGMMA - (4 if from_registers else 0))
+        if most < WGMMA_SLAB_COLUMNS:
+            return max(bits.padded(most + 1) // 2, 2 * self.columns)
+        return min(max(widest, WGMMA_SLAB_COLUMNS), most - most % WGMMA_SLAB_COLUMNS)
 
     def bars_running_through(self, dot: ops.Dot, op: Op) -> str | None:
         if is_block(dot.a) and not self.copies_left and may_be_carried(dot.a):

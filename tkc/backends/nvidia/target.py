@@ -46,6 +46,11 @@ class NvidiaTarget(Target):
         return self.sm >= 89
 
     @property
+    def tf32_rounding(self) -> str:
+        """Ties to even take one instruction, where there is one. Ties away always take two."""
+        return "rn" if self.sm >= 90 else "rna"
+
+    @property
     def has_wgmma(self) -> bool:
         return Wgmma() in self.atoms
 

@@ -91,7 +91,7 @@ class _Inserter(Rewriter):
                 self.emit(transfers.WaitStores(wait.written, wait.pending))
                 continue
             views = tuple(transfers.view_of(self, self[buffer]) for buffer in wait.buffers)
-            new = channels.WaitDots(self.all(wait.results), wait.pending, views)
+            new = channels.WaitDots(self.all(wait.results), wait.pending, views, wait.is_unseen)
             self.mapping.update(zip(wait.results, self._results(new, wait.results), strict=True))
             self.remarks.update(dict.fromkeys(wait.remarks))
 

@@ -56,6 +56,7 @@ class DotWait:
     results: tuple[Value, ...]  # that it gives back
     buffers: tuple[transfers.Alloc, ...]  # that the dots have been reading until here
     remarks: tuple[Remark, ...]
+    is_unseen: bool
 
 
 @record
@@ -194,10 +195,13 @@ class Plan:
             if rule and is_early
         ]
 
-        if pending and any(map(self._is_uncounted, ages)):
-            pending = 0
+        is_unseen = pending > 0 and any(map(self._is_uncounted, ages))
+        if is_unseen and not all(need.work.buffer for need in needs):
+            pending, is_unseen = 0, False
 
         done = [work for work in ages if isinstance(work.op, ops.Dot) and ages[work] >= pending]
+        if is_unseen:
+            done = [work for work in done if work.buffer]
         # A value stays in flight while any of the dots that it may come from does.
         running = self._untouchable.union(x.result for x in ages if x.result and x not in done)
         done = [work for work in done if work.result not in running]
@@ -205,7 +209,7 @@ class Plan:
             del ages[work]
         results = dict.fromkeys(work.result for work in done if work.result)
         buffers = dict.fromkeys(work.buffer for work in done if work.buffer)
-        return DotWait(pending, tuple(results), tuple(buffers), tuple(remarks[:1]))
+        return DotWait(pending, tuple(results), tuple(buffers), tuple(remarks[:1]), is_unseen)
 
     def _is_uncounted(self, work: Work) -> bool:
         """Whether it is a result that will be read, and that a count would not be seen to cover."""

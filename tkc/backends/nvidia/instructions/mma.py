@@ -11,15 +11,17 @@ from collections.abc import Callable
 from tkc.analysis.demands import demand, is_block
 from tkc.backends.nvidia import atoms
 from tkc.backends.nvidia.instructions import ptx
-from tkc.ir import ops
-from tkc.ir.types import F32
+from tkc.backends.nvidia.instructions.thread import PtxThread
+from tkc.ir import ops, transfers
+from tkc.ir.core import Value
+from tkc.ir.types import BF16, F16, F32
 from tkc.layout import bits
 from tkc.layout.matrices import at
 from tkc.lower import words
 from tkc.lower.dots import operand_position
 from tkc.lower.llvm import Scalar, type_of, zero
 from tkc.lower.shared_memory import Reader
-from tkc.lower.thread import Registers, Thread
+from tkc.lower.thread import Registers
 
 Fragment = Callable[[int, int], list[Scalar]]  # from an accumulator register and a start along K
 
@@ -32,7 +34,7 @@ def fragment_bits(op: ops.Dot, index: int) -> tuple[int, ...]:
     return at(shape, 1, 0), at(shape, 4 * per_word, 0)
 
 
-def fragment_source(t: Thread, op: ops.Dot, index: int) -> Fragment:
+def fragment_source(t: PtxThread, op: ops.Dot, index: int) -> Fragment:
     """The words of operand `index` that one instruction takes."""
     operand, layout = op.operands[index], demand(op, index, t.layout(op))
     shape, per_word = operand.shape, 4 // operand.element.size
@@ -47,8 +49,8 @@ def fragment_source(t: Thread, op: ops.Dot, index: int) -> Fragment:
         value = (
             held[position] if bits.is_inside(shape, position) else zero(type_of(operand.element))
         )
-        if operand.element == F32:
-            return ptx.compute(t.b, "cvt.rna.tf32.f32", "i32", value)
+        if operand.element == F32 and not _is_tf32(operand):
+            return ptx.compute(t.b, f"cvt.{t.isa.target.tf32_rounding}.tf32.f32", "i32", value)
         return value
 
     def fragment(register: int, k: int) -> list[Scalar]:
@@ -64,7 +66,14 @@ def fragment_source(t: Thread, op: ops.Dot, index: int) -> Fragment:
     return fragment
 
 
-def mma(t: Thread, op: ops.Dot) -> Registers:
+def _is_tf32(operand: Value) -> bool:
+    """Whether it was widened from a float with no more bits of mantissa."""
+    while isinstance(operand, transfers.Convert | ops.Permute):
+        operand = operand.x
+    return isinstance(operand, ops.Cast) and operand.x.element in (F16, BF16)
+
+
+def mma(t: PtxThread, op: ops.Dot) -> Registers:
     acc = t.registers(op.acc, t.layout(op))
     left, right = fragment_source(t, op, 0), fragment_source(t, op, 1)
     depth = atoms.FRAGMENT_DEPTH_BYTES // op.a.element.size

@@ -15,12 +15,13 @@ from tkc.backends.nvidia.hardware import WARPGROUP
 from tkc.backends.nvidia.instructions import ptx
 from tkc.backends.nvidia.instructions.mma import fragment_source
 from tkc.backends.nvidia.instructions.thread import PtxThread
+from tkc.backends.nvidia.workarounds import hide_values
 from tkc.ir import channels, ops, transfers
 from tkc.ir.types import F32
 from tkc.layout import bits, shared
 from tkc.layout.matrices import Side, at, needed_by
 from tkc.lower.dots import operand_position
-from tkc.lower.llvm import Scalar
+from tkc.lower.llvm import TRUE, Scalar
 from tkc.lower.thread import Registers
 
 # The first bit of each field of a descriptor. The address is at bit 0.
@@ -129,9 +130,10 @@ def instruction_tiles(op: ops.Dot, registers: list[int]) -> dict[int, list[int]]
     corners = bits.span((at(op.shape, 0, 1), at(op.shape, 8, 0)))
     columns = max(bits.coordinate(op.shape, 1, register) for register in registers) + 1
     assert isinstance(op.atom, atoms.Wgmma)
-    instructions = -(-columns // op.atom.widest(op))
+    widest = op.atom.widest(op)
+    instructions = -(-columns // widest)
     each = -(-columns // instructions)
-    each += -each % atoms.WGMMA_SLAB_COLUMNS
+    each += -each % min(atoms.WGMMA_SLAB_COLUMNS, widest)
     assert op.layout
     steps = (bits.coordinate(op.shape, 1, base) for base in op.layout.warp)
     if (run := min(filter(None, steps), default=columns)) < columns:  # another's columns follow
@@ -147,5 +149,7 @@ def instruction_tiles(op: ops.Dot, registers: list[int]) -> dict[int, list[int]]
 def wait(t: PtxThread, op: channels.WaitDots) -> list[Registers]:
     blocks = [t.registers(value, t.layout(value)) for value in op.values]
     pinned = [value for block in blocks for value in block.values()]
-    ready = iter(ptx.emit(t.b, "wgmma.wait_group.sync.aligned", op.pending, pinned=pinned))
+    when = hide_values.hidden_truth(t.b) if op.is_unseen else TRUE
+    opcode = "wgmma.wait_group.sync.aligned"
+    ready = iter(ptx.emit(t.b, opcode, op.pending, when=when, pinned=pinned))
     return [{register: next(ready) for register in block} for block in blocks]

@@ -17,13 +17,15 @@ from tkc.ir.rewrite import with_attribute
 
 
 def narrow_dots(kernel: Kernel, num_warps: int) -> Kernel:
-    registers = thread_registers(num_warps + channels.producer_warps(kernel))
+    warps = num_warps + channels.producer_warps(kernel)
+    registers = at_launch = thread_registers(warps)
     for op in kernel.body.ops:
         if isinstance(op, channels.Roles) and op.registers:
-            registers = op.registers[1]
+            programs = kernel.budget.programs if kernel.budget else 1
+            registers, at_launch = op.registers[1], thread_registers(programs * warps)
     atoms = {
-        op: replace(op.atom, registers=registers)
+        op: replace(op.atom, registers=registers, launch_registers=at_launch)
         for op in kernel.body.walk()
-        if isinstance(op, ops.Dot) and isinstance(op.atom, Wgmma) and registers < op.atom.registers
+        if isinstance(op, ops.Dot) and isinstance(op.atom, Wgmma) and at_launch < op.atom.registers
     }
     return with_attribute(kernel, "atom", atoms)

@@ -33,6 +33,10 @@ def copies(b: Function, words: Iterable[Scalar], after: Scalar) -> list[Scalar]:
     return [b.binary("xor", word, zero) for word in words]
 
 
+def hidden_truth(b: Function) -> Scalar:
+    return b.compare("eq", _hidden_zero(b, ptx.special(b, "ctaid.x"), shift_in_ptx=True), 0)
+
+
 def disguise(b: Function, op: ops.Elementwise, operands: list[list[Scalar]]) -> list[list[Scalar]]:
     match op:
         case ops.Compare(predicate, a) if a.element.is_float and predicate not in ("eq", "ne"):
