@@ -128,3 +128,15 @@ def test_blocks_that_are_said_to_sweep_never_meet(monkeypatch):
             said += 1
             assert len(np.unique(seen)) == 9 * 8, seed
     assert said > 100
+
+
+def test_with_no_dot_a_small_load_starts_before_a_reduction_but_not_a_loop(write, tmp_path):
+    source = """
+    kernel k(x: *f32, scale: *f32, out: *f32, n: i32):
+        total = sum(load(x + arange(0, 512)))
+        {}
+        store(out, total * load(scale))
+    """
+    assert accesses(first_entry(write, tmp_path, source.format("pass"))).startswith("llb")
+    loop = "for i in range(n): total *= total"
+    assert accesses(first_entry(write, tmp_path, source.format(loop))).startswith("lbl")

@@ -252,6 +252,9 @@ class Sizing:
             if is_worth_it and load not in copied and load not in prefetched:
                 size, written = share(load, self.model.threads), self.graph.tasks[load].first
                 ready = self.loads.ready(load)
+                if not self.loads.has_dots:  # one wait is nothing beside a whole loop
+                    before = enumerate(self.graph.ops[ready:written], ready + 1)
+                    ready = max((n for n, op in before if isinstance(op, AnyLoop)), default=ready)
                 start = self.registers.room_from(ready, written, size, self.register_budget)
                 if (start := self._in_region(start, load)) < self.model.unaided_start(load):
                     self.registers.add(start, written - 1, size)
