@@ -43,12 +43,14 @@ class Costs:
     barrier: float
     copy_issue: float  # the instructions that a warp spends on each vector that it copies
     lone_warp: float  # the cycles for each instruction, with no other warp to fill its stalls
-    engine_issue: float  # what it takes one thread to give a tile to the copy engine
+    drain: float  # what a fence waits for the copies that its own thread has in flight
+    engine_issue: float  # what it takes one thread to give a slab to the copy engine
     engine_start: float  # to set up its barriers, and for it to fetch its first descriptors
     producer_start: float  # to set up channels and roles, and to hand over the first slot
     independence: float  # how far the warps of one program hide one another's stalls
     sharpness: float  # the exponent by which the largest bound outweighs the others
     small_grid: float  # the weight of the case that a long program has a multiprocessor to itself
+    greed: float  # the registers that an assembler may take, for each that is estimated
     tightness: float  # what a register short of a safe margin costs, as a part of a missing one
     spill: float  # the instructions that each missing register costs a warp, in each iteration
 

@@ -13,24 +13,27 @@ from tkc.ir.types import BF16, F16, F32
 from tkc.layout.shared import MatrixMoves
 from tkc.support.records import record
 
-# Fitted to an H100. No other GPU was measured, so the rest differ only by their data sheets.
+# The rates of the tensor cores are the data sheets'. The rest were fitted to an H200, on which every
+# candidate schedule of other libraries' kernels was timed. No other GPU was measured.
 _HOPPER = Costs(
-    load_latency=1200,
-    load_rate=32,
+    load_latency=1900,
+    load_rate=50,
     matrix_rate=2500,
     async_matrix_rate=4096,
-    dot_latency=60,
-    barrier=40,
-    copy_issue=4,
-    lone_warp=1.5,
-    engine_issue=60,
+    dot_latency=150,
+    barrier=65,
+    copy_issue=2.5,
+    lone_warp=1.3,
+    drain=1500,
+    engine_issue=130,
     engine_start=500,
-    producer_start=800,
-    independence=0.4,
+    producer_start=1800,
+    independence=0.35,
     sharpness=2,
-    small_grid=0.5,
-    tightness=0.1,
-    spill=2,
+    small_grid=0.6,
+    greed=1.2,
+    tightness=0.2,
+    spill=15,
 )
 _AMPERE = replace(_HOPPER, matrix_rate=1024, load_rate=24)
 

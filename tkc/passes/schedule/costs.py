@@ -19,9 +19,9 @@ from tkc.ir.target import Target
 from tkc.passes.schedule.graph import USUAL_TRIPS, AnyLoop, Graph
 from tkc.passes.schedule.loads import Copy, Loads
 from tkc.passes.schedule.plan import Channel, Schedule
-from tkc.passes.schedule.pressure import held_blocks, register_pressure, shared_pressure
+from tkc.passes.schedule.pressure import held_blocks, register_pressure, share, shared_pressure
 
-_FIXED_REGISTERS = 28  # for addresses, counters and temporaries
+_BESIDE_SUMS = 40  # the registers that one asynchronous dot needs beside its accumulators
 _MARGIN = 48  # registers
 _SLOW_FUNCTIONS = ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "tanh", "div")
 _SLOW_ISSUES = 4
@@ -37,17 +37,29 @@ class Model:
         self.threads, self.loads = target.threads(num_warps), Loads(graph, target, num_warps)
         self.schedulers = target.multiprocessor.schedulers
         held = held_blocks(graph)
-        self.registers = register_pressure(graph, self.loads, held, self.threads)
-        self.registers.add(0, len(graph.ops), _FIXED_REGISTERS)
+        self.registers = register_pressure(graph, held, self.threads)
         self.shared = shared_pressure(graph, self.loads, self.threads)
 
+        # An assembler fits each instruction into what a thread has before the roles share out.
+        dots = (op for op in graph.ops if isinstance(op, ops.Dot) and channels.is_async_dot(op))
+        sums = (min(share(dot, self.threads), dot.shape[-1] // 2) for dot in dots)
+        self.instruction_registers = max(sums, default=0) + _BESIDE_SUMS
         self.runs_long = any(task.weight >= USUAL_TRIPS for task in graph.tasks.values())
+        # What threads write for an asynchronous unit to read is followed by a fence.
+        has_units = any(map(channels.is_async_dot, graph.ops))
+        writes = (op for op in graph.ops if has_units and _is_fenced(op))
+        self.fenced = {graph.tasks[op].loop for op in writes}
         self.issues = self.products = self.bytes = 0.0  # of a whole program
         self.alone: dict[Op, float] = {}  # the time of each op, in a program that runs alone
         for op in graph.ops:
             is_work = op in held or not isinstance(op, POINTWISE)
             if is_work and not isinstance(op, _MOVES):
                 self._count(op)
+
+    def soft_maximum(self, *bounds: float) -> float:
+        """Things that could overlap never do so fully."""
+        power = self.costs.sharpness
+        return float(sum(bound**power for bound in bounds) ** (1 / power))
 
     def issue_time(self, issues: float, warps: int | None = None) -> float:
         """How long a role takes for so many instructions, over all its warps."""
@@ -104,12 +116,23 @@ class Model:
             position -= 1
         return position
 
+    def _likely_programs(self, schedule: Schedule) -> float:
+        """Unless roles fix them, an assembler takes more registers than it needs."""
+        producer = schedule.producer
+        if producer and producer.registers:
+            return schedule.programs
+        warps = self.threads.num_warps + (producer.warps if producer else 0)
+        most = self.target.thread_registers(warps)
+        taken = min(int(schedule.registers * self.costs.greed), most)
+        room = self.target.occupancy(warps, taken, 0)["registers"]
+        return (schedule.programs + min(room, schedule.programs)) / 2
+
     def cycles(self, schedule: Schedule, registers: int) -> float:
         """If each computing thread can have so many `registers`."""
         costs, timeline = self.costs, _Timeline(self, schedule)
         # The estimate may be low, and dots in flight hold more, so a tight fit costs a little too.
-        missing = max(schedule.registers - registers, 0)
-        missing += costs.tightness * max(schedule.registers + _MARGIN - registers, 0)
+        tight = max(schedule.registers + _MARGIN - registers, 0)
+        missing = max(schedule.registers - registers, 0) + costs.tightness * tight
         spills = costs.spill * missing * self.threads.num_warps
         spills *= max((task.weight for task in self.graph.tasks.values()), default=1)
         alone = timeline.run(self.graph.kernel.body, 0) + self.issue_time(spills)
@@ -120,19 +143,19 @@ class Model:
         engines = (
             (self.issues + timeline.issues + spills) / self.schedulers,
             self.products,
+            timeline.engine,
             self.bytes / self.costs.load_rate,
         )
         sharing = max(self.threads.num_warps / self.schedulers, 1)
         if not timeline.in_step:
             alone /= 1 + costs.independence * (sharing - 1)
 
-        def time(programs: int) -> float:
-            bounds = (*engines, alone / programs)
-            return float(sum(bound**costs.sharpness for bound in bounds) ** (1 / costs.sharpness))
+        def time(programs: float) -> float:
+            return self.soft_maximum(*engines, alone / programs)
 
         # The grid is not known. Programs that run long are often too few to fill the GPU.
         lonely = costs.small_grid if self.runs_long else 0
-        return float(time(schedule.programs) ** (1 - lonely) * time(1) ** lonely)
+        return float(time(self._likely_programs(schedule)) ** (1 - lonely) * time(1) ** lonely)
 
 
 class _Timeline:
@@ -141,13 +164,14 @@ class _Timeline:
     def __init__(self, model: Model, schedule: Schedule) -> None:
         self.model, self.graph, self.schedule = model, model.graph, schedule
         self.latency = model.costs.load_latency
-        self.issues = 0.0
+        self.issues = self.engine = 0.0  # what the loads add to the work of these two
         self.in_step = False  # whether barriers in a loop keep the warps together
         self.clock_at: dict[int, float] = {0: 0}
         self.extra = defaultdict[int, float](float)  # work that the schedule adds, by position
         self.stalls = defaultdict[int, list[int]](list)  # the starts of the loads needed there
         self.least_trip = defaultdict[Op, float](float)
         self.starts_cold: set[Op] = set()  # the loops that first wait for a load
+        self.drains: set[Op] = set()  # those in which a fence waits for the threads' own copies
         self.producing = defaultdict[Op, float](float)  # the producer's time for one trip
 
         copied = {copy.load for channel in schedule.channels for copy in channel.group.copies}
@@ -161,8 +185,11 @@ class _Timeline:
         model, group, loop = self.model, channel.group, channel.group.loop
         costs, first = model.costs, group.copies[0].load
         issues = costs.copy_issue * sum(map(model.vectors, group.copies))
-        boxes = costs.engine_issue * len(group.copies) if group.by_engine else 0
-        self.issues += (issues + boxes) * self.graph.tasks[first].weight
+        boxes = (
+            costs.engine_issue * sum(copy.slabs for copy in group.copies) if group.by_engine else 0
+        )
+        self.issues += issues * self.graph.tasks[first].weight
+        self.engine += boxes * self.graph.tasks[first].weight
         if producer := channel.filler == "producer" and self.schedule.producer:
             if loop:
                 self.producing[loop] += model.issue_time(issues, producer.warps) + boxes
@@ -176,6 +203,8 @@ class _Timeline:
             self.stalls[group.needed].append(channel.start)
         else:
             self.starts_cold.add(loop)
+            if not group.by_engine and loop in model.fenced:
+                self.drains.add(loop)
             if channel.depth < self.graph.likely_trips(loop):
                 self._ahead(loop, channel.depth - 1)
 
@@ -201,10 +230,18 @@ class _Timeline:
                 clock = max(clock, self.clock_at.get(start, clock) + self.latency)
             clock += self.extra.get(position, 0) + self.model.alone.get(op, 0)
             if isinstance(op, AnyLoop):
-                trip = max(self.run(op.body, 0), self.least_trip[op], self.producing[op])
+                trip = self.run(op.body, 0)
+                if op in self.drains:
+                    trip += self.model.costs.drain
+                trip = self.model.soft_maximum(trip, self.least_trip[op], self.producing[op])
                 clock += trip * self.graph.likely_trips(op)
                 if op in self.starts_cold:
                     clock += self.latency
             elif isinstance(op, ops.If):
                 clock = max(self.run(arm, clock) for arm in op.regions)
         return clock
+
+
+def _is_fenced(op: Op) -> bool:
+    is_computed = isinstance(op, transfers.WriteShared) and not isinstance(op.value, ops.Load)
+    return is_computed or isinstance(op, transfers.StoreAsync)

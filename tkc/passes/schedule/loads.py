@@ -40,6 +40,11 @@ class Copy:
     def bytes(self) -> int:
         return least_bytes(self.shared_layout)
 
+    @property
+    def slabs(self) -> int:
+        row = self.load.shape[self.shared_layout.major_axis] * self.load.element.size
+        return -(-row // shared.LINE)
+
 
 @record(eq=False)
 class Group:

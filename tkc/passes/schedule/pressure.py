@@ -14,6 +14,7 @@ from tkc.passes.memory.trim_buffers import least_bytes
 from tkc.passes.schedule.graph import AnyLoop, Graph
 from tkc.passes.schedule.loads import Loads
 
+FIXED_REGISTERS = 28  # for addresses, counters and temporaries
 _SCRATCH_PER_WARP = 2048  # the least with which a large block changes its layout at speed
 _FUSING = (*POINTWISE, ops.Const, ops.Load, transfers.View)
 _ROW_SHARERS = 4  # the lanes that share a row of a dot's result
@@ -76,22 +77,18 @@ def held_blocks(graph: Graph) -> set[Value]:
     return held
 
 
-def register_pressure(graph: Graph, loads: Loads, held: set[Value], threads: Threads) -> Pressure:
-    # What a copy brings in is read when it is first needed.
-    late: dict[Value, int] = {
-        copy.load: graph.tasks[loads.readers(copy.load, copy.buffer, group.region)[0]].first
-        for group in loads.groups
-        if group.is_operand
-        for copy in group.copies
-    }
+def register_pressure(graph: Graph, held: set[Value], threads: Threads) -> Pressure:
+    """A load that only dots read is taken to be copied, and so to need no registers."""
     sizes: dict[Value, int] = {}
-    ranges = []
+    ranges = [(0, len(graph.ops), FIXED_REGISTERS)]
     for value in sorted(held, key=lambda value: graph.tasks[value].first):
         sizes[value] = _size(value, sizes, threads)
         users = graph.users[value]
-        if value in late:
+        first = graph.tasks[value].first
+        if isinstance(value, ops.Load):
             users = [op for op in users if not isinstance(op, transfers.WriteShared)]
-        first = late.get(value, graph.tasks[value].first)
+            if users and len(users) < len(graph.users[value]):  # it is read back when it is needed
+                first = min(graph.tasks[op].first for op in users) - 1
         if (last := last_use(graph, value, users)) > first:
             ranges.append((first, last - 1, sizes[value]))
     return _fused(graph, Pressure.of(len(graph.ops), ranges))

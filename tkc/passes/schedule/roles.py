@@ -31,7 +31,8 @@ class Division:
             return least
         step = model.target.multiprocessor.register_step
         vectors = _busiest_loop(model, produced=True, others=False) / self.warps
-        more = min(2 * step + ceil(_COPY_REGISTERS * vectors), _MOST_COPY_REGISTERS)
+        copies = sum(len(group.copies) for group in model.loads.groups if group.can_produce)
+        more = min(2 * step + ceil(_COPY_REGISTERS * (vectors + copies)), _MOST_COPY_REGISTERS)
         return least + more + -more % step
 
     def addressing_registers(self, model: Model) -> int:

@@ -100,6 +100,8 @@ def _at_each_occupancy(
         launched = target.thread_registers(programs * warps)
         if division.own_registers(model) > launched:
             return
+        if programs > 1 and model.instruction_registers > launched:
+            return
         producer, available = division.share_out(model, launched)
         if division.moves_registers and available <= launched:  # they have all that they can use
             programs += 1

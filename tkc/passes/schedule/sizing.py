@@ -256,9 +256,10 @@ class Sizing:
                     before = enumerate(self.graph.ops[ready:written], ready + 1)
                     ready = max((n for n, op in before if isinstance(op, AnyLoop)), default=ready)
                 start = self.registers.room_from(ready, written, size, self.register_budget)
-                if (start := self._in_region(start, load)) < self.model.unaided_start(load):
-                    self.registers.add(start, written - 1, size)
+                start, unaided = self._in_region(start, load), self.model.unaided_start(load)
+                if start < unaided:
                     starts[load] = start
+                self.registers.add(min(start, unaided), written - 1, size)
         return starts
 
     def _start_copies(self, group: Group, *, is_optional: bool) -> None:
