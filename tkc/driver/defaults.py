@@ -7,18 +7,40 @@ from tkc.ir import ops
 from tkc.ir.core import Kernel
 from tkc.ir.target import Target
 from tkc.layout import bits
+from tkc.passes.schedule.graph import Graph
+from tkc.passes.schedule.pressure import held_blocks, register_pressure
 
 _LEAST_ELEMENTS, _USUAL_ELEMENTS, _MOST_ELEMENTS = 4, 16, 64  # of one block, in each thread
-_ACCUMULATORS_PER_THREAD = 128
+_SMALL_BLOCK = 2048  # elements, which two warps can share
+_SAFE_SHARE = 0.94  # of a thread's registers, since the estimate may be low
 
 
 def default_warps(kernel: Kernel, target: Target) -> int:
-    """With dots four, or as many more as it takes to keep each thread's share in its registers."""
-    if dots := [op.block.numel for op in kernel.body.walk() if isinstance(op, ops.Dot)]:
-        # A dot and the one that it feeds are alive together.
-        threads = sum(sorted(dots)[-2:]) // _ACCUMULATORS_PER_THREAD
-        return min(max(_warps(threads, target), 4), 16)
+    if any(isinstance(op, ops.Dot) for op in kernel.body.walk()):
+        return _multiplying_warps(kernel, target)
     return _streaming_warps(kernel, target)
+
+
+def _multiplying_warps(kernel: Kernel, target: Target) -> int:
+    """The fewest that can use the best atom, doubled until what is alive at once fits in them."""
+    graph = Graph(kernel)
+    dots = [op for op in graph.ops if isinstance(op, ops.Dot)]
+    accessed = (op.pointer.block.numel for op in graph.ops if isinstance(op, ops.Access))
+    is_small = max([*accessed, *(dot.block.numel for dot in dots)]) <= _SMALL_BLOCK
+    is_low = all(dot.shape[-2] < target.atoms[0].rows for dot in dots)
+    warps = 2 if is_small and (is_low or len(target.atoms) == 1) else 4
+
+    operands = {x for dot in dots for x in (dot.a, dot.b)}
+    operands |= {x.x for x in operands if isinstance(x, ops.Permute)}
+    in_shared = {x for x in operands if isinstance(x, ops.Load | ops.Permute)}
+    held = held_blocks(graph) - in_shared
+    # Once the register file is what limits a thread, more warps would only divide it further.
+    while target.thread_registers(2 * warps) == target.thread_registers(warps):
+        needed = register_pressure(graph, held, target.threads(warps)).peak()
+        if needed <= _SAFE_SHARE * target.thread_registers(warps):
+            break
+        warps *= 2
+    return warps
 
 
 def _streaming_warps(kernel: Kernel, target: Target) -> int:

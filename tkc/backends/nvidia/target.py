@@ -13,7 +13,7 @@ from tkc.ir.types import BF16, F16, F32
 from tkc.layout.shared import MatrixMoves
 from tkc.support.records import record
 
-# The rates of the tensor cores are the data sheets'. The rest were fitted to an H200, on which every
+# The rates of the tensor cores are the data sheets'. The rest were fitted to an H200, where each
 # candidate schedule of other libraries' kernels was timed. No other GPU was measured.
 _HOPPER = Costs(
     load_latency=1900,

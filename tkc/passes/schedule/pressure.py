@@ -14,7 +14,7 @@ from tkc.passes.memory.trim_buffers import least_bytes
 from tkc.passes.schedule.graph import AnyLoop, Graph
 from tkc.passes.schedule.loads import Loads
 
-FIXED_REGISTERS = 28  # for addresses, counters and temporaries
+_FIXED_REGISTERS = 28  # for addresses, counters and temporaries
 _SCRATCH_PER_WARP = 2048  # the least with which a large block changes its layout at speed
 _FUSING = (*POINTWISE, ops.Const, ops.Load, transfers.View)
 _ROW_SHARERS = 4  # the lanes that share a row of a dot's result
@@ -80,7 +80,7 @@ def held_blocks(graph: Graph) -> set[Value]:
 def register_pressure(graph: Graph, held: set[Value], threads: Threads) -> Pressure:
     """A load that only dots read is taken to be copied, and so to need no registers."""
     sizes: dict[Value, int] = {}
-    ranges = [(0, len(graph.ops), FIXED_REGISTERS)]
+    ranges = [(0, len(graph.ops), _FIXED_REGISTERS)]
     for value in sorted(held, key=lambda value: graph.tasks[value].first):
         sizes[value] = _size(value, sizes, threads)
         users = graph.users[value]
@@ -110,7 +110,7 @@ def _size(value: Value, sizes: dict[Value, int], threads: Threads) -> int:
     whole = share(value, threads)
     if isinstance(value, ops.Broadcast):
         columns = value.x.shape[-1] * value.element.size // (WORD * _ROW_SHARERS)
-        return min(whole, max(sizes[value.x], columns, 2))
+        return min(whole, max(sizes.get(value.x, 0), columns, 2))
     if isinstance(value, ops.Elementwise):  # on broadcast values, it is done once for them all
         operands = [x for x in value.operands if is_block(x) and not isinstance(x, ops.Splat)]
         if all(sizes.get(x, whole) < share(x, threads) for x in operands):
