@@ -12,6 +12,7 @@ the only term that the loop changes, so is the distance that a corner moves in e
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import combinations, product
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
@@ -74,42 +75,43 @@ class Footprints:
         return self._sums[value]
 
     def _expand(self, value: Value, depth: int) -> _Sum | None:
-        def added(*parts: tuple[Value, int]) -> _Sum:
-            total: dict[Value | None, int] = {}
-            for part, times in parts:
-                for term, n in self._sum(part, depth).items():
-                    total[term] = total.get(term, 0) + n * times
-            return total
-
+        of = partial(self._sum, depth=depth)
         match value:
             case ops.Const(int(n)):
                 return {None: n}
             case ops.Arange():
                 return {}
             case ops.Splat(x) | ops.Broadcast(x) | ops.Reshape(x) | ops.Permute(x) | ops.Promise(x):
-                return added((x, 1))
+                return of(x)
             case ops.Offset(a, b) | ops.Binary("add", a, b):
-                return added((a, 1), (b, 1))
+                return _total((of(a), 1), (of(b), 1))
             case ops.Binary("sub", a, b):
-                return added((a, 1), (b, -1))
+                return _total((of(a), 1), (of(b), -1))
             case ops.Binary("mul", a, ops.Const(int(n)) | ops.Splat(ops.Const(int(n)))):
-                return added((a, n))
-            case ops.Cast(x) if (
-                x.element.is_integer and value.element.bits == 64 and self._is_exact(x, depth)
-            ):
-                return added((x, 1))
+                return _total((of(a), n))
+            case ops.Cast(x) if x.element.is_integer and value.element.bits == 64:
+                return self._widened(x, depth)
             case ops.Tile(base, _, strides, starts):
-                steps = [stride.value for stride in strides if isinstance(stride, ops.Const)]
-                if len(steps) == len(strides) and all(self._is_exact(x, depth) for x in starts):
-                    return added((base, 1), *zip(starts, map(int, steps), strict=True))
+                steps = [int(stride.value) for stride in strides if isinstance(stride, ops.Const)]
+                if len(steps) == len(strides):
+                    moves = zip((self._widened(x, depth) for x in starts), steps, strict=True)
+                    return _total((of(base), 1), *moves)
         return None
 
-    def _is_exact(self, value: Value, depth: int) -> bool:
-        """Whether `value` is its sum as a number, and has not wrapped."""
-        low = high = 0
-        for term, n in self._sum(value, depth).items():
+    def _widened(self, value: Value, depth: int) -> _Sum:
+        """A sum for `value` that holds in 64 bits. If its own may wrap, it is one term."""
+        terms, low, high = self._sum(value, depth), 0, 0
+        for term, n in terms.items():
             ends = (n * self._known.of(term).low, n * self._known.of(term).high) if term else (n, n)
             low, high = low + min(ends), high + max(ends)
-        return (
-            value.element.bits == 64 or value.number.lowest <= low <= high <= value.number.highest
-        )
+        fits = value.number.lowest <= low and high <= value.number.highest
+        return terms if fits or value.element.bits == 64 else {value: 1}
+
+
+def _total(*parts: tuple[_Sum, int]) -> _Sum:
+    """Of sums, each with a factor."""
+    total: dict[Value | None, int] = {}
+    for terms, factor in parts:
+        for term, n in terms.items():
+            total[term] = total.get(term, 0) + n * factor
+    return total

@@ -162,7 +162,8 @@ def _arithmetic(block: Block, function: ops.BinaryFunction, a: AxisInfo, b: Axis
             bounds = -(-a.low // max(b.high, 1)), -(-a.high // max(b.low, 1))
             return axis_info(block, axes, _exact_divisor(a, b), bounds)
         case "div" | "cdiv":
-            return axis_info(block, axes, _exact_divisor(a, b))
+            ends = min(a.low, 0) // max(b.low, 1), -(-max(a.high, 0) // max(b.low, 1))
+            return axis_info(block, axes, _exact_divisor(a, b), ends if b.low >= 0 else None)
         case "rem" if a.low >= 0:
             bounds = 0, min(a.high, max(-b.low, b.high, 1) - 1)
             return axis_info(block, _remainder(a, b, b.divisor), min(a.divisor, b.divisor), bounds)
