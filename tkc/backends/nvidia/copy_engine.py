@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.points_to import UNKNOWN, PointsTo
@@ -83,12 +83,13 @@ def as_tile(b: Builder, access: ops.Load | ops.Store, axis: int) -> tuple[Value,
 
 
 def requirements(
-    kernel: Kernel, loads: Iterable[ops.Load], stores: dict[ops.Store, Layout]
+    kernel: Kernel, loads: Iterable[ops.Load], stores: Mapping[ops.Store, Layout]
 ) -> dict[Op, BulkAccess]:
     """What a guard must secure for TMA to make these, the `stores` from their layouts."""
     accesses: list[ops.Load | ops.Store] = [*loads, *stores]
-    sources = {access: tensor_maps.source_of(access) for access in accesses}
-    points_to = PointsTo(kernel) if any(isinstance(x, Window) for x in sources.values()) else None
+    found = ((access, tensor_maps.source_of(access)) for access in accesses)
+    sources = {access: source for access, source in found if not isinstance(source, Remark)}
+    anchors = _anchors(kernel, [x for x, source in sources.items() if isinstance(source, Window)])
 
     def requirement(access: ops.Load | ops.Store, source: Source) -> BulkAccess:
         def qualifies(known: AxisAnalysis) -> bool:
@@ -97,14 +98,21 @@ def requirements(
             return isinstance(store_box(access, source, stores[access], known), boxes.Box)
 
         limits = tensor_maps.limits(source)
-        anchors: list[Value] = []
-        if points_to and isinstance(source, Window):
-            roots = points_to[access.pointer]
-            pointers = (x for x in kernel.arguments if isinstance(x.held, Pointer))
-            anchors = [x for x in pointers if x.name in roots or UNKNOWN in roots]
         most = {argument: limit for argument, limit in limits.items() if limit is not None}
         return BulkAccess((*limits, *anchors), most, qualifies, *wishes(source.provisos))
 
-    return {
-        x: requirement(x, source) for x, source in sources.items() if not isinstance(source, Remark)
-    }
+    return {access: requirement(access, source) for access, source in sources.items()}
+
+
+def _anchors(kernel: Kernel, windows: Sequence[ops.Access]) -> list[Value]:
+    """The pointer arguments of which one is to be the anchor. A guard keeps only one.
+
+    They are those that the windows reach, since any other may well be null. What is only written
+    comes second, since `plan` may be given no workspace.
+    """
+    if not windows:
+        return []
+    points_to, loads = PointsTo(kernel), [x for x in windows if isinstance(x, ops.Load)]
+    roots = {root for access in loads or windows for root in points_to[access.pointer]}
+    pointers = (x for x in kernel.arguments if isinstance(x.held, Pointer))
+    return [x for x in pointers if x.name in roots or UNKNOWN in roots]
