@@ -21,7 +21,7 @@ from tkc.analysis.axis_info.analysis import AxisAnalysis, Trials
 from tkc.analysis.axis_info.lattice import divisor_of
 from tkc.analysis.dependence import operand_loads
 from tkc.analysis.vectorization import adds_vectors, width
-from tkc.artifact.expressions import Binary, Constant, Expression, parse
+from tkc.artifact.expressions import Binary, Constant, Expression, leaves, parse
 from tkc.backends import Backend
 from tkc.driver.signs import Proof, launch_conditions, sign_proofs
 from tkc.frontend.program import Grid
@@ -36,6 +36,7 @@ from tkc.passes.canonical.dead_code import live_ops
 # Each argument that it concerns, with what is then known of that; and each index that it keeps from
 # being negative, with the proof.
 Guard = dict[Value, Argument | Proof]
+_MOST_LEAVES = 12
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "=="}
 
 
@@ -165,7 +166,7 @@ class GuardSearch:
         return dict([*guard.items(), *self.unit_strides().items(), *self.signs.items()])
 
     def _for_windows(self, guard: Guard) -> Guard | None:
-        """`guard` with what a copy engine needs besides, if that gives it more of the operands."""
+        """`guard` with what a copy engine needs besides, if that gives it the other operands too."""
         operands = (
             self.bulk[op] for op in self.accesses if op in self.streamed and op in self.bulk
         )
@@ -175,12 +176,12 @@ class GuardSearch:
             return None
         indices = [index for bulk in missed for index in bulk.unwrapped]
         proofs = sign_proofs(self.kernel, self.trials.ops, self.unguarded, indices)
-        bolder = dict([*guard.items(), *proofs.items()])
+        bolder = dict([*guard.items(), *(x for x in proofs.items() if _is_quick(x[1]))])
         for argument, divisor in (pair for bulk in missed for pair in bulk.divisors.items()):
             if isinstance(supposed := bolder.get(argument), Argument):
                 bolder[argument] = supposed.clone(divisor=max(supposed.divisor, divisor))
         known = self._known(bolder)
-        return bolder if any(bulk.qualifies(known) for bulk in missed) else None
+        return bolder if all(bulk.qualifies(known) for bulk in missed) else None
 
     def unit_strides(self) -> Guard:
         """Where no axis is contiguous, guess that a stride is 1: that of the last axis with one."""
@@ -232,6 +233,11 @@ class GuardSearch:
 def _widens(access: ops.Access, target: Target) -> bool:
     is_wide_atomic = isinstance(access, ops.Atomic) and adds_vectors(access, target)
     return is_wide_atomic or isinstance(access, ops.Load | ops.Store)
+
+
+def _is_quick(proof: Proof) -> bool:
+    """A long proof slows every launch, and is often so loose that large calls fail it."""
+    return sum(1 for each in proof.conditions for _ in leaves(each)) <= _MOST_LEAVES
 
 
 def _doubtful(guard: Guard) -> list[Value]:
