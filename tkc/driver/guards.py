@@ -166,7 +166,7 @@ class GuardSearch:
         return dict([*guard.items(), *self.unit_strides().items(), *self.signs.items()])
 
     def _for_windows(self, guard: Guard) -> Guard | None:
-        """`guard` with what a copy engine needs besides, if that gives it the other operands too."""
+        """`guard` with what a copy engine needs besides, if it can then load all operands."""
         operands = (
             self.bulk[op] for op in self.accesses if op in self.streamed and op in self.bulk
         )

@@ -8,6 +8,7 @@ import pytest
 from simulator.harness import aligned
 
 import tkc
+from tkc.passes.schedule import search
 from tkc.runtime.driver import open_driver
 
 LOAD, STORE = r"bulk\.tensor\.(\d)d\.shared", r"bulk\.tensor\.(\d)d\.global"
@@ -16,6 +17,17 @@ LOAD, STORE = r"bulk\.tensor\.(\d)d\.shared", r"bulk\.tensor\.(\d)d\.global"
 @pytest.fixture
 def sm():
     return 90
+
+
+@pytest.fixture(autouse=True)
+def by_tma(monkeypatch):
+    """Take the schedule that leaves most to TMA, whatever it would cost."""
+
+    def rank(schedule):
+        groups = (channel.group for channel in schedule.channels)
+        return -sum(len(group.copies) for group in groups if group.by_engine), schedule.cycles
+
+    monkeypatch.setattr(search, "cheapest", lambda schedules: min(schedules, key=rank))
 
 
 @pytest.fixture
