@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tkc.ir import transfers
+from tkc.ir import ops, transfers
 from tkc.ir.core import Value
 from tkc.layout import bits, shared
 from tkc.layout.distributed import Layout
 from tkc.layout.shared import SharedLayout
-from tkc.lower import words
+from tkc.lower import tiles, words
 from tkc.lower.global_memory import groups_along
 from tkc.lower.isa import Place
 from tkc.lower.llvm import Scalar, integer, stored_size, type_of, zero
@@ -126,26 +126,32 @@ def copy_async(t: Thread, op: transfers.CopyAsync) -> None:
     vectors = groups_along(layout, shared_layout.major_axis, op.vector_width)
     firsts = [vector[0] for vector in vectors]
     pointers, masks = (t.fetch(x, layout, firsts) for x in (op.pointer, op.mask))
-    reads = _lengths(t, op, vectors) if op.is_ragged else masks
+    reads = [_length(t, op, vector) for vector in vectors] if op.is_ragged else masks
     for first, pointer, read in zip(firsts, pointers, reads, strict=True):
         address = _address(t, address_of(t, op.view), shared_layout, layout.thread, first)
         when = b.all(t.is_owner(layout), t.is_element(layout, first))
         t.isa.copy_async(address, Place(pointer, when), size, read)
 
 
-def _lengths(
-    t: Thread, op: transfers.CopyAsync, vectors: Sequence[Sequence[int]]
-) -> Sequence[Scalar]:
-    """The bytes to read of each vector. Its elements are counted only at the rare edge."""
-    b, layout, size = t.b, t.layout(op), op.view.element.size
-    some, every = (t.fetch(op.mask, layout, [x[end] for x in vectors]) for end in (0, -1))
-    whole = [b.select(x, integer(op.vector_width * size), integer(0)) for x in every]
+def _length(t: Thread, op: transfers.CopyAsync, vector: Sequence[int]) -> Scalar:
+    """The bytes to read. With what holds of its whole row set apart, all rows share one count."""
+    b, conditions = t.b, _conjuncts(t, op.mask, t.layout(op), vector)
+    common = [x for x in conditions[0] if all(x in others for others in conditions)]
+    length = integer(0)
+    for count, own in enumerate(conditions, 1):
+        is_kept = b.all(*(x for x in own if x not in common))
+        length = b.select(is_kept, integer(count * op.view.element.size), length)
+    return b.select(b.all(*common), length, integer(0))
 
-    def counted(vector: Sequence[int]) -> Scalar:
-        length = integer(0)
-        for count, is_kept in enumerate(t.fetch(op.mask, layout, vector), 1):
-            length = b.select(is_kept, integer(count * size), length)
-        return length
 
-    is_cut = b.any(*(b.all(x, b.negate(y)) for x, y in zip(some, every, strict=True)))
-    return b.branch(is_cut, lambda: list(map(counted, vectors)), whole.copy, rare=True)
+def _conjuncts(
+    t: Thread, mask: Value, layout: Layout, registers: Sequence[int]
+) -> list[list[Scalar]]:
+    """For each register, conditions that all hold where `mask` does."""
+    match mask:
+        case ops.Binary("and", a, b) if mask.layout is None:
+            left, right = (_conjuncts(t, x, layout, registers) for x in (a, b))
+            return [x + y for x, y in zip(left, right, strict=True)]
+        case ops.InBounds(ops.Tile() as tile):
+            return tiles.bounds(t, tile, layout, registers)
+    return [[x] for x in t.fetch(mask, layout, registers)]

@@ -49,7 +49,13 @@ def addresses(t: Thread, tile: ops.Tile, layout: Layout, registers: Sequence[int
 
 
 def in_bounds(t: Thread, tile: ops.Tile, layout: Layout, registers: Sequence[int]) -> list[Scalar]:
-    """One unsigned comparison does for both ends, and for an index that wrapped."""
+    return [t.b.all(*conditions) for conditions in bounds(t, tile, layout, registers)]
+
+
+def bounds(
+    t: Thread, tile: ops.Tile, layout: Layout, registers: Sequence[int]
+) -> list[list[Scalar]]:
+    """For each axis, one unsigned comparison does for both ends and for an index that wrapped."""
     b = t.b
     checks: list[list[Scalar]] = [[] for _ in registers]
     axes = iter(range(len(tile.shape)))
@@ -67,4 +73,4 @@ def in_bounds(t: Thread, tile: ops.Tile, layout: Layout, registers: Sequence[int
         for register, conditions in zip(registers, checks, strict=True):
             own = 0 if axis is None else bits.coordinate(tile.shape, axis, register)
             conditions.append(b.compare("ult", b.binary("add", corner, own), limit))
-    return [b.all(*conditions) for conditions in checks]
+    return checks

@@ -98,8 +98,9 @@ class Graph:
         return op
 
     def nesting(self, op: Op) -> int:
-        loop = self.tasks[op].loop
-        return 1 + self.nesting(loop) if loop else 0
+        """How many loops and branches are around `op`."""
+        parent = self.tasks[op].parent
+        return 1 + self.nesting(parent) if parent else 0
 
     def inside(self, op: Op) -> list[Op]:
         return self.ops[self.tasks[op].first + 1 : self.tasks[op].last + 1]
