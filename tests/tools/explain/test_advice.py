@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import tkc
-from tkc.passes.schedule import search
 
 GEMM = """
 kernel gemm(a: bf16[M, K], b: bf16[N, K], c: bf16[M, N]{parameters}):
@@ -36,19 +35,6 @@ def gemm(rows=64, columns=64, **changes):
 @pytest.fixture
 def report(study):
     return lambda source, sm=90: study(source, sm)[0].fastest
-
-
-@pytest.fixture
-def choose(monkeypatch):
-    """Have the scheduler prefer the schedules that pass a test, whatever they cost."""
-
-    def choose(is_wanted):
-        def cheapest(schedules):
-            return min(schedules, key=lambda each: (not is_wanted(each), each.cycles))
-
-        monkeypatch.setattr(search, "cheapest", cheapest)
-
-    return choose
 
 
 def on(report, topic, containing=""):
@@ -196,10 +182,17 @@ def test_no_ordering_is_ever_to_be_weakened(report):
     assert any("atomic_add(done" in note.text for note in on(found, "note", "a["))
 
 
+def test_copies_that_the_scheduler_prefers_to_tma_are_no_miss(report, choose):
+    choose(lambda each: not any(channel.group.by_engine for channel in each.channels))
+    found = report(gemm(16, 16).replace("range(0, K, 64)", "range(0, 128, 64)"))
+    assert "cp.async" in on(found, "load", "a[")[0].text and not missed(found, "TMA")
+    assert any(note.text.startswith("not by TMA, because") for note in on(found, "note", "a["))
+
+
 def test_a_shallow_channel_says_why(report):
     found = report(gemm(stages=4).replace("range(0, K, 64)", "range(0, 128, 64)"))
     assert "in 2 stages" in on(found, "load", "a[")[0].text
-    assert "trip count is at most 2" in on(found, "note", "a[")[0].text
+    assert "trip count is at most 2" in on(found, "note", "a[")[-1].text
 
 
 # Dots
@@ -210,6 +203,14 @@ def test_a_dot_that_is_awaited_at_once_is_missed(study):
     (miss,) = missed(variant.fastest, "no other dot in flight")
     assert "the next dot on line 7 could start" in miss.causes[0]
     assert set(re.findall(r"wgmma\.wait_group\S* (\d)", ptx)) == {"0"}
+
+
+def test_turns_are_told_where_the_ptx_takes_them(study):
+    step = "dot(exp2(exp2(exp2(dot(x, y.T) - 1) - 2) - 3).to(bf16), y, acc)"
+    variant, ptx = study(gemm(128, warps=8, step=step), 90)
+    has_turns = "bar.arrive" in ptx
+    assert ("in the loop on line 5" in told(variant.fastest, "turns")) == has_turns
+    assert bool(missed(variant.fastest, "no other dot in flight")) != has_turns
 
 
 def test_a_recurrence_has_nothing_to_overlap(report):

@@ -195,6 +195,14 @@ def test_a_require_rules_out_each_slower_entry(study, source, sm):
         assert next(texts) == next(texts)
 
 
+def test_no_require_is_asked_to_see_the_grid(study):
+    source = copy("x + (program_id(0) * 1024 + i) % n")
+    fix = study(source, fast_only=False)[0].fallbacks[-1].fix
+    required, launch = fix.split(" and launch only with ")
+    assert "grid[0] <=" in launch
+    study(apply(source, required))
+
+
 @pytest.mark.parametrize("sm", [80, 90])
 def test_a_dot_is_described_as_it_is_emitted(study, sm):
     variant, ptx = study(product(), sm)

@@ -63,6 +63,21 @@ def test_the_page_needs_nothing_else(page):
     assert "Missed" in parsed.text
 
 
+def test_the_page_has_the_schedule_and_every_cause(write):
+    source = """
+        kernel k(a: f16[64, K], b: f16[K, 64], c: f32[64, 64]):
+            acc = zeros((64, 64), f32)
+            for k in range(0, K, 64):
+                acc = dot(load(a[:, k : k + 64]), load(b[k : k + 64, :]) * 2, acc)
+            store(c[:, :], acc)
+        """
+    report = explain(write(source), Settings(targets=(90,), fast_only=True))
+    text, entry = Page(render_page(report)).text, report.variants[0].fastest
+    rows = [*entry.schedule, *(row for miss in entry.misses for row in miss.rows)]
+    assert {"computing", "loading", "channel", "cause"} <= {heading for heading, _ in rows}
+    assert all(sentence.replace("`", "") in text for _, sentence in rows)
+
+
 def test_attributes_are_escaped_too():
     assert Page(tag("p", title=HOSTILE).html).elements == [("p", {"title": HOSTILE})]
 

@@ -185,9 +185,6 @@ class Loads:
         if load.races:
             self._refuse(load, "lead", "it is volatile")
             return False
-        if isinstance(loop, ops.For) and loop.loads_first:
-            self._refuse(load, "lead", "its loop is unrolled, and starts with all its loads")
-            return False
         for op in sorted({load, *graph.addressing(load, loop)}, key=lambda x: graph.tasks[x].first):
             if isinstance(op, ops.Load):
                 for edge in graph.memory_edges(op):
@@ -200,6 +197,9 @@ class Loads:
                     load, "lead", "its place depends on work that cannot be done early", op
                 )
                 return False
+        if isinstance(loop, ops.For) and loop.loads_first:
+            self._refuse(load, "lead", "its loop is unrolled, and starts with all its loads")
+            return False
         return True
 
     def _is_swept(self, edge: Edge, loop: AnyLoop) -> bool:

@@ -84,10 +84,12 @@ def reasons(request: Request, schedules: list[Schedule], chosen: Schedule) -> It
         yield Remark(None, "shared memory seems too small even for one stage", None, "depth")
     rivals = [x.cycles for x in schedules if bool(x.producer) != bool(chosen.producer)]
     if rivals and chosen.cycles:
-        other = "without" if chosen.producer else "with"
-        rule = (
-            f"the cost model expects {min(rivals) / chosen.cycles:.2f} times the time {other} them"
-        )
+        other, ratio = "without" if chosen.producer else "with", min(rivals) / chosen.cycles
+        rule = f"{other} them, the cost model expects it to take {ratio:.2f} times as long"
+        yield Remark(None, rule, None, "role")
+    elif chosen.loads.target.producers and chosen.loads.has_dots and not chosen.producer:
+        has_work = any(group.can_produce and group.loop for group in chosen.loads.groups)
+        rule = "there is no room for them" if has_work else "they could make no load of a loop"
         yield Remark(None, rule, None, "role")
 
 

@@ -104,8 +104,9 @@ class Sizing:
             isinstance(op, AnyLoop) for op in graph.ops[graph.tasks[loop].first + 1 : group.needed]
         )
         wants_two = is_long_lived if is_produced else comes_first
-        self._remark(group, "further stages would lie idle during the inner loop")
-        return min(self.stages, trips, 2 if wants_two else 1)
+        if (useful := 2 if wants_two else 1) < self.stages:
+            self._remark(group, "further stages would lie idle during the inner loop")
+        return min(self.stages, trips, useful)
 
     def _remark(self, group: Group, rule: str) -> None:
         self.remarks += (Remark(copy.load.span, rule, None, "depth") for copy in group.copies)

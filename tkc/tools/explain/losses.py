@@ -40,7 +40,7 @@ class Survey:
     def __init__(self, kernel: Kernel, target: NvidiaTarget) -> None:
         self.kernel, self.target, self.ops = kernel, target, list(kernel.body.walk())
         self.loops, self.running = in_loops(kernel.body), flight.running_dots(kernel.body)
-        self.transfers = {each.op: each for each in global_transfers(kernel, target)}
+        self.transfers = global_transfers(kernel, target)
         dots = [op for op in self.ops if isinstance(op, ops.Dot)]
         self.has_matrix_dots = any(isinstance(dot.atom, MatrixAtom) for dot in dots)
         self._has_hopper = target_for(target.sm).has_wgmma
@@ -61,6 +61,9 @@ class Survey:
 
     def degree(self, like: Loss) -> int:
         """Of the loss that `like` is in another form of this kernel."""
+        if like.kind == "engine":  # it is no cure that the scheduler then prefers threads anyway
+            paths = {each.path for op, each in self.transfers.items() if op.span == like.op.span}
+            return int(paths != {"TMA"})
         same = (x for x in self.losses if (x.kind, x.op.span) == (like.kind, like.op.span))
         return max((loss.degree for loss in same), default=0)
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from tkc.backends.nvidia.backend import Nvidia
@@ -38,8 +38,8 @@ from tkc.tools.explain.sources import Sources
 
 _TOLERATED_SPILL = 32  # the bytes that a fix may add
 _SWAP = "swap the operands: write `dot(a, b, acc)` as `dot(b.T, a.T, acc.T).T`"
-_TF32 = 'if operands rounded to 10 bits of mantissa will do, pass `input_precision="tf32"`'
-_FAST_ACCUM = "if sums kept to about 13 bits of mantissa will do, pass `fast_accum=True`"
+_TF32 = 'if 10 bits of mantissa will do for the operands, pass `input_precision="tf32"` to each dot'
+_FAST_ACCUM = "if some 13 bits of mantissa will do for the sums, pass `fast_accum=True` to each dot"
 _UNSHARED = "if nothing else writes there while the kernel runs, drop `{}`"
 
 
@@ -47,8 +47,8 @@ _UNSHARED = "if nothing else writes there while the kernel runs, drop `{}`"
 class _Remedy:
     fix: str
     promise: Promise | None = None
-    keyword: tuple[Op, str, object] | None = None  # an op, and the new value of an attribute
-    swapped: ops.Dot | None = None
+    keyword: tuple[tuple[Op, ...], str, object] | None = None  # ops, an attribute, and its value
+    swapped: tuple[Op, ...] = ()
     option: tuple[str, int] | None = None
     lifts_portable: bool = False
 
@@ -58,21 +58,19 @@ def _setting(option: str, value: int) -> _Remedy:
 
 
 class _Doctor(Promiser):
-    """Applies `remedies`. Like an edit of the source, one reaches every op that its text made."""
-
     def __init__(self, remedies: Sequence[_Remedy]) -> None:
         super().__init__(each.promise for each in remedies if each.promise)
         self.keywords = [each.keyword for each in remedies if each.keyword]
-        self.swapped = {each.swapped.span for each in remedies if each.swapped}
+        self.swapped = {dot for each in remedies for dot in each.swapped}
 
     def visit(self, op: Op) -> Replacement:
         if op in self.promises:
             return super().visit(op)
         new = self.remake(op)
-        for like, name, value in self.keywords:
-            if (type(like), like.span) == (type(op), op.span):
+        for edited, name, value in self.keywords:
+            if op in edited:
                 new = new.clone(None, **{name: value})
-        if isinstance(new, ops.Dot) and op.span in self.swapped:
+        if isinstance(new, ops.Dot) and op in self.swapped:
             a, b, acc = map(self._transposed, new.operands)
             return self._transposed(self.emit(new.clone(a=b, b=a, acc=acc)))
         return self.emit(new)
@@ -90,9 +88,9 @@ class Case:
     span: SourceSpan
     ptxas: Path | None
 
-    def spill_bytes(self, entry: Scheduled, target: NvidiaTarget | None = None) -> int:
+    def spill_bytes(self, entry: Scheduled, target: NvidiaTarget) -> int:
         backend = Nvidia()
-        module = Module(backend.lowering, target or self.target, "", lineinfo=False)
+        module = Module(backend.lowering, target, "", lineinfo=False)
         module.add(entry.kernel, "trial", entry.num_warps, entry.num_threads)
         return backend.link([backend.emit(module)], self.ptxas).usage["trial"].spill_bytes
 
@@ -101,8 +99,7 @@ class Diagnosis:
     def __init__(self, case: Case, fastest: Scheduled, spilled: int, sources: Sources) -> None:
         self.case, self.fastest, self.spilled, self.sources = case, fastest, spilled, sources
         self.survey = Survey(fastest.kernel, case.target)
-        self._trials: dict[tuple[_Remedy, ...], tuple[Scheduled, Survey] | None] = {}
-        self._spills: dict[Survey, int] = {}
+        self._trial, self._spill = cache(self._compile), cache(case.spill_bytes)
 
     @cached_property
     def kernel(self) -> Kernel:
@@ -118,28 +115,29 @@ class Diagnosis:
         tried: tuple[str, ...] = ()
         for remedies in self._treatments(loss):
             if needed := self._needed(remedies, loss):
-                fixes = tuple(each.fix for each in needed)
+                fixes = tuple(dict.fromkeys(each.fix for each in needed))
                 if (harm := self._harm(needed)) is None:
                     return Miss(loss.text, loss.causes, fixes)
                 tried += (f"{'; '.join(fixes)}: that {harm}",)
-        return Miss(loss.text, loss.causes, tried=tuple(dict.fromkeys(tried)))
+        return Miss(loss.text, loss.causes, tried=tried)
 
     def spill_fixes(self) -> tuple[str, ...]:
-        remedy = _setting("num_warps", 2 * self.fastest.num_warps)
-        fits = 2 * self.fastest.num_warps <= self.case.target.multiprocessor.program_warps
-        trial = self._trial([remedy]) if fits else None
-        helps = trial and self._harm([remedy]) is None and self._spill(*trial) <= self.spilled // 2
-        return (remedy.fix,) if helps else ()
+        warps, target = 2 * self.fastest.num_warps, self.case.target
+        more = (_setting("num_warps", warps),)
+        trial = self._trial(more) if warps <= target.multiprocessor.program_warps else None
+        helps = trial and not self._harm(more) and 2 * self._spill(trial[0], target) <= self.spilled
+        return (more[0].fix,) if helps else ()
 
     def _needed(self, remedies: list[_Remedy], loss: Loss) -> list[_Remedy]:
         """The fewest that do as much for `loss` as all do. None, if that is nothing."""
 
         def degree(some: Sequence[_Remedy]) -> int:
-            trial = self._trial(some) if some else None
+            trial = self._trial(tuple(some))
             return trial[1].degree(loss) if trial else loss.degree
 
-        best = degree(remedies)
-        return fewest(remedies, lambda some: degree(some) <= best) if best < loss.degree else []
+        if not remedies or (best := degree(remedies)) >= loss.degree:
+            return []
+        return fewest(remedies, lambda some: degree(some) <= best)
 
     def _treatments(self, loss: Loss) -> Iterator[list[_Remedy]]:
         """Sets of remedies to try in turn, the least disturbing first."""
@@ -148,61 +146,52 @@ class Diagnosis:
             usual.append(_Remedy("compile without `--portable`", lifts_portable=True))
         if stages and loss.kind in ("lead", "flight"):
             usual.append(_setting("num_stages", stages + 1))
-        written = [op for op in self.kernel.body.walk() if op.span == loss.op.span]
+        everything = list(self.kernel.body.walk())
+        written = [op for op in everything if op.span == loss.op.span]  # an edit reaches them all
         if isinstance(loss.op, ops.Access):
-            accesses = (op for op in written if isinstance(op, ops.Access))
-            remedies = (each for op in accesses for each in self._for_access(op, loss))
-            yield [*usual, *dict.fromkeys(remedies)]
-        elif dot := next((op for op in written if isinstance(op, ops.Dot)), None):
-            if loss.kind == "atom" and dot.a.element == F32 and dot.precision == "ieee":
-                usual.append(_Remedy(_TF32, keyword=(dot, "precision", "tf32")))
-            elif loss.kind == "atom":
-                usual.append(_Remedy(_FAST_ACCUM, keyword=(dot, "fast_accum", True)))
+            accesses = [op for op in written if isinstance(op, ops.Access)]
+            yield [*usual, *self._for_accesses(accesses, loss)]
+        elif isinstance(loss.op, ops.Dot):
+            dots = [op for op in everything if isinstance(op, ops.Dot) and loss.kind == "atom"]
+            if exact := tuple(x for x in dots if x.a.element == F32 and x.precision == "ieee"):
+                usual.append(_Remedy(_TF32, keyword=(exact, "precision", "tf32")))
+            if small := tuple(x for x in dots if x.a.element.is_float and x.a.element.size == 1):
+                usual.append(_Remedy(_FAST_ACCUM, keyword=(small, "fast_accum", True)))
             yield usual
-            if isinstance(loss.op, ops.Dot) and loss.kind != "flight" and len(dot.shape) == 2:
-                yield [*usual, _Remedy(_SWAP, swapped=dot)]
+            if loss.kind != "flight" and len(loss.op.shape) == 2:
                 yield [*usual, _setting("num_warps", WARPGROUP)]
+                yield [*usual, _Remedy(_SWAP, swapped=tuple(written))]
 
-    def _for_access(self, access: ops.Access, loss: Loss) -> Iterator[_Remedy]:
-        if isinstance(access, ops.Load) and loss.kind != "width":
-            if access.volatile:
-                yield _Remedy(_UNSHARED.format("volatile"), keyword=(access, "volatile", False))
-            if access.cache:
-                yield _Remedy(_UNSHARED.format("cache_modifier"), keyword=(access, "cache", ""))
-            if access.eviction:
-                yield _Remedy("drop `eviction_policy`", keyword=(access, "eviction", ""))
-        if access.pointer.shape:
-            most = self.case.target.vector_bytes
-            if loss.kind == "width" and loss.op in self.survey.transfers:
-                most = self.survey.transfers[loss.op].widest
-            promises = find_promises(self.kernel, self.case.target, access, most)
-            # The guard would come to ask for an argument's alignment, so those are dropped first.
-            for promise in sorted(promises, key=lambda x: not isinstance(x.value, Argument)):
-                yield _Remedy(promise.fix(self.sources), promise)
+    def _for_accesses(self, accesses: Sequence[ops.Access], loss: Loss) -> Iterator[_Remedy]:
+        loads = tuple(op for op in accesses if isinstance(op, ops.Load) and loss.kind != "width")
+        if any(load.volatile for load in loads):
+            yield _Remedy(_UNSHARED.format("volatile"), keyword=(loads, "volatile", False))
+        if any(load.cache for load in loads):
+            yield _Remedy(_UNSHARED.format("cache_modifier"), keyword=(loads, "cache", ""))
+        if any(load.eviction for load in loads):
+            yield _Remedy("drop `eviction_policy`", keyword=(loads, "eviction", ""))
+        target, most = self.case.target, self.case.target.vector_bytes
+        if loss.kind == "width":
+            most = self.survey.transfers[loss.op].widest
+        found = [x for op in accesses for x in find_promises(self.kernel, target, op, most)]
+        # The guard would come to ask for an argument's alignment, so those are dropped first.
+        found.sort(key=lambda promise: not isinstance(promise.value, Argument))
+        yield from (_Remedy(promise.fix(self.sources), promise) for promise in dict.fromkeys(found))
 
-    def _trial(self, remedies: Sequence[_Remedy]) -> tuple[Scheduled, Survey] | None:
-        """`None` if it needs too much shared memory."""
-        if (key := tuple(remedies)) not in self._trials:
-            variant, target = self.case.variant, self.case.target
-            options = replace(variant.options, **dict(x.option for x in remedies if x.option))
-            variant = replace(variant, kernel=_Doctor(remedies).run(self.kernel), options=options)
-            if any(each.lifts_portable for each in remedies):
-                target = target_for(target.sm)
-            try:
-                entry, *_ = schedule(variant, Nvidia(), target, self.case.span, fast_only=True)
-            except CompileError:
-                self._trials[key] = None
-            else:
-                self._trials[key] = entry, Survey(entry.kernel, target)
-        return self._trials[key]
-
-    def _spill(self, entry: Scheduled, survey: Survey) -> int:
-        if survey not in self._spills:
-            self._spills[survey] = self.case.spill_bytes(entry, survey.target)
-        return self._spills[survey]
+    def _compile(self, remedies: tuple[_Remedy, ...]) -> tuple[Scheduled, Survey] | None:
+        variant, target = self.case.variant, self.case.target
+        options = replace(variant.options, **dict(x.option for x in remedies if x.option))
+        variant = replace(variant, kernel=_Doctor(remedies).run(self.kernel), options=options)
+        if any(each.lifts_portable for each in remedies):
+            target = target_for(target.sm)
+        try:
+            entry, *_ = schedule(variant, Nvidia(), target, self.case.span, fast_only=True)
+        except CompileError:  # it needs too much shared memory
+            return None
+        return entry, Survey(entry.kernel, target)
 
     def _harm(self, remedies: Sequence[_Remedy]) -> str | None:
-        trial = self._trial(remedies)
+        trial = self._trial(tuple(remedies))
         assert trial
         entry, survey = trial
         known = {(loss.kind, loss.op.span) for loss in self.survey.losses}
@@ -212,6 +201,6 @@ class Diagnosis:
                 return f'would bring another miss, "{loss.text}", on {wording.line(loss.op.span)}'
         if 2 * entry.num_stages <= self.fastest.num_stages:
             return f"would leave {entry.num_stages} of the {self.fastest.num_stages} stages"
-        if (spilled := self._spill(entry, survey)) > self.spilled + _TOLERATED_SPILL:
+        if (spilled := self._spill(entry, survey.target)) > self.spilled + _TOLERATED_SPILL:
             return f"would spill {wording.size(spilled)} of registers"
         return None

@@ -35,16 +35,15 @@ def describe_schedule(survey: Survey, num_warps: int) -> Iterator[tuple[str, str
         yield "loading", "; ".join((warps, work, *reasons))
         if roles.cluster > 1:
             yield "cluster", f"{roles.cluster} programs"
-    elif survey.target.producers and survey.has_matrix_dots and survey.loops:
-        reason = reasons[0] if reasons else "no loop has a load that they could make"
-        yield "loading", f"no warps are set apart: {reason}"
+    elif reasons:
+        yield "loading", f"no warps are set apart: {reasons[0]}"
     for each in survey.transfers.values():
         is_index = each.path == "registers" and roles and each.op in roles.producer.walk()
         if each.timing and not is_index:
             heading = "early" if each.path == "registers" else "channel"
             yield heading, f"{wording.line(each.op.span)}: {each.text}"
-    loops = (survey.loops.get(op) for op in survey.ops if isinstance(op, turns.TakeTurn))
-    if ordered := [loop for loop in loops if loop]:
+    taken = {op.span for op in survey.ops if isinstance(op, turns.TakeTurn)}
+    if ordered := [loop for loop in survey.loops.values() if loop.span in taken]:
         yield "turns", f"the warpgroups multiply in turn, in the {wording.places('loop', ordered)}"
     if survey.has_matrix_dots and (budget := survey.kernel.budget):
         each_has = f"about {budget.registers} registers and {wording.size(budget.shared_bytes)}"
@@ -66,7 +65,8 @@ def spills(case: Case, entry: Scheduled, spilled: int, fixes: tuple[str, ...]) -
     if roles := _roles(body):
         idle = roles.clone(consumer=Region((), ()))
         alone = replace(body, ops=tuple(idle if op is roles else op for op in body.ops))
-        own = case.spill_bytes(replace(entry, kernel=replace(entry.kernel, body=alone)))
+        kernel = replace(entry.kernel, body=alone)
+        own = case.spill_bytes(replace(entry, kernel=kernel), case.target)
         shares = {"loading warps": (roles.producer, min(own, spilled))}
         shares["computing warps"] = roles.consumer, max(spilled - own, 0)
     for warps, (region, share) in shares.items():

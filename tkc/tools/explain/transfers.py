@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.dependence import in_loops
 from tkc.analysis.vectorization import adds_vectors, width
@@ -107,27 +105,21 @@ class Transfer:
     def finding(self) -> Finding:
         op, text = self.op, self.text
         if self.by_threads:
-            text += f"; {self._coalescing()}"
+            scattered = "a warp touches up to {} sectors where {} would do".format(*self.sectors)
+            scattered = scattered if self.wide.coalesces else "not known to coalesce"
+            text += f"; {'coalesced' if self.is_coalesced else scattered}"
             is_short = self.vector == self.widest < self.target.vector_bytes // self.size
             if is_short and self.topic != "atomic":
                 text += "; the block is too small for wider"
         has_layout = op.pointer.shape and not isinstance(op, hopper.LoadTile)
         return Finding(op.span, self.topic, text, (op.layout,) if has_layout and op.layout else ())
 
-    def _coalescing(self) -> str:
-        if self.is_coalesced:
-            return "coalesced"
-        if not self.wide.coalesces:
-            return "not known to coalesce"
-        return "a warp touches up to {} sectors where {} would do".format(*self.sectors)
 
-
-def global_transfers(kernel: Kernel, target: NvidiaTarget) -> Iterator[Transfer]:
+def global_transfers(kernel: Kernel, target: NvidiaTarget) -> dict[Op, Transfer]:
     """But for the loads by which a loop's prologue gets ahead."""
     known, timer = AxisAnalysis(kernel), _Timer(kernel.body)
-    for op in timer.ops:
-        if isinstance(op, ops.Access) and not timer.is_prologue(op):
-            yield Transfer(op, known, timer, target)
+    accesses = (op for op in timer.ops if isinstance(op, ops.Access) and not timer.is_prologue(op))
+    return {op: Transfer(op, known, timer, target) for op in accesses}
 
 
 class _Timer:

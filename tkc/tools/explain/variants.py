@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+from tkc.artifact.expressions import GRID, leaves
 from tkc.artifact.manifest import Entry
 from tkc.driver.entries import Scheduled
 from tkc.driver.shared_memory import buffers
@@ -74,8 +75,12 @@ def explain_variant(
 
 
 def _require(faster: Scheduled, slower: Scheduled) -> str:
-    condition = wording.conjunction(x for x in faster.guard if x not in slower.guard)
-    return f"if every caller can meet it, add `require({condition})`"
+    conditions = [each for each in faster.guard if each not in slower.guard]
+    on_grid = [each for each in conditions if any(str(leaf) in GRID for leaf in leaves(each))]
+    others = [each for each in conditions if each not in on_grid]  # `require` cannot see the grid
+    steps = [f"add `require({wording.conjunction(others)})`"] if others else []
+    steps += [f"launch only with `{wording.conjunction(on_grid)}`"] if on_grid else []
+    return f"if every caller can meet it, {' and '.join(steps)}"
 
 
 def _findings(survey: Survey, miss: Callable[[Loss], Miss]) -> Iterator[Finding]:
@@ -86,7 +91,8 @@ def _findings(survey: Survey, miss: Callable[[Loss], Miss]) -> Iterator[Finding]
     plain = [op for op in survey.ops if not isinstance(op, transfers.ProxyFence)]
     for before, op, after in zip((None, *plain), plain, (*plain[1:], None), strict=False):
         loop, running = survey.loops.get(op), survey.running[op]
-        when = "in each iteration" if loop else "once"
+        outside = "once" if op.span else "at the end"
+        when = "in each iteration" if loop else outside
         if op.span in loop_spans and not (loop and loop.span == op.span):
             when = "outside this loop"
         if isinstance(after, channels.Release) and after.slot is op:

@@ -72,6 +72,7 @@ def verdict(report: EntryReport) -> str:
 def figures(report: EntryReport) -> list[tuple[str, str, str]]:
     """The name, the amount and a comment, for each resource."""
     entry, target, room = report.entry, report.target, report.occupancy
+    most_warps = target.multiprocessor.resident_warps
     spills = f"{size(entry.spill_bytes)} spilled" if entry.spill_bytes else "no spills"
     programs, warps = min(room.values()), entry.block[0] // target.warp_size
     limits = " and ".join(resource for resource, most in room.items() if most == programs)
@@ -80,11 +81,7 @@ def figures(report: EntryReport) -> list[tuple[str, str, str]]:
         ("threads", str(entry.block[0]), count(warps, "warp")),
         ("registers", str(entry.registers), f"per thread, at launch; {spills}"),
         ("shared memory", size(entry.shared_bytes), f"of {size(target.shared_limit)}"),
-        (
-            "occupancy",
-            f"{programs * warps} of {target.multiprocessor.resident_warps} warps",
-            resident,
-        ),
+        ("occupancy", f"{programs * warps} of {most_warps} warps", resident),
     ]
 
 
