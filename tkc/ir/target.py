@@ -42,6 +42,7 @@ class Costs:
     dot_latency: float
     barrier: float
     copy_issue: float  # the instructions that a warp spends on each vector that it copies
+    copy_time: float  # and the time before it can start the next
     lone_warp: float  # the cycles for each instruction, with no other warp to fill its stalls
     drain: float  # what a fence waits for the copies that its own thread has in flight
     engine_issue: float  # what it takes one thread to give a slab to the copy engine

@@ -125,23 +125,39 @@ def copy_async(t: Thread, op: transfers.CopyAsync) -> None:
     size = op.vector_width * shared_layout.size
     vectors = groups_along(layout, shared_layout.major_axis, op.vector_width)
     firsts = [vector[0] for vector in vectors]
-    pointers, masks = (t.fetch(x, layout, firsts) for x in (op.pointer, op.mask))
-    reads = [_length(t, op, vector) for vector in vectors] if op.is_ragged else masks
-    for first, pointer, read in zip(firsts, pointers, reads, strict=True):
-        address = _address(t, address_of(t, op.view), shared_layout, layout.thread, first)
-        when = b.all(t.is_owner(layout), t.is_element(layout, first))
-        t.isa.copy_async(address, Place(pointer, when), size, read)
+    pointers = t.fetch(op.pointer, layout, firsts)
+
+    def copy(reads: Sequence[Scalar]) -> None:
+        for first, pointer, read in zip(firsts, pointers, reads, strict=True):
+            address = _address(t, address_of(t, op.view), shared_layout, layout.thread, first)
+            when = b.all(t.is_owner(layout), t.is_element(layout, first))
+            t.isa.copy_async(address, Place(pointer, when), size, read)
+
+    def whole() -> None:
+        copy(t.fetch(op.mask, layout, firsts))
+
+    def counted() -> None:
+        copy([_length(t, op, vector) for vector in vectors])
+
+    if op.is_ragged:  # a copy with a length takes several more instructions, and edges are rare
+        b.branch(b.any(*(_is_cut(t, op, vector) for vector in vectors)), counted, whole, rare=True)
+    else:
+        whole()
+
+
+def _is_cut(t: Thread, op: transfers.CopyAsync, vector: Sequence[int]) -> Scalar:
+    """What both ends have in common is left out, so that all rows share one test."""
+    first, last = _conjuncts(t, op.mask, t.layout(op), (vector[0], vector[-1]))
+    starts = t.b.all(*(x for x in first if x not in last))
+    return t.b.all(starts, t.b.negate(t.b.all(*(x for x in last if x not in first))))
 
 
 def _length(t: Thread, op: transfers.CopyAsync, vector: Sequence[int]) -> Scalar:
-    """The bytes to read. With what holds of its whole row set apart, all rows share one count."""
-    b, conditions = t.b, _conjuncts(t, op.mask, t.layout(op), vector)
-    common = [x for x in conditions[0] if all(x in others for others in conditions)]
+    """The bytes to read."""
     length = integer(0)
-    for count, own in enumerate(conditions, 1):
-        is_kept = b.all(*(x for x in own if x not in common))
-        length = b.select(is_kept, integer(count * op.view.element.size), length)
-    return b.select(b.all(*common), length, integer(0))
+    for count, is_kept in enumerate(t.fetch(op.mask, t.layout(op), vector), 1):
+        length = t.b.select(is_kept, integer(count * op.view.element.size), length)
+    return length
 
 
 def _conjuncts(

@@ -51,6 +51,7 @@ class Model:
         self.fenced = {graph.tasks[op].loop for op in writes}
         self.issues = self.products = self.bytes = 0.0  # of a whole program
         self.alone: dict[Op, float] = {}  # the time of each op, in a program that runs alone
+        self.in_flight = defaultdict[Op, float](float)  # the dots that a loop never waits for
         for op in graph.ops:
             is_work = op in held or not isinstance(op, POINTWISE)
             if is_work and not isinstance(op, _MOVES):
@@ -61,10 +62,9 @@ class Model:
         power = self.costs.sharpness
         return float(sum(bound**power for bound in bounds) ** (1 / power))
 
-    def issue_time(self, issues: float, warps: int | None = None) -> float:
-        """How long a role takes for so many instructions, over all its warps."""
-        warps = warps or self.threads.num_warps
-        return max(issues / self.schedulers, issues / warps * self.costs.lone_warp)
+    def issue_time(self, issues: float) -> float:
+        """How long the computing warps take for so many instructions between them."""
+        return max(issues / self.schedulers, issues / self.threads.num_warps * self.costs.lone_warp)
 
     def vectors(self, copy: Copy) -> float:
         """The copies that warps must issue."""
@@ -82,6 +82,9 @@ class Model:
                 time = op.block.numel * a.shape[-1] * a.element.size / 2 / rate
                 self.products += weight * time
                 delay = time * max(self.schedulers / self.threads.num_warps, 1) + costs.dot_latency
+                if (loop := self.graph.tasks[op].loop) and is_async and self._only_sums(op, loop):
+                    self.in_flight[loop] += time
+                    delay = 0
             case ops.Dot(a):
                 issues = op.block.numel * a.shape[-1] / lanes
             case ops.Access():
@@ -100,6 +103,9 @@ class Model:
                 issues = op.block.numel / lanes
         self.issues += weight * issues
         self.alone[op] = self.issue_time(issues) + delay
+
+    def _only_sums(self, dot: ops.Dot, loop: AnyLoop) -> bool:
+        return dot.acc in loop.carried and self.graph.users[dot] == [loop]
 
     def access_issues(self, size: int) -> float:
         return self.costs.copy_issue * size / (self.target.vector_bytes * self.threads.warp_size)
@@ -146,9 +152,7 @@ class Model:
             timeline.engine,
             self.bytes / self.costs.load_rate,
         )
-        sharing = max(self.threads.num_warps / self.schedulers, 1)
-        if not timeline.in_step:
-            alone /= 1 + costs.independence * (sharing - 1)
+        alone /= timeline.overlap
 
         def time(programs: float) -> float:
             return self.soft_maximum(*engines, alone / programs)
@@ -181,23 +185,29 @@ class _Timeline:
             if load not in copied:
                 self._load(load)
 
+    @property
+    def overlap(self) -> float:
+        """By how much the warps that share a scheduler shorten one another's time."""
+        sharing = max(self.model.threads.num_warps / self.model.schedulers, 1)
+        return 1 if self.in_step else 1 + self.model.costs.independence * (sharing - 1)
+
     def _channel(self, channel: Channel) -> None:
         model, group, loop = self.model, channel.group, channel.group.loop
         costs, first = model.costs, group.copies[0].load
-        issues = costs.copy_issue * sum(map(model.vectors, group.copies))
-        boxes = (
-            costs.engine_issue * sum(copy.slabs for copy in group.copies) if group.by_engine else 0
-        )
-        self.issues += issues * self.graph.tasks[first].weight
+        vectors, boxes = sum(map(model.vectors, group.copies)), 0.0
+        if group.by_engine:
+            boxes = costs.engine_issue * sum(copy.slabs for copy in group.copies)
+        self.issues += costs.copy_issue * vectors * self.graph.tasks[first].weight
         self.engine += boxes * self.graph.tasks[first].weight
         if producer := channel.filler == "producer" and self.schedule.producer:
             if loop:
-                self.producing[loop] += model.issue_time(issues, producer.warps) + boxes
+                self.producing[loop] += costs.copy_time * vectors / producer.warps + boxes
                 self._ahead(loop, channel.depth - 0.5)
             outermost = self.graph.tasks[self.graph.outermost(first)]
             self.stalls[outermost.first].append(0)
             return
-        self.extra[group.needed] += model.issue_time(issues) + boxes + costs.barrier
+        copying = costs.copy_time * vectors / model.threads.num_warps + boxes
+        self.extra[group.needed] += copying + costs.barrier
         self.in_step |= loop is not None and not group.by_engine
         if channel.filler == "here" or loop is None:
             self.stalls[group.needed].append(channel.start)
@@ -233,7 +243,8 @@ class _Timeline:
                 trip = self.run(op.body, 0)
                 if op in self.drains:
                     trip += self.model.costs.drain
-                trip = self.model.soft_maximum(trip, self.least_trip[op], self.producing[op])
+                beside = self.model.in_flight[op], self.least_trip[op], self.producing[op]
+                trip = self.model.soft_maximum(trip / self.overlap, *beside) * self.overlap
                 clock += trip * self.graph.likely_trips(op)
                 if op in self.starts_cold:
                     clock += self.latency

@@ -84,7 +84,7 @@ def _plan(model: Model, loop: ops.For, request: Request) -> _Plan | None:
 
     room = _room(model, loop, loads)
     time = sum(model.alone.get(op, 0) for op in model.graph.inside(loop))
-    instructions = max(int(time / model.issue_time(1, 1)), 1)
+    instructions = max(int(time / model.costs.lone_warp), 1)
     if request.num_stages != 1 and _is_for_scheduler(model, loop, loads, room, instructions):
         return None
     copies = min(
