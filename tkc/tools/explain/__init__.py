@@ -16,7 +16,6 @@ found by trial: the variant is changed, and compiled again.
 
 from __future__ import annotations
 
-from itertools import islice
 from pathlib import Path
 
 from tkc.backends.nvidia.backend import Nvidia
@@ -34,14 +33,12 @@ def explain(path: Path, settings: Settings) -> Report:
     build, sources, reports = compile_file(path, settings), Sources(), []
     # Only `ptxas` knows the registers. The manifest has them, in the order of the loops below.
     assembled = {kernel.name: iter(kernel.entries) for kernel in build.manifest.kernels}
+    fast_only = settings.fast_only
     for target in (target_for(sm, settings.portable) for sm in settings.targets):
         for kernel in translate_file(path, target.sm, settings).kernels:
             for variant in kernel.variants:
-                scheduled = schedule(
-                    variant, Nvidia(), target, kernel.span, fast_only=settings.fast_only
-                )
-                entries = islice(assembled[kernel.spec.name], len(scheduled))
-                pairs = list(zip(scheduled, entries, strict=True))
+                found = schedule(variant, Nvidia(), target, kernel.span, fast_only=fast_only)
+                pairs = list(zip(found, assembled[kernel.spec.name], strict=False))
                 case = Case(variant, target, kernel.span, settings.ptxas)
                 reports.append(explain_variant(kernel.spec.name, case, pairs, sources))
     return Report(str(path), tuple(reports), build.warnings, build.sources)

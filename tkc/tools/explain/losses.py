@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
@@ -44,10 +43,7 @@ class Survey:
         dots = [op for op in self.ops if isinstance(op, ops.Dot)]
         self.has_matrix_dots = any(isinstance(dot.atom, MatrixAtom) for dot in dots)
         self._has_hopper = target_for(target.sm).has_wgmma
-        self._writes = defaultdict[Value, list[Value]](list)
-        for op in self.ops:
-            if isinstance(op, transfers.WriteShared):
-                self._writes[transfers.allocation(op.view)].append(op)
+        self._writes = [op for op in self.ops if isinstance(op, transfers.WriteShared)]
         self.losses = [
             *(loss for each in self.transfers.values() for loss in self._of_transfer(each)),
             *(loss for dot in dots for loss in self._of_dot(dot)),
@@ -109,8 +105,10 @@ class Survey:
         """The ops by which the operands get to `dot`. A row or a column is too little to count."""
         found = [dot.a, dot.b]
         for op in found:
-            sources = self._writes[op.buffer] if isinstance(op, transfers.View) else []
-            if isinstance(op, (*POINTWISE, *_MOVES)):
+            sources: list[Value] = []
+            if isinstance(op, transfers.View):
+                sources = [x for x in self._writes if transfers.allocation(x.view) is op.buffer]
+            elif isinstance(op, (*POINTWISE, *_MOVES)):
                 sources = [x for x in op.operands if sum(n > 1 for n in x.shape) > 1]
             elif isinstance(op, ops.Result) and isinstance(op.source, ops.If):
                 sources = [arm.results[op.index] for arm in op.source.regions]

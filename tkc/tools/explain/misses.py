@@ -22,7 +22,7 @@ from tkc.driver import guards
 from tkc.driver.entries import Scheduled, schedule
 from tkc.frontend import Variant
 from tkc.ir import ops
-from tkc.ir.core import Argument, Kernel, Op, Value
+from tkc.ir.core import Argument, Kernel, Op
 from tkc.ir.rewrite import Replacement
 from tkc.ir.types import F32
 from tkc.lower.module import Module
@@ -71,12 +71,9 @@ class _Doctor(Promiser):
             if op in edited:
                 new = new.clone(None, **{name: value})
         if isinstance(new, ops.Dot) and op in self.swapped:
-            a, b, acc = map(self._transposed, new.operands)
-            return self._transposed(self.emit(new.clone(a=b, b=a, acc=acc)))
+            a, b, acc = (self.emit(ops.Permute(x, (1, 0))) for x in new.operands)
+            new = ops.Permute(self.emit(new.clone(a=b, b=a, acc=acc)), (1, 0))
         return self.emit(new)
-
-    def _transposed(self, x: Value) -> Value:
-        return self.emit(ops.Permute(x, (1, 0)))
 
 
 @record
@@ -195,7 +192,8 @@ class Diagnosis:
         assert trial
         entry, survey = trial
         known = {(loss.kind, loss.op.span) for loss in self.survey.losses}
-        grave = ("atom", "lead", "space") if any(x.swapped for x in remedies) else ("atom", "lead")
+        rearranges = any(each.swapped or each.option for each in remedies)
+        grave = ("atom", "lead", "space") if rearranges else ("atom", "lead")
         for loss in survey.losses:
             if loss.kind in grave and (loss.kind, loss.op.span) not in known:
                 return f'would bring another miss, "{loss.text}", on {wording.line(loss.op.span)}'

@@ -109,7 +109,7 @@ def writes_part_words(op: Op, target: NvidiaTarget) -> bool:
             return False
     if layout is None or len(layout.registers) * shared_layout.size < target.vector_bytes:
         return False
-    plan = _write_plan(layout, shared_layout, target)
+    plan = shared.plan_access(layout, shared_layout, matrices=target.matrix_moves.can_write(layout))
     return plan.instruction == "vector" and shared_layout.size << len(plan.moved) < shared.WORD
 
 
@@ -132,11 +132,8 @@ def _read(layout: Layout, shared_layout: SharedLayout, prefer: Sequence[int] = (
 
 
 def _write(layout: Layout, shared_layout: SharedLayout, target: NvidiaTarget) -> str:
-    return _shared_access("st", _write_plan(layout, shared_layout, target), shared_layout)
-
-
-def _write_plan(layout: Layout, held: SharedLayout, target: NvidiaTarget) -> shared.SharedAccess:
-    return shared.plan_access(layout, held, matrices=target.matrix_moves.can_write(layout))
+    plan = shared.plan_access(layout, shared_layout, matrices=target.matrix_moves.can_write(layout))
+    return _shared_access("st", plan, shared_layout)
 
 
 def _shared_access(verb: str, plan: shared.SharedAccess, shared_layout: SharedLayout) -> str:

@@ -9,7 +9,7 @@ from tkc.analysis.demands import POINTWISE
 from tkc.analysis.liveness import live_after
 from tkc.driver.entries import Scheduled
 from tkc.frontend.errors import count
-from tkc.ir import channels, ops, transfers, turns
+from tkc.ir import channels, ops, turns
 from tkc.ir.core import Argument, Op, Region, Value
 from tkc.ir.types import Block
 from tkc.layout.shared import WORD
@@ -24,11 +24,12 @@ _LARGEST = 4  # the blocks that are named where registers run out
 def describe_schedule(survey: Survey, num_warps: int) -> Iterator[tuple[str, str]]:
     """A heading and a sentence for each part."""
     roles, reasons = _roles(survey.kernel.body), survey.reasons([None], "role")
+    produced = set(roles.producer.walk()) if roles else set()
     keeps = [f", keeping {n} registers" for n in roles.registers or ()] if roles else []
     loading, computing = keeps or ("", "")
     yield "computing", count(num_warps, "warp") + computing
     if roles:
-        busy = [op for op in roles.producer.walk() if _takes_threads(op)]
+        busy = [op for op in produced if op in survey.transfers and survey.transfers[op].by_threads]
         work = f"threads make the {wording.places('load', busy)}"
         work = work if busy else "one thread starts every copy"
         warps = count(roles.producer_warps, "warp") + loading
@@ -38,7 +39,7 @@ def describe_schedule(survey: Survey, num_warps: int) -> Iterator[tuple[str, str
     elif reasons:
         yield "loading", f"no warps are set apart: {reasons[0]}"
     for each in survey.transfers.values():
-        is_index = each.path == "registers" and roles and each.op in roles.producer.walk()
+        is_index = each.path == "registers" and each.op in produced
         if each.timing and not is_index:
             heading = "early" if each.path == "registers" else "channel"
             yield heading, f"{wording.line(each.op.span)}: {each.text}"
@@ -52,10 +53,6 @@ def describe_schedule(survey: Survey, num_warps: int) -> Iterator[tuple[str, str
 
 def _roles(body: Region) -> channels.Roles | None:
     return next((op for op in body.ops if isinstance(op, channels.Roles)), None)
-
-
-def _takes_threads(op: Op) -> bool:
-    return isinstance(op, transfers.CopyAsync) or (isinstance(op, ops.Load) and bool(op.shape))
 
 
 def spills(case: Case, entry: Scheduled, spilled: int, fixes: tuple[str, ...]) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ Nothing is supposed of a program's number or of a loop's counter, as that could 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -120,10 +120,12 @@ def find_promises(kernel: Kernel, target: Target, access: ops.Access, most: int)
 
     unknowns = _unknowns(kernel, access)
     multiples = [Promise(value, _BEST_MULTIPLE) for value in unknowns]
+    axes = ((x, axis) for x in unknowns for axis in reversed(range(len(x.shape))))
+    runs = [Promise(x, _BEST_MULTIPLE, axis) for x, axis in axes if x.shape[axis] > 1]
     # Counting up contradicts being a multiple, so it is tried for one unknown at a time.
     choices = [multiples] + [
         [other if promise.value is other.value else promise for promise in multiples]
-        for other in _contiguous(unknowns)
+        for other in runs
     ]
     promises = max(choices, key=speed)
     best = speed(promises)
@@ -159,10 +161,3 @@ def _is_opaque(op: Op) -> bool:
         case ops.Binary("div" | "cdiv" | "rem", Argument(), Argument() | ops.Const()):
             return True
     return False
-
-
-def _contiguous(unknowns: Iterable[Value]) -> Iterator[Promise]:
-    for value in unknowns:
-        for axis, extent in reversed(list(enumerate(value.shape))):
-            if extent > 1:
-                yield Promise(value, _BEST_MULTIPLE, axis)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from tkc import syntax
@@ -36,7 +37,7 @@ class _File:
 
 class Sources:
     def __init__(self) -> None:
-        self._files: dict[str, _File] = {}
+        self._file = cache(_File)
 
     def name_of(self, span: SourceSpan) -> str | None:
         """The variable to which the expression at `span` is assigned, if there is one."""
@@ -57,8 +58,3 @@ class Sources:
             return Line(number, self._file(path).lines[number - 1], tuple(by_line[path, number]))
 
         return tuple(Excerpt(path, tuple(line(path, n) for n in lines)) for path, lines in shown)
-
-    def _file(self, path: str) -> _File:
-        if path not in self._files:
-            self._files[path] = _File(path)
-        return self._files[path]

@@ -87,6 +87,7 @@ def _findings(survey: Survey, miss: Callable[[Loss], Miss]) -> Iterator[Finding]
     losses = defaultdict[Op, dict[str, Loss]](dict)
     for loss in survey.losses:
         losses[loss.op][loss.text] = loss
+    moved = {op: transfer.finding() for op, transfer in survey.transfers.items()}
     loop_spans = {loop.span for loop in survey.loops.values()}
     plain = [op for op in survey.ops if not isinstance(op, transfers.ProxyFence)]
     for before, op, after in zip((None, *plain), plain, (*plain[1:], None), strict=False):
@@ -102,11 +103,7 @@ def _findings(survey: Survey, miss: Callable[[Loss], Miss]) -> Iterator[Finding]
             yield Finding(op.span, "barrier", f"{when}, {reason}")
         elif awaited := flight.describe_wait(op, running):
             yield Finding(op.span, "wait", f"{when}, {awaited}")
-        elif finding := (
-            survey.transfers[op].finding()
-            if op in survey.transfers
-            else on_chip.finding(op, survey.target)
-        ):
+        elif finding := moved.get(op) or on_chip.finding(op, survey.target):
             yield replace(finding, misses=tuple(map(miss, losses[op].values())))
 
 
