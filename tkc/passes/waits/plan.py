@@ -288,6 +288,9 @@ class Plan:
         assert isinstance(store, transfers.StoreAsync)
         if work.buffer:
             return work.buffer in channels.buffers(op)
+        if isinstance(op, ops.For | ops.Loop):  # once, and not in each iteration
+            inner = list(op.body.walk())
+            return store not in inner and any(self._needs_store(x, work) for x in inner)
         if any(isinstance(effect, Fence) and effect.releases for effect in op.effects()):
             return True
         if isinstance(op, ops.Barrier):
