@@ -10,19 +10,21 @@ from tkc.ir.core import Kernel, Op, Param, Region, Value
 from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.ir.target import Target
 from tkc.layout.distributed import Layout
+from tkc.passes.layouts.costs import is_read_again
 from tkc.passes.layouts.graph import Edge, Graph, Node, result_layout
 from tkc.passes.layouts.search import Assignment, Search
 
 
 def assign_layouts(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
     graph = Graph(kernel.body, target.threads(num_warps))
-    return _Assigner(graph, Search(graph, AxisAnalysis(kernel), target).run()).run(kernel)
+    chosen = Search(graph, AxisAnalysis(kernel), target).run()
+    return _Assigner(graph, chosen, target).run(kernel)
 
 
 class _Assigner(Rewriter):
-    def __init__(self, graph: Graph, chosen: Assignment) -> None:
+    def __init__(self, graph: Graph, chosen: Assignment, target: Target) -> None:
         super().__init__()
-        self.graph, self.chosen = graph, chosen
+        self.graph, self.chosen, self.target = graph, chosen, target
         self.edges: dict[tuple[Node, int, Value], Edge] = {
             (edge.target, edge.index, edge.value): edge for edge in self.graph.edges
         }
@@ -64,7 +66,13 @@ class _Assigner(Rewriter):
             if edge.value is old:
                 layout = edge.needed(self.chosen[edge.target])
                 if layout != new.layout and (old, layout) not in self.converted:
-                    self.converted[old, layout] = self.emit(transfers.Convert(new, layout=layout))
+                    self.converted[old, layout] = self.emit(self._moved(new, layout))
+
+    def _moved(self, value: Value, layout: Layout) -> Op:
+        assert value.layout
+        if is_read_again(value, value.layout, layout, self.target):
+            return value.clone(layout=layout)
+        return transfers.Convert(value, layout=layout)
 
     def _operand(self, user: Node | None, index: int, value: Value) -> Value:
         if user and (edge := self.edges.get((user, index, value))):

@@ -31,6 +31,13 @@ def conversion_cost(source: Layout, goal: Layout, size: int) -> float:
     )
 
 
+def is_read_again(value: Op, source: Layout, goal: Layout, target: Target) -> bool:
+    """Whether `value` lies in shared memory, and reading it as `goal` beats converting it."""
+    if not isinstance(value, transfers.ReadShared) or source == goal:
+        return False
+    return work_cost(value, goal, target) < conversion_cost(source, goal, value.element.size)
+
+
 def access_cost(wide: Width, size: int, layout: Layout) -> float:
     """Instructions, and the cache lines and sectors that each touches."""
     vector = wide.vector(layout)

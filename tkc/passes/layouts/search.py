@@ -159,5 +159,7 @@ class Search:
         return node.weight * costs.work_cost(node.op, layout, self.target)
 
     def _edge_cost(self, edge: Edge, source: Layout, target: Layout) -> float:
-        size = edge.value.element.size
-        return edge.weight * costs.conversion_cost(edge.given(source), edge.needed(target), size)
+        value, given, needed = edge.value, edge.given(source), edge.needed(target)
+        if costs.is_read_again(value, given, needed, self.target):
+            return edge.weight * costs.work_cost(value, needed, self.target)
+        return edge.weight * costs.conversion_cost(given, needed, value.element.size)
