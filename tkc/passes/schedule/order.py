@@ -197,6 +197,12 @@ class _Order:
             if not isinstance(step, Op):
                 continue
             used = step.operands[:2] if is_async_dot(step) else inputs(step)
+            match step:  # a branch that may hand a result on waits for it in the other arm alone
+                case ops.If(_, then, otherwise):
+                    used = [x for x in used if x not in (*then.results, *otherwise.results)]
+                case ops.Result(ops.If() as branch, part):
+                    if any(arm.results[part] in running for arm in branch.regions):
+                        running.add(step)
             if running and (isinstance(step, ops.For | ops.Loop) or not running.isdisjoint(used)):
                 return index
             if is_async_dot(step):

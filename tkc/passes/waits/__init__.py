@@ -13,8 +13,8 @@ that uses, overwrites or releases what the work holds waits with that age as its
         acc = dot(f(s), v, g(acc))    acc 0
     wait until 0 are pending
 
-`in_flight` is the state, `plan` the analysis and `insert` the rewrite. What a matrix unit or its
-assembler asks for besides is stated by its atom.
+`in_flight` is the state, `rules` says what each op needs, `plan` is the analysis and `insert` the
+rewrite. What a matrix unit or its assembler asks for besides is stated by its atom.
 """
 
 from tkc.passes.waits.insert import insert_waits

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from tkc.ir import ops, transfers
 from tkc.ir.core import Op, Value
 
-Queue = type[ops.Dot] | type[transfers.CommitCopies] | type[transfers.StoreAsync]
 _NO_SLOT = -1
 
 
@@ -34,7 +33,7 @@ class Work(NamedTuple):
 Ages = dict[Work, int]
 
 
-def started(ages: Ages, queue: Queue, new: Sequence[Work]) -> Ages:
+def started(ages: Ages, queue: type[Op], new: Sequence[Work]) -> Ages:
     """The ages once the op that holds `new` has joined `queue`."""
     op = new[0].op
     older = (

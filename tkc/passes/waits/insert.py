@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tkc.ir import channels, ops, transfers
-from tkc.ir.core import Kernel, Op, Param, Region, Value
+from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.counting import has_first, may_not_run
 from tkc.ir.remarks import Remark
 from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.passes.waits.plan import DotWait, Plan, StoreWait, Wait
+from tkc.passes.waits.rules import is_merged
 
 _ASYNCHRONOUS = (transfers.CommitCopies, transfers.StoreAsync, channels.WaitDots)
 
@@ -41,7 +42,7 @@ class _Inserter(Rewriter):
     def visit_all(self, old: Iterable[Op]) -> None:
         """Results go straight after their source, since the next wait may name them."""
         sources = (op for op in old if not isinstance(op, ops.Result))
-        super().visit_all(x for op in sources for x in (op, *self.plan.results.get(op, ())))
+        super().visit_all(x for op in sources for x in (op, *self.plan.rules.results.get(op, ())))
 
     def visit(self, op: Op) -> Replacement:
         self._wait(self.plan.before.get(op, ()))
@@ -51,6 +52,8 @@ class _Inserter(Rewriter):
             case transfers.WaitCopies() if op in self.plan.pending_copies:
                 pending = self.plan.pending_copies[op]
                 return self.emit(op.clone(self.__getitem__, pending=pending, token=None))
+            case ops.Dot(acc=acc) if op.atom.is_asynchronous and self.plan.rules.copies(op):
+                return self.emit(op.clone(self.__getitem__, acc=self._copied(acc)))
             case ops.For() if self.plan.at_exit[op] and may_not_run(op):
                 # A path that skips the loop would have to copy its values onto dots in flight.
                 runs = has_first(self, *self.all((op.start, op.stop, op.step)))
@@ -66,24 +69,21 @@ class _Inserter(Rewriter):
         waits = self.plan.at_exit[loop]
         running = {x for wait in waits if isinstance(wait, DotWait) for x in wait.results}
         pairs = zip(loop.carried, loop.init, strict=True)
-        init = tuple(self._apart(x) if carried in running else self[x] for carried, x in pairs)
+        # What other paths write would seem to be written among the dots that stay in flight.
+        init = tuple(
+            self._copied(first) if carried in running and is_merged(first) else self[first]
+            for carried, first in pairs
+        )
         ends = self._results(self.remake(loop).clone(None, init=init, **changes), loop.carried)
         self.mapping.update(zip(loop.carried, ends, strict=True))
         self._wait(waits)
         return self.all(loop.carried)
 
-    def _apart(self, first: Value) -> Value:
-        """An accumulator's first value, in registers that no other path has written.
-
-        Otherwise an assembler takes those writes to fall among the dots that stay in flight.
-        """
-        match first:
-            case Param() | ops.Result(ops.If() | ops.For() | ops.Loop()):
-                anything = self.emit(ops.ProgramId(0))
-                return self.emit(
-                    transfers.Rematerialize(self[first], anything, layout=first.layout)
-                )
-        return self[first]
+    def _copied(self, accumulator: Value) -> Value:
+        """In registers of its own, by a copy that no assembler can remove."""
+        anything = self.emit(ops.ProgramId(0))
+        new = transfers.Rematerialize(self[accumulator], anything, layout=accumulator.layout)
+        return self.emit(new)
 
     def _wait(self, waits: Iterable[Wait]) -> None:
         for wait in waits:
