@@ -25,6 +25,7 @@ from tkc.driver import entries
 from tkc.ir import channels, ops, transfers, turns
 from tkc.ir.core import Region
 from tkc.ir.rewrite import Rewriter, inputs, rewrite
+from tkc.ir.text import print_ir
 from tkc.ir.types import U64
 from tkc.ir.verifier import verify, verify_structure
 from tkc.layout import shared
@@ -136,9 +137,11 @@ def try_mutant(seed):
         if not any(isinstance(op, channels.Channel) for op in kernel.body.walk()):
             raise _NoMutant
         warps = max(1 << len(op.layout.warp) for op in kernel.body.walk() if op.layout)
-        rng = random.Random(seed)
+        rng, whole = random.Random(seed), print_ir(kernel)
         for mutation in rng.choices(list(_MUTATIONS), list(_MUTATIONS.values()), k=2):
             kernel = mutation(rng, kernel, warps)
+        if print_ir(kernel) == whole:
+            raise _NoMutant
         return kernel
 
     def judge(kernel, threads):
