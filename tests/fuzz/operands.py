@@ -25,6 +25,7 @@ class Operands:
         self.w = w
         self.job = "program_id(0)"  # on which alone a job's results depend
         self.plain = w.chance(0.3)  # whether every load is of a whole tile
+        self.fixed = w.choice([0.3, 0.8, 1])  # guards take long to find for many run-time extents
 
     def number(self):
         """The text of a small number, not negative, that changes with the loops around it."""
@@ -47,7 +48,8 @@ class Operands:
         return f"abs(load({table.name}[{self.number()}]))"
 
     def input(self, element, extents):
-        return self.w.tensor(element, extents, SMALL, private=False, fixed=0.3, strided=0.01)
+        fixed = self.fixed if len(extents) > 1 else 0.9
+        return self.w.tensor(element, extents, SMALL, private=False, fixed=fixed, strided=0.01)
 
     def output(self, element, shape):
         """The text of a tile that only this job writes, at a place that moves with the loops."""

@@ -18,14 +18,23 @@ _ELEMENTS = {"f16": 12, "bf16": 3, "f32": 1, "i8": 1, "f8e4m3": 1}
 _WARPS = {None: 3, 1: 1, 2: 1, 4: 6, 8: 6, 16: 1.5}
 _STAGES = {None: 5, 1: 2, 2: 4, 3: 4, 4: 2, 5: 1} | dict.fromkeys(range(6, 17), 0.25)
 _ROWS = {1: [16, 32], 2: [32, 64], 4: [64, 64, 64, 128, 32], 8: [128, 128, 64], 16: [256, 256, 128]}
-_MOST_STEPS = 4  # that load, in one kernel, so that it compiles quickly
+_MOST_STEPS = 3  # that load, in one kernel, so that it compiles quickly
+_USUAL_TENSORS = 8
 
 
 def generate_schedule(seed):
-    w = Writer(seed)
+    """Large kernels take longest, so most of them are drawn again."""
+    draws = random.Random(seed)
+    while True:
+        case = _draw(seed, Writer(draws.random()))
+        if len(case.tensors) <= _USUAL_TENSORS or draws.random() < 0.15:
+            return case
+
+
+def _draw(seed, w):
     w.wide = w.chance(0.02)
     options = {"num_warps": w.pick(_WARPS), "num_stages": w.pick(_STAGES)}
-    if is_attention := random.Random(f"kind {seed}").random() < 0.15:
+    if is_attention := w.chance(0.15):
         options["num_warps"] = w.choice([8, 8, 8, 16])
     w.warps = options["num_warps"] or w.choice([4, 8])
     if w.chance(0.12):
