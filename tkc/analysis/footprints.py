@@ -24,6 +24,7 @@ from tkc.ir.types import Shape
 _Sum = Mapping[Value | None, int]
 
 _DEEPEST = 100  # of a chain of ops that is followed
+_MOST_MOVES = 16  # that are tried one by one
 _FARTHEST = 1 << 60  # in elements: a shorter distance does not wrap an address
 
 
@@ -56,8 +57,16 @@ class Footprints:
         counts, rate = self._known.of(counter), abs(self._common[counter])
         span = sum(step * (self._shape[axis] - 1) for axis, step in self._steps.items())
         reach = max(self._offsets) - min(self._offsets) + span
-        clears = rate * abs(self._known.of(loop.step).value or 1) > reach
-        return clears and rate * (counts.high - counts.low) < _FARTHEST
+        stride = rate * abs(self._known.of(loop.step).value or 1)
+        farthest = rate * (counts.high - counts.low)
+        if stride > reach:
+            return farthest < _FARTHEST
+        if farthest > _MOST_MOVES * stride:
+            return False
+        # They may still pass between one another's rows.
+        gaps = {a - b for a in self._offsets for b in self._offsets}
+        moves = range(stride, farthest + 1, stride)
+        return not any(self._meet(move + gap) for move in moves for gap in gaps)
 
     def _meet(self, distance: int) -> bool:
         *outer, (last, least) = sorted(self._steps.items(), key=lambda pair: -pair[1])

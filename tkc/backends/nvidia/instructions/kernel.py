@@ -65,6 +65,7 @@ class PtxLowering(KernelLowering):
                 ptx.emit(t.b, "cp.async.commit_group")
                 return {0: constant(0, I32)}
             case transfers.WaitCopies(pending):
+                t.isa.warp_barrier()  # or `ptxas` may sink earlier loads past the wait
                 ptx.emit(t.b, "cp.async.wait_group", pending)
 
             case channels.Roles():
