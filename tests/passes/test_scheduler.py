@@ -212,3 +212,23 @@ def test_a_load_outside_the_loop_starts_before_it(scheduled):
     order = [type(op) for op in entry.kernel.body.ops]
     assert transfers.CopyAsync not in order[order.index(ops.For) :]
     assert not every(entry, ops.Load)
+
+
+def test_a_grid_too_small_to_share_a_multiprocessor_gets_its_own_schedule(write, tmp_path):
+    """Loading warps shorten a program, but here they leave no registers for a second one."""
+    source = """
+    kernel k(x: *f16, keys: *f16, rows: *i32, out: *f32, n: i32):
+        options(num_warps=4, num_stages=3)
+        i, j = arange(0, 128)[:, None], arange(0, 64)[None, :]
+        q, acc = load(x + i * 64 + j), zeros((128, 64), f32)
+        for step in range(n):
+            k = load(keys + load(rows + step * 128 + i) * 64 + j)
+            acc = dot(exp2(dot(q, k.T)).to(f16), k, acc)
+        store(out + program_id(0) * 8192 + i * 64 + j, acc)
+    """
+    manifest = tkc.compile(write(source), sm=90, out_dir=tmp_path, fast_only=True)
+    kernel = tkc.load(manifest, device="sim").k
+    arrays = [aligned(np.zeros(8192, x)) for x in (np.float16, np.float16, np.int32, np.float32)]
+    threads = {entry.symbol: entry.block[0] for entry in kernel.spec.entries}
+    few, many = (threads[kernel.plan(*arrays, 1, grid=(n,)).symbol] for n in (1, 1000))
+    assert few > many == 128

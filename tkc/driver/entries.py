@@ -3,8 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial, reduce
+from math import prod
 
-from tkc.artifact.expressions import Expression, parse
+from tkc.artifact.expressions import (
+    GRID,
+    NUM_SMS,
+    Binary,
+    Constant,
+    Expression,
+    Name,
+    evaluate,
+    parse,
+)
 from tkc.backends import Backend
 from tkc.driver import defaults, guards
 from tkc.driver.code_size import check_code_size
@@ -23,6 +34,8 @@ from tkc.support.records import record
 # The shared memory that one conversion may take. Less means more rounds, and so more barriers.
 _SCRATCH_BUDGETS = (32 * KIB, 16 * KIB, 2 * KIB)
 _BUDGET_WHEN_ALONE = 48 * KIB  # no second program fits beside the channels, so the rest is free
+_FEW_PROGRAMS = 100  # fewer than the multiprocessors of a GPU that is worth scheduling for
+_TOLERABLE_LOSS = 1.1  # past this, small grids get an entry of their own
 
 
 @record
@@ -55,8 +68,12 @@ def schedule(
     # A cluster needs a grid that it divides, which only a declared grid lets the launcher check.
     cluster = (variant.options.cluster or 1) if variant.grid else 1
 
-    def entry(guard: guards.Guard, cluster: int) -> Scheduled:
-        request = Request(num_warps, variant.options.num_stages, target.shared_limit, cluster)
+    grid = _programs(variant)
+    is_small = isinstance(grid, Constant) and grid.value <= _FEW_PROGRAMS
+
+    def entry(guard: guards.Guard, cluster: int, *, is_small: bool = is_small) -> Scheduled:
+        stages = variant.options.num_stages
+        request = Request(num_warps, stages, target.shared_limit, cluster, is_small)
         guarded = guards.assuming(kernel, guard)
         fitted = _fit(guarded, backend, target, request)
         verify(fitted, target.threads(num_warps))  # only now must every wait be in place
@@ -71,9 +88,24 @@ def schedule(
             raise CompileError(_too_much_shared_memory(made, stages, variant, target, span))
         return made
 
-    found = guards.GuardSearch(kernel, backend, target, num_warps).guards(fast_only=fast_only)
-    entries = [entry(guard, cluster) for guard in found]
+    best, *others = guards.GuardSearch(kernel, backend, target, num_warps).guards(
+        fast_only=fast_only
+    )
+    entries = [first := entry(best, cluster)]
+    # Occupancy is worth nothing to a grid that cannot fill the GPU, and only the launcher knows.
+    if first.kernel.budget and first.kernel.budget.small_grid_loss > _TOLERABLE_LOSS:
+        crowded = replace(first, guard=(*first.guard, Binary(">", grid, NUM_SMS)))
+        entries = [crowded, entry(best, cluster, is_small=True)]
+    entries += (entry(guard, cluster) for guard in others)
     return entries if fast_only or not entries[-1].guard else [*entries, entry({}, 1)]
+
+
+def _programs(variant: Variant) -> Expression:
+    """How many a launch has."""
+    extents = variant.grid or tuple(map(Name, GRID))
+    if all(isinstance(extent, Constant) for extent in extents):
+        return Constant(prod(evaluate(extent, {}) for extent in extents))
+    return reduce(partial(Binary, "*"), (x for x in extents if x != Constant(1)))
 
 
 def _fit(kernel: Kernel, backend: Backend, target: Target, request: Request) -> Kernel:

@@ -226,6 +226,7 @@ class Budget:
     programs: int  # resident on a multiprocessor
     registers: int  # of a computing thread, as estimated
     shared_bytes: int  # likewise
+    small_grid_loss: float = 1  # its time over the best schedule's, if programs run alone after all
 
 
 @record(eq=False)

@@ -50,7 +50,6 @@ class Costs:
     producer_start: float  # to set up channels and roles, and to hand over the first slot
     independence: float  # how far the warps of one program hide one another's stalls
     sharpness: float  # the exponent by which the largest bound outweighs the others
-    small_grid: float  # the weight of the case that a long program has a multiprocessor to itself
     greed: float  # the registers that an assembler may take, for each that is estimated
     tightness: float  # what a register short of a safe margin costs, as a part of a missing one
     spill: float  # the instructions that each missing register costs a warp, in each iteration

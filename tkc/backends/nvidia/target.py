@@ -31,7 +31,6 @@ _HOPPER = Costs(
     producer_start=200,
     independence=0.15,
     sharpness=3,
-    small_grid=0.55,
     greed=1.8,
     tightness=0.27,
     spill=20,

@@ -18,7 +18,7 @@ from tkc.ir.core import Op, Region
 from tkc.ir.target import Target
 from tkc.passes.schedule.graph import USUAL_TRIPS, AnyLoop, Graph
 from tkc.passes.schedule.loads import Copy, Loads
-from tkc.passes.schedule.plan import Channel, Schedule
+from tkc.passes.schedule.plan import Channel, Cycles, Schedule
 from tkc.passes.schedule.pressure import held_blocks, register_pressure, share, shared_pressure
 
 _BESIDE_SUMS = 40  # the registers that one asynchronous dot needs beside its accumulators
@@ -133,7 +133,7 @@ class Model:
         room = self.target.occupancy(warps, taken, 0)["registers"]
         return (schedule.programs + min(room, schedule.programs)) / 2
 
-    def cycles(self, schedule: Schedule, registers: int) -> float:
+    def cycles(self, schedule: Schedule, registers: int) -> Cycles:
         """If each computing thread can have so many `registers`."""
         costs, timeline = self.costs, _Timeline(self, schedule)
         # The estimate may be low, and dots in flight hold more, so a tight fit costs a little too.
@@ -154,12 +154,8 @@ class Model:
         )
         alone /= timeline.overlap
 
-        def time(programs: float) -> float:
-            return self.soft_maximum(*engines, alone / programs)
-
-        # The grid is not known. Programs that run long are often too few to fill the GPU.
-        lonely = costs.small_grid if self.runs_long else 0
-        return float(time(self._likely_programs(schedule)) ** (1 - lonely) * time(1) ** lonely)
+        crowded = self.soft_maximum(*engines, alone / self._likely_programs(schedule))
+        return Cycles(crowded, self.soft_maximum(*engines, alone))
 
 
 class _Timeline:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tkc.ir import ops
 from tkc.ir.remarks import Remark
@@ -22,6 +22,14 @@ class Request:
     num_stages: int | None  # the most slots for a channel
     shared_limit: int
     cluster: int = 1
+    is_grid_small: bool = False  # so that no two programs will share a multiprocessor
+
+
+class Cycles(NamedTuple):
+    """What a multiprocessor takes for each program."""
+
+    crowded: float  # with as many resident as fit
+    alone: float
 
 
 @record
@@ -60,8 +68,14 @@ class Schedule:
     programs: int  # on a multiprocessor
     registers: int  # of a computing thread; this and the next are estimates
     shared_bytes: int
-    cycles: float = 0  # what the cost model makes of it
+    cycles: float = 0  # what the cost model makes of it, on the grid that was requested
+    cycles_alone: float = 0  # and on a small one
     remarks: tuple[Remark, ...] = ()
+
+    @property
+    def stages(self) -> int:
+        """Those of its deepest channel of operands."""
+        return max((each.depth for each in self.channels if each.group.is_operand), default=1)
 
     def __str__(self) -> str:
         roles = "one role"

@@ -27,7 +27,10 @@ def schedule_tasks(kernel: Kernel, target: Target, request: Request) -> Kernel:
     chosen = search.cheapest(candidates)
     # With no dot, registers are too few for their estimate to say how many programs there will be.
     programs = chosen.programs if model.loads.has_dots else 1
-    budget = Budget(programs, chosen.registers, chosen.shared_bytes)
+    loss = 1.0
+    if chosen.cycles and model.loads.has_dots and model.runs_long:
+        loss = chosen.cycles_alone / min(each.cycles_alone for each in candidates)
+    budget = Budget(programs, chosen.registers, chosen.shared_bytes, loss)
     remarks = (*kernel.remarks, *chosen.loads.remarks, *chosen.remarks)
     remarks += tuple(search.reasons(request, candidates, chosen))
     return replace(apply(model, chosen), budget=budget, remarks=remarks)

@@ -22,6 +22,7 @@ from tkc.passes.schedule.sizing import Sizing
 _USUAL_STAGES = 4  # enough to cover the latency of global memory
 _STREAMING_STAGES = 3  # with no dot, other programs cover the rest, and need the room
 _LARGE_TILE = 4096  # bytes
+_TAIL = 0.1
 _UNLIMITED = 1 << 40
 _OCCUPANCY_STEP = 1.3  # closer numbers of programs than this are not told apart
 _BOOKKEEPING = 256  # bytes, for barriers and the results of reductions
@@ -36,10 +37,13 @@ def candidates(model: Model, request: Request) -> list[Schedule]:
     found = [
         schedule
         for division in divisions(model)
-        for schedule in _at_each_occupancy(model, division, stages, request.shared_limit)
+        for schedule in _at_each_occupancy(model, division, stages, request)
     ]
     if by_threads := _without_engine(model):
-        found += _at_each_occupancy(by_threads, Division(), stages, request.shared_limit)
+        found += _at_each_occupancy(by_threads, Division(), stages, request)
+    if request.num_stages and found:  # the author may have measured, which the model has not
+        deepest = max(each.stages for each in found)
+        found = [each for each in found if each.stages == deepest]
     if request.cluster > 1:  # only a producer shares its tiles with the other programs
         found = [each for each in found if each.producer] or found
     return found or [Sizing(model, None, 1, 0, 0).schedule()]
@@ -94,7 +98,7 @@ def reasons(request: Request, schedules: list[Schedule], chosen: Schedule) -> It
 
 
 def _at_each_occupancy(
-    model: Model, division: Division, stages: int, shared_limit: int
+    model: Model, division: Division, stages: int, request: Request
 ) -> Iterator[Schedule]:
     target, warps = model.target, model.threads.num_warps + division.warps
     addressing, programs = division.addressing_registers(model), 1
@@ -110,7 +114,7 @@ def _at_each_occupancy(
             continue
         if programs > 1 and model.registers.peak() + addressing > available:
             return
-        budget = min(target.shared_share(programs), shared_limit) - _BOOKKEEPING
+        budget = min(target.shared_share(programs), request.shared_limit) - _BOOKKEEPING
         registers = int(_HEADROOM * available) - addressing
         schedule = Sizing(model, producer, stages, budget, registers).schedule()
         if schedule.shared_bytes > budget:
@@ -123,5 +127,8 @@ def _at_each_occupancy(
         is_idle = producer and not any(each.filler == "producer" for each in schedule.channels)
         gains_nothing = division.moves_registers and available <= launched
         if not (is_idle or gains_nothing):
-            yield replace(schedule, cycles=model.cycles(schedule, available))
+            crowded, alone = model.cycles(schedule, available)
+            # Even a large grid begins and ends with multiprocessors that are not full.
+            cycles = alone if request.is_grid_small else crowded + _TAIL * (alone - crowded)
+            yield replace(schedule, cycles=cycles, cycles_alone=alone)
         programs = max(schedule.programs + 1, ceil(_OCCUPANCY_STEP * programs))
