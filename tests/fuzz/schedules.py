@@ -5,7 +5,7 @@ has totals, loops that add to them, and an epilogue. All are whole numbers, so r
 """
 
 import random
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from fuzz.case import Case
 from fuzz.expressions import accumulator_type, dot, product
@@ -43,7 +43,9 @@ def _draw(seed, w):
     w.line(f"grid({w.programs})", needed=True)
     if chosen := [f"{name}={value}" for name, value in options.items() if value]:
         w.line(f"options({', '.join(chosen)})")
-    (_Attention if is_attention else _Kernel)(w).write()
+    kernel = (_Attention if is_attention else _Kernel)(w)
+    with kernel.one_program_at_a_time() if seed % 16 == 5 else nullcontext():
+        kernel.write()
     tensors, lines = tuple(w.tensors), tuple(w.lines)
     return Case(seed, {}, tensors, (*w.scalars, "many"), lines, fast_only=w.chance(0.95))
 
@@ -64,6 +66,15 @@ class _Kernel:
                 self._sometimes(self._job)
             else:
                 self._job()
+
+    @contextmanager
+    def one_program_at_a_time(self):
+        w = self.w
+        done = f"{w.tensor('i32', [1], 0, private=False, fixed=1).name}[0]"
+        polls = [f"load({done}, volatile=True)", f"atomic_add({done}, 0, sem={self._ordering()})"]
+        w.line(f"while {w.choice(polls)} != program_id(0): pass", needed=True)
+        yield
+        w.line(f"atomic_add({done}, 1, sem={self._ordering()})", needed=True)
 
     def _sometimes(self, write):
         with self.w.block(f"if {self.operands.condition()}:"):

@@ -122,16 +122,31 @@ def in_turn(inside, outside=""):
     return t.turns(t.loop(f"{inside} pass_turn() {outside} take_turn()"))
 
 
-def shared_by_a_cluster(drained):
+def shared_by_a_cluster(drained, before="", after=""):
     producer = t.loop(t.fill("a")) + "acquire(%a) " * drained
-    return t.channel("a", 2, cluster=2) + t.roles(producer, t.loop(t.use("a")))
+    return t.channel("a", 2, cluster=2) + t.roles(producer, before + t.loop(t.use("a")) + after)
 
 
 def paired(producer, consumer, slots=2, fills=1):
     return t.channel("a", slots, fills) + t.roles(producer, consumer)
 
 
-POLL = "loop([], { %seen = load(%x, %true, %zero, volatile=true) yield %flag }) "
+def guarded(condition):
+    return RUNS + paired(t.loop(t.fill("a")), t.branch(t.use_late("a"), condition=condition))
+
+
+RUNS = """
+    %up = compare(gt, %one, %zero) %below = compare(lt, %zero, %n) %rises = binary(and, %up, %below)
+    %down = compare(lt, %one, %zero) %above = compare(gt, %zero, %n)
+    %falls = binary(and, %down, %above) %runs = binary(or, %rises, %falls)
+"""
+POLL = """
+    loop([], {
+        %seen = load(%x, %true, %zero, volatile=true) %unset = compare(eq, %seen, %zero)
+        yield %unset
+    })
+"""
+COUNT = "loop([], { atomic(add, %x, %true, %one) yield %flag }) "
 ENDING = {
     "a late release": late_release(2),
     "the deepest channel": late_release(16),
@@ -145,7 +160,9 @@ ENDING = {
     "a barrier between turns": in_turn("", "barrier()"),
     "polling between turns": in_turn("", POLL),
     "a cluster": shared_by_a_cluster(2),
-    "a guard round a loop": paired(t.loop(t.fill("a")), t.branch(t.use_late("a"))),
+    "a guard round a loop": guarded("%runs"),
+    "polling after the last shared slot": shared_by_a_cluster(2, after=POLL),
+    "an atomic that polls nothing": shared_by_a_cluster(2, before=COUNT),
     "copies by a warp": paired(t.fill("a", publish=True), t.use("a"), fills=33),
     "a release that nothing needs": paired(t.fill("a"), "await(%a)"),
     "many loops in a row": paired(
@@ -207,6 +224,9 @@ FAULTS = {
     "no first offer": ("take_turn() pass_turn() end_turns()", "out of turn"),
     "an offer left over": ("start_turns() take_turn() pass_turn()", "no `EndTurns`"),
     "a program that leaves its cluster early": (shared_by_a_cluster(1), "after this one has ended"),
+    "polling before a shared slot": (shared_by_a_cluster(2, before=POLL), "been polling"),
+    "a wrong guard": (guarded("%flag"), "may skip"),
+    "a turn outside the roles": ("start_turns() " + t.roles("", "end_turns()"), "outside"),
     "a drain beyond the slots": (shared_by_a_cluster(3), RELEASED),
 }  # fmt: skip
 

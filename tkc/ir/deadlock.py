@@ -25,20 +25,23 @@ It assumes that:
    cluster that share a channel, which `multicast` proves.
 2. The two roles take the same path. Their loops and branches are paired in order, and their bounds
    and conditions are compared, but a value that is loaded or carried is taken to be the same in
-   both. So is a branch round a loop, in the consumers alone, to be taken whenever that loop runs.
-3. Copies and dots finish by themselves, and so do the kernel's own loops, if no turn is held
-   while they poll memory.
+   both.
+3. Copies and dots finish by themselves, and the kernel's own loops end if each of its programs
+   may run alone. So a loop that polls memory may not hold the turn, nor be followed by a slot that
+   another program needs.
 4. A thread waits only at a slot that cannot go round again without it, so that it sees each phase.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tkc.ir import channels, ops, transfers, turns
+from tkc.ir.builder import Builder
 from tkc.ir.core import Argument, Kernel, Op, Region, Sync, Value
+from tkc.ir.counting import has_first
 from tkc.ir.paths import Control, Paths, State, origins
 from tkc.layout.distributed import Threads
 
@@ -88,6 +91,7 @@ class _State(State):
     queues: dict[Value, tuple[_Slot, ...]] = field(default_factory=dict)  # oldest first
     backlog: tuple[Op, ...] = ()
     turn: Op | None = None  # the last `TurnOp`
+    has_polled: bool = False
 
     @property
     def holds_turn(self) -> bool:
@@ -112,9 +116,13 @@ class _Proof(Paths[_State]):
     def __init__(
         self, body: Region, everything: list[Op], steps: set[Op], threads: Threads
     ) -> None:
-        if any(isinstance(op, turns.TakeTurn) for op in steps):
-            steps = steps | set(_meetings(everything))
-        slots = (slot for op in steps if (slot := _slot_of(op)))
+        slots = [slot for op in steps if (slot := _slot_of(op))]
+        takes_turns = any(isinstance(op, turns.TakeTurn) for op in steps)
+        has_cluster = any(map(_is_shared, body.ops))
+        self.polls = _polls(everything) if takes_turns or has_cluster else set()
+        steps = steps | self.polls
+        if takes_turns:
+            steps.update(filter(_meets_all_warps, everything))
         super().__init__(body, steps, origins(everything, slots))
         self.threads = self.producer_threads = threads
         # What the producer does from the start of a consumer's region, or after one of its ops.
@@ -124,40 +132,44 @@ class _Proof(Paths[_State]):
         for op in body.ops:
             if isinstance(op, channels.Roles):
                 self.producer_threads = Threads(threads.warp_size, op.producer_warps)
-                self._divide(op)
+                self._divide(body, op)
                 self._pair(self.outlines[op.producer].ops, op.consumer)
 
-    def _divide(self, roles: channels.Roles) -> None:
+    def _divide(self, body: Region, roles: channels.Roles) -> None:
         """Each role keeps its own place in a channel, so only one may fill it."""
-        for op in self._steps_in(roles.producer):
+        for op in self._steps_in(op for op in self.outlines[body].ops if op is not roles):
+            if isinstance(op, _STEPS):
+                raise Deadlock(op, "is outside the roles")
+        for op in self._steps_in(self.outlines[roles.producer].ops):
             if isinstance(op, channels.Acquire):
                 self.produced.add(op.channel)
             elif isinstance(op, channels.Await | channels.Release | turns.TurnOp):
                 raise Deadlock(op, "is in the producer, which only fills channels")
-        for op in self._steps_in(roles.consumer):
+        for op in self._steps_in(self.outlines[roles.consumer].ops):
             if isinstance(op, channels.Acquire) and op.channel in self.produced:
                 raise Deadlock(op, "fills a channel of the producer's")
 
-    def _steps_in(self, region: Region) -> Iterator[Op]:
-        for op in self.outlines[region].ops:
+    def _steps_in(self, some: Iterable[Op]) -> Iterator[Op]:
+        for op in some:
             if isinstance(op, Control):
-                yield from (step for inner in op.regions for step in self._steps_in(inner))
+                for region in op.regions:
+                    yield from self._steps_in(self.outlines[region].ops)
             else:
                 yield op
 
-    def _awaits_producer(self, region: Region) -> bool:
-        awaits = (op for op in self._steps_in(region) if isinstance(op, channels.Await))
+    def _awaits_producer(self, some: Iterable[Op]) -> bool:
+        awaits = (op for op in self._steps_in(some) if isinstance(op, channels.Await))
         return any(op.channel in self.produced for op in awaits)
 
     def _pair(self, producer: list[Op], consumer: Region) -> None:
         shared = (op for op in self.outlines[consumer].ops if isinstance(op, Control))
-        twins = [op for op in shared if any(map(self._awaits_producer, op.regions))]
+        twins = [op for op in shared if self._awaits_producer([op])]
         place: Region | Op = consumer
         self.backlogs[place] = ()
         for op in producer:
             if isinstance(op, _CHANNEL_STEPS):
                 self.backlogs[place] += (op,)
-            elif any(isinstance(x, _CHANNEL_STEPS) for r in op.regions for x in self._steps_in(r)):
+            elif any(isinstance(x, _CHANNEL_STEPS) for x in self._steps_in([op])):
                 if not twins:
                     raise Deadlock(op, "fills slots, and the consumers have nothing like it")
                 place = twins.pop(0)
@@ -175,9 +187,13 @@ class _Proof(Paths[_State]):
                 deciding = [(a.body.results[0], b.body.results[0])]
             case ops.If() as a, ops.If() as b:
                 deciding = [(a.condition, b.condition)]
-            case ops.For(), ops.If(_, then, otherwise) if not self._awaits_producer(otherwise):
-                self._pair([theirs], then)
-                return
+            case ops.For(start, stop, step), ops.If(condition, then, otherwise):
+                # The consumers may test beforehand whether the loop runs.
+                if self._alike(has_first(Builder(), start, stop, step), condition, set()):
+                    self._pair([theirs], then)
+                    self._pair([], otherwise)
+                    return
+                raise Deadlock(ours, f"may skip the producer's {theirs!r}")
             case _:
                 raise Deadlock(ours, f"stands where the producer has {theirs!r}")
         if not all(self._alike(x, y, set()) for x, y in deciding):
@@ -232,6 +248,10 @@ class _Proof(Paths[_State]):
         match op:
             case channels.Acquire() | channels.FillSlot() | channels.PublishCopies():
                 _fill(op, state, self.threads, in_turn=state.holds_turn)
+            case channels.Await(channel) | channels.Release(channel) if (
+                state.has_polled and _is_shared(channel)
+            ):
+                raise Deadlock(op, "holds up a program for which this one may have been polling")
             case channels.Await(channel):
                 while state.backlog and _next_full(channel, state) is None:
                     self._produce(state)
@@ -242,18 +262,34 @@ class _Proof(Paths[_State]):
                 _turn(op, state)
             case _ if state.holds_turn:
                 raise Deadlock(op, "may wait for warps that are waiting for the turn")
+            case _ if op in self.polls:
+                state.has_polled = True
 
 
-def _meetings(everything: list[Op]) -> Iterator[Op]:
-    """The ops that wait for all the warps, or that may be waiting for anything."""
-    for op in everything:
-        is_opaque = isinstance(op, ops.InlineAsm) and not op.pure
-        if is_opaque or any(isinstance(effect, Sync) for effect in op.effects()):
-            yield op
-        elif isinstance(op, ops.Loop):
-            yield from (
-                x for x in op.body.walk() if isinstance(x, ops.Load | ops.Atomic) and x.races
-            )
+def _meets_all_warps(op: Op) -> bool:
+    is_opaque = isinstance(op, ops.InlineAsm) and not op.pure
+    return is_opaque or any(isinstance(effect, Sync) for effect in op.effects())
+
+
+def _polls(everything: list[Op]) -> set[Op]:
+    """The ops by which a loop may be waiting for another program to write something."""
+    found: set[Op] = set()
+    for loop in (op for op in everything if isinstance(op, ops.Loop)):
+        inside = list(loop.body.walk())
+        if racing := set(filter(_may_see_a_write, inside)):
+            results = (x for region in loop.body.nested() for x in region.results)
+            found |= racing.intersection((*results, *(x for op in inside for x in op.operands)))
+    return found
+
+
+def _may_see_a_write(op: Op) -> bool:
+    if isinstance(op, ops.InlineAsm):
+        return not op.pure
+    return isinstance(op, ops.Load | ops.Atomic) and op.races
+
+
+def _is_shared(channel: Value) -> bool:
+    return isinstance(channel, channels.Channel) and channel.cluster > 1
 
 
 def _slot_of(op: Op) -> Value | None:
@@ -266,7 +302,9 @@ def _slot_of(op: Op) -> Value | None:
 
 
 def _is_arithmetic(value: Value) -> bool:
-    return isinstance(value, ops.Const | Argument | ops.Elementwise)
+    return isinstance(
+        value, ops.Const | Argument | ops.ProgramId | ops.NumPrograms | ops.Elementwise
+    )
 
 
 def _named(op: Op, channel: Value, state: _State) -> tuple[_Ticket, _Slot]:

@@ -219,6 +219,27 @@ def test_a_cluster_is_right_whether_or_not_it_divides_the_grid(build, rng):
     check_matmul(matmul, rng, (256, 72, 200), (500, 64, 40), (384, 72, 72))
 
 
+def test_programs_that_poll_for_each_other_share_no_tiles(build, rng):
+    """The first could not finish its loop without the second, which waits until it has."""
+    source = """
+    kernel k(a: f16[128, K], b: f16[K, 64], c: f32[128, 64], turn: i32[1]):
+        grid(2)
+        options(num_warps=4, num_stages=2, cluster=2)
+        i = program_id(0) * 64
+        while atomic_add(turn[0], 0, sem="relaxed") != program_id(0):
+            pass
+        acc = zeros((64, 64), f32)
+        for j in range(0, K, 64):
+            acc = dot(load(a[i : i + 64, j : j + 64]), load(b[j : j + 64, :]), acc)
+        store(c[i : i + 64, :], acc)
+        atomic_add(turn[0], 1, sem="relaxed")
+    """
+    a, b = aligned(integers(rng, 128, 320)), aligned(integers(rng, 320, 64))
+    c, turn = aligned(np.zeros((128, 64), np.float32)), aligned(np.zeros(1, np.int32))
+    build(source, fast_only=True).k(a, b, c, turn)
+    assert np.array_equal(c, a.astype(np.float64) @ b)
+
+
 def test_two_warpgroups_take_turns_in_attention(fast_entry):
     _, ptx = fast_entry(EXAMPLES / "attention.tk", {"T": "f16", "D": 128, "CAUSAL": True})
     assert "bar.arrive" in ptx and "ld.shared" not in ptx and "ldmatrix" not in ptx

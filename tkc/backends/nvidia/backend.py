@@ -45,7 +45,9 @@ class Nvidia(Backend):
     def passes(self, target: Target, num_warps: int, cluster: int) -> BackendPasses:
         return BackendPasses(
             before_scheduling=[partial(select_stores, target=target, num_warps=num_warps)],
-            after_scheduling=[partial(multicast, cluster=cluster)],
+            after_scheduling=[
+                partial(multicast, cluster=cluster, threads=target.threads(num_warps))
+            ],
             after_layouts=[
                 partial(narrow_dots, num_warps=num_warps),  # asks where the left operand is
                 renew_operands,  # likewise

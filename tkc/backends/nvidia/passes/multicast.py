@@ -5,20 +5,25 @@ whose place depends on `program_id(0)` only through `program_id(0) // 2` is the 
 then fetches half of it, and TMA writes that half to both, which halves those reads from L2.
 
 The two now fill each other's slots, so their producers must take the same path through the kernel,
-and a slot is free only when the consumers of both have released it.
+and a slot is free only when the consumers of both have released it. So neither may wait for the
+other in any other way, as by polling a flag.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from tkc.backends.nvidia import hopper
 from tkc.ir import channels, ops
 from tkc.ir.core import Kernel, Op, Region, Value
+from tkc.ir.deadlock import Deadlock, prove_no_deadlock
+from tkc.ir.remarks import Remark
 from tkc.ir.rewrite import Rewriter, rewrite
+from tkc.layout.distributed import Threads
 
 
-def multicast(kernel: Kernel, cluster: int) -> Kernel:
+def multicast(kernel: Kernel, cluster: int, threads: Threads) -> Kernel:
     roles = next((op for op in kernel.body.ops if isinstance(op, channels.Roles)), None)
     if cluster == 1 or roles is None:
         return kernel
@@ -46,7 +51,15 @@ def multicast(kernel: Kernel, cluster: int) -> Kernel:
             op.clone(producer=producer, consumer=b.rebuild(roles.consumer), cluster=cluster)
         )
 
-    return rewrite(kernel, share) if loads else kernel
+    if not loads:
+        return kernel
+    try:
+        prove_no_deadlock(sharing := rewrite(kernel, share), threads)
+    except Deadlock as cycle:
+        rule = "one program of a cluster may be waiting for another, so they share no tiles"
+        remark = Remark(loads[0].span, rule, cycle.op.span, "engine")
+        return replace(kernel, remarks=(*kernel.remarks, remark))
+    return sharing
 
 
 def _conditions(op: Op) -> tuple[Value, ...]:
