@@ -51,7 +51,8 @@ BODIES = {
     ),
 }
 WHOLE = {
-    "with no loads": """
+    "with no loads": "for _ in range(K // 32):\n    first = dot(p, q, first)",
+    "while": """
         n = 0
         while n < K:
             first = dot(p, q, first)

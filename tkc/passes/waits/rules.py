@@ -2,12 +2,12 @@
 
 A dot is awaited before any of these:
 
-1. A use of its result. Another dot may accumulate onto it, and a loop or a branch may hand it on,
-   unless that takes a copy.
+1. A use of its result. Another dot may accumulate onto it, and a loop, or a branch with no dots,
+   may hand it on, unless that takes a copy.
 2. A write to a slot that it reads, or that slot's release.
 3. The end of its buffer's life, and any `Alloc` that could have had that buffer's bytes.
 4. The end of the region in which it has started again, so that no more than two ever pile up.
-5. A loop that has dots of its own; and the exit from its own loop.
+5. A loop or a branch that has dots of its own; and the exit from its own.
 6. What its atom forbids.
 
 A store is awaited before an access that may alias it, before a release to other programs, and
@@ -18,9 +18,10 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
-from tkc.analysis.demands import is_block
+from tkc.analysis.demands import POINTWISE, is_block
 from tkc.analysis.liveness import live_after
 from tkc.analysis.points_to import PointsTo, may_alias
 from tkc.ir import channels, ops, transfers
@@ -39,7 +40,8 @@ _COPIED = "its result is needed in two places, and cannot be copied while it run
 _CARRIED_BESIDE = "the loop still needs the value that its result replaces"
 _BUFFER_ENDS = "the shared memory that it reads is needed for something else"
 _OVERWRITTEN = "the shared memory that it reads is written again"
-_BEFORE_LOOP = "a loop with dots of its own follows"
+_UNDER_BRANCH = "it is under a branch, where its result would meet another value"
+_BEFORE_OTHERS = "a loop or a branch with dots of its own follows"
 _NO_REGISTERS = "there are too few registers to keep its left operand beside the next dot's"
 
 
@@ -78,9 +80,7 @@ class Rules:
         if result not in inputs(op):
             return
         if isinstance(op, ops.If):
-            passes = any(self._passes_unread(result, arm, op) for arm in op.regions)
-            is_dropped = any(result not in free_values(arm) for arm in op.regions)
-            if result in self.live[op] or is_dropped or not passes:
+            if not self._passes_through(work, op):
                 yield Need(work)
         elif not isinstance(op, ops.Dot) or not op.atom.is_asynchronous or result in (op.a, op.b):
             yield Need(work)
@@ -110,8 +110,8 @@ class Rules:
     def _needs_dot(self, op: Op, work: Work, ages: Ages) -> Iterator[Need]:
         dot = work.op
         assert isinstance(dot, ops.Dot)
-        if isinstance(op, ops.For | ops.Loop) and has_dots(op):
-            yield Need(work, _BEFORE_LOOP)
+        if isinstance(op, _HANDS_ON) and has_dots(op):
+            yield Need(work, _BEFORE_OTHERS)
         elif rule := dot.atom.bars_running_through(dot, op):
             yield Need(work, rule)
         elif is_block(dot.a) and channels.is_async_dot(op) and not self._has_room(op, ages):
@@ -160,8 +160,8 @@ class Rules:
         if (count := region.results.count(work.name)) != 1:
             yield Need(work, _COPIED if count else None)
         elif isinstance(owner, ops.If):
-            if not self._passes_unread(work.name, region, owner):
-                yield Need(work)
+            if has_dots(owner):
+                yield Need(work, _UNDER_BRANCH)
         elif isinstance(owner, ops.For | ops.Loop):
             assert work.name
             replaced = owner.carried[owner.following.index(work.name)]
@@ -177,14 +177,22 @@ class Rules:
         while in_place.get(first) in dots:
             first = in_place[first]
         holders = {carried}
-        for op, accumulator in in_place.items():
-            if accumulator in holders and op is not first:
+        for op in takewhile(lambda op: op is not first, body.walk()):
+            # Arithmetic may be put off until its result is used.
+            may_wait = isinstance(op, POINTWISE) and not holders.isdisjoint(op.operands)
+            if may_wait or in_place.get(op) in holders:
                 holders.add(op)
         return not holders.isdisjoint(self.live[first])
 
-    def _passes_unread(self, result: Value | None, arm: Region, branch: ops.If) -> bool:
-        """Whether `arm` hands `result` on, only to be added to or handed on again."""
-        given = [new for old, new in self.pairs(arm.results, branch) if old is result]
+    def _passes_through(self, work: Work, branch: ops.If) -> bool:
+        """Whether one arm hands the result on unread, and the other uses it up."""
+        result = work.name
+        if result in self.live[branch]:
+            return False
+        if any(result not in free_values(arm) for arm in branch.regions):
+            return False
+        pairs = (pair for arm in branch.regions for pair in self.pairs(arm.results, branch))
+        given = [new for old, new in pairs if old is result]
         return bool(given) and not any(map(self._is_read, given))
 
     def _has_room(self, dot: Op, ages: Ages) -> bool:
@@ -239,8 +247,8 @@ class Rules:
         return PointsTo(self._kernel)
 
 
-def has_dots(loop: ops.For | ops.Loop) -> bool:
-    return any(map(channels.is_async_dot, loop.body.walk()))
+def has_dots(op: Op) -> bool:
+    return any(channels.is_async_dot(inner) for region in op.regions for inner in region.walk())
 
 
 def is_merged(value: Value) -> bool:
