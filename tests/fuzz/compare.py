@@ -34,6 +34,9 @@ def any_schedule(seed):
 
     def choose(schedules):
         rng = random.Random(f"schedule {seed}")
+        with_teams = [each for each in schedules if each.producer and each.producer.dealing]
+        if with_teams and rng.random() < 0.6:  # few kernels allow them
+            return rng.choice(with_teams)
         if rng.random() < 0.35:
             return cheapest(schedules)
         producer = rng.choice(list(dict.fromkeys(each.producer for each in schedules)))

@@ -20,7 +20,7 @@ from tkc.backends import Backend
 from tkc.driver import defaults, guards
 from tkc.driver.code_size import check_code_size
 from tkc.frontend import Variant
-from tkc.ir.channels import cluster_size, producer_warps
+from tkc.ir.channels import cluster_size, producer_warps, team_count
 from tkc.ir.core import Kernel
 from tkc.ir.target import KIB, Target
 from tkc.ir.transfers import allocations, shared_bytes
@@ -81,7 +81,7 @@ def schedule(
         conditions = guards.conditions(guard, variant.grid)
         if variant.grid and cluster_size(fitted) > 1:
             conditions += (parse(f"({variant.grid[0]}) % {cluster} == 0"),)
-        threads = target.threads(num_warps + producer_warps(fitted))
+        threads = target.threads(team_count(fitted) * num_warps + producer_warps(fitted))
         made = Scheduled(fitted, conditions, num_warps, threads.count)
         if made.shared_bytes > target.shared_limit:
             stages = _fitting_stages(guarded, backend, target, request)

@@ -27,9 +27,16 @@ def buffers(kernel: Kernel) -> tuple[Buffer, ...]:
     # The first op to touch a buffer fills it, and so says what it is for.
     fillers = {x: op for op in reversed(list(kernel.body.walk())) for x in channels.buffers(op)}
     found = (
-        Buffer(alloc.offset or 0, alloc.bytes, alloc.slots, _purpose(alloc, filler), alloc.span)
+        Buffer(
+            (alloc.offset or 0) + shift,
+            alloc.bytes,
+            alloc.slots,
+            _purpose(alloc, filler),
+            alloc.span,
+        )
         for alloc in transfers.allocations(kernel)
         if (filler := fillers.get(alloc))
+        for shift in {0, alloc.team_stride}
     )
     return tuple(sorted(found, key=lambda buffer: buffer.offset))
 

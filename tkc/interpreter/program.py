@@ -26,7 +26,7 @@ from tkc.interpreter.faults import Fault, coordinates
 from tkc.interpreter.in_flight import ChannelState, InFlight, poison
 from tkc.interpreter.inline_asm import run_inline_asm
 from tkc.interpreter.numerics import Array, dtype_of
-from tkc.ir import channels, ops, transfers
+from tkc.ir import channels, ops, teams, transfers
 from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.numbers import Immediate
 from tkc.ir.op_set import ControlOp, KnownOp, as_known
@@ -202,6 +202,8 @@ class Program:
             case channels.WaitDots(results, pending):
                 self._dots.wait(pending)
                 return self._arrays(results)
+            case teams.Deal():
+                return np.array(True)  # one team does the work of both
             case channels.Channel():
                 self._channels[op] = ChannelState(op.slots)
             case channels.FillSlot(channel, view, when=when):

@@ -24,6 +24,8 @@ from tkc.support.records import record
 class Channel(Op):
     """Set up a channel. `barriers` has two for each slot, and `fills` arrivals make a slot full.
 
+    Where there are teams it has one word more, in which they hand on their place.
+
     A slot is free once the consumers of `cluster` programs have released it: one lane for each
     warp, or `each_thread` for itself. If it is filled `by_engine`, only the one warp that starts
     the fills waits for a free slot: nothing would keep the others from being lapped.
@@ -52,7 +54,8 @@ class Roles(Op):
     """Run `producer` in `producer_warps` extra warps, while the program's own run `consumer`.
 
     A producer that is `single` needs only one thread. `registers`, if given, is how many each
-    thread of the producer and of the consumers keeps. `cluster` programs start together.
+    thread of the producer and of the consumers keeps. `cluster` programs start together. With two
+    `teams`, twice the program's own warps run `consumer` (see `teams`).
     """
 
     producer: Region
@@ -61,6 +64,7 @@ class Roles(Op):
     single: bool
     registers: tuple[int, int] | None = None
     cluster: int = 1
+    teams: int = 1
 
     def infer(self) -> Type:
         return NOTHING
@@ -172,6 +176,10 @@ def is_async_dot(op: Op) -> bool:
 
 def producer_warps(kernel: Kernel) -> int:
     return sum(op.producer_warps for op in kernel.body.ops if isinstance(op, Roles))
+
+
+def team_count(kernel: Kernel) -> int:
+    return next((op.teams for op in kernel.body.ops if isinstance(op, Roles)), 1)
 
 
 def cluster_size(kernel: Kernel) -> int:

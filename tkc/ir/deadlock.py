@@ -10,6 +10,9 @@ it is enough to find one order for each path through the kernel. We try this one
 - In a turn they cannot: the first group goes all the way from `TakeTurn` to `PassTurn` while the
   others stand still, and those then follow. So what a turn signals counts only once it is passed,
   and a barrier in a turn is a deadlock, unless it joins the warps of one group only.
+- Two teams count as one agent too: each waits until the other has made its whole iteration. That
+  order is open to them if every iteration enters and leaves each section once, and awaits slots
+  only in the section that hands on the channels.
 - The producer moves only when the consumers need it to, and catches up with them at each start and
   end of a loop's body or an arm of a branch that they both have. So it is never further behind
   than one straight run of ops, its backlog.
@@ -38,7 +41,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tkc.ir import channels, ops, transfers, turns
+from tkc.ir import channels, ops, teams, transfers, turns
 from tkc.ir.builder import Builder
 from tkc.ir.core import Argument, Kernel, Op, Region, Sync, Value
 from tkc.ir.counting import has_first
@@ -49,7 +52,7 @@ _CHANNEL_STEPS = (
     channels.Acquire | channels.FillSlot | channels.PublishCopies
     | channels.Await | channels.Release
 )  # fmt: skip
-_STEPS = _CHANNEL_STEPS | turns.TurnOp
+_STEPS = _CHANNEL_STEPS | turns.TurnOp | teams.SectionOp
 
 
 class Deadlock(Exception):
@@ -133,6 +136,8 @@ class _Proof(Paths[_State]):
             if isinstance(op, channels.Roles):
                 self.producer_threads = Threads(threads.warp_size, op.producer_warps)
                 self._divide(body, op)
+                if op.teams > 1:
+                    self._check_teams(op)
                 self._pair(self.outlines[op.producer].ops, op.consumer)
 
     def _divide(self, body: Region, roles: channels.Roles) -> None:
@@ -149,6 +154,25 @@ class _Proof(Paths[_State]):
             if isinstance(op, channels.Acquire) and op.channel in self.produced:
                 raise Deadlock(op, "fills a channel of the producer's")
 
+    def _check_teams(self, roles: channels.Roles) -> None:
+        steps = list(self._steps_in(self.outlines[roles.consumer].ops))
+        arms = [op.regions[0] for op in roles.consumer.walk() if teams.is_dealt(op)]
+        if len(arms) != 1 or list(self._steps_in(self.outlines[arms[0]].ops)) != steps:
+            raise Deadlock(roles, "does not deal all its steps to its teams, in one place")
+        for section in teams.SECTIONS:
+            ends = [op for op in steps if isinstance(op, teams.SectionOp) and op.section == section]
+            is_paired = list(map(type, ends)) == [teams.EnterSection, teams.LeaveSection]
+            if not (is_paired and all(op in arms[0].ops for op in ends)):
+                raise Deadlock(roles, f"does not enter and leave `{section}` once in an iteration")
+        may_await = False
+        for op in steps:
+            if isinstance(op, teams.SectionOp) and op.section == "products":
+                may_await = not may_await
+            elif isinstance(op, channels.Await) and not may_await:
+                raise Deadlock(op, "is outside the section that hands on its channel")
+            elif isinstance(op, channels.Acquire | turns.TurnOp):
+                raise Deadlock(op, "is no step for a team")
+
     def _steps_in(self, some: Iterable[Op]) -> Iterator[Op]:
         for op in some:
             if isinstance(op, Control):
@@ -164,6 +188,9 @@ class _Proof(Paths[_State]):
     def _pair(self, producer: list[Op], consumer: Region) -> None:
         shared = (op for op in self.outlines[consumer].ops if isinstance(op, Control))
         twins = [op for op in shared if self._awaits_producer([op])]
+        if twins and teams.is_dealt(twins[0]):  # one team or the other takes that branch
+            self._pair(producer, twins[0].regions[0])
+            return
         place: Region | Op = consumer
         self.backlogs[place] = ()
         for op in producer:
@@ -228,6 +255,8 @@ class _Proof(Paths[_State]):
     def enter(self, op: Control, state: _State) -> list[_State]:
         if isinstance(op, channels.Roles):
             return self.run(op.consumer, state)
+        if teams.is_dealt(op):
+            return self.run(op.regions[0], state)
         if op not in self.backlogs:
             return super().enter(op, state)
         self._catch_up(state)

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from tkc.ir import channels, ops, transfers
+from tkc.ir import channels, ops, teams, transfers
 from tkc.ir.core import Op
 
 SourceOp = ops.Const | ops.Arange | ops.ProgramId | ops.NumPrograms | ops.Result
@@ -31,7 +31,7 @@ TransferOp = (
 )  # fmt: skip
 ChannelOp = (
     channels.Channel | channels.Roles | channels.Acquire | channels.Await
-    | channels.PublishCopies | channels.Release | channels.WaitDots
+    | channels.PublishCopies | channels.Release | channels.WaitDots | teams.Deal
 )  # fmt: skip
 BackendOp = channels.FillSlot | transfers.StoreAsync | ops.Ordering
 

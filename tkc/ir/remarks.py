@@ -17,6 +17,7 @@ Decision = Literal[
     "role",  # whether a producer makes it
     "flight",  # how long a dot is left running
     "turns",  # whether the groups of warps take turns in a loop
+    "overlap",  # whether a loop's epilogue runs beside its next products
 ]
 
 

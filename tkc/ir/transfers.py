@@ -58,6 +58,7 @@ class Alloc(Op):
     channel: bool = False  # its own protocol orders the accesses to it, so they need no barriers
     trimmed: int | None = None  # the bytes in a slot, if it can do without its padding
     offset: int | None = None  # in bytes; set by `allocate_shared_memory`
+    team_stride: int = 0  # how much further on the second team's copy lies, if it has its own
 
     def infer(self) -> Type:
         self.check(self.shared_layout.size == self.held.size, "the shared layout fits the elements")
@@ -96,7 +97,8 @@ def allocations(kernel: Kernel) -> list[Alloc]:
 
 
 def shared_bytes(kernel: Kernel) -> int:
-    return max(((alloc.offset or 0) + alloc.bytes for alloc in allocations(kernel)), default=0)
+    ends = ((x.offset or 0) + x.team_stride + x.bytes for x in allocations(kernel))
+    return max(ends, default=0)
 
 
 def allocation(view: Value) -> Alloc:

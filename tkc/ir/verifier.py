@@ -38,11 +38,11 @@ def verify_registers(kernel: Kernel, target: Target, num_warps: int) -> None:
     """Consumers that ask for more registers than the producer gives up would wait for ever."""
     for op in kernel.body.ops:
         if isinstance(op, channels.Roles) and op.registers:
-            (kept, taken), warps = op.registers, num_warps + op.producer_warps
+            (kept, taken), computing = op.registers, op.teams * num_warps
             programs = kernel.budget.programs if kernel.budget else 1
-            launched = target.thread_registers(programs * warps)
+            launched = target.thread_registers(programs * (computing + op.producer_warps))
             given_up = (launched - kept) * op.producer_warps
-            if not 0 <= (taken - launched) * num_warps <= given_up:
+            if not 0 <= (taken - launched) * computing <= given_up:
                 raise op.error(f"cannot share out {launched} registers as {kept} and {taken}")
 
 

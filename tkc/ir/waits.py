@@ -7,7 +7,7 @@
 3. A slot is neither written nor released while such a dot may be reading it.
 4. A channel's slot is read, and released, only between its `Await` and its `Release`.
 5. A `StoreAsync` has read its scratch before that is written again or the kernel ends. It has
-   finished before a release to other programs, and before the kernel's own `barrier()`.
+   finished before a release to other programs or the other team, and the kernel's own `barrier()`.
 6. A buffer is not touched while any of these may be using another that shares its bytes.
 7. In a ring of `CopyAsync`s, all warps meet between the wait for a slot and a read of it, and again
    between that read and the next copy.
@@ -29,14 +29,15 @@ from dataclasses import dataclass, field
 from itertools import count, permutations
 from typing import NamedTuple, TypeVar
 
-from tkc.ir import channels, ops, transfers
+from tkc.ir import channels, ops, teams, transfers
 from tkc.ir.core import Fence, Kernel, Op, Read, Sync, Value, Write
 from tkc.ir.paths import Paths, State, origins
 
 _Key = TypeVar("_Key")
 _WAITS = transfers.WaitCopies | channels.WaitDots | transfers.WaitStores
 _STARTS = transfers.CopyAsync | channels.Channel | transfers.StoreAsync
-_STEPS = _WAITS | _STARTS | transfers.CommitCopies | channels.Await | channels.Release
+_SIGNALS = channels.Await | channels.Release | teams.LeaveSection
+_STEPS = _WAITS | _STARTS | _SIGNALS | transfers.CommitCopies
 _ARITHMETIC = ops.Binary | ops.Compare | ops.Select
 _LOOPS = ops.For | ops.Loop
 
@@ -158,7 +159,7 @@ class _Waits(Paths[_State]):
                 state.values[op] = next(x for x in tickets if x not in state.values.values())
             case channels.Release():
                 _release(op, state)
-            case ops.Barrier(placed=False) if state.storing:
+            case ops.Barrier(placed=False) | teams.LeaveSection("stores") if state.storing:
                 raise op.error("does not wait for an earlier store to finish")
 
     def _check_effects(self, op: Op, state: _State) -> None:

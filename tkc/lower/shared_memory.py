@@ -16,11 +16,16 @@ from tkc.lower.llvm import Scalar, integer, stored_size, type_of, zero
 from tkc.lower.thread import Registers, Thread
 
 
+def origin(t: Thread, buffer: transfers.Alloc) -> Scalar:
+    """The address from which this thread counts the buffer's `offset`."""
+    return t.b.binary("add", t.isa.shared_base(), t.b.binary("mul", t.team, buffer.team_stride))
+
+
 def address_of(t: Thread, view: Value) -> Scalar:
     assert isinstance(view, transfers.View)
     b, buffer = t.b, transfers.allocation(view)
     assert buffer.offset is not None
-    start = t.isa.shared_base()
+    start = origin(t, buffer)
     slot = b.binary("mul", t.scalar(view.slot), buffer.slot_bytes)
     return b.binary("add", b.binary("add", start, slot), buffer.offset)
 

@@ -26,6 +26,7 @@ class Thread:
         self.isa, self.b, self.target, self.num_warps = isa, isa.b, isa.target, num_warps
         self.known, self.users = AxisAnalysis(kernel), users(kernel.body)
         self.index = isa.thread_id()
+        self.team = integer(0)
         self.values: dict[Value, Registers] = {}
         self.results: dict[Op, list[Registers]] = {}  # of the ops that have several
         self.fuses = True  # whether a multiply and an add may become one instruction

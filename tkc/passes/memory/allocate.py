@@ -13,8 +13,8 @@ from itertools import count
 
 from tkc.analysis.dependence import in_loops
 from tkc.ir import channels, transfers
-from tkc.ir.core import Kernel, Op, Region
-from tkc.ir.rewrite import with_attribute
+from tkc.ir.core import Kernel, Op, Region, Value
+from tkc.ir.rewrite import Rewriter, rewrite, with_attribute
 from tkc.layout.shared import CHUNK, SWIZZLE_PERIOD
 
 # Reusing bytes costs a barrier, so this much of the smallest buffers is never reused.
@@ -35,8 +35,34 @@ def allocate_shared_memory(kernel: Kernel) -> Kernel:
     for buffer in sorted(lives.values(), key=lambda buffer: buffer.bytes):
         if (spare := spare - buffer.bytes) >= 0:
             buffer.first, buffer.last = 0, max(other.last for other in lives.values())
-    offsets = place(list(lives.values()))
-    return with_attribute(kernel, "offset", dict(zip(lives, offsets, strict=True)))
+    if channels.team_count(kernel) > 1:
+        return _allocate_for_teams(kernel, lives)
+    return with_attribute(kernel, "offset", _offsets(lives))
+
+
+def _allocate_for_teams(kernel: Kernel, lives: dict[Op, Buffer]) -> Kernel:
+    """What the teams share comes first, and then each team's own buffers, placed alike."""
+    (roles,) = (op for op in kernel.body.ops if isinstance(op, channels.Roles))
+    own = {op: lives.pop(op) for op in roles.consumer.walk() if op in lives}
+    common, offsets = _offsets(lives), _offsets(own)
+    start, stride = _aligned_end(lives, common), _aligned_end(own, offsets)
+    placed = common | {op: start + offset for op, offset in offsets.items()}
+
+    def assign(b: Rewriter, op: Op) -> Value | None:
+        if op not in placed:
+            return None
+        return b.emit(op.clone(offset=placed[op], team_stride=stride if op in own else 0))
+
+    return rewrite(kernel, assign)
+
+
+def _offsets(lives: dict[Op, Buffer]) -> dict[Op, int]:
+    return dict(zip(lives, place(list(lives.values())), strict=True))
+
+
+def _aligned_end(lives: dict[Op, Buffer], offsets: dict[Op, int]) -> int:
+    end = max((offsets[op] + buffer.bytes for op, buffer in lives.items()), default=0)
+    return end + -end % SWIZZLE_PERIOD
 
 
 def place(buffers: list[Buffer]) -> list[int]:

@@ -8,4 +8,5 @@ search      each division into `roles`, at each occupancy ...
 order       the steps of each region
 expand      the computing warps' code, with the `stages` of each pipelined loop
 producer    the loading warps' code
+teams       a second set of computing warps, to overlap an epilogue with the next products
 """

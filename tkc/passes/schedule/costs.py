@@ -228,6 +228,15 @@ class _Timeline:
     def _ahead(self, loop: Op, iterations: float) -> None:
         self.least_trip[loop] = max(self.least_trip[loop], self.latency / iterations)
 
+    def _with_teams(self, loop: Op, trip: float) -> float:
+        """The mean trip. After the first, the products set the pace, if two teams can keep up."""
+        dealt = self.schedule.producer and self.schedule.producer.dealing
+        if not (dealt and dealt.loop is loop):
+            return trip
+        products = self.clock_at.get(self.graph.tasks[dealt.products].last + 1, trip)
+        later = max(products, trip / 2)
+        return later + (trip - later) / self.graph.likely_trips(loop)
+
     def run(self, region: Region, clock: float) -> float:
         for op in region.ops:
             position = self.graph.tasks[op].first
@@ -236,7 +245,7 @@ class _Timeline:
                 clock = max(clock, self.clock_at.get(start, clock) + self.latency)
             clock += self.extra.get(position, 0) + self.model.alone.get(op, 0)
             if isinstance(op, AnyLoop):
-                trip = self.run(op.body, 0)
+                trip = self._with_teams(op, self.run(op.body, 0))
                 if op in self.drains:
                     trip += self.model.costs.drain
                 beside = self.model.in_flight[op], self.least_trip[op], self.producing[op]

@@ -92,7 +92,7 @@ class _Order:
     def _place_all(self, schedule: Schedule) -> None:
         graph, early = self.graph, defaultdict[int, list[Op | Channel]](list)
         for channel in self.own:
-            if channel.filler == "here":
+            if channel.filler == "here" or channel.start < channel.group.written:
                 early[channel.start].append(channel)
         for moved, start in schedule.starts.items():
             early[start].append(moved)
@@ -122,7 +122,7 @@ class _Order:
         for channel in self.takers.get(op, ()):
             if channel not in self.taken:
                 self.taken.add(channel)
-                if channel.filler == "producer":
+                if channel.filler == "producer" and channel.start == channel.group.written:
                     self._fill(channel)
                 self.steps.append(Take((channel,)))
         self.steps.append(op)

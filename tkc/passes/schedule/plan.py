@@ -6,7 +6,9 @@ from collections.abc import Hashable, Mapping
 from typing import Literal, NamedTuple
 
 from tkc.ir import ops
+from tkc.ir.core import Op, Region
 from tkc.ir.remarks import Remark
+from tkc.passes.schedule.graph import AnyLoop
 from tkc.passes.schedule.loads import Group, Loads
 from tkc.support.records import record
 
@@ -33,12 +35,26 @@ class Cycles(NamedTuple):
 
 
 @record
+class Dealing:
+    """A loop whose iterations go to two teams of computing warps in turn."""
+
+    loop: AnyLoop
+    region: Region  # its body, or the arm of a branch there, which is all that they divide
+    products: Op  # the last op of `region` before the epilogue
+
+
+@record
 class Producer:
     """The role that only loads."""
 
     warps: int
     single: bool  # one thread does it all, so it takes only what the copy engine makes
     registers: tuple[int, int] | None = None  # its own and the consumers', if it gives some up
+    dealing: Dealing | None = None  # if it feeds two teams
+
+    @property
+    def teams(self) -> int:
+        return 2 if self.dealing else 1
 
 
 @record(eq=False)
@@ -46,7 +62,7 @@ class Channel:
     group: Group
     filler: Filler
     depth: int
-    start: int  # the position at which it is filled, if that is "here"
+    start: int  # the position at which it is filled, unless that is "ahead"
     storage: Hashable = None  # the producer's channels that agree in this are one
 
     @property
@@ -83,6 +99,8 @@ class Schedule:
             roles = f"producer of {self.producer.warps}"
             if self.producer.registers:
                 roles += " with registers {}/{}".format(*self.producer.registers)
+            if self.producer.dealing:
+                roles += " for two teams"
         channels = " ".join(map(str, self.channels))
         return (
             f"{roles}; {channels or 'no channels'}; {self.programs} programs,"

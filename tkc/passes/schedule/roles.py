@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from math import ceil
 
 from tkc.ir.core import Op
 from tkc.passes.schedule.costs import Model
-from tkc.passes.schedule.plan import Producer
+from tkc.passes.schedule.plan import Dealing, Producer
+from tkc.passes.schedule.teams import dealing
 from tkc.support.records import record
 
 _COPY_REGISTERS = 2  # hold the address of each vector that a thread copies in an iteration
@@ -21,6 +23,10 @@ class Division:
     warps: int = 0  # that only load
     single: bool = False
     moves_registers: bool = False
+    dealing: Dealing | None = None
+
+    def computing_warps(self, model: Model) -> int:
+        return model.threads.num_warps * (2 if self.dealing else 1)
 
     def own_registers(self, model: Model) -> int:
         """What a thread of the producer needs."""
@@ -47,13 +53,24 @@ class Division:
             return (Producer(self.warps, self.single) if self.warps else None), launched
         m, kept = model.target.multiprocessor, self.own_registers(model)
         launched -= launched % m.register_step
-        given = (launched - kept) * self.warps // model.threads.num_warps
+        given = (launched - kept) * self.warps // self.computing_warps(model)
         each = min(launched + given, m.thread_registers)
         each -= each % m.register_step
-        return Producer(self.warps, self.single, (kept, each)), each
+        return Producer(self.warps, self.single, (kept, each), self.dealing), each
 
 
-def divisions(model: Model) -> Iterator[Division]:
+def divisions(model: Model) -> list[Division]:
+    """A second team needs all the registers that a producer can give up."""
+    found = list(_for_one_team(model))
+    moving = [division for division in found if division.moves_registers]
+    most = model.target.multiprocessor.program_warps
+    if moving and isinstance(dealt := dealing(model.graph), Dealing):
+        doubled = (replace(division, dealing=dealt) for division in moving)
+        found += (x for x in doubled if x.computing_warps(model) + x.warps <= most)
+    return found
+
+
+def _for_one_team(model: Model) -> Iterator[Division]:
     yield Division()
     target, num_warps = model.target, model.threads.num_warps
     groups = [group for group in model.loads.groups if group.can_produce and group.loop]

@@ -17,6 +17,7 @@ from tkc.passes.schedule.plan import Request, Schedule
 from tkc.passes.schedule.producer import producer_role
 from tkc.passes.schedule.sizing import is_tiny
 from tkc.passes.schedule.slots import Slots
+from tkc.passes.schedule.teams import deal
 
 
 def schedule_tasks(kernel: Kernel, target: Target, request: Request) -> Kernel:
@@ -56,8 +57,12 @@ def apply(model: Model, schedule: Schedule) -> Kernel:
     b = Expander(schedule, steps, slots)
     slots.set_up(b, schedule)
     if role := schedule.producer:
-        producer, consumer = producer_role(b, kernel.body, steps, slots), b.rebuild(kernel.body)
-        b.emit(channels.Roles(producer, consumer, role.warps, role.single, role.registers))
+        producer = producer_role(b, kernel.body, steps, slots)
+        if role.dealing:
+            b.steps = deal(schedule, role.dealing, steps)
+        consumer = b.rebuild(kernel.body)
+        roles = channels.Roles(producer, consumer, role.warps, role.single, role.registers)
+        b.emit(roles.clone(teams=role.teams))
     else:
         b.inline(kernel.body)
     return replace(kernel, body=b.current.finish())

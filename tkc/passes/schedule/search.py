@@ -15,9 +15,10 @@ from tkc.ir.core import Op
 from tkc.ir.remarks import Remark
 from tkc.passes.schedule.costs import Model
 from tkc.passes.schedule.graph import AnyLoop
-from tkc.passes.schedule.plan import Request, Schedule
+from tkc.passes.schedule.plan import Producer, Request, Schedule
 from tkc.passes.schedule.roles import Division, divisions
 from tkc.passes.schedule.sizing import Sizing
+from tkc.passes.schedule.teams import for_teams, why_one_team
 
 _USUAL_STAGES = 4  # enough to cover the latency of global memory
 _STREAMING_STAGES = 3  # with no dot, other programs cover the rest, and need the room
@@ -95,12 +96,14 @@ def reasons(request: Request, schedules: list[Schedule], chosen: Schedule) -> It
         has_work = any(group.can_produce and group.loop for group in chosen.loads.groups)
         rule = "there is no room for them" if has_work else "they could make no load of a loop"
         yield Remark(None, rule, None, "role")
+    if chosen.producer and not chosen.producer.dealing:
+        yield from why_one_team(schedules, chosen)
 
 
 def _at_each_occupancy(
     model: Model, division: Division, stages: int, request: Request
 ) -> Iterator[Schedule]:
-    target, warps = model.target, model.threads.num_warps + division.warps
+    target, warps = model.target, division.computing_warps(model) + division.warps
     addressing, programs = division.addressing_registers(model), 1
     while programs * warps <= target.multiprocessor.resident_warps:
         launched = target.thread_registers(programs * warps)
@@ -112,12 +115,13 @@ def _at_each_occupancy(
         if division.moves_registers and available <= launched:  # they have all that they can use
             programs += 1
             continue
-        if programs > 1 and model.registers.peak() + addressing > available:
+        is_crowded = programs > 1 or division.dealing  # by choice, so nothing may spill for it
+        if is_crowded and model.registers.peak() + addressing > available:
             return
         budget = min(target.shared_share(programs), request.shared_limit) - _BOOKKEEPING
         registers = int(_HEADROOM * available) - addressing
-        schedule = Sizing(model, producer, stages, budget, registers).schedule()
-        if schedule.shared_bytes > budget:
+        schedule = _sized(model, producer, stages, budget, registers)
+        if schedule is None or schedule.shared_bytes > budget:
             return
         used = schedule.registers + addressing
         if not division.moves_registers:
@@ -132,3 +136,13 @@ def _at_each_occupancy(
             cycles = alone if request.is_grid_small else crowded + _TAIL * (alone - crowded)
             yield replace(schedule, cycles=cycles, cycles_alone=alone)
         programs = max(schedule.programs + 1, ceil(_OCCUPANCY_STEP * programs))
+
+
+def _sized(
+    model: Model, producer: Producer | None, stages: int, budget: int, registers: int
+) -> Schedule | None:
+    if not (producer and producer.dealing):
+        return Sizing(model, producer, stages, budget, registers).schedule()
+    budget -= model.shared.peak()  # for the second team's buffers
+    schedule = Sizing(model, producer, stages, budget, registers).schedule()
+    return for_teams(schedule, producer.dealing)

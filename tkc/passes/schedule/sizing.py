@@ -103,7 +103,8 @@ class Sizing:
         comes_first = not any(
             isinstance(op, AnyLoop) for op in graph.ops[graph.tasks[loop].first + 1 : group.needed]
         )
-        wants_two = is_long_lived if is_produced else comes_first
+        has_teams = self.producer is not None and self.producer.teams > 1
+        wants_two = (is_long_lived or has_teams) if is_produced else comes_first
         if (useful := 2 if wants_two else 1) < self.stages:
             self._remark(group, "further stages would lie idle during the inner loop")
         return min(self.stages, trips, useful)

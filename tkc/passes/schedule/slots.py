@@ -36,7 +36,10 @@ class Slots:
             if not group.by_engine:
                 assert schedule.producer
                 arrivals = self.target.threads(schedule.producer.warps).count
-            barriers = transfers.Alloc(U64, shared.row_major((2 * first.depth,), U64.size))
+            words = 2 * first.depth
+            if schedule.producer and schedule.producer.dealing:
+                words += 1
+            barriers = transfers.Alloc(U64, shared.row_major((words,), U64.size))
             # `compute-sanitizer` cannot see that one lane speaks for a warp's reads of copies.
             each_thread = not group.by_engine and any(
                 map(self._is_read_by_threads, (first, *others))

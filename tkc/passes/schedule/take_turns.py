@@ -53,6 +53,8 @@ def take_turns(kernel: Kernel, threads: Threads, group_warps: int, most_groups: 
     """`group_warps` issue a dot together, and the target can order `most_groups` such groups."""
     if not 2 <= threads.num_warps // group_warps <= most_groups:
         return kernel
+    if channels.team_count(kernel) > 1:  # their sections are turns already
+        return kernel
     best, kept, remarks = kernel, list[_Gap](), []
     for gap in _heaviest_gaps(kernel.body):
         if barrier := _barrier_in(gap.loop):

@@ -24,7 +24,7 @@ from typing import NamedTuple
 from tkc.analysis.demands import POINTWISE, is_block
 from tkc.analysis.liveness import live_after
 from tkc.analysis.points_to import PointsTo, may_alias
-from tkc.ir import channels, ops, transfers
+from tkc.ir import channels, ops, teams, transfers
 from tkc.ir.core import Fence, Kernel, Op, Param, Region, Value
 from tkc.ir.rewrite import Users, free_values, inputs, users
 from tkc.layout.shared import WORD
@@ -131,6 +131,8 @@ class Rules:
             return not op.placed
         if isinstance(op, ops.InlineAsm):  # it may be the author's own release
             return not op.pure
+        if isinstance(op, teams.LeaveSection):
+            return op.section == "stores"
         if isinstance(op, transfers.StoreAsync) and op.is_apart and op.series == store.series:
             return False
         if isinstance(op, ops.Access) and not isinstance(op, ops.Prefetch):

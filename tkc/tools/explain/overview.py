@@ -28,6 +28,8 @@ def describe_schedule(survey: Survey, num_warps: int) -> Iterator[tuple[str, str
     keeps = [f", keeping {n} registers" for n in roles.registers or ()] if roles else []
     loading, computing = keeps or ("", "")
     yield "computing", count(num_warps, "warp") + computing
+    if roles and roles.teams > 1:
+        yield "teams", "two of those take iterations in turn, so epilogues run beside products"
     if roles:
         busy = [op for op in produced if op in survey.transfers and survey.transfers[op].by_threads]
         work = f"threads make the {wording.places('load', busy)}"

@@ -30,6 +30,7 @@ _NOTES: dict[Decision | None, str] = {
     "copier": "not by TMA",
     "flight": "awaited early",
     "turns": "no turns",
+    "overlap": "no overlap of its epilogue",
 }
 
 

@@ -51,7 +51,7 @@ class Ptx(Isa):
     def __init__(self, target: NvidiaTarget) -> None:
         super().__init__(target)
         self.converts_f8 = target.converts_f8
-        self.barrier_id = 0  # each role has its own
+        self.barrier_id: Scalar | int = 0  # each role has its own
         declared = f"external addrspace(3) global [0 x i8], align {shared.SWIZZLE_PERIOD}"
         self.b.declarations[f"{_SHARED} = {declared}"] = None
 

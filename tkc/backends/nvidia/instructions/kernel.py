@@ -7,11 +7,12 @@ from typing import assert_never
 from tkc.artifact import manifest
 from tkc.backends.nvidia import hopper
 from tkc.backends.nvidia.instructions import inline_asm, mma, ptx, roles, tma, wgmma
+from tkc.backends.nvidia.instructions.teams import deal, enter, leave
 from tkc.backends.nvidia.instructions.thread import ANCHOR, PtxThread
 from tkc.backends.nvidia.instructions.turns import lower_turn
 from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.backends.nvidia.tensor_maps import anchor_address
-from tkc.ir import channels, ops, transfers, turns
+from tkc.ir import channels, ops, teams, transfers, turns
 from tkc.ir.core import Kernel
 from tkc.ir.target import Target
 from tkc.ir.types import I32
@@ -80,6 +81,12 @@ class PtxLowering(KernelLowering):
                 roles.release(t, op)
             case turns.StartTurns() | turns.TakeTurn() | turns.PassTurn() | turns.EndTurns():
                 lower_turn(t, op)
+            case teams.Deal():
+                return {0: deal(t)}
+            case teams.EnterSection(section):
+                enter(t, section)
+            case teams.LeaveSection(section):
+                leave(t, section)
 
             case transfers.ProxyFence(space):
                 ptx.emit(t.b, f"fence.proxy.async.{'shared::cta' if space == 'shared' else space}")

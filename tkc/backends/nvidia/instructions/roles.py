@@ -11,6 +11,7 @@ from functools import partial
 
 from tkc.backends.nvidia.hardware import WARP_SIZE
 from tkc.backends.nvidia.instructions import ptx
+from tkc.backends.nvidia.instructions.teams import run_teams
 from tkc.backends.nvidia.instructions.thread import Cursor, PtxThread
 from tkc.ir import channels
 from tkc.ir.core import Value
@@ -22,7 +23,8 @@ _CONSUMER_BARRIER, _PRODUCER_BARRIER = 1, 2
 
 
 def run_roles(t: PtxThread, op: channels.Roles) -> None:
-    b, computing, index = t.b, t.num_warps, t.index
+    b, team_warps, index = t.b, t.num_warps, t.index
+    computing = op.teams * team_warps
     t.needs_sm90a = True
     ptx.emit(b, "fence.proxy.async.shared::cta")  # TMA must see the barriers that were set up
     if op.cluster > 1:
@@ -37,7 +39,7 @@ def run_roles(t: PtxThread, op: channels.Roles) -> None:
             ptx.emit(b, "setmaxnreg.dec.sync.aligned.u32", op.registers[0])
         t.num_warps, t.isa.barrier_id = op.producer_warps, _PRODUCER_BARRIER
         t.index = b.binary("sub", index, computing * WARP_SIZE)
-        t.first_warp = computing
+        t.first_warp = integer(computing)
         run = partial(t.run, op.producer, ())
         if op.single:
             t.alone = True
@@ -48,9 +50,12 @@ def run_roles(t: PtxThread, op: channels.Roles) -> None:
     def consumer() -> None:
         if op.registers:
             ptx.emit(b, "setmaxnreg.inc.sync.aligned.u32", op.registers[1])
-        t.num_warps, t.isa.barrier_id, t.index, t.alone = computing, _CONSUMER_BARRIER, index, False
-        t.first_warp = 0
-        t.run(op.consumer, ())
+        t.num_warps, t.isa.barrier_id = team_warps, _CONSUMER_BARRIER
+        t.index, t.first_warp, t.alone = index, integer(0), False
+        if op.teams > 1:
+            run_teams(t, op.consumer, _CONSUMER_BARRIER)
+        else:
+            t.run(op.consumer, ())
 
     warp = t.warp()
     b.branch(b.compare("uge", warp, computing), producer, consumer)

@@ -10,7 +10,7 @@ from tkc.backends.nvidia.instructions import ptx
 from tkc.backends.nvidia.instructions.isa import Ptx
 from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.ir.core import Kernel, Value
-from tkc.lower.llvm import Scalar, integer
+from tkc.lower.llvm import TRUE, Scalar, integer
 from tkc.lower.thread import Thread
 from tkc.support.records import record
 
@@ -31,7 +31,8 @@ class PtxThread(Thread):
     def __init__(self, kernel: Kernel, target: NvidiaTarget, num_warps: int) -> None:
         super().__init__(kernel, Ptx(target), num_warps)
         self.alone = False  # whether this is the only thread that runs the current code
-        self.first_warp = 0  # of those that run the current code
+        self.first_warp = integer(0)  # of those that run the current code
+        self.is_dealt_next = TRUE  # with teams, the variable that says whose iteration comes next
         self.needs_sm90a = False
         self.cursors: dict[tuple[Value, type[Value]], Cursor] = {}  # by channel and op
         self.tensor_maps: dict[TensorMap, Scalar] = {}

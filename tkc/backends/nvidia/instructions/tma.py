@@ -108,7 +108,7 @@ def store_tile(t: PtxThread, op: hopper.StoreTile) -> None:
     shared_layout = shared.SharedLayout(shape, box.size, offsets)
     inside = bits.position_of(shape, (length - 1 for length in box.shape))
 
-    own = b.binary("mul", t.warp(), buffers * box.bytes)
+    own = b.binary("mul", b.binary("sub", t.warp(), t.first_warp), buffers * box.bytes)
     first_buffer = b.binary("add", shared_memory.address_of(t, op.scratch), own)
     by_warp, axes = (0,) * LANE_BITS + layout.warp, range(len(shape))
     origin = [t.linear([bits.coordinate(shape, axis, x) for x in by_warp]) for axis in axes]

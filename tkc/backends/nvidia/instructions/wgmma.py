@@ -22,6 +22,7 @@ from tkc.layout import bits, shared
 from tkc.layout.matrices import Side, at, needed_by
 from tkc.lower.dots import operand_position
 from tkc.lower.llvm import TRUE, Scalar
+from tkc.lower.shared_memory import origin
 from tkc.lower.thread import Registers
 
 # The first bit of each field of a descriptor. The address is at bit 0.
@@ -53,7 +54,7 @@ class _Descriptors:
         )
 
         # In a cluster, the high bits of an address name the program.
-        base = b.binary("and", t.isa.shared_base(), _ADDRESS_MASK)
+        base = b.binary("and", origin(t, buffer), _ADDRESS_MASK)
         start = b.binary("lshr", base, bits.log2(_UNIT))
         warps = needed_by(t.layout(op), view.shape, Side(index)).warp
         for bit in range(_WARPGROUP_BITS, len(warps)):

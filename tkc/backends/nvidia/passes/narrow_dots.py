@@ -17,7 +17,7 @@ from tkc.ir.rewrite import with_attribute
 
 
 def narrow_dots(kernel: Kernel, num_warps: int) -> Kernel:
-    warps = num_warps + channels.producer_warps(kernel)
+    warps = channels.team_count(kernel) * num_warps + channels.producer_warps(kernel)
     registers = at_launch = thread_registers(warps)
     for op in kernel.body.ops:
         if isinstance(op, channels.Roles) and op.registers:
