@@ -232,3 +232,13 @@ def test_a_grid_too_small_to_share_a_multiprocessor_gets_its_own_schedule(write,
     threads = {entry.symbol: entry.block[0] for entry in kernel.spec.entries}
     few, many = (threads[kernel.plan(*arrays, 1, grid=(n,)).symbol] for n in (1, 1000))
     assert few > many == 128
+
+
+@pytest.mark.parametrize(
+    ("hint", "is_lost"), [('cache_modifier=".cg"', False), ('eviction_policy="evict_last"', True)]
+)
+def test_an_operand_with_a_hint_is_still_pipelined(hint, is_lost, scheduled):
+    hinted = STEP.replace("32, :])", f"32, :], {hint})")
+    entry = scheduled(source_of(["for k in range(0, K, 32):", f"    {hinted}"]), 80)
+    assert depths(entry) == [3, 3]
+    assert any("hint" in remark.rule for remark in entry.kernel.remarks) == is_lost

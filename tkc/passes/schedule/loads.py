@@ -6,6 +6,7 @@ These are facts of the kernel, which every schedule must respect. Each refusal g
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 from tkc.analysis.alias import sweeps
 from tkc.analysis.demands import POINTWISE
@@ -33,8 +34,8 @@ class Copy:
     load: ops.Load
     shared_layout: SharedLayout
     vector_width: int | None  # of each thread's copies; `None` if the copy engine makes it
-    buffer: transfers.Alloc | None  # where dots would read the load, if the copy can fill that
-    is_ragged: bool  # whether its mask may end within a thread's copy
+    buffer: transfers.Alloc | None = None  # where dots read the load, if the copy can fill that
+    is_ragged: bool = False  # whether its mask may end within a thread's copy
 
     @property
     def bytes(self) -> int:
@@ -98,9 +99,8 @@ class Loads:
 
     def _is_worth_copying(self, load: ops.Load) -> bool:
         """A small block is copied only to hold it ahead, in a loop, without taking registers."""
-        is_operand = any(isinstance(op, transfers.WriteShared) for op in self.graph.users[load])
         is_repeated = bool(load.shape) and self.graph.tasks[load].loop is not None
-        return is_operand or is_repeated or self.is_large(load)
+        return bool(self._writes(load)) or is_repeated or self.is_large(load)
 
     def _is_worth_streaming(self, load: ops.Load) -> bool:
         """With no dot. Prefetching would push out of the cache what a second loop counts on."""
@@ -147,36 +147,51 @@ class Loads:
         self.remarks.append(Remark(load.span, rule, blocker.span if blocker else None, what))
 
     def _copy(self, load: ops.Load) -> Copy | None:
-        graph, engine, size = self.graph, self.target.copy_engine, load.element.size
         if load.races or load.element.is_bool:
             self._refuse(load, "lead", "it is volatile" if load.races else "no copy takes `bool`s")
             return None
-        found = engine.shared_layout(load, graph.known) if engine and self.has_dots else None
-        vector_width, is_ragged = None, False
-        if not isinstance(found, SharedLayout):
-            if found:
-                self.remarks.append(found.on("engine"))
-            if load.cache or (load.eviction and not self.has_dots):
-                self._refuse(load, "lead", "a copy would lose its cache hint")
-                return None
-            wide = width(load, graph.known, self.target)
-            least = self.target.min_copy_bytes if self.has_dots else self.target.vector_bytes
-            vector_width = wide.masked_alike
-            if self.has_dots:  # its other loads will not hide those that are left to registers
-                falling = graph.known.of(load.mask).axes[wide.axis].falling
-                vector_width = min(wide.contiguous, falling)
-            if vector_width * size < least:
-                rule = f"a copy takes at least {least} aligned bytes, masked alike"
-                self._refuse(load, "lead", rule)
-                return None
-            found = shared.slabs(load.shape, size, wide.axis)
-            is_ragged = vector_width > wide.masked_alike
-        writes = (op for op in graph.users[load] if isinstance(op, transfers.WriteShared))
-        buffers = (transfers.allocation(write.view) for write in writes if fills_zeros(load))
-        buffer = next((each for each in buffers if each.shared_layout == found), None)
+        if (copy := self._by_engine(load) or self._by_threads(load)) is None:
+            return None
         if not fills_zeros(load):
             self._refuse(load, "space", "a copy can only fill with zeros, and it has an `other`")
-        return Copy(load, found, vector_width, buffer, is_ragged)
+            return copy
+        buffers = (transfers.allocation(write.view) for write in self._writes(load))
+        fitting = (each for each in buffers if each.shared_layout == copy.shared_layout)
+        return replace(copy, buffer=next(fitting, None))
+
+    def _writes(self, load: ops.Load) -> list[transfers.WriteShared]:
+        return [op for op in self.graph.users[load] if isinstance(op, transfers.WriteShared)]
+
+    def _by_engine(self, load: ops.Load) -> Copy | None:
+        if not (self.target.copy_engine and self.has_dots):
+            return None
+        found = self.target.copy_engine.shared_layout(load, self.graph.known)
+        if isinstance(found, Remark):
+            self.remarks.append(found.on("engine"))
+            return None
+        return Copy(load, found, vector_width=None)
+
+    def _by_threads(self, load: ops.Load) -> Copy | None:
+        known, size = self.graph.known, load.element.size
+        wide = width(load, known, self.target)
+        vector_width, least = wide.masked_alike, self.target.vector_bytes
+        if self.has_dots:  # its other loads will not hide those that are left to registers
+            vector_width = min(wide.contiguous, known.of(load.mask).axes[wide.axis].falling)
+            least = self.target.min_copy_bytes
+        if vector_width * size < least:
+            self._refuse(load, "lead", f"a copy takes at least {least} aligned bytes, masked alike")
+            return None
+        # Whole vectors bypass the first cache in any case.
+        is_whole = self.has_dots and vector_width * size == self.target.vector_bytes
+        keeps_cache = not load.cache or (load.cache == ".cg" and is_whole)
+        if load.eviction or not keeps_cache:
+            if not self._writes(load):
+                self._refuse(load, "lead", "a copy would lose its cache hint")
+                return None
+            rule = "its dot gains more from the threads' copy than from the hint that it drops"
+            self._refuse(load, "engine", rule)
+        shared_layout = shared.slabs(load.shape, size, wide.axis)
+        return Copy(load, shared_layout, vector_width, is_ragged=vector_width > wide.masked_alike)
 
     def _can_lead(self, load: ops.Load) -> bool:
         graph = self.graph
