@@ -33,6 +33,7 @@ from tkc.passes.memory import hazards
 from tkc.passes.memory.hazards import ALL_WARPS, Event, GlobalAccess, Hazards, Space, Step
 
 _AnyLoop = ops.For | ops.Loop
+_STRUCTURE = (ops.If, ops.For, ops.Loop, channels.Roles, transfers.ProxyFence)
 
 
 def place_barriers(kernel: Kernel) -> Kernel:
@@ -98,12 +99,13 @@ class _Walk:
         self.before: dict[Op, _Order] = {}
         self.needless: set[Op] = set()  # barriers of the schedule's that follow another
         self._is_alone = False  # whether one thread runs the current code
+        self._active_in: dict[Region, list[Op]] = {}
         self._ends_of: dict[Op, _Ends] = {}
         self._values_of: dict[Op | None, set[Value]] = {None: set()}
 
     def region(self, region: Region, held: _Held) -> _Held:
         """Decides afresh what goes before each op, so that no walk's needs outlast it."""
-        active = [op for op in region.ops if self._is_active(op)]
+        active = self._active(region)
         moved_up: dict[Op, _Order] = {}
         entering = [held]  # for each op so far
         while (index := len(entering) - 1) < len(active):
@@ -124,9 +126,15 @@ class _Walk:
             entering.append(self._through(op, held.after(order)))
         return entering[-1]
 
-    def _is_active(self, op: Op) -> bool:
-        has_body = isinstance(op, ops.If | _AnyLoop | channels.Roles)
-        return has_body or isinstance(op, transfers.ProxyFence) or bool(self.hazards.steps(op))
+    def _active(self, region: Region) -> list[Op]:
+        """The ops that the walk has to look at."""
+        if region not in self._active_in:
+            self._active_in[region] = [
+                op
+                for op in region.ops
+                if isinstance(op, _STRUCTURE) or (op.effects() and self.hazards.steps(op))
+            ]
+        return self._active_in[region]
 
     def _meets(self, op: Op) -> bool:
         """Whether all warps meet at `op`, or just before."""
@@ -213,7 +221,7 @@ class _Walk:
 
     def _expose(self, region: Region, passed: _Order, exposed: list[tuple[Step, _Order]]) -> _Order:
         """Add the checked steps of `region`, and give what lies on every path through it."""
-        for op in filter(self._is_active, region.ops):
+        for op in self._active(region):
             passed = passed.both(self.before.get(op, _NO_ORDER))
             match op:
                 case ops.If(_, then, otherwise):

@@ -137,7 +137,9 @@ class Hazards:
                     return self._sharing_warps(old, new)
             case GlobalAccess(), GlobalAccess():
                 if self._global_conflict(old, new):
-                    return 0 if same_threads(old.op, new.op, self._known, changed) else ALL_WARPS
+                    is_alike = is_by_threads(old) and is_by_threads(new)
+                    is_alike = is_alike and same_threads(old.op, new.op, self._known, changed)
+                    return 0 if is_alike else ALL_WARPS
             case (Fence(acquires=True), GlobalAccess()) | (GlobalAccess(), Fence(releases=True)):
                 return ALL_WARPS
         return 0

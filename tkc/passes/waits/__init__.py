@@ -17,6 +17,16 @@ that uses, overwrites or releases what the work holds waits with that age as its
 rewrite. What a matrix unit or its assembler asks for besides is stated by its atom.
 """
 
-from tkc.passes.waits.insert import insert_waits
+from tkc.ir import channels, transfers
+from tkc.ir.core import Kernel
 
-__all__ = ["insert_waits"]
+_ASYNCHRONOUS = (transfers.CommitCopies, transfers.StoreAsync, channels.WaitDots)
+
+
+def insert_waits(kernel: Kernel) -> Kernel:
+    everything = kernel.body.walk()
+    if not any(isinstance(op, _ASYNCHRONOUS) or channels.is_async_dot(op) for op in everything):
+        return kernel
+    from tkc.passes.waits.insert import with_waits  # many kernels never need it
+
+    return with_waits(kernel)

@@ -13,13 +13,8 @@ from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.passes.waits.plan import DotWait, Plan, StoreWait, Wait
 from tkc.passes.waits.rules import is_merged
 
-_ASYNCHRONOUS = (transfers.CommitCopies, transfers.StoreAsync, channels.WaitDots)
 
-
-def insert_waits(kernel: Kernel) -> Kernel:
-    everything = kernel.body.walk()
-    if not any(isinstance(op, _ASYNCHRONOUS) or channels.is_async_dot(op) for op in everything):
-        return kernel
+def with_waits(kernel: Kernel) -> Kernel:
     inserter = _Inserter(Plan(kernel))
     waiting = inserter.run(kernel)
     return replace(waiting, remarks=kernel.remarks + tuple(inserter.remarks))
