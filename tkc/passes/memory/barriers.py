@@ -111,9 +111,9 @@ class _Walk:
         while (index := len(entering) - 1) < len(active):
             op, held = active[index], entering[index]
             order = self._order_before(op, held.after(moved_up.get(op, _NO_ORDER)))
-            if (earlier := self._barrier_for_fence(active, index, order)) is not None:
-                barrier = active[earlier]
-                moved_up[barrier] = order.both(moved_up.get(barrier, _NO_ORDER))
+            if (earlier := self._stall_for_fence(active, index, order)) is not None:
+                stall = active[earlier]
+                moved_up[stall] = order.both(moved_up.get(stall, _NO_ORDER))
                 del entering[earlier + 1 :]
                 continue
             order = order.both(moved_up.get(op, _NO_ORDER))
@@ -141,8 +141,8 @@ class _Walk:
         has_sync = op not in self.needless and Sync() in self.hazards.steps(op)
         return has_sync or self.before.get(op, _NO_ORDER).warps == ALL_WARPS
 
-    def _barrier_for_fence(self, active: list[Op], index: int, order: _Order) -> int | None:
-        """A fence stalls its warp, so it goes where the warps last met anyway, if it can."""
+    def _stall_for_fence(self, active: list[Op], index: int, order: _Order) -> int | None:
+        """A fence stalls its warp, so it goes before the last barrier or full wait, if it can."""
         if order.warps or order.fences != {"shared"} or active[index].region_fields:
             return None
         steps = [step for step, _ in self._exposed_in(active[index])]
@@ -151,7 +151,7 @@ class _Walk:
             made = self._through(op, _Held()).unfenced if not op.region_fields else None
             if made is None or any(self.hazards.needs_fence(x, y) for x in made for y in steps):
                 return None
-            if self._meets(op):
+            if self._meets(op) or (isinstance(op, channels.WaitDots) and not op.pending):
                 is_new = not order.fences <= self.before.get(op, _NO_ORDER).fences
                 return earlier if is_new else None
         return None

@@ -27,7 +27,7 @@ from tkc.analysis.points_to import PointsTo, may_alias
 from tkc.ir import channels, ops, teams, transfers
 from tkc.ir.core import Fence, Kernel, Op, Param, Region, Value
 from tkc.ir.rewrite import Users, free_values, inputs, users
-from tkc.layout.shared import WORD
+from tkc.layout.shared import CHUNK, WORD
 from tkc.passes.memory.allocate import UNSHARED_BYTES
 from tkc.passes.waits.in_flight import (
     Ages,
@@ -203,7 +203,7 @@ class Rules:
         operands = (work.op.a for work in ages if isinstance(work.op, ops.Dot))
         held = {*self.live[dot], dot.a, *operands}
         sizes = (len(x.layout.registers) * x.element.size for x in held if is_block(x) and x.layout)
-        return dot.atom.has_registers(sum(sizes) // WORD)
+        return dot.atom.has_registers(sum(sizes) // WORD + self._addresses.get(dot, 0))
 
     def copies(self, dot: ops.Dot) -> bool:
         """Whether it adds to what may be another dot's result, and that is needed again."""
@@ -239,6 +239,20 @@ class Rules:
     @cached_property
     def _live_at_allocs(self) -> dict[Op, frozenset[Value]]:
         return live_after(self._kernel.body, lambda op: isinstance(op, transfers.Alloc))
+
+    @cached_property
+    def _addresses(self) -> dict[Op, int]:
+        """For each op in a loop, the words that the loop keeps for addresses: one to a vector."""
+        table: dict[Op, int] = {}
+        for loop in self._kernel.body.walk():
+            if isinstance(loop, ops.For | ops.Loop):
+                inner = list(loop.body.walk())
+                accesses = (x for x in inner if isinstance(x, ops.Load | ops.Store | ops.Atomic))
+                sizes = (
+                    len(x.layout.registers) * x.accessed.element.size for x in accesses if x.layout
+                )
+                table.update(dict.fromkeys(inner, sum(sizes) // CHUNK))
+        return table
 
     @cached_property
     def _users(self) -> Users:
