@@ -131,6 +131,14 @@ def paired(producer, consumer, slots=2, fills=1):
     return t.channel("a", slots, fills) + t.roles(producer, consumer)
 
 
+def dealt(epilogue, stores=""):
+    products = f"enter_section(products) {t.use('a')} leave_section(products)"
+    iteration = f"{products} {epilogue} enter_section(stores) {stores} leave_section(stores)"
+    consumer = t.loop("%own = deal() " + t.branch(iteration, condition="%own"))
+    roles = f"roles({{ {t.loop(t.fill('a'))} }}, {{ {consumer} }}, 1, true, teams=2)"
+    return t.channel("a", 2) + roles
+
+
 def guarded(condition):
     return RUNS + paired(t.loop(t.fill("a")), t.branch(t.use_late("a"), condition=condition))
 
@@ -159,6 +167,7 @@ ENDING = {
     "turns": attention_backward(2),
     "a barrier between turns": in_turn("", "barrier()"),
     "polling between turns": in_turn("", POLL),
+    "teams": dealt(COUNT, stores=POLL),
     "a cluster": shared_by_a_cluster(2),
     "a guard round a loop": guarded("%runs"),
     "polling after the last shared slot": shared_by_a_cluster(2, after=POLL),
@@ -225,6 +234,7 @@ FAULTS = {
     "an offer left over": ("start_turns() take_turn() pass_turn()", "no `EndTurns`"),
     "a program that leaves its cluster early": (shared_by_a_cluster(1), "after this one has ended"),
     "polling before a shared slot": (shared_by_a_cluster(2, before=POLL), "been polling"),
+    "teams that poll": (dealt(POLL), "poll for a lock"),
     "a wrong guard": (guarded("%flag"), "may skip"),
     "a turn outside the roles": ("start_turns() " + t.roles("", "end_turns()"), "outside"),
     "a drain beyond the slots": (shared_by_a_cluster(3), RELEASED),

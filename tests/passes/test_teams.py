@@ -65,6 +65,11 @@ DEALT = {
         "epilogue": "store(out[8 * t : 8 * t + 64, :], acc + load(out[0:64, :]))"
     },
     "reduces": {"epilogue": "store(out[m : m + 64, :], acc - max(acc, axis=0)[None, :])"},
+    "takes a lock": {
+        "epilogue": """while atomic_cas(count[0], 0, 1, sem="relaxed") != 0: pass
+        store(out[m : m + 64, :], acc)
+        atomic_xchg(count[0], 0, sem="relaxed")"""
+    },
     "counts": {
         "epilogue": 'store(out[m : m + 64, :], acc + atomic_add(count[0], t, sem="relaxed"))'
     },

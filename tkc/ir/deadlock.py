@@ -29,9 +29,9 @@ It assumes that:
 2. The two roles take the same path. Their loops and branches are paired in order, and their bounds
    and conditions are compared, but a value that is loaded or carried is taken to be the same in
    both.
-3. Copies and dots finish by themselves, and the kernel's own loops end if each of its programs
-   may run alone. So a loop that polls memory may not hold the turn, nor be followed by a slot that
-   another program needs.
+3. Copies and dots finish by themselves, and the kernel's own loops end if nothing here ties its
+   warps or programs together. So a loop that polls memory is refused in a turn, before a slot that
+   another program needs, and in a team but for its section of stores.
 4. A thread waits only at a slot that cannot go round again without it, so that it sees each phase.
 """
 
@@ -164,6 +164,7 @@ class _Proof(Paths[_State]):
             is_paired = list(map(type, ends)) == [teams.EnterSection, teams.LeaveSection]
             if not (is_paired and all(op in arms[0].ops for op in ends)):
                 raise Deadlock(roles, f"does not enter and leave `{section}` once in an iteration")
+        self._check_polls_of_teams(roles, arms[0])
         may_await = False
         for op in steps:
             if isinstance(op, teams.SectionOp) and op.section == "products":
@@ -172,6 +173,14 @@ class _Proof(Paths[_State]):
                 raise Deadlock(op, "is outside the section that hands on its channel")
             elif isinstance(op, channels.Acquire | turns.TurnOp):
                 raise Deadlock(op, "is no step for a team")
+
+    def _check_polls_of_teams(self, roles: channels.Roles, iteration: Region) -> None:
+        """Out of their order, one team could take a lock and then wait for the other."""
+        ends = (op for op in iteration.ops if isinstance(op, teams.SectionOp))
+        first, last = (iteration.ops.index(op) for op in ends if op.section == "stores")
+        in_order = Region((), iteration.ops[first:last]).walk()
+        for op in _polls(list(roles.consumer.walk())).difference(in_order):
+            raise Deadlock(op, "may poll for a lock that the other team holds")
 
     def _steps_in(self, some: Iterable[Op]) -> Iterator[Op]:
         for op in some:
