@@ -63,7 +63,7 @@ def test_portable_code_for_hopper_runs_on_later_gpus(manifest, tmp_path):
 
 @pytest.mark.parametrize("target", SHARED_KIB)
 def test_each_target_has_its_own_limit_on_shared_memory(manifest, target, tmp_path):
-    options = {"sm": target, "out_dir": tmp_path, "num_stages": 8, "defines": {"BK": 128}}
+    options = {"sm": target, "out_dir": tmp_path, "num_stages": 9, "defines": {"BK": 128}}
     with pytest.raises(tkc.CompileError, match=f"sm_{target} is {SHARED_KIB[target] * 1024}"):
         tkc.compile(manifest.with_suffix(".tk"), **options)
 

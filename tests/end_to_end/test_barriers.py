@@ -41,7 +41,7 @@ def test_a_sweep_by_whole_blocks_needs_only_the_barrier_before_it(form, write, t
     source = write(sweep(form, 512, 0))
     manifest = tkc.compile(source, out_dir=tmp_path, fast_only=True, emit=["ir", "ptx"])
     before, loop = manifest.with_suffix(".sm_80.tkir").read_text().split("for(")
-    assert (before.count("barrier()"), loop.count("barrier()")) == (1, 0)
+    assert (before.count("barrier("), loop.count("barrier(")) == (1, 0)
 
 
 def test_rows_that_move_with_an_outer_loop_are_still_ordered(build):

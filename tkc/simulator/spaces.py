@@ -213,11 +213,17 @@ class GlobalSpace:
         with blaming(threads):
             memory = self._in_pairs if atomic and size == 2 else self.memory
             data = memory.load_vectors(addresses, np.uint8, size)
+        self.note_load(addresses, size, threads, atomic=atomic)
+        return data
+
+    def note_load(
+        self, addresses: Addresses, size: int, threads: Indices, *, atomic: bool = False
+    ) -> None:
+        """Keep it for the searches for races."""
         if not atomic:
             self.log.add(Access(self._ordering.statement, addresses, threads, size))
         if self._has_bulk_copies:
             self.bulk_races.record("load", addresses, size, threads)
-        return data
 
     def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
         with blaming(threads):

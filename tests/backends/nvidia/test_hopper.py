@@ -61,10 +61,12 @@ def check_matmul(kernel, rng, *sizes):
         assert np.array_equal(c, a.astype(np.float64) @ b), (m, n, k)
 
 
-def test_a_matmul_goes_by_tma_with_one_product_in_flight(fast_entry):
-    entry, ptx = fast_entry(MATMUL, {"BN": 256, "BK": 64}, num_warps=8)
-    assert entry.block == (384, 1, 1) and entry.num_warps == 8
-    for needed in ["m64n256k16", "wait_group.sync.aligned 1", "stmatrix", "setmaxnreg"]:
+@pytest.mark.parametrize(("cluster", "threads"), [(1, 256), (2, 384)])
+def test_a_matmul_goes_by_tma_with_one_product_in_flight(cluster, threads, fast_entry):
+    entry, ptx = fast_entry(MATMUL, {"BN": 256, "BK": 64, "CLUSTER": cluster}, num_warps=8)
+    assert entry.block == (threads, 1, 1) and entry.num_warps == 8
+    assert ("setmaxnreg" in ptx) == (threads == 384)
+    for needed in ["m64n256k16", "wait_group.sync.aligned 1", "stmatrix"]:
         assert needed in ptx
     assert not re.search(r"(ld|st)\.global", ptx)
 

@@ -82,7 +82,7 @@ def apply(source, fix):
 
 
 # The last of each is an instruction, and whether the fix makes more of it or fewer.
-NARROW, COPIES, TMA = ("ld.global.b16", lt), ("cp.async.c", gt), ("cp.async.bulk.tensor", gt)
+NARROW, COPIES, BY_THREADS = ("ld.global.b16", lt), ("cp.async.c", gt), ("cp.async.c", lt)
 CASES = {
     "loaded offset": (copy("x + start + i"), 80, "narrower", "`start`", NARROW),
     "quotient": (copy("x + n // 3 + i"), 80, "narrower", "`n // 3`", NARROW),
@@ -93,7 +93,7 @@ CASES = {
     "one stage": (product(stages=1), 80, "not pipelined", "`num_stages` is 1", COPIES),
     "odd start": (product(k="first + k"), 80, "narrower", "`first`", COPIES),
     "volatile": (product(keywords=", volatile=True"), 80, "not pipelined", "volatile", COPIES),
-    "odd start, TMA": (product(k="2 * first + k"), 90, "not by TMA", "`first`", TMA),
+    "odd start, TMA": (product(k="2 * first + k"), 90, "not by TMA", "`first`", BY_THREADS),
     "precision": (product(T="f32"), 80, "not on tensor cores", "precision", ("mma.sync", gt)),
     "warps": (product(warps=2), 90, "not on wgmma", "`num_warps` is 2", ("wgmma", gt)),
 }

@@ -199,7 +199,7 @@ def test_a_descriptor_from_the_host_is_a_tensor(kernels, signature):
 
 def test_configurations_stay_off_targets_that_they_do_not_fit(imported, write):
     source = """
-    @triton.autotune([triton.Config({"K": k}, num_stages=4) for k in (64, 32, 192, 512)], key=[])
+    @triton.autotune([triton.Config({"K": k}, num_stages=4) for k in (64, 32, 256, 512)], key=[])
     @triton.jit
     def k(a, c, n, K: tl.constexpr):
         i, j = tl.arange(0, 64), tl.arange(0, K)
@@ -212,7 +212,7 @@ def test_configurations_stay_off_targets_that_they_do_not_fit(imported, write):
     text = imported(source, signature="*fp16, *fp32, i32", grid="1").text
     assert text.splitlines()[-3:] == [
         "variant k(K=(64, 32), num_warps=4, num_stages=4)",
-        "variant k(K=192, num_warps=4, num_stages=4) if SM in (90,)",
+        "variant k(K=256, num_warps=4, num_stages=4) if SM in (90,)",
         "# Fits no target: K=512, num_warps=4, num_stages=4",
     ]
     (warning,) = translate(write(text), sm=90).warnings
