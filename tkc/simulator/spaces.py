@@ -213,17 +213,15 @@ class GlobalSpace:
         with blaming(threads):
             memory = self._in_pairs if atomic and size == 2 else self.memory
             data = memory.load_vectors(addresses, np.uint8, size)
-        self.note_load(addresses, size, threads, atomic=atomic)
-        return data
-
-    def note_load(
-        self, addresses: Addresses, size: int, threads: Indices, *, atomic: bool = False
-    ) -> None:
-        """Keep it for the searches for races."""
         if not atomic:
             self.log.add(Access(self._ordering.statement, addresses, threads, size))
+        self.note_read(addresses, size, threads)
+        return data
+
+    def note_read(self, addresses: Addresses, size: int, agents: Indices) -> None:
+        """A later bulk store must not overtake it."""
         if self._has_bulk_copies:
-            self.bulk_races.record("load", addresses, size, threads)
+            self.bulk_races.record("load", addresses, size, agents)
 
     def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
         with blaming(threads):

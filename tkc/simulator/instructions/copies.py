@@ -8,6 +8,7 @@ from tkc.simulator.barriers import Mbarrier
 from tkc.simulator.cluster import Cluster
 from tkc.simulator.datatypes import PRED, U32, Array, Mask
 from tkc.simulator.fault import forbid
+from tkc.simulator.global_races import Access
 from tkc.simulator.instruction import Instruction, decodes
 from tkc.simulator.instructions.mbarriers import Barriers
 from tkc.simulator.instructions.memory import take_hints
@@ -49,11 +50,13 @@ def _copy(instruction: Instruction) -> None:
         forbid((sources % size != 0) & (lengths > 0), threads, "the source is misaligned")
         load_prefixes(space.memory, sources, lengths, size, threads)  # to fault at this line
         if (whole := lengths == size).any():
-            space.note_load(sources[whole], size, threads[whole])
+            space.log.add(Access(cluster.statement, sources[whole], threads[whole], size))
         shared.shadow.begin_write(offsets, size, threads)
 
         def land(rows: Mask, agents: Array) -> None:
             data = load_prefixes(space.memory, sources[rows], lengths[rows], size, threads[rows])
+            read = whole[rows]
+            space.note_read(sources[rows][read], size, agents[read])
             shared.scatter(offsets[rows], data)
             shared.shadow.end_write(offsets[rows], size, agents, generic=True)
 
