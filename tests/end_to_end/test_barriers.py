@@ -39,7 +39,9 @@ def test_a_sweep_in_place(form, step, shift, build, rng):
 @pytest.mark.parametrize("form", [TILE, POINTERS], ids=["tile", "pointers"])
 def test_a_sweep_by_whole_blocks_needs_only_the_barrier_before_it(form, write, tmp_path):
     source = write(sweep(form, 512, 0))
-    manifest = tkc.compile(source, out_dir=tmp_path, fast_only=True, emit=["ir", "ptx"])
+    manifest = tkc.compile(
+        source, out_dir=tmp_path, fast_only=True, emit=["ir", "ptx"], num_stages=1
+    )
     before, loop = manifest.with_suffix(".sm_80.tkir").read_text().split("for(")
     assert (before.count("barrier("), loop.count("barrier(")) == (1, 0)
 

@@ -31,7 +31,7 @@ _HOPPER = Costs(
     producer_start=200,
     independence=0.15,
     sharpness=3,
-    greed=1.8,
+    greed=1.5,
     tightness=0.27,
     spill=20,
 )

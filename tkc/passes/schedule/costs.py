@@ -22,6 +22,7 @@ from tkc.passes.schedule.plan import Channel, Cycles, Schedule
 from tkc.passes.schedule.pressure import held_blocks, register_pressure, share, shared_pressure
 
 _BESIDE_SUMS = 40  # the registers that one asynchronous dot needs beside its accumulators
+_SAMPLES = (0.125, 0.375, 0.625, 0.875)
 _MARGIN = 48  # registers
 _SLOW_FUNCTIONS = ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "tanh", "div")
 _SLOW_ISSUES = 4
@@ -128,10 +129,11 @@ class Model:
         if producer and producer.registers:
             return schedule.programs
         warps = self.threads.num_warps + (producer.warps if producer else 0)
+        # The count lies anywhere between the estimate and `greed` times that.
+        counts = (schedule.registers * (1 + (self.costs.greed - 1) * part) for part in _SAMPLES)
         most = self.target.thread_registers(warps)
-        taken = min(int(schedule.registers * self.costs.greed), most)
-        room = self.target.occupancy(warps, taken, 0)["registers"]
-        return (schedule.programs + min(room, schedule.programs)) / 2
+        room = (self.target.occupancy(warps, min(int(n), most), 0)["registers"] for n in counts)
+        return sum(min(each, schedule.programs) for each in room) / len(_SAMPLES)
 
     def cycles(self, schedule: Schedule, registers: int) -> Cycles:
         """If each computing thread can have so many `registers`."""
