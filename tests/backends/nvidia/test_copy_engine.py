@@ -464,3 +464,42 @@ def test_threads_copy_whole_vectors_of_a_tensor_that_no_map_can_describe(fast, r
         (x, kept), out = fenced(whole, m, n), blank(64, 64)
         kernel(w, out, x, np.array([m, n, 24], np.int32))
         assert np.array_equal(out, kept.astype(np.float32) @ w), (m, n)
+
+
+def test_a_row_that_scales_each_product(fast, rng):
+    """Its reads need a fence beside the wait for the dot, which crashed `ptxas`."""
+    source = """
+    kernel k(a: f16[64, K], b: f16[K, 16], scales: f32[K], out: f32[64, 16]):
+        grid(1)
+        options(num_warps=4, num_stages=2)
+        total = zeros((64, 16), f32)
+        for j in range(0, K, 64):
+            product = dot(load(a[:, j : j + 64]), load(b[j : j + 64, :]))
+            total += product * load(scales[j : j + 64])[:, None]
+        store(out[:, :], total)
+    """
+    kernel, ptx = fast(source)
+    assert only_tma_loads(ptx)
+    a, b, scales = integers(rng, 64, 192), integers(rng, 192, 16), integers(rng, 192, dtype="f")
+    kernel(a, b, scales, out := blank(64, 16))
+    steps = [slice(j, j + 64) for j in range(0, 192, 64)]
+    assert np.array_equal(out, sum(a[:, j] @ b[j] * scales[j, None] for j in steps))
+
+
+def test_a_load_by_tma_after_an_atomic_and_a_dot(fast, rng):
+    """Likewise, with the fence for global memory."""
+    source = """
+    kernel k(b: f16[K, 64], flag: i32[1], out: f32[128, 64]):
+        grid(1)
+        options(num_warps=4, num_stages=1)
+        total = dot(full((128, 32), 1, f16), full((32, 64), 1, f16))
+        atomic_add(flag[0], 1, sem="acquire")
+        for j in range(0, 128, 64):
+            total = dot(full((128, 64), 1, f16), load(b[j : j + 64, :]), total)
+        store(out[:, :], total)
+    """
+    kernel, ptx = fast(source)
+    assert "fence.proxy.async.global" in ptx
+    b = integers(rng, 128, 64)
+    kernel(b, np.zeros(1, np.int32), out := blank(128, 64))
+    assert np.array_equal(out, np.tile(32 + b.sum(axis=0, dtype=np.float32), (128, 1)))

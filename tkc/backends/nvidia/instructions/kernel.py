@@ -89,7 +89,7 @@ class PtxLowering(KernelLowering):
                 leave(t, section)
 
             case transfers.ProxyFence(space):
-                ptx.emit(t.b, f"fence.proxy.async.{'shared::cta' if space == 'shared' else space}")
+                tma.proxy_fence(t, space)
             case hopper.LoadTile():
                 tma.load_tile(t, op)
             case hopper.StoreTile():

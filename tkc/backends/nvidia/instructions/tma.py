@@ -140,3 +140,14 @@ def store_tile(t: PtxThread, op: hopper.StoreTile) -> None:
 def wait_stores(t: PtxThread, op: transfers.WaitStores) -> None:
     """Each store commits at least one group, so a count of stores errs on the safe side."""
     ptx.emit(t.b, f"cp.async.bulk.wait_group{'' if op.written else '.read'}", op.pending)
+
+
+def proxy_fence(t: PtxThread, space: str) -> None:
+    """`ptxas` crashes on a loop in which no warp barrier parts this from a wait for `wgmma`s."""
+    opcode = f"fence.proxy.async.{'shared::cta' if space == 'shared' else space}"
+    if t.alone:
+        ptx.emit(t.b, opcode)
+        return
+    t.isa.warp_barrier()
+    ptx.emit(t.b, opcode)
+    t.isa.warp_barrier()
