@@ -6,14 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tkc.artifact.manifest import Artifact, Manifest
 from tkc.artifact.marks import recognizer
-from tkc.artifact.reader import parse_manifest
-from tkc.artifact.writer import manifest_text
 from tkc.support.diagnostics import Diagnostic
 from tkc.support.errors import ArtifactError, CompileError
 from tkc.support.files import check_output, write_files
+
+# The rest is imported late, so that LLVM's process is forked from a small one.
+if TYPE_CHECKING:
+    from tkc.artifact.manifest import Manifest
 
 
 class Outputs:
@@ -41,6 +43,8 @@ class Outputs:
         self, manifest: Manifest, files: Mapping[str, bytes], sources: Sequence[Path]
     ) -> Path:
         """Give the path of the manifest. `sources` are the files that the compile read."""
+        from tkc.artifact.manifest import Artifact
+
         stem = Path(manifest.source.file).stem
         path = self._folder / f"{stem}.yaml"
         artifact = Artifact(manifest, files)
@@ -76,6 +80,9 @@ class Outputs:
 
 def _loadable_text(manifest: Manifest) -> bytes:
     """The loader has limits. What is past one is refused now, and not where it is deployed."""
+    from tkc.artifact.reader import parse_manifest
+    from tkc.artifact.writer import manifest_text
+
     text = manifest_text(manifest).encode()
     try:
         parse_manifest(text)

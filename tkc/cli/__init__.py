@@ -13,41 +13,39 @@ from __future__ import annotations
 import gc
 import sys
 import warnings
+from collections import UserDict
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
-from tkc.cli.check import check_command
-from tkc.cli.compile import compile_command
-from tkc.cli.explain import explain_command
-from tkc.cli.fingerprint import fingerprint_command
-from tkc.cli.importer import import_command
-from tkc.cli.inspect import inspect_command
-from tkc.cli.run import run_command
-from tkc.cli.tune import tune_command
-from tkc.cli.where import where_command
 from tkc.support.errors import CompileError, CompileWarning, Error, InternalError, LocatedFault
 from tkc.version import VERSION
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # a compile makes many, and nearly all of them live on
 _ERROR, _BUG, _INTERRUPTED = 1, 70, 130
+_COMMANDS = {
+    "check": "tkc.cli.check:check_command",
+    "compile": "tkc.cli.compile:compile_command",
+    "explain": "tkc.cli.explain:explain_command",
+    "fingerprint": "tkc.cli.fingerprint:fingerprint_command",
+    "import": "tkc.cli.importer:import_command",
+    "inspect": "tkc.cli.inspect:inspect_command",
+    "run": "tkc.cli.run:run_command",
+    "tune": "tkc.cli.tune:tune_command",
+    "where": "tkc.cli.where:where_command",
+}
 
 
-@click.group(
-    commands=[
-        compile_command,
-        run_command,
-        check_command,
-        explain_command,
-        fingerprint_command,
-        import_command,
-        inspect_command,
-        tune_command,
-        where_command,
-    ]
-)
+class _ImportedOnUse(UserDict[str, Any]):
+    def __getitem__(self, name: str) -> Any:
+        module, _, attribute = self.data[name].partition(":")
+        return getattr(import_module(module), attribute)
+
+
+@click.group(commands=_ImportedOnUse(_COMMANDS))
 @click.version_option(VERSION, message="tkc %(version)s")
 def commands() -> None:
     """Compile .tk kernels to NVIDIA cubins, and run them."""

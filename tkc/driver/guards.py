@@ -201,15 +201,22 @@ class GuardSearch:
         return guard
 
     def _weakest(self, guard: Guard, accesses: Sequence[ops.Access], *, whole_masks: bool) -> Guard:
-        def speeds(guard: Guard) -> list[tuple[int, ...]]:
-            known = self._known(guard)
-            found = [self._speed(access, known) for access in accesses]
-            return found if whole_masks else [speed[:1] for speed in found]
+        def speed(access: ops.Access, known: AxisAnalysis) -> tuple[int, ...]:
+            found = self._speed(access, known)
+            return found if whole_masks else found[:1]
 
-        best = speeds(guard)
+        at_best = self._known(guard)
+        best = {access: speed(access, at_best) for access in accesses}
+        order = list(accesses)
 
         def suffices(trial: Guard) -> bool:
-            return all(got >= wanted for got, wanted in zip(speeds(trial), best, strict=True))
+            known = self._known(trial)
+            for access in order:
+                if speed(access, known) < best[access]:
+                    order.remove(access)
+                    order.insert(0, access)  # the next trial is likely to slow the same one
+                    return False
+            return True
 
         for index in reversed(_doubtful(guard)):
             if suffices(trial := _without(guard, [index])):
@@ -250,8 +257,10 @@ def _weaken(
 ) -> Guard:
     if suffices(without := _without(guard, [argument])):
         return without
-    if suffices(guard | {argument: (unbounded := argument.clone(divisor=known.divisor))}):
-        known = unbounded
+    if (known.low, known.high) != (argument.low, argument.high):
+        unbounded = argument.clone(divisor=known.divisor)
+        if suffices(guard | {argument: unbounded}):
+            known = unbounded
     while known.divisor > argument.divisor:
         if not suffices(guard | {argument: (weaker := known.clone(divisor=known.divisor // 2))}):
             break

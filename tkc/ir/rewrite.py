@@ -30,7 +30,7 @@ class Rewriter(Builder):
         return self.mapping.get(old, old)
 
     def all(self, old: Iterable[Value]) -> tuple[Value, ...]:
-        return tuple(map(self.__getitem__, old))
+        return tuple([self.mapping.get(value, value) for value in old])
 
     def run(self, kernel: Kernel) -> Kernel:
         return replace(kernel, body=self.rebuild(kernel.body))

@@ -29,7 +29,8 @@ def _matters(op: Op) -> bool:
 
 def keep_only(region: Region, is_root: Callable[[Op], bool]) -> Region:
     """`region`, cut down to its results, the ops that `is_root` picks, and what those need."""
-    return _Pruner(_Liveness(region, is_root)).rebuild(region)
+    live = _Liveness(region, is_root)
+    return region if live.is_everything() else _Pruner(live).rebuild(region)
 
 
 def live_ops(region: Region, is_root: Callable[[Op], bool]) -> set[Op]:
@@ -42,14 +43,24 @@ class _Liveness:
         self.ops: set[Op] = set()
         self.slots: set[tuple[Op, int]] = set()  # the live results of loops and branches
         self._parent: dict[Op, Op] = {}
-        for op in region.walk():
+        self._walked = list(region.walk())
+        for op in self._walked:
             for inner in op.regions:
                 self._parent.update(dict.fromkeys((*inner.params, *inner.ops), op))
-        pending = [*region.results, *filter(is_root, region.walk())]
+        pending = [*region.results, *filter(is_root, self._walked)]
         while pending:
             if (op := pending.pop()) not in self.ops:
                 self.ops.add(op)
                 pending += self._needs(op)
+
+    def is_everything(self) -> bool:
+        return all(op in self.ops and self._keeps_its_results(op) for op in self._walked)
+
+    def _keeps_its_results(self, op: Op) -> bool:
+        if not isinstance(op, ops.For | ops.Loop | ops.If):
+            return True
+        results = op.then.results if isinstance(op, ops.If) else op.init
+        return all((op, index) in self.slots for index in range(len(results)))
 
     def _needs(self, op: Op) -> Iterable[Op]:
         if parent := self._parent.get(op):

@@ -46,8 +46,12 @@ def hide_accumulators(ptx: str) -> str:
 
 
 def _hide_in_function(text: str) -> str:
-    sums = _sums(_DEFINITION.finditer(text))
-    hidden = _DEFINITION.sub(lambda definition: _hidden(definition, sums), text)
+    definitions = list(_DEFINITION.finditer(text))
+    sums, pieces, end = _sums(definitions), [], 0
+    for definition in definitions:
+        pieces += text[end : definition.start()], _hidden(definition, sums)
+        end = definition.end()
+    hidden = "".join(pieces) + text[end:]
     return text if hidden == text else hidden.replace("\n{", "\n{" + _PROLOGUE, 1)
 
 
