@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tkc.analysis.dependence import in_loops, sources
 from tkc.ir import ops
-from tkc.ir.core import Kernel
+from tkc.ir.core import Kernel, Value
 from tkc.ir.target import Target
 from tkc.layout import bits
 from tkc.passes.schedule.graph import Graph
@@ -12,7 +12,8 @@ from tkc.passes.schedule.pressure import held_blocks, register_pressure
 
 _LEAST_ELEMENTS, _USUAL_ELEMENTS, _MOST_ELEMENTS = 4, 16, 64  # of one block, in each thread
 _SMALL_BLOCK = 2048  # elements, which two warps can share
-_SAFE_SHARE = 0.94  # of a thread's registers, since the estimate may be low
+_BESIDE_OPERANDS = 0.94  # of a thread's registers, where dots also load their operands into them
+_CHEAP_SPILLS = 1.5  # times a thread's registers: spilling so much beats exchanging each product
 
 
 def default_warps(kernel: Kernel, target: Target) -> int:
@@ -28,19 +29,30 @@ def _multiplying_warps(kernel: Kernel, target: Target) -> int:
     accessed = (op.pointer.block.numel for op in graph.ops if isinstance(op, ops.Access))
     is_small = max([*accessed, *(dot.block.numel for dot in dots)]) <= _SMALL_BLOCK
     is_low = all(dot.shape[-2] < target.atoms[0].rows for dot in dots)
-    warps = 2 if is_small and (is_low or len(target.atoms) == 1) else 4
-
     operands = {x for dot in dots for x in (dot.a, dot.b)}
+    has_one_atom = len(target.atoms) == 1
+    warps, allowance = 4, _BESIDE_OPERANDS if has_one_atom or is_low else 1.0
+    if is_small and _is_narrow_chain(dots, operands, target):
+        warps, allowance = 1, _CHEAP_SPILLS
+    elif is_small and (is_low or has_one_atom):
+        warps = 2
+
     operands |= {x.x for x in operands if isinstance(x, ops.Permute)}
     in_shared = {x for x in operands if isinstance(x, ops.Load | ops.Permute)}
     held = held_blocks(graph) - in_shared
     # Once the register file is what limits a thread, more warps would only divide it further.
     while target.thread_registers(2 * warps) == target.thread_registers(warps):
         needed = register_pressure(graph, held, target.threads(warps)).peak()
-        if needed <= _SAFE_SHARE * target.thread_registers(warps):
+        if needed <= allowance * target.thread_registers(warps):
             break
         warps *= 2
     return warps
+
+
+def _is_narrow_chain(dots: list[ops.Dot], operands: set[Value], target: Target) -> bool:
+    """Whether warps could share the dots only by columns, though the next dot needs whole rows."""
+    has_one_tile = all(dot.shape[-2] <= target.atoms[-1].rows for dot in dots)
+    return has_one_tile and any(isinstance(x, ops.Dot) for x in sources(operands))
 
 
 def _streaming_warps(kernel: Kernel, target: Target) -> int:
