@@ -13,7 +13,6 @@ from tkc.passes.schedule.pressure import held_blocks, register_pressure
 _LEAST_ELEMENTS, _USUAL_ELEMENTS, _MOST_ELEMENTS = 4, 16, 64  # of one block, in each thread
 _SMALL_BLOCK = 2048  # elements, which two warps can share
 _BESIDE_OPERANDS = 0.94  # of a thread's registers, where dots also load their operands into them
-_CHEAP_SPILLS = 1.5  # times a thread's registers: spilling so much beats exchanging each product
 
 
 def default_warps(kernel: Kernel, target: Target) -> int:
@@ -31,11 +30,13 @@ def _multiplying_warps(kernel: Kernel, target: Target) -> int:
     is_low = all(dot.shape[-2] < target.atoms[0].rows for dot in dots)
     operands = {x for dot in dots for x in (dot.a, dot.b)}
     has_one_atom = len(target.atoms) == 1
-    warps, allowance = 4, _BESIDE_OPERANDS if has_one_atom or is_low else 1.0
+    allowance = _BESIDE_OPERANDS if has_one_atom or is_low else 1.0
     if is_small and _is_narrow_chain(dots, operands, target):
-        warps, allowance = 1, _CHEAP_SPILLS
+        warps = 1
     elif is_small and (is_low or has_one_atom):
         warps = 2
+    else:
+        warps = 4
 
     operands |= {x.x for x in operands if isinstance(x, ops.Permute)}
     in_shared = {x for x in operands if isinstance(x, ops.Load | ops.Permute)}

@@ -91,9 +91,9 @@ def _live_ranges(body: Region) -> dict[Op, Buffer]:
         outer: set[Op] = set()
         for op in region.ops:
             used: set[Op] = set(channels.buffers(op))
-            if isinstance(op, channels.FillSlot):
-                filled[op.channel].add(transfers.allocation(op.view))
-            elif isinstance(op, channels.Await):  # a fill goes on until then
+            if isinstance(op, transfers.View) and isinstance(op.slot, channels.Acquire):
+                filled[op.slot.channel].add(op.buffer)
+            elif isinstance(op, channels.Await):  # a fill goes on until then, even if none reads it
                 used |= filled[op.channel]
             for inner in op.regions:
                 inside = walk(inner)

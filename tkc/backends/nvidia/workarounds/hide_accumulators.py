@@ -47,7 +47,7 @@ def hide_accumulators(ptx: str) -> str:
 
 def _hide_in_function(text: str) -> str:
     definitions = list(_DEFINITION.finditer(text))
-    sums, pieces, end = _sums(definitions), [], 0
+    sums, pieces, end = _sums(definitions), list[str](), 0
     for definition in definitions:
         pieces += text[end : definition.start()], _hidden(definition, sums)
         end = definition.end()
