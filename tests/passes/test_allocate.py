@@ -3,7 +3,11 @@
 import itertools
 import random
 
-from tkc.passes.memory.allocate import Buffer, place
+import pytest
+from ir_parser import parse_ir
+
+from tkc.ir.transfers import allocations
+from tkc.passes.memory.allocate import Buffer, allocate_shared_memory, place
 
 
 def random_buffers(rng):
@@ -31,3 +35,40 @@ def test_buffers_are_aligned_apart_and_as_low_as_they_can_go():
 
 def test_buffers_that_are_never_alive_together_share_bytes():
     assert place([Buffer(4096, 1024, 0, 1), Buffer(2048, 1024, 2, 3)]) == [0, 0]
+
+
+UNREAD_CHANNEL = """
+kernel k(%x = argument(x, *f32)) {
+  %zero = const(0, i32)
+  %extent = const(512, i32)
+  %unit = const(1, i64)
+  %row = tile(%x, [%extent], [%unit], [%zero], [512])
+  %all = in_bounds(%row)
+  %ring = alloc(f32, LAYOUT, slots=2, channel=true)
+  %words = alloc(u64, SharedLayout([4], 8, [8, 16]))
+  %barriers = view(%words, %zero, [0])
+  %channel = channel(%barriers, 32)
+  roles({
+    %slot = acquire(%channel)
+    %into = view(%ring, %slot, [0])
+    copy_async(%into, %row, %all, 1)
+    publish_copies(%channel, %slot)
+  }, {
+    BEFORE
+    %other = alloc(f32, LAYOUT)
+    %whole = view(%other, %zero, [0])
+    %one = const(1.0, f32)
+    %values = splat(%one, [512])
+    write_shared(%whole, %values)
+    AFTER
+  }, 1, false)
+}
+""".replace("LAYOUT", "SharedLayout([512], 4, [4, 8, 16, 32, 64, 128, 256, 512, 1024])")
+
+
+@pytest.mark.parametrize(("awaited", "is_reused"), [("BEFORE", True), ("AFTER", False)])
+def test_a_channel_that_nothing_reads_lives_until_it_is_awaited(awaited, is_reused):
+    text = UNREAD_CHANNEL.replace(awaited, "%full = await(%channel) release(%channel, %full)")
+    kernel = parse_ir(text.replace("BEFORE", "").replace("AFTER", ""))
+    ring, _, other = allocations(allocate_shared_memory(kernel))
+    assert (ring.offset == other.offset) == is_reused
