@@ -6,8 +6,11 @@ import random
 import pytest
 from ir_parser import parse_ir
 
+from tkc.ir.rewrite import with_attribute
 from tkc.ir.transfers import allocations
+from tkc.ir.waits import verify_waits
 from tkc.passes.memory.allocate import Buffer, allocate_shared_memory, place
+from tkc.support.errors import InternalError
 
 
 def random_buffers(rng):
@@ -53,6 +56,8 @@ kernel k(%x = argument(x, *f32)) {
     %into = view(%ring, %slot, [0])
     copy_async(%into, %row, %all, 1)
     publish_copies(%channel, %slot)
+    commit_copies()
+    wait_copies(0, [])
   }, {
     BEFORE
     %other = alloc(f32, LAYOUT)
@@ -66,9 +71,19 @@ kernel k(%x = argument(x, *f32)) {
 """.replace("LAYOUT", "SharedLayout([512], 4, [4, 8, 16, 32, 64, 128, 256, 512, 1024])")
 
 
+def unread_channel(awaited):
+    text = UNREAD_CHANNEL.replace(awaited, "%full = await(%channel) release(%channel, %full)")
+    return parse_ir(text.replace("BEFORE", "").replace("AFTER", ""))
+
+
 @pytest.mark.parametrize(("awaited", "is_reused"), [("BEFORE", True), ("AFTER", False)])
 def test_a_channel_that_nothing_reads_lives_until_it_is_awaited(awaited, is_reused):
-    text = UNREAD_CHANNEL.replace(awaited, "%full = await(%channel) release(%channel, %full)")
-    kernel = parse_ir(text.replace("BEFORE", "").replace("AFTER", ""))
-    ring, _, other = allocations(allocate_shared_memory(kernel))
+    ring, _, other = allocations(placed := allocate_shared_memory(unread_channel(awaited)))
     assert (ring.offset == other.offset) == is_reused
+    verify_waits(placed)
+
+
+def test_the_verifier_refuses_bytes_that_are_reused_before_then():
+    ring, words, other = allocations(kernel := unread_channel("AFTER"))
+    with pytest.raises(InternalError, match="another buffer has used"):
+        verify_waits(with_attribute(kernel, "offset", {ring: 0, words: 4096, other: 0}))

@@ -8,7 +8,8 @@
 4. A channel's slot is read, and released, only between its `Await` and its `Release`.
 5. A `StoreAsync` has read its scratch before that is written again or the kernel ends. It has
    finished before a release to other programs or the other team, and the kernel's own `barrier()`.
-6. A buffer is not touched while any of these may be using another that shares its bytes.
+6. A buffer is not touched while any of these may be using another that shares its bytes. A producer
+   may be filling its channel's buffers at any time before the last `Await`.
 7. In a ring of `CopyAsync`s, all warps meet between the wait for a slot and a read of it, and again
    between that read and the next copy.
 
@@ -67,6 +68,7 @@ class _State(State):
     # The slots of rings that other warps may not yet have awaited, or may still be reading.
     landed: frozenset[_Place] = frozenset()
     read: frozenset[_Place] = frozenset()
+    displaced: frozenset[Value] = frozenset()  # a producer's channels, whose bytes have been reused
 
     def key(self) -> Hashable:
         """Only the numbers of slots. What is in flight on either of two paths may be on both."""
@@ -84,6 +86,7 @@ class _State(State):
             _youngest(self.storing, other.storing),
             self.landed | other.landed,
             self.read | other.read,
+            self.displaced | other.displaced,
         )
 
 
@@ -109,6 +112,9 @@ class _Waits(Paths[_State]):
             for view in views
             if type(view.slot) is channels.Acquire
         }
+        producers = (op.producer for op in everything if isinstance(op, channels.Roles))
+        filled = views.intersection(op for region in producers for op in region.walk())
+        self.produced = set(map(transfers.allocation, filled)) & self.channel_of.keys()
         steps = dots | {op for op in everything if isinstance(op, _STEPS)}
         waits = (op for op in steps if isinstance(op, _WAITS))
         self.oldest = 1 + max((wait.pending for wait in waits), default=0)  # as good as any older
@@ -155,6 +161,8 @@ class _Waits(Paths[_State]):
                 if written:
                     state.storing = _unfinished(state.storing, pending)
             case channels.Await(channel):
+                if channel in state.displaced:
+                    raise op.error("awaits a slot whose bytes another buffer has used meanwhile")
                 tickets = (_Ticket(channel, number) for number in count())
                 state.values[op] = next(x for x in tickets if x not in state.values.values())
             case channels.Release():
@@ -198,6 +206,8 @@ class _Waits(Paths[_State]):
             raise op.error("writes scratch that a store may still be reading")
         self._check_bytes(op, buffer, (x for x, _ in (*state.filling, *state.reading)))
         self._check_bytes(op, buffer, state.sending)
+        overlapped = self.produced & self.sharing[buffer]
+        state.displaced |= {self.channel_of[other] for other in overlapped}
 
     def _check_bytes(self, op: Op, buffer: Value, busy: Iterable[Value]) -> None:
         if self.sharing[buffer] and (others := self.sharing[buffer].intersection(busy)):
