@@ -72,6 +72,19 @@ def test_a_write_must_follow_every_reader_of_a_broadcast():
         launch(without("bar.warp.sync -1;", body))
 
 
+def test_lanes_may_read_and_release_one_address_at_different_times():
+    read, arrive = "ld.shared.u32 %r0, [%s];", "mbarrier.arrive.shared.b64 _, [%s+8];"
+    start = "setp.eq.u32 %p1, %t, 0; @%p1 mbarrier.init.shared.b64 [%s+8], 32; bar.sync 0;"
+    start += "setp.lt.u32 %p2, %t, 16; sub.u32 %r1, %t, 16; setp.lt.u32 %p3, %r1, 16;"
+    end = """setp.ne.u32 %p4, %t, 32; @%p4 exit;
+        again: mbarrier.try_wait.parity.shared.b64 %p5, [%s+8], 0; @!%p5 bra again;
+        st.shared.u32 [%s], 1;"""
+    early, late = f"@%p2 {read} @%p2 {arrive}", f"@%p3 {read} @%p3 {arrive}"
+    launch(start + early + late + end)
+    with pytest.raises(KernelFault, match="several lanes of warp 0"):
+        launch(start + f"@%p2 {arrive} @%p2 {read}" + late + end)
+
+
 def test_threads_may_store_one_value_to_one_address():
     launch("st.shared.u32 [%s], 5; st.global.u32 [%x], %t;")
     with pytest.raises(KernelFault, match="different value"):

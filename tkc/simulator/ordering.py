@@ -15,7 +15,8 @@ An agent is a thread, or something that acts for several:
 - a warp (`ldmatrix`) or a warpgroup (`wgmma`). Each of its threads always knows of it.
 - an mbarrier, for the copies that complete on it.
 - the `mbarrier.init` instructions of a warp, which `fence.mbarrier_init` releases on their own.
-- *several lanes* of a warp, when they read the same bytes. It is known once every lane is.
+- *several lanes* of a warp, when they read the same bytes. It is known once every lane is. If they
+  read at different times, those that came first need be known only up to their own.
 
 For each of the two spaces, a further clock holds how much of that knowledge has passed a proxy
 fence, and travels with the first. A barrier of all threads, the usual case, touches no clock: it
@@ -62,6 +63,8 @@ class Ordering:
         self._first_mbarrier = width + 4 * warps
         self.now = 1
         self.floor = 0  # every thread knows of every access up to this time
+        self._last_reads = np.zeros(width, np.int32)  # the time of each thread's
+        self._staggered: dict[int, Array] = {}  # by a stamp's time, each lane's own
         self._mbarriers = 0
         self._fences_to_share: set[int] = set()
         self._published: dict[int | None, Clock] = {}  # by the rank of a CTA; None for all
@@ -82,6 +85,15 @@ class Ordering:
         """Whether every thread knows of the access."""
         return stamp >> _TIME_SHIFT <= self.floor
 
+    def note_read(self, threads: Indices, joined: Stamps) -> None:
+        """`joined` are the reads that these lanes do not know of, but will share a stamp with."""
+        self._last_reads[threads] = self.now
+        if joined.size or self.now in self._staggered:
+            latest = int(joined.max(initial=0)) >> _TIME_SHIFT
+            earlier = np.maximum(self._staggered.get(self.now, 0), latest)
+            is_reading = self._last_reads.reshape(-1, WARP) == self.now
+            self._staggered[self.now] = np.where(is_reading, self.now, earlier)
+
     def unordered(self, stamps: Stamps, threads: Indices) -> Mask | None:
         """Which of `stamps` the thread of each row does not know of, or None if it knows all."""
         if self.is_settled(int(stamps.max())):
@@ -92,8 +104,12 @@ class Ordering:
         several = unknown & (agents >= self.first_several) & (agents < self._first_mbarrier)
         if several.any():
             lanes = known[:, : self.width].reshape(self.width, -1, WARP)
-            asked = lanes[threads[several.nonzero()[0]], agents[several] - self.first_several]
-            unknown[several] = times[several] > asked.min(axis=1)
+            warps, stamped = agents[several] - self.first_several, times[several]
+            needed = stamped[:, None].repeat(WARP, axis=1)
+            for time in self._staggered.keys() & np.unique(stamped).tolist():
+                needed[stamped == time] = self._staggered[time][warps[stamped == time]]
+            asked = lanes[threads[several.nonzero()[0]], warps].clip(self.floor)
+            unknown[several] = (needed > asked).any(axis=1)
         return unknown if unknown.any() else None
 
     def common_knowledge(self, threads: Indices) -> Clock:
@@ -149,6 +165,7 @@ class Ordering:
 
     def synchronize_all(self) -> None:
         self.floor = self.now
+        self._staggered.clear()
         self.now += 1
         while self._fences_to_share:
             fenced = self._fences_to_share.pop()

@@ -38,7 +38,8 @@ class _History:
         ordering, table, warps = self._ordering, self.stamps.reshape(-1), threads // WARP
         places = cells + (warps * self.stamps.shape[1])[:, None]
         # An earlier access may be forgotten only if it happens before this one.
-        unordered = ordering.unordered(table.take(places), threads)
+        unordered = ordering.unordered(earlier := table.take(places), threads)
+        ordering.note_read(threads, earlier[:0] if unordered is None else earlier[unordered])
         table[places] = stamps = ordering.stamp(agents)[:, None]
         shared = table.take(places) != stamps
         if unordered is not None:
