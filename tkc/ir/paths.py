@@ -22,7 +22,6 @@ from tkc.ir.types import Results
 
 Control = ops.If | ops.For | ops.Loop | channels.Roles
 
-_LOOPS = ops.For | ops.Loop
 _MOST_COUNTED_TRIPS = 16  # enough to fill the deepest channel
 
 
@@ -174,7 +173,7 @@ def origins(everything: list[Op], values: Iterable[Value]) -> set[Value]:
     sources: dict[Value, Iterable[Value]] = {
         param: both
         for op in everything
-        if isinstance(op, _LOOPS)
+        if isinstance(op, ops.AnyLoop)
         for param, *both in zip(op.carried, op.init, op.following, strict=True)
     }
     pending, found = list(values), set()

@@ -40,7 +40,6 @@ _STARTS = transfers.CopyAsync | channels.Channel | transfers.StoreAsync
 _SIGNALS = channels.Await | channels.Release | teams.LeaveSection
 _STEPS = _WAITS | _STARTS | _SIGNALS | transfers.CommitCopies
 _ARITHMETIC = ops.Binary | ops.Compare | ops.Select
-_LOOPS = ops.For | ops.Loop
 
 
 class _Ticket(NamedTuple):
@@ -244,7 +243,7 @@ def _possible_results(everything: list[Op], dots: set[Op]) -> set[Value]:
     """The `dots`, and every value of a loop, a branch or a wait that could be one of them."""
     types = {dot.type for dot in dots}
     handed_on = [op for op in everything if isinstance(op, ops.Result)]
-    carried = (x for op in everything if isinstance(op, _LOOPS) for x in op.carried)
+    carried = (x for op in everything if isinstance(op, ops.AnyLoop) for x in op.carried)
     return dots | {x for x in (*handed_on, *carried) if x.type in types}
 
 

@@ -6,7 +6,7 @@ interpreter makes executable.
 """
 
 from tkc.ir.ops.collectives import Dot, Precision, Reduce, Scan
-from tkc.ir.ops.control import For, If, Loop, Result
+from tkc.ir.ops.control import AnyLoop, For, If, Loop, Result
 from tkc.ir.ops.elementwise import (
     COMMUTATIVE,
     Binary,
@@ -41,10 +41,10 @@ from tkc.ir.ops.sources import Arange, Const, NumPrograms, ProgramId
 from tkc.ir.ops.statements import Assert, Assume, Ordering, Print, Statement
 
 __all__ = [
-    "COMMUTATIVE", "Access", "Arange", "Assert", "Assume", "Atomic", "AtomicFunction", "Barrier",
-    "Binary", "BinaryFunction", "Bitcast", "Broadcast", "Cast", "Compare", "Const", "Dot",
-    "Elementwise", "Eviction", "Fma", "For", "If", "InBounds", "InlineAsm", "Join", "Load", "Loop",
-    "NumPrograms", "Offset", "Ordering", "Permute", "Precision", "Predicate", "Prefetch", "Print",
-    "ProgramId", "Promise", "Reduce", "Reshape", "Result", "Scan", "Select", "Splat", "Split",
-    "Statement", "Store", "Take", "Tile", "Unary", "UnaryFunction",
+    "COMMUTATIVE", "Access", "AnyLoop", "Arange", "Assert", "Assume", "Atomic", "AtomicFunction",
+    "Barrier", "Binary", "BinaryFunction", "Bitcast", "Broadcast", "Cast", "Compare", "Const",
+    "Dot", "Elementwise", "Eviction", "Fma", "For", "If", "InBounds", "InlineAsm", "Join", "Load",
+    "Loop", "NumPrograms", "Offset", "Ordering", "Permute", "Precision", "Predicate", "Prefetch",
+    "Print", "ProgramId", "Promise", "Reduce", "Reshape", "Result", "Scan", "Select", "Splat",
+    "Split", "Statement", "Store", "Take", "Tile", "Unary", "UnaryFunction",
 ]  # fmt: skip

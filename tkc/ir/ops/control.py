@@ -85,3 +85,6 @@ class Result(Op):
         if not isinstance(self.source.type, Results):
             raise self.error("needs an op with several results")
         return self.source.type.parts[self.index]
+
+
+AnyLoop = For | Loop

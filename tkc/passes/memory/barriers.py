@@ -32,7 +32,6 @@ from tkc.ir.rewrite import Replacement, Rewriter, rewrite
 from tkc.passes.memory import hazards
 from tkc.passes.memory.hazards import ALL_WARPS, Event, GlobalAccess, Hazards, Space, Step
 
-_AnyLoop = ops.For | ops.Loop
 _STRUCTURE = (ops.If, ops.For, ops.Loop, channels.Roles, transfers.ProxyFence)
 
 
@@ -172,7 +171,7 @@ class _Walk:
         return _Order(warps, frozenset(fences))
 
     def _exposed_in(self, op: Op) -> list[tuple[Step, _Order]]:
-        if isinstance(op, _AnyLoop):
+        if isinstance(op, ops.AnyLoop):
             return self._ends(op).first
         exposed: list[tuple[Step, _Order]] = []
         self._expose_steps(op, _NO_ORDER, exposed)
@@ -207,7 +206,7 @@ class _Walk:
             frozenset([event] if has_engine and hazards.is_by_threads(event) else ()),
         )
 
-    def _ends(self, loop: _AnyLoop) -> _Ends:
+    def _ends(self, loop: ops.AnyLoop) -> _Ends:
         """Place the loop's own barriers and fences, once."""
         if loop not in self._ends_of:
             self._values_of[loop] = {x for r in loop.body.nested() for x in (*r.params, *r.ops)}
@@ -248,6 +247,6 @@ def _is_placed(op: Op) -> bool:
     return isinstance(op, ops.Barrier) and op.placed
 
 
-def _aged(held: _Held, loop: _AnyLoop) -> _Held:
+def _aged(held: _Held, loop: ops.AnyLoop) -> _Held:
     unmet = ((x._replace(since=loop) if type(x) is GlobalAccess else x, n) for x, n in held.unmet)
     return held._replace(unmet=frozenset(unmet))

@@ -16,7 +16,7 @@ from tkc.ir import channels, ops, transfers
 from tkc.ir.atoms import MatrixAtom
 from tkc.ir.core import Op, Region
 from tkc.ir.target import Target
-from tkc.passes.schedule.graph import USUAL_TRIPS, AnyLoop, Graph
+from tkc.passes.schedule.graph import USUAL_TRIPS, Graph
 from tkc.passes.schedule.loads import Copy, Loads
 from tkc.passes.schedule.plan import Channel, Cycles, Schedule
 from tkc.passes.schedule.pressure import held_blocks, register_pressure, share, shared_pressure
@@ -105,7 +105,7 @@ class Model:
         self.issues += weight * issues
         self.alone[op] = self.issue_time(issues) + delay
 
-    def _only_sums(self, dot: ops.Dot, loop: AnyLoop) -> bool:
+    def _only_sums(self, dot: ops.Dot, loop: ops.AnyLoop) -> bool:
         return dot.acc in loop.carried and self.graph.users[dot] == [loop]
 
     def access_issues(self, size: int) -> float:
@@ -246,7 +246,7 @@ class _Timeline:
             for start in self.stalls.get(position, ()):
                 clock = max(clock, self.clock_at.get(start, clock) + self.latency)
             clock += self.extra.get(position, 0) + self.model.alone.get(op, 0)
-            if isinstance(op, AnyLoop):
+            if isinstance(op, ops.AnyLoop):
                 trip = self._with_teams(op, self.run(op.body, 0))
                 if op in self.drains:
                     trip += self.model.costs.drain

@@ -25,7 +25,6 @@ from tkc.ir.counting import constant_trips
 from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.ir.transfers import view_of
 from tkc.ir.types import I32
-from tkc.passes.schedule.graph import AnyLoop
 from tkc.passes.schedule.order import Fill, Give, Step, Take, home
 from tkc.passes.schedule.plan import Channel, Schedule
 from tkc.passes.schedule.slots import Slots
@@ -144,7 +143,7 @@ class Expander(Rewriter):
     def _lead(self, channel: Channel) -> int:
         return channel.depth if self._is_filled_once(channel) else channel.depth - 1
 
-    def _loop(self, loop: AnyLoop) -> Replacement:
+    def _loop(self, loop: ops.AnyLoop) -> Replacement:
         ahead = [x for x in self.schedule.channels if x.filler == "ahead" and x.group.loop is loop]
         fetched = [
             load
@@ -229,7 +228,7 @@ class Expander(Rewriter):
             _assign(list(supplies[lead].values()), list(values.values()))
 
     def _epilogue(
-        self, loop: AnyLoop, held: Sequence[Channel], fills: Sequence[Sequence[Channel]]
+        self, loop: ops.AnyLoop, held: Sequence[Channel], fills: Sequence[Sequence[Channel]]
     ) -> None:
         for channel in held:
             self._give((channel,), is_previous=True)

@@ -21,7 +21,6 @@ from tkc.ir import ops
 from tkc.ir.core import Effect, Fence, Kernel, Op, Region, Value
 from tkc.ir.rewrite import inputs, users
 
-AnyLoop = ops.For | ops.Loop
 USUAL_TRIPS = 16  # how often a loop is taken to run, if nothing says
 
 
@@ -30,7 +29,7 @@ class Task(NamedTuple):
 
     region: Region
     parent: Op | None
-    loop: AnyLoop | None  # the innermost
+    loop: ops.AnyLoop | None  # the innermost
     first: int
     last: int  # of the ops inside it
     weight: int  # how often it is taken to run
@@ -52,14 +51,16 @@ class Graph:
         self._memory_edges: dict[Op, list[Edge]] = {}
         self._add(kernel.body, None, None, 1)
 
-    def _add(self, region: Region, parent: Op | None, loop: AnyLoop | None, weight: int) -> None:
+    def _add(
+        self, region: Region, parent: Op | None, loop: ops.AnyLoop | None, weight: int
+    ) -> None:
         top = len(self.ops) - 1
         for param in region.params:
             self.tasks[param] = Task(region, parent, loop, top, top, weight)
         for op in region.ops:
             first = len(self.ops)
             self.ops.append(op)
-            if isinstance(op, AnyLoop):
+            if isinstance(op, ops.AnyLoop):
                 if isinstance(op, ops.For) and (trips := self._few_trips(op)):
                     self.trips[op] = trips
                 self._add(op.body, op, op, weight * self.likely_trips(op))
@@ -147,7 +148,7 @@ class Graph:
                 sources = start, stop, step
             case ops.Loop(_, body):
                 sources = body.results[:1]
-            case _ if isinstance(parent, AnyLoop) and op in parent.carried:
+            case _ if isinstance(parent, ops.AnyLoop) and op in parent.carried:
                 index = parent.carried.index(op)
                 yield Edge(parent.following[index], op, 1, "value")
                 sources = (parent.init[index],)
@@ -170,7 +171,7 @@ class Graph:
                 pending += (edge.source for edge in self.edges_into(op) if edge.kind == "value")
         return found
 
-    def addressing(self, load: ops.Load, loop: AnyLoop | None = None) -> set[Op]:
+    def addressing(self, load: ops.Load, loop: ops.AnyLoop | None = None) -> set[Op]:
         """What decides where `load` reads, and whether: in the whole kernel, or only in `loop`."""
         roots = list(load.operands)
         if parent := self.tasks[load].parent:

@@ -21,7 +21,7 @@ from tkc.ir.target import Target
 from tkc.layout import shared
 from tkc.layout.shared import SharedLayout
 from tkc.passes.memory.trim_buffers import least_bytes
-from tkc.passes.schedule.graph import AnyLoop, Edge, Graph
+from tkc.passes.schedule.graph import Edge, Graph
 from tkc.support.records import record
 
 _CHEAP = (*POINTWISE, ops.Const, ops.ProgramId, ops.NumPrograms, transfers.View)
@@ -53,7 +53,7 @@ class Group:
 
     copies: tuple[Copy, ...]
     region: Region
-    loop: AnyLoop | None
+    loop: ops.AnyLoop | None
     ready: int  # the earliest at which they can start
     written: int  # where the source has the first
     needed: int
@@ -207,7 +207,7 @@ class Loads:
                         rule = "it may not pass what an earlier iteration writes or waits for"
                         self._refuse(load, "lead", rule, edge.source)
                         return False
-            elif isinstance(op, ops.Dot | AnyLoop) or _acts(op):
+            elif isinstance(op, ops.Dot | ops.AnyLoop) or _acts(op):
                 self._refuse(
                     load, "lead", "its place depends on work that cannot be done early", op
                 )
@@ -217,7 +217,7 @@ class Loads:
             return False
         return True
 
-    def _is_swept(self, edge: Edge, loop: AnyLoop) -> bool:
+    def _is_swept(self, edge: Edge, loop: ops.AnyLoop) -> bool:
         """Whether it is only from the store that puts each block back where it was loaded."""
         match edge, loop:
             case Edge(ops.Store(written), ops.Load(read), 1), ops.For():
@@ -312,7 +312,7 @@ def _is_placed(op: Op) -> bool:
 
 def _acts(op: Op) -> bool:
     """A branch or a loop in a slice stands only for its condition."""
-    return not isinstance(op, ops.If | AnyLoop) and bool(all_effects(op))
+    return not isinstance(op, ops.If | ops.AnyLoop) and bool(all_effects(op))
 
 
 def _earliest(graph: Graph) -> dict[Op, int]:

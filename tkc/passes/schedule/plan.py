@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 from tkc.ir import ops
 from tkc.ir.core import Op, Region
 from tkc.ir.remarks import Remark
-from tkc.passes.schedule.graph import AnyLoop
 from tkc.passes.schedule.loads import Group, Loads
 from tkc.support.records import record
 
@@ -38,7 +37,7 @@ class Cycles(NamedTuple):
 class Dealing:
     """A loop whose iterations go to two teams of computing warps in turn."""
 
-    loop: AnyLoop
+    loop: ops.AnyLoop
     region: Region  # its body, or the arm of a branch there, which is all that they divide
     products: Op  # the last op of `region` before the epilogue
 

@@ -11,7 +11,7 @@ from tkc.ir.core import Op, Param, Value
 from tkc.layout.distributed import Threads
 from tkc.layout.shared import WORD
 from tkc.passes.memory.trim_buffers import least_bytes
-from tkc.passes.schedule.graph import AnyLoop, Graph
+from tkc.passes.schedule.graph import Graph
 from tkc.passes.schedule.loads import Loads
 
 _FIXED_REGISTERS = 28  # for addresses, counters and temporaries
@@ -54,7 +54,7 @@ def last_use(graph: Graph, value: Value, users: Iterable[Op]) -> int:
     last = home.first
     for user in users:
         if holder := graph.within(user, home.region):
-            is_input = holder is user and isinstance(user, AnyLoop) and value in user.init
+            is_input = holder is user and isinstance(user, ops.AnyLoop) and value in user.init
             last = max(last, graph.tasks[holder].first if is_input else graph.tasks[holder].last)
         elif home.parent:
             last = max(last, graph.tasks[home.parent].last + 1)

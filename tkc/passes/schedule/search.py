@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import ceil
 
+from tkc.ir import ops
 from tkc.ir.core import Op
 from tkc.ir.remarks import Remark
 from tkc.passes.schedule.costs import Model
-from tkc.passes.schedule.graph import AnyLoop
 from tkc.passes.schedule.plan import Producer, Request, Schedule
 from tkc.passes.schedule.roles import Division, divisions
 from tkc.passes.schedule.sizing import Sizing
@@ -72,7 +72,7 @@ def _is_hopeless(model: Model, stages: int) -> bool:
     for group in model.loads.groups:
         if group.loop and group.is_operand and group.can_lead:
             depth = min(stages, model.graph.trips.get(group.loop, stages))
-            if not any(isinstance(op, AnyLoop) for op in model.graph.inside(group.loop)):
+            if not any(isinstance(op, ops.AnyLoop) for op in model.graph.inside(group.loop)):
                 needed[group.loop] += (depth - 1) * group.bytes
     return max(needed.values(), default=0) > model.target.shared_limit
 

@@ -16,7 +16,6 @@ from tkc.ir.remarks import Remark
 from tkc.ir.target import KIB
 from tkc.layout.distributed import Threads
 from tkc.passes.schedule.costs import Model
-from tkc.passes.schedule.graph import AnyLoop
 from tkc.passes.schedule.loads import Group
 from tkc.passes.schedule.plan import Channel, Producer, Schedule
 from tkc.passes.schedule.pressure import Pressure, share
@@ -97,11 +96,14 @@ class Sizing:
             trips = self.stages
         if trips < self.stages:
             self._remark(group, f"its loop's trip count is at most {trips}")
-        if not any(isinstance(op, AnyLoop) for op in graph.inside(loop)):
+        if not any(isinstance(op, ops.AnyLoop) for op in graph.inside(loop)):
             return min(self.stages, trips)
-        is_long_lived = any(isinstance(op, AnyLoop) for op in graph.ops[group.needed : group.done])
+        is_long_lived = any(
+            isinstance(op, ops.AnyLoop) for op in graph.ops[group.needed : group.done]
+        )
         comes_first = not any(
-            isinstance(op, AnyLoop) for op in graph.ops[graph.tasks[loop].first + 1 : group.needed]
+            isinstance(op, ops.AnyLoop)
+            for op in graph.ops[graph.tasks[loop].first + 1 : group.needed]
         )
         has_teams = self.producer is not None and self.producer.teams > 1
         wants_two = (is_long_lived or has_teams) if is_produced else comes_first
@@ -256,7 +258,9 @@ class Sizing:
                 ready = self.loads.ready(load)
                 if not self.loads.has_dots:  # one wait is nothing beside a whole loop
                     before = enumerate(self.graph.ops[ready:written], ready + 1)
-                    ready = max((n for n, op in before if isinstance(op, AnyLoop)), default=ready)
+                    ready = max(
+                        (n for n, op in before if isinstance(op, ops.AnyLoop)), default=ready
+                    )
                 start = self.registers.room_from(ready, written, size, self.register_budget)
                 start, unaided = self._in_region(start, load), self.model.unaided_start(load)
                 if start < unaided:

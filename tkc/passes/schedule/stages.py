@@ -18,7 +18,7 @@ from tkc.ir.core import Op, Region, Value
 from tkc.ir.counting import has_first, has_next
 from tkc.ir.rewrite import Duplicator, Replacement, Rewriter
 from tkc.ir.types import BOOL
-from tkc.passes.schedule.graph import AnyLoop, Graph
+from tkc.passes.schedule.graph import Graph
 from tkc.support.records import record
 
 
@@ -39,7 +39,11 @@ class Early:
 
 class Stage:
     def __init__(
-        self, graph: Graph, loop: AnyLoop, copied: Iterable[ops.Load], fetched: Iterable[ops.Load]
+        self,
+        graph: Graph,
+        loop: ops.AnyLoop,
+        copied: Iterable[ops.Load],
+        fetched: Iterable[ops.Load],
     ) -> None:
         """It works out where the `copied` loads read, and itself makes those `fetched`."""
         self.loop, self.copied, self.fetched = loop, set(copied), list(fetched)
@@ -85,7 +89,7 @@ class Stage:
 
 def stages(
     graph: Graph,
-    loop: AnyLoop,
+    loop: ops.AnyLoop,
     copied: Mapping[int, Sequence[ops.Load]],
     fetched: Sequence[ops.Load],
 ) -> dict[int, Stage]:

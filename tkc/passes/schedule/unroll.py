@@ -28,7 +28,7 @@ from tkc.ir.target import Target
 from tkc.ir.types import integer
 from tkc.layout.shared import WORD
 from tkc.passes.schedule.costs import Model
-from tkc.passes.schedule.graph import AnyLoop, Graph
+from tkc.passes.schedule.graph import Graph
 from tkc.passes.schedule.plan import Request
 from tkc.passes.schedule.sizing import is_prefetchable
 from tkc.support.records import record
@@ -62,7 +62,7 @@ def _is_plain(loop: ops.For) -> bool:
         return False
     if _counts(loop) is None and any(isinstance(op, ops.Assume) for op in loop.body.ops):
         return False  # it would stay behind its test, and say nothing of the loads
-    return not any(isinstance(op, ops.Dot | AnyLoop | ops.Assert) for op in loop.body.walk())
+    return not any(isinstance(op, ops.Dot | ops.AnyLoop | ops.Assert) for op in loop.body.walk())
 
 
 def _counts(loop: ops.For) -> range | None:

@@ -33,7 +33,6 @@ from tkc.support.records import record
 _LEAST_BYTES = 2048  # a smaller block is stored in a few instructions anyway
 _LEAST_BYTES_ALONE = 8192  # with no `wgmma`, the kernel's few warps feel each fence more
 _AWAITED_AT_ONCE = "no dot runs between it and another access to its parameter"
-_AnyLoop = ops.For | ops.Loop
 
 
 @record(eq=False)
@@ -52,7 +51,7 @@ def store_candidates(kernel: Kernel, target: Target, num_warps: int) -> dict[ops
     if not any(isinstance(op, ops.Dot) for op in everything):
         return {}
     least = _LEAST_BYTES if any(map(channels.is_async_dot, everything)) else _LEAST_BYTES_ALONE
-    loops = [op for op in everything if isinstance(op, _AnyLoop)]
+    loops = [op for op in everything if isinstance(op, ops.AnyLoop)]
     following = {x: y for loop in loops for x, y in zip(loop.carried, loop.following, strict=True)}
     stores = (op for op in everything if isinstance(op, ops.Store))
     large = (x for x in stores if x.value.block.numel * x.value.element.size >= least)
@@ -89,13 +88,13 @@ class _Selection:
         constant = {axis: step.times for axis, step in steps.items() if step.argument is None}
         return _Feasible(store, held, box.axis, constant if len(constant) == len(steps) else None)
 
-    def _region(self, region: Region, loops: tuple[_AnyLoop, ...]) -> None:
+    def _region(self, region: Region, loops: tuple[ops.AnyLoop, ...]) -> None:
         by_parameter = defaultdict[object, list[_Feasible]](list)
         for op in region.ops:
             if isinstance(op, ops.Store) and op in self.feasible:
                 by_parameter[self.points_to[op.pointer]].append(self.feasible[op])
             for inner in op.regions:
-                self._region(inner, (*loops, op) if isinstance(op, _AnyLoop) else loops)
+                self._region(inner, (*loops, op) if isinstance(op, ops.AnyLoop) else loops)
         for stores in by_parameter.values():
             footprints = self._footprints(stores)
             if footprints and footprints.are_apart():
@@ -111,7 +110,7 @@ class _Selection:
         return Footprints([each.store.pointer for each in stores], steps, self.known)
 
     def _series(
-        self, stores: list[_Feasible], footprints: Footprints | None, loops: tuple[_AnyLoop, ...]
+        self, stores: list[_Feasible], footprints: Footprints | None, loops: tuple[ops.AnyLoop, ...]
     ) -> None:
         """Choose all of `stores`, which do not overlap, or none."""
         match loops:
@@ -164,7 +163,7 @@ def _neighbours(body: Region) -> Mapping[Op, list[ops.Access]]:
     This is only for profit, so branches are taken to run in turn.
     """
     found = defaultdict[Op, list[ops.Access]](list)
-    loops = (op for op in body.walk() if isinstance(op, _AnyLoop))
+    loops = (op for op in body.walk() if isinstance(op, ops.AnyLoop))
     for order in (body.walk(), *([*loop.body.walk(), *loop.body.walk()] for loop in loops)):
         stores: list[ops.Store] = []
         for op in order:
