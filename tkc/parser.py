@@ -227,6 +227,7 @@ _ACTIONS: dict[str, Callable[..., object]] = {
     "pointer_annotation": lambda span, rest: replace(_annotation(rest), pointer=True, span=span),
     "strided_annotation": lambda span, rest: replace(_annotation(rest), strided=True, span=span),
     "import": lambda span, module, *names: syntax.Import(module, names, span=span),
+    "module_name": lambda span, *parts: syntax.Name(".".join(x.text for x in parts), span=span),
     "alias": lambda _, name, alias: (name, alias or name),
     "assign": _assign,
     "augmented_assign": _augmented,

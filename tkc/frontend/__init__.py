@@ -21,7 +21,7 @@ ops, and helpers are inlined. From the outside in:
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from tkc import syntax
@@ -31,7 +31,7 @@ from tkc.frontend.error_collector import ErrorCollector
 from tkc.frontend.errors import SourceError, listing, suggest
 from tkc.frontend.kernels import PlannedKernel
 from tkc.frontend.limits import Budget, sampling_order
-from tkc.frontend.modules import Loader, Module
+from tkc.frontend.modules import DeclaredKernel, Loader, Module, VariantLine
 from tkc.frontend.program import KernelDefinition, Program, Variant
 from tkc.frontend.statements import evaluate_constants
 from tkc.frontend.values import Helper
@@ -65,17 +65,19 @@ def translate(
     with errors.collecting():
         module = loader.load(Path(path))
         module.check()
-        preferred = _read_variants(module, variants)
-        selected = _select(module, kernels)
-        check_names(defines, module.kernels)
+        declared = module.kernels()
+        preferred = _read_variants(module, declared, variants)
+        selected = _select(module, declared, kernels)
+        check_names(defines, {name: kernel.definition for name, kernel in declared.items()})
     errors.report()
 
     plans: dict[int, PlannedKernel] = {}
     for position, kernel in enumerate(selected):
-        lines = [line for line in preferred if line.kernel.text == kernel.name.text]
+        name = kernel.definition.name
+        lines = [VariantLine(line, module) for line in preferred if line.kernel.text == name.text]
         with errors.collecting(position):
-            plans[position] = PlannedKernel(module, kernel, options, defines, lines)
-            translation.budget.add_variants(len(plans[position].candidates), kernel.name.span)
+            plans[position] = PlannedKernel(kernel, options, defines, lines)
+            translation.budget.add_variants(len(plans[position].candidates), name.span)
     try:
         _compile_bodies(plans, translation.budget, errors)
     finally:
@@ -100,20 +102,24 @@ def _compile_bodies(
                 plan.compile(number)
 
 
-def _select(module: Module, names: Sequence[str]) -> list[syntax.Kernel]:
-    if not module.kernels:
+def _select(
+    module: Module, kernels: Mapping[str, DeclaredKernel], names: Sequence[str]
+) -> list[DeclaredKernel]:
+    if not kernels:
         helpers = (name for name in module.names if isinstance(module.lookup(name), Helper))
         span = next((module.names[name].span for name in helpers), None)
         advice = "`def` makes a helper; a kernel begins `kernel name(...):`"
         raise SourceError(f"`{module.path}` has no kernel", span, help=advice)
     for name in names:
-        if name not in module.kernels:
-            advice = suggest(name, module.kernels) or f"it has {listing(module.kernels, 'and')}"
+        if name not in kernels:
+            advice = suggest(name, kernels) or f"it has {listing(kernels, 'and')}"
             raise SourceError(f"`{module.path}` has no kernel `{name}`", help=advice)
-    return [kernel for name, kernel in module.kernels.items() if name in names or not names]
+    return [kernel for name, kernel in kernels.items() if name in names or not names]
 
 
-def _read_variants(module: Module, paths: Sequence[Path]) -> list[syntax.Variant]:
+def _read_variants(
+    module: Module, kernels: Collection[str], paths: Sequence[Path]
+) -> list[syntax.Variant]:
     """The lines of the `--variants` files. Those of `module` itself are only checked."""
     lines = []
     for statement in (each for path in paths for each in parse_file(Path(path))):
@@ -122,8 +128,8 @@ def _read_variants(module: Module, paths: Sequence[Path]) -> list[syntax.Variant
         elif syntax.docstring(statement) is None:
             raise SourceError("a file of variants holds only `variant` lines", statement.span)
     for line in (*module.variants, *lines):
-        if (name := line.kernel.text) not in module.kernels:
-            message, advice = f"there is no kernel `{name}`", suggest(name, module.kernels)
+        if (name := line.kernel.text) not in kernels:
+            message, advice = f"there is no kernel `{name}`", suggest(name, kernels)
             if line in module.variants:
                 raise SourceError(message, line.kernel.span, help=advice)
             # One file of variants may serve several source files.

@@ -136,7 +136,7 @@ class Scope:
         if isinstance(value, Unusable):
             raise value.error(f"`{name}`")
         if isinstance(value, Undefined):
-            defined = self.module.names.keys() - self.module.kernels.keys()  # none can be called
+            defined = self.module.names.keys() - self.module.kernels().keys()  # none can be called
             visible = [*self.variables, *defined, *self.module.builtin_names()]
             advice = suggestions.advice_for(name) or suggest(name, visible)
             raise SourceError(f"`{name}` is not defined", help=advice)

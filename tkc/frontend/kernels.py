@@ -11,7 +11,7 @@ from tkc import syntax
 from tkc.analysis.points_to import written_arguments
 from tkc.artifact import manifest
 from tkc.frontend.defines import read_overrides
-from tkc.frontend.modules import Module
+from tkc.frontend.modules import DeclaredKernel, VariantLine
 from tkc.frontend.program import KernelDefinition, Variant
 from tkc.frontend.signature import Signature, public_value, read_signature
 from tkc.frontend.size_checks import size_conditions
@@ -28,17 +28,19 @@ class PlannedKernel:
 
     def __init__(
         self,
-        module: Module,
-        kernel: syntax.Kernel,
+        declared: DeclaredKernel,
         options: Options,
         defines: Mapping[str, object],
-        preferred: Sequence[syntax.Variant],
+        preferred: Sequence[VariantLine],
     ) -> None:
-        scope = new_scope(module)
+        scope, kernel = new_scope(declared.home), declared.definition
         self._kernel, self._signature = kernel, read_signature(scope, kernel)
         overrides = read_overrides(scope, kernel.name.text, self._signature, options, defines)
-        self.candidates = Planner(module, kernel, self._signature, overrides).plan(preferred)
+        self.candidates = Planner(declared, self._signature, overrides).plan(preferred)
         self.span = kernel.name.span
+        self._set_by_lines = frozenset(
+            setting.name.text for each in declared.lines for setting in each.line.settings
+        )
         self._variants: dict[int, Variant] = {}
         for candidate in self.candidates:
             candidate.scope.b.printed.clear()  # a header may have been evaluated several times
@@ -61,7 +63,7 @@ class PlannedKernel:
             isinstance(op, ops.Barrier) for variant in variants for op in variant.kernel.body.walk()
         )
         spec = replace(_spec(self._kernel, self._signature, written), may_overlap=has_barrier)
-        return KernelDefinition(spec, variants, self.span)
+        return KernelDefinition(spec, variants, self.span, self._set_by_lines)
 
 
 def _compile(kernel: syntax.Kernel, signature: Signature, candidate: Candidate) -> Variant:

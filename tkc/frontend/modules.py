@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import field
+from dataclasses import field, replace
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from tkc.parser import parse_file
 from tkc.support.diagnostics import Note
 from tkc.support.records import record
 
+LIBRARY = Path(__file__).parent.with_name("library")
 HEADERS = ("grid", "require", "options")
 _PREDEFINED: Variables = {
     **FUNCTIONS,
@@ -40,12 +41,28 @@ _PREDEFINED: Variables = {
 }
 
 
+@record
+class VariantLine:
+    line: syntax.Variant
+    module: Module  # whose constants it may use
+
+
+@record
+class DeclaredKernel:
+    """A kernel as one file sees it, whether that file defines it or imports it."""
+
+    definition: syntax.Kernel  # under the name that it has there
+    home: Module
+    lines: tuple[VariantLine, ...]
+
+
 class Module:
     def __init__(self, loader: Loader, path: Path, *, is_standard: bool = False) -> None:
         self.loader, self.path, self.is_standard = loader, path, is_standard
-        self.kernels: dict[str, syntax.Kernel] = {}
         self.variants: list[syntax.Variant] = []
         self.names: dict[str, syntax.Name] = {}  # where each is defined
+        self._kernels: dict[str, syntax.Kernel] = {}
+        self._imports: dict[str, tuple[Module, str]] = {}  # with the name that each has there
         self._values: Variables = {}
         self._pending: dict[str, Callable[[], Variables]] = {}  # how to work out each other one
 
@@ -53,7 +70,7 @@ class Module:
         for statement in statements:
             match statement:
                 case syntax.Kernel(name):
-                    self.kernels[self._declare(name)] = statement
+                    self._kernels[self._declare(name)] = statement
                 case syntax.Helper(name):
                     self._values[self._declare(name)] = Helper(statement, self)
                 case syntax.Variant():
@@ -62,6 +79,7 @@ class Module:
                     module = self.loader.find(source, self.path.parent)
                     for name, alias in names:
                         self._pending[self._declare(alias)] = partial(module._export, name, alias)
+                        self._imports[alias.text] = module, name.text
                 case syntax.Assign():
                     evaluate = partial(self.loader.evaluate, self, statement)
                     for name in syntax.targets(statement):
@@ -84,6 +102,27 @@ class Module:
         for name in self.names:
             self.lookup(name)
 
+    def kernels(self) -> dict[str, DeclaredKernel]:
+        """Those that it defines or imports, in order."""
+        return {name: kernel for name in self.names if (kernel := self._kernel(name))}
+
+    def _kernel(
+        self, name: str, importers: tuple[tuple[Module, str], ...] = ()
+    ) -> DeclaredKernel | None:
+        lines = tuple(VariantLine(x, self) for x in self.variants if x.kernel.text == name)
+        if name in self._kernels:
+            return DeclaredKernel(self._kernels[name], self, lines)
+        if name not in self._imports or (self, name) in importers:
+            return None
+        module, original = self._imports[name]
+        if (imported := module._kernel(original, (*importers, (self, name)))) is None:
+            return None
+        # Like a kernel's defaults, the imported lines serve the calls that these leave.
+        if all(each.line.condition is not None for each in lines):
+            lines += imported.lines
+        definition = replace(imported.definition, name=self.names[name])
+        return DeclaredKernel(definition, imported.home, lines)
+
     def lookup(self, name: str) -> Object | Unusable | Undefined:
         if name in self._pending:
             # While its definition is worked out, the name means the builtin that it will shadow.
@@ -97,7 +136,7 @@ class Module:
             return self._values[name]
         if not isinstance(builtin := self.builtin(name), Undefined):
             return builtin
-        if name in self.kernels:
+        if self._kernel(name):
             advice = "move the code that is to be shared into a helper `def`"
             return Unusable("{} is a kernel, which only the host can launch", advice)
         return Unusable("{} is defined in terms of itself") if name in self.names else builtin
@@ -106,6 +145,8 @@ class Module:
         if wanted.text not in self.names:
             message = f"`{self.path}` does not define `{wanted.text}`"
             raise SourceError(message, wanted.span, help=suggest(wanted.text, self.names))
+        if self._kernel(wanted.text):
+            return {}
         value = self.lookup(wanted.text)
         assert not isinstance(value, Undefined)
         if isinstance(value, Unusable):
@@ -150,14 +191,31 @@ class Loader:
         return self._modules[key]
 
     def find(self, name: syntax.Name, beside: Path) -> Module:
+        if "." in name.text:
+            return self.load(_in_library(name))
         folders = [beside, *self.include]
         for folder in folders:
             if os.path.isfile(path := folder / f"{name.text}.tk"):
                 return self.load(path, is_standard=library.holds(name.span))
         nearby = [path.stem for folder in folders for path in folder.glob("*.tk")]
+        advice = suggest(name.text, nearby) or "add its folder with `-I DIR`"
+        if f"tkc.{name.text}" in _library_files():
+            advice = f"for the library's, write `from tkc.{name.text} import ...`"
+        notes = [Note(f"looked in {listing(folders, 'and')}")]
+        raise SourceError(f"cannot find `{name.text}.tk`", name.span, notes=notes, help=advice)
+
+
+def _library_files() -> dict[str, Path]:
+    return {f"tkc.{path.stem}": path for path in sorted(LIBRARY.glob("*.tk"))}
+
+
+def _in_library(name: syntax.Name) -> Path:
+    if not name.text.startswith("tkc."):
+        advice = "name the file alone, and add its folder with `-I DIR`"
         raise SourceError(
-            f"cannot find `{name.text}.tk`",
-            name.span,
-            notes=[Note(f"looked in {listing(folders, 'and')}")],
-            help=suggest(name.text, nearby) or "add its folder with `-I DIR`",
+            "only the library's files have a dot, as in `tkc.matmul`", name.span, help=advice
         )
+    if name.text not in (files := _library_files()):
+        advice = suggest(name.text, files) or f"it has {listing(files, 'and')}"
+        raise SourceError(f"the library has no `{name.text}`", name.span, help=advice)
+    return files[name.text]

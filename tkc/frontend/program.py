@@ -47,6 +47,7 @@ class KernelDefinition:
     spec: KernelSpec  # without entries
     variants: tuple[Variant, ...]  # in dispatch order
     span: SourceSpan  # of the kernel's name
+    set_by_lines: frozenset[str]  # the tunables and options that its own `variant` lines set
 
 
 @record

@@ -24,7 +24,7 @@ from tkc.frontend.errors import SourceError, located, suggest
 from tkc.frontend.expressions import Scope
 from tkc.frontend.headers import Headers, read_headers
 from tkc.frontend.launch import Lowering
-from tkc.frontend.modules import Module
+from tkc.frontend.modules import DeclaredKernel, Module, VariantLine
 from tkc.frontend.signature import Signature
 from tkc.frontend.statements import new_scope
 from tkc.frontend.values import Object, as_tuple, identical, show
@@ -82,23 +82,23 @@ def in_variant(kernel: syntax.Kernel, description: str) -> Iterator[None]:
 
 class Planner:
     def __init__(
-        self, module: Module, kernel: syntax.Kernel, signature: Signature, overrides: Overrides
+        self, declared: DeclaredKernel, signature: Signature, overrides: Overrides
     ) -> None:
-        self.module, self.kernel = module, kernel
+        self.module, self.kernel, self._own = declared.home, declared.definition, declared.lines
         self.signature, self.overrides = signature, overrides
         self._tried = 0
         self._unsatisfied: list[Note] = []
         # For each setting of each line: a candidate that hides it, or None once it is reachable.
         self._hidden: dict[tuple[SourceSpan, str], Candidate | None] = {}
 
-    def plan(self, preferred: Sequence[syntax.Variant]) -> list[Candidate]:
+    def plan(self, preferred: Sequence[VariantLine]) -> list[Candidate]:
         """`preferred` are the lines from other files, which come before the kernel's own."""
         name = self.kernel.name.text
-        own = [line for line in self.module.variants if line.kernel.text == name]
-        lines: list[syntax.Variant | None] = [*preferred, *own]
-        for setting in (each for line in (*preferred, *own) for each in line.settings):
-            self._check_name(setting.name)
-        if all(line.condition is not None for line in own):
+        lines: list[VariantLine | None] = [*preferred, *self._own]
+        for each in (*preferred, *self._own):
+            for setting in each.line.settings:
+                self._check_name(setting.name)
+        if all(each.line.condition is not None for each in self._own):
             lines.append(None)
         candidates = [each for case in self._cases() for each in self._plan_case(case, lines)]
         if not candidates:
@@ -134,17 +134,20 @@ class Planner:
             absent = tuple(name for name, gone in zip(optionals, missing, strict=True) if gone)
             yield Case(dict(zip(generics, values, strict=True)), absent)
 
-    def _plan_case(self, case: Case, lines: Sequence[syntax.Variant | None]) -> list[Candidate]:
+    def _plan_case(self, case: Case, lines: Sequence[VariantLine | None]) -> list[Candidate]:
         kept: list[Candidate] = []
-        for line in lines:
-            for settings in self._settings(case, line):
+        for each in lines:
+            line, module = (each.line, each.module) if each else (None, self.module)
+            for settings in self._settings(case, line, module):
                 self._tried += 1
-                if (candidate := self._candidate(case, line, settings)) is not None:
+                if (candidate := self._candidate(case, line, module, settings)) is not None:
                     self._add(kept, candidate, describe_variant(settings))
         return kept
 
-    def _settings(self, case: Case, line: syntax.Variant | None) -> Iterator[Constants]:
-        scope = new_scope(self.module, case.constants)
+    def _settings(
+        self, case: Case, line: syntax.Variant | None, module: Module
+    ) -> Iterator[Constants]:
+        scope = new_scope(module, case.constants)
         choices: dict[str, tuple[Object, ...]] = {}
         for setting in line.settings if line else ():
             value = scope.constant(setting.value)
@@ -160,7 +163,7 @@ class Planner:
             yield dict(zip(choices, values, strict=True))
 
     def _candidate(
-        self, case: Case, line: syntax.Variant | None, settings: Constants
+        self, case: Case, line: syntax.Variant | None, module: Module, settings: Constants
     ) -> Candidate | None:
         scope = new_scope(self.module, case.generics)
         scope.b.span = self.kernel.name.span
@@ -169,8 +172,9 @@ class Planner:
         description = describe_variant(case.constants | tunables)
         with in_variant(self.kernel, description):
             arguments = Arguments(scope, self.signature, case.absent)
+            beside_line = Scope(scope.b, module, scope.variables)
             test = line.condition if line else None
-            condition = Lowering(scope).conditions(test) if test else ()
+            condition = Lowering(beside_line).conditions(test) if test else ()
             if condition is None:
                 return None
             headers = read_headers(scope, self.kernel)

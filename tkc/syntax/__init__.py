@@ -200,7 +200,7 @@ class Variant(Node):
 
 
 class Import(Node):
-    module: Name
+    module: Name  # with its dots, as in `tkc.matmul`
     names: tuple[tuple[Name, Name], ...]  # each name there, with what it is called here
 
 

@@ -7,12 +7,10 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 
-from tkc import syntax
 from tkc.artifact.manifest import Artifact
 from tkc.driver import Settings, compile_file, compile_programs, translate_file
 from tkc.frontend import KernelDefinition
 from tkc.frontend.defines import OPTIONS
-from tkc.parser import parse_file
 from tkc.support.diagnostics import Diagnostic
 from tkc.support.errors import CompileError
 from tkc.support.options import Options
@@ -29,7 +27,7 @@ class Baseline:
         builds = [compile_programs(path.name, b"", {sm: program}, settings, executor)]
         self.usage, self.sources = find_usage(kernel), program.sources
         # What a line sets: the space, and what the kernel's own lines set.
-        self.chosen = chosen = {*space, *_set_by_own_lines(path, kernel.spec.name)}
+        self.chosen = chosen = {*space, *kernel.set_by_lines}
         # The line will serve a build without all that would override it too, if there can be one.
         kept = {k: x for k, x in settings.defines.items() if k.rpartition(".")[2] not in chosen}
         self.plain: Settings | None = replace(settings, defines=kept, options=Options())
@@ -56,10 +54,3 @@ def _only_kernel(kernels: Sequence[KernelDefinition], space: Collection[str]) ->
             message = f"`{kernel.spec.name}` has no tunable or option `{name}`"
             raise CompileError(Diagnostic(message, help=f"it has {', '.join(known)}"))
     return kernel
-
-
-def _set_by_own_lines(path: Path, kernel: str) -> list[str]:
-    lines = (each for each in parse_file(path) if isinstance(each, syntax.Variant))
-    return [
-        each.name.text for line in lines if line.kernel.text == kernel for each in line.settings
-    ]
