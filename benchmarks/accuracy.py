@@ -30,6 +30,9 @@ Runner = Callable[[str, Array, Array], Array]  # from a function's name, `x` and
 
 BLOCK = 512
 SAMPLES = {"cuda": 1 << 21, "sim": 4 * BLOCK}
+APPROXIMATE_TANH = (
+    'tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)'
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ FUNCTIONS = {
     "sin": Function("sin(x)", "tl.sin(x)", np.sin),
     "cos": Function("cos(x)", "tl.cos(x)", np.cos),
     "tanh": Function("tanh(x)", "libdevice.tanh(x)", np.tanh),
+    "one_plus_tanh": Function("1 + tanh(x)", "1 + libdevice.tanh(x)", lambda x: 1 + np.tanh(x)),
+    "fast_tanh": Function("tanh(x, fast=True)", APPROXIMATE_TANH, np.tanh),
     "erf": Function("erf(x)", "tl.erf(x)", np.vectorize(math.erf, otypes=[float])),
     "sigmoid": Function("sigmoid(x)", "tl.sigmoid(x)", lambda x: 1 / (1 + np.exp(-x))),
     "pow": Function("pow(x, y)", "libdevice.pow(x, y)", np.power),
@@ -81,6 +86,8 @@ CASES: list[tuple[str, list[tuple[float, float]]]] = [
     ("cos", [(-100, 100)]),
     ("cos", [(100, 1e38)]),
     ("tanh", [(-10, 10)]),
+    ("one_plus_tanh", [(-1, 10)]),
+    ("fast_tanh", [(-10, 10)]),
     ("erf", [(-5, 5)]),
     ("sigmoid", [(-20, 20)]),
     ("pow", [(0.001, 1000), (-12, 12)]),

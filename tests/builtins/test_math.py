@@ -67,6 +67,29 @@ def test_small_arguments_keep_their_relative_accuracy(build, rng, element):
     check(build, 4, {"x": x}, expected)
 
 
+def test_tanh_is_within_three_ulps(build, rng):
+    x = rounded(np.concatenate([rng.uniform(-1, 1, 3072), rng.uniform(-10, 10, 1024)]), "f32")
+    check(build, 4, {"x": x}, {"tanh(x)": Near(np.tanh(wide(x)), "f32", 3 * 2**-24)})
+
+
+def test_tanh_keeps_the_sign_of_zero(build):
+    x = rounded([0.0, -0.0, 1e-40, -1e-40], "f32")
+    check(build, 1, {"x": x}, {"tanh(x).to(i32, bitcast=True)": x.view(np.int32)})
+
+
+@pytest.mark.parametrize("element", FLOATS)
+def test_cheaper_forms_of_tanh(build, rng, element):
+    special = [0.0, 1e-20, 50, -50, np.inf, -np.inf, np.nan]
+    x = rounded([*special, *rng.uniform(-6, 6, 121)], element)
+    exact, relative = np.tanh(wide(x)), RELATIVE[element]
+    approximation = 0 if element == "f64" else 2**-11
+    expected = {
+        "tanh(x, fast=True)": Near(exact, element, relative + approximation),
+        "1 + tanh(-x)": Near(1 - exact, element, relative, relative),
+    }
+    check(build, 4, {"x": x}, expected)
+
+
 @pytest.mark.parametrize(("element", "decades"), [("f32", 38), ("f64", 300)])
 def test_sin_and_cos_of_large_arguments(build, rng, element, decades):
     exponents = np.concatenate([rng.uniform(2, 10, 128), rng.uniform(10, decades, 128)])

@@ -138,6 +138,8 @@ def _math(w, element, shape, depth):
         *(f"{name}({wide})" for name in ("exp", "expm1")),
         *(f"{name}({wide}) * 20" for name in ("sin", "cos", "tanh", "erf", "sigmoid")),
         *(f"{name}(abs({wide}) + 1) * 8" for name in ("log", "log2", "log1p", "sqrt", "rsqrt")),
+        f"(1 + tanh({wide})) * 20",
+        f"tanh({wide}, fast=True) * 20",
         f"exp2({wide}) * 8",
         f"{wide} / 3",
     ]

@@ -76,6 +76,8 @@ _MATH: dict[UnaryFunction, Callable[[Array], Array]] = {
     "round": _round_half_away,
     "sqrt_rn": np.sqrt,
     "rsqrt": lambda x: 1 / np.sqrt(x),
+    "fast_tanh": np.tanh,
+    "one_plus_tanh": lambda x: 2 / (1 + np.exp(-2 * x)),
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
 }
 _INTEGER_BINARY: dict[BinaryFunction, Callable[[Array, Array], Array]] = {

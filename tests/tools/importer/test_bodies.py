@@ -21,6 +21,7 @@ X = np.array([-2.5, -1.25, -0.5, 0.25, 0.5, 1.0, 1.5, 3.0], np.float32)
     ("expression", "want"),
     [
         ("tl.math.exp2(x) + libdevice.tanh(x)", np.exp2(X) + np.tanh(X)),
+        ("abs(libdevice.fast_tanhf(x) - libdevice.tanh(x)) < 2**-11", np.ones(8)),
         ("tl.extra.cuda.libdevice.pow(x.abs(), 1.5)", abs(X) ** 1.5),
         ("libdevice.sinh(x) * libdevice.cosh(x)", np.sinh(X) * np.cosh(X)),
         ("libdevice.log10(tl.abs(x)) + libdevice.exp10(x)", np.log10(abs(X)) + 10**X),

@@ -22,7 +22,7 @@ from tkc.frontend.values import Object, Operand, show
 from tkc.ir import ops
 from tkc.ir.core import Op
 from tkc.ir.numbers import Immediate
-from tkc.ir.types import BOOL, F8E5M2, F16, F32, I64, U8, U16, U64, Element, Number, Pointer
+from tkc.ir.types import BOOL, F8E5M2, F16, F32, F64, I64, U8, U16, U64, Element, Number, Pointer
 
 
 @builtin()
@@ -133,7 +133,7 @@ _ROUNDINGS: dict[ops.UnaryFunction, Callable[[float], float]] = {
     "rint": round,
     "round": _round_half_away,
 }
-_IN_PYTHON = ("exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "sin", "cos", "tanh", "erf")
+_IN_PYTHON = ("exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "sin", "cos", "erf")
 _MATH: dict[Any, Callable[[float], float]] = {
     **{name: getattr(math, name) for name in _IN_PYTHON},
     "sqrt_rn": math.sqrt,
@@ -141,20 +141,32 @@ _MATH: dict[Any, Callable[[float], float]] = {
 }
 
 
+def _math(
+    b: Context, name: ops.UnaryFunction, fold: Callable[[float], float], x: Operand
+) -> Operand:
+    with blaming("x"):
+        element = arithmetic_type(x) if isinstance(x, Op) else F32
+    if name in _ROUNDINGS and (isinstance(x, int) or element.is_integer):
+        return x
+    if not isinstance(x, Op):
+        # Python raises where IEEE has an infinity or a NaN. The device will give that.
+        with suppress(ArithmeticError, ValueError):
+            return math.copysign(fold(x), x) if name in _ROUNDINGS else fold(x)
+    result = b.emit(ops.Unary(name, b.convert(x, math_type(element))))
+    return b.cast(result, element) if element.is_float else result
+
+
 def _define_math(name: ops.UnaryFunction, fold: Callable[[float], float]) -> None:
     @builtin(name)
     def apply(b: Context, x: Operand) -> Operand:
-        with blaming("x"):
-            element = arithmetic_type(x) if isinstance(x, Op) else F32
-        if name in _ROUNDINGS and (isinstance(x, int) or element.is_integer):
-            return x
-        if not isinstance(x, Op):
-            # Python raises where IEEE has an infinity or a NaN. The device will give that.
-            with suppress(ArithmeticError, ValueError):
-                return math.copysign(fold(x), x) if name in _ROUNDINGS else fold(x)
-        result = b.emit(ops.Unary(name, b.convert(x, math_type(element))))
-        return b.cast(result, element) if element.is_float else result
+        return _math(b, name, fold, x)
 
 
 for _name, _fold in (_ROUNDINGS | _MATH).items():
     _define_math(_name, _fold)
+
+
+@builtin()
+def tanh(b: Context, x: Operand, *, fast: bool = False) -> Operand:
+    is_double = isinstance(x, Op) and x.element == F64
+    return _math(b, "fast_tanh" if fast and not is_double else "tanh", math.tanh, x)

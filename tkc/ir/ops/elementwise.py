@@ -23,6 +23,7 @@ from tkc.ir.types import (
 UnaryFunction = Literal[
     "neg", "abs", "not", "floor", "ceil", "rint", "round", "sqrt", "sqrt_rn", "rsqrt",
     "exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh", "erf",
+    "fast_tanh", "one_plus_tanh",
 ]  # fmt: skip
 BinaryFunction = Literal[
     "add", "sub", "mul", "div", "rem", "min", "max",
@@ -50,6 +51,8 @@ def admits(function: str, element: Element) -> bool:
             return element.is_integer or element in (F16, BF16, F32, F64)
         case "div" | "rem":
             return element.is_integer or element in (F32, F64)
+        case "fast_tanh" | "one_plus_tanh":
+            return element == F32
     return element in (F32, F64)
 
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import cached_property
 from typing import cast
 
 from tkc.ir import ops
 from tkc.ir.core import AnyOp, Kernel, Op, Param, Region, Value
 from tkc.ir.numbers import Immediate
-from tkc.ir.rewrite import Replacement, Rewriter
-from tkc.ir.types import F8E5M2, Number, Shared
+from tkc.ir.rewrite import Replacement, Rewriter, Users, users
+from tkc.ir.types import F8E5M2, F32, Number, Shared
 from tkc.passes.canonical.dead_code import remove_dead_code
 from tkc.passes.canonical.folding import evaluate
 
@@ -40,12 +41,17 @@ class _Simplifier(Rewriter):
         ] = {}  # what a loop carries but never changes, as it began
 
     def run(self, kernel: Kernel) -> Kernel:
+        self.original = kernel
         with self.region() as body:
             for argument in kernel.arguments:
                 if argument.low is not None and argument.low == argument.high:
                     self.mapping[argument] = self.const(argument.low, argument.held)
             self.inline(kernel.body)
         return replace(kernel, body=body.finish())
+
+    @cached_property
+    def users(self) -> Users:
+        return users(self.original.body)
 
     def rebuild(self, region: Region) -> Region:
         outer = len(self.available)
@@ -69,6 +75,11 @@ class _Simplifier(Rewriter):
                 self.unchanged |= {x: self[init] for x, init, then in paths if then in (x, init)}
             case ops.Result(ops.For() | ops.Loop() as loop, index):
                 return self.unchanged.get(loop.carried[index]) or self.copy(op)
+            # Most of what `tanh` costs goes on small results, whose low bits this sum would drop.
+            case ops.Binary("add", ops.Unary("tanh", x) as term, one) if (
+                constant(one) == 1 and op.element == F32 and self.users[term] == [op]
+            ):
+                return self.emit(ops.Unary("one_plus_tanh", self[x]))
         return self.copy(op)
 
     def visit_params(self, params: tuple[Param, ...]) -> None:

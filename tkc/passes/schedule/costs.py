@@ -24,7 +24,10 @@ from tkc.passes.schedule.pressure import held_blocks, register_pressure, share, 
 _BESIDE_SUMS = 40  # the registers that one asynchronous dot needs beside its accumulators
 _SAMPLES = (0.125, 0.375, 0.625, 0.875)
 _MARGIN = 48  # registers
-_SLOW_FUNCTIONS = ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "tanh", "div")
+_SLOW_FUNCTIONS = (
+    "exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sin", "cos", "div",
+    "tanh", "fast_tanh", "one_plus_tanh",
+)  # fmt: skip
 _SLOW_ISSUES = 4
 _MOVES = (ops.Broadcast, ops.Reshape, ops.Permute, ops.Split, ops.Join, ops.Result)
 _BOUNDS = (ops.If, ops.For, ops.Loop, ops.Reduce, ops.Scan, ops.Store, transfers.WriteShared)

@@ -288,10 +288,15 @@ def _sort(call: _Call) -> None:
         call.take("dim")
 
 
+def _fast(call: _Call) -> None:
+    call.add("fast", "True")
+
+
 _ADJUSTMENTS: dict[str, Callable[[_Call], None]] = {
     "tl.dot": _dot,
     "tl.cast": _cast,
     "tl.sort": _sort,
+    **dict.fromkeys(("libdevice.fast_tanhf", "tl.fast_tanhf"), _fast),
     "tl.make_tensor_descriptor": partial(_only, "padding_option", "zero"),
     **dict.fromkeys(("tl.load", "tl.store"), _access),
     **dict.fromkeys(("tl.max", "tl.min"), _reduction),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from math import e, log2
 
 from tkc.backends.nvidia.hardware import WARP_SIZE
-from tkc.backends.nvidia.instructions import ptx
+from tkc.backends.nvidia.instructions import ptx, tanh
 from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.backends.nvidia.workarounds import hide_values
 from tkc.ir import numbers, ops
@@ -37,6 +37,7 @@ _FAST_F32 = {
     "sqrt": "sqrt.approx.f32",
     "rsqrt": "rsqrt.approx.f32",
     "div": "div.full.f32",
+    "fast_tanh": "tanh.approx.f32",
 }
 _LOG2_E = constant(numbers.convert(log2(e), F32), F32)
 _SHARED = "@shared"
@@ -202,7 +203,7 @@ class Ptx(Isa):
     # Arithmetic
 
     def math(self, function: str, x: Scalar, *others: Scalar) -> Scalar:
-        """One instruction where PTX has it, and otherwise a call into libdevice."""
+        """A few instructions where those will do, and otherwise a call into libdevice."""
         b, is_f32 = self.b, x.type == "float"
         if function == "neg":
             # PTX's `neg` need not keep a NaN's bits, and LLVM would turn XOR into it
@@ -210,6 +211,10 @@ class Ptx(Isa):
             return ptx.compute(b, f"xor.b{bits}", x.type, x, hex(1 << bits - 1))
         if is_f32 and function == "exp":
             return self.math("exp2", b.binary("fmul", x, _LOG2_E))
+        if is_f32 and function == "tanh":
+            return tanh.tanh(b, x)
+        if function == "one_plus_tanh":
+            return tanh.one_plus_tanh(b, x)
         if is_f32 and function in _FAST_F32:
             return ptx.compute(b, _FAST_F32[function], x.type, x, *others)
         if function in ("sqrt", "sqrt_rn"):
