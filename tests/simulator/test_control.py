@@ -77,6 +77,11 @@ def test_branch_tables_calls_and_scopes():
         ("redux.sync.add.s32 %r0, %t, -1;", np.where(LANES < 32, 496, 1520)),
         (HALVES + "redux.sync.min.u32 %r0, %t, %r2;", LANES & 48),
         ("and.b32 %r1, %t, 1; match.any.sync.b32 %r0, %r1, -1;", 0x55555555 << LANES % 2),
+        ("min.u32 %r1, %t, 31; match.all.sync.b32 %r0, %r1, -1;", LANES // 32 * (2**32 - 1)),
+        (
+            "min.u32 %r1, %t, 31; match.all.sync.b32 _|%p0, %r1, -1; selp.u32 %r0, 1, 0, %p0;",
+            LANES > 31,
+        ),
         ("elect.sync _|%p0, -1; selp.u32 %r0, 1, 0, %p0;", LANES % 32 == 0),
         (FEW + "bar.red.popc.u32 %r0, 0, %p0;", np.full(64, 35)),
         ("mov.u32 %r0, %lanemask_lt;", 2 ** (LANES % 32) - 1),

@@ -11,8 +11,8 @@ of closures; `scheduler` runs that on each `cluster`, whose threads are the lane
     threads     `geometry`, `lanes`
     memory      `spaces`, `variables`, `tensor_map`
     waiting     `barriers`, `pending`, `register_pool`
-    races       `ordering` and `shadow` for shared memory; `global_races` and `bulk_races`
-                for global
+    races       `ordering`, `shadow` and `visits` for shared memory; `global_races` and
+                `bulk_races` for global
 
 `docs/simulator.md` lists what is checked, and what is assumed beyond the PTX ISA.
 """

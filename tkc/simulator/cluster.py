@@ -23,6 +23,7 @@ from tkc.simulator.pending import BulkStore, Copy, Groups, Warpgroup
 from tkc.simulator.register_pool import RegisterPool
 from tkc.simulator.spaces import GenericSpace, GlobalSpace, LocalSpace, SharedSpace, Space
 from tkc.simulator.syntax import Statement
+from tkc.simulator.visits import Visits
 from tkc.support.records import record
 
 _POLLS_PER_YIELD = 64
@@ -66,6 +67,7 @@ class Cluster:
         self.register_pool = None if limit is None else RegisterPool(self.geometry, limit)
         self.barriers = NamedBarriers(self.geometry, self.ordering)
         self.cluster_barrier = ClusterBarrier(self.ordering)
+        self.visits = Visits(self.geometry, self.ordering, self.cluster_barrier)
         self.mbarriers: dict[int, Mbarrier] = {}
 
         self.copies: Groups[Copy] = Groups(self.width)
@@ -90,7 +92,7 @@ class Cluster:
 
     def space(self, name: str) -> Space:
         if name.startswith("shared"):
-            return self.shared if name == "shared" else self.shared.across_cluster()
+            return self.shared if name == "shared" else self.shared.across_cluster(self.visits)
         return self._spaces.get(name) or GenericSpace(self.space)
 
     def note_poll(self, threads: Indices, addresses: Addresses, values: Array) -> None:
@@ -107,6 +109,11 @@ class Cluster:
         """An atomic or a fence. It is `wide` if its scope is more than the CTA."""
         if acquire:
             self.global_space.log.settle(wide=wide)
+        self.order_shared_memory(lanes, acquire=acquire, release=release, wide=wide)
+
+    def order_shared_memory(
+        self, lanes: Lanes, *, acquire: bool, release: bool, wide: bool
+    ) -> None:
         if "shared" not in vars(self) and not self.launch.has_bulk_copies:
             return  # there is nothing yet for clocks to order
         if acquire:

@@ -61,6 +61,7 @@ class Ordering:
         self.first_initializer = width + 2 * warps
         self.first_several = width + 3 * warps
         self._first_mbarrier = width + 4 * warps
+        self.agents = self._first_mbarrier + _MBARRIER_AGENTS  # how many
         self.now = 1
         self.floor = 0  # every thread knows of every access up to this time
         self._last_reads = np.zeros(width, np.int32)  # the time of each thread's
@@ -221,8 +222,7 @@ class Ordering:
 
     @cached_property
     def _clocks(self) -> NDArray[np.int32]:
-        agents = self._first_mbarrier + _MBARRIER_AGENTS
-        clocks = np.zeros((self.width, 1 + len(_FENCED), agents), np.int32)
+        clocks = np.zeros((self.width, 1 + len(_FENCED), self.agents), np.int32)
         threads = np.arange(self.width)
         warps, warpgroups = threads // WARP, threads // WARPGROUP
         for own in threads, self.first_warp + warps, self.first_warpgroup + warpgroups:

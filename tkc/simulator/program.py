@@ -113,7 +113,8 @@ class Program:
 
     @cached_property
     def has_bulk_copies(self) -> bool:
-        return any(op.statement.opcode.startswith("cp.async.bulk") for op in self.ops)
+        opcodes = ("cp.async.bulk", "cp.reduce.async.bulk")
+        return any(op.statement.opcode.startswith(opcodes) for op in self.ops)
 
     def start_registers(
         self, template: list[Array], geometry: Geometry, cluster_id: Dim3, shared_bytes: int

@@ -49,6 +49,12 @@ class _History:
             table[places[shared]] = ordering.stamp(several)
         self._latest = int(stamps[0, 0])
 
+    def replace(self, cells: Indices, threads: Indices, agents: Array) -> None:
+        """Make `agents` the authors of the last accesses by the warps of `threads`."""
+        stamps = self._ordering.stamp(agents)[:, None]
+        self.stamps[threads[:, None] // WARP, cells] = stamps
+        self._latest = int(stamps[0, 0])
+
 
 class Shadow:
     """Each method takes accesses of `size` bytes at `offsets`, by `threads` or for `agents`."""
@@ -128,6 +134,11 @@ class Shadow:
         self._pending_write[cells] = 0
         self._writes[cells] = self._ordering.stamp(agents, issued_at)[:, None]
         self._needs_fence[cells] = generic
+
+    def end_reduction(self, offsets: Indices, size: int, threads: Indices, agents: Array) -> None:
+        """An asynchronous reduction has landed. It was an `atomic` of `threads` until now."""
+        assert self._atomics
+        self._atomics.replace(self._cells(offsets, size), threads, agents)
 
     def begin_read(self, offsets: Indices, size: int, issuers: Indices) -> None:
         """A read through the async proxy. Each of `issuers` must know of every write."""

@@ -23,6 +23,7 @@ from tkc.simulator.geometry import Geometry
 from tkc.simulator.global_races import Access, GlobalLog
 from tkc.simulator.ordering import Ordering
 from tkc.simulator.shadow import Shadow
+from tkc.simulator.visits import Visits
 
 WINDOW_SHIFT = 56
 WINDOWS = {"global": 0, "shared": 1, "local": 2, "const": 3, "param": 4}
@@ -121,12 +122,12 @@ class SharedSpace(_Buffer):
         size = geometry.ctas * self.stride
         super().__init__("shared", np.full(size, POISON, np.uint8), SHARED_BASE, limit)
         self.shadow = Shadow(ordering, size)
-        self._is_remote = False
+        self._visits: Visits | None = None  # only where an address may name another CTA
 
-    def across_cluster(self) -> SharedSpace:
+    def across_cluster(self, visits: Visits) -> SharedSpace:
         """The same memory, for loads and stores whose addresses may name any CTA."""
         view = copy(self)
-        view._is_remote = True
+        view._visits = visits
         return view
 
     def offsets(
@@ -144,8 +145,14 @@ class SharedSpace(_Buffer):
             forbid(ranks != own, threads, _OTHER_CTA)
         return np.asarray(within + ranks * self.stride)
 
+    def _reach(self, addresses: Addresses, size: int, threads: Indices) -> Indices:
+        offsets = self.offsets(addresses, size, threads, remote=self._visits is not None)
+        if self._visits and self._geometry.ctas > 1:
+            self._visits.visit(offsets // self.stride, threads)
+        return offsets
+
     def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:
-        offsets = self.offsets(addresses, size, threads, remote=self._is_remote)
+        offsets = self._reach(addresses, size, threads)
         if atomic:
             self.shadow.atomic(offsets, size, threads, writes=False)
         else:
@@ -154,7 +161,7 @@ class SharedSpace(_Buffer):
 
     def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
         size = data.shape[1]
-        offsets = self.offsets(addresses, size, threads, remote=self._is_remote)
+        offsets = self._reach(addresses, size, threads)
         if atomic:
             self.shadow.atomic(offsets, size, threads, writes=True)
             self.scatter(offsets, data)

@@ -16,18 +16,22 @@ from tkc.support.records import record
 
 TENSOR_MAP_SIZE = 128
 _MAGIC = b"tkc map\0"
-_LAYOUT = struct.Struct("<8s3H5HQ5Q4Q24x")
+_LAYOUT = struct.Struct("<8s8s2H5HQ5Q4Q18x")
 _MOST_AXES = 5
 
 
 @record
 class TensorMap:
-    element_size: int
+    element: str
     address: int
     dims: tuple[int, ...]
     strides: tuple[int, ...]  # in bytes, for every axis but the innermost
     box: tuple[int, ...]
     swizzle: int
+
+    @property
+    def element_size(self) -> int:
+        return ELEMENT_BYTES[self.element]
 
 
 def encode_tensor_map(
@@ -63,16 +67,16 @@ def encode_tensor_map(
         if not holds:
             raise LaunchError(f"a tensor map needs {rule}")
     padding = (0,) * (_MOST_AXES - rank)
-    return _LAYOUT.pack(
-        _MAGIC, size, rank, swizzle, *box, *padding, address, *dims, *padding, *strides, *padding
-    )
+    extents = (*box, *padding, address, *dims, *padding, *strides, *padding)
+    return _LAYOUT.pack(_MAGIC, element.encode(), rank, swizzle, *extents)
 
 
 def decode_tensor_map(encoded: bytes) -> TensorMap:
-    magic, size, rank, swizzle, *rest = _LAYOUT.unpack(encoded)
+    magic, name, rank, swizzle, *rest = _LAYOUT.unpack(encoded)
     if magic != _MAGIC:
         raise Fault("the operand is not the address of a tensor map")
     box, address, dims, strides = rest[:5], rest[5], rest[6:11], rest[11:]
+    element = name.rstrip(b"\0").decode()
     return TensorMap(
-        size, address, tuple(dims[:rank]), tuple(strides[: rank - 1]), tuple(box[:rank]), swizzle
+        element, address, tuple(dims[:rank]), tuple(strides[: rank - 1]), tuple(box[:rank]), swizzle
     )

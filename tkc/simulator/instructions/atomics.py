@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from tkc.simulator.cluster import Cluster
-from tkc.simulator.datatypes import F32, Addresses, Array, Indices, Type, unsigned
+from tkc.simulator.datatypes import F32, Addresses, Array, Bytes, Indices, Type, unsigned
 from tkc.simulator.fault import Fault
 from tkc.simulator.formulas import floating
 from tkc.simulator.formulas.compare import choose
@@ -17,6 +17,7 @@ from tkc.simulator.formulas.rounding import flush
 from tkc.simulator.instruction import Instruction, decodes
 from tkc.simulator.instructions import memory
 from tkc.simulator.lanes import Lanes
+from tkc.simulator.modifiers import Modifiers
 from tkc.simulator.spaces import SHARED_SPACES, split_generic
 
 _UPDATES: dict[str, Compute] = {
@@ -35,6 +36,36 @@ def _update(name: str, operand: Type, space: str) -> Compute:
     if operand.is_float and name in ("min", "max"):
         return floating.minimum if name == "min" else floating.maximum
     return _UPDATES[name]
+
+
+Combine = Callable[[Bytes, Bytes], Bytes]  # what memory holds and what is sent, to their result
+
+_COMBINED_TYPES = {
+    "add": ("u32", "s32", "u64", "s64", "f16", "bf16", "f32", "f64"),
+    **dict.fromkeys(("min", "max"), ("u32", "s32", "u64", "s64", "f16", "bf16")),
+    **dict.fromkeys(("inc", "dec"), ("u32",)),
+    **dict.fromkeys(("and", "or", "xor"), ("b32", "u32", "s32", "b64", "u64", "s64")),
+}
+
+
+def take_operation(modifiers: Modifiers) -> str:
+    """That of an asynchronous reduction."""
+    return modifiers.require(*_COMBINED_TYPES)
+
+
+def combination(operation: str, operand: Type, space: str) -> Combine:
+    """What an asynchronous reduction does to rows of bytes."""
+    if operand.name not in _COMBINED_TYPES[operation] or (operand.is_float and space != "global"):
+        raise Fault(f"there is no asynchronous `{operation}` of `{operand.name}` in {space} memory")
+    update, element = _update(operation, operand, space), operand.element
+    return lambda old, new: update(old.view(element), new.view(element)).view(np.uint8)
+
+
+def take_combination(modifiers: Modifiers, operand: Type, space: str) -> Combine:
+    operation = take_operation(modifiers)
+    if operation == "add" and operand.size == 2:
+        modifiers.require("noftz")
+    return combination(operation, operand, space)
 
 
 def _turns(cells: Indices, counts: Array) -> Iterator[Indices]:

@@ -1,8 +1,9 @@
-"""TMA: `cp.async.bulk`, with a tensor map or without.
+"""TMA: `cp.async.bulk` and `cp.reduce.async.bulk`, with a tensor map or without.
 
 Either form comes down to a `_Transfer`, a list of 16-byte chunks with a place in shared memory and
 a place in global memory. A load lands when a wait on its mbarrier needs it. A store reads shared
 memory at `wait_group.read`, and writes global memory only at a full wait or at the CTA's exit.
+A reduction is a store that combines its data with what it finds then.
 """
 
 from __future__ import annotations
@@ -14,9 +15,10 @@ import numpy as np
 
 from tkc.host_memory import HostMemory
 from tkc.simulator.cluster import Cluster
-from tkc.simulator.datatypes import S32, U16, U32, Addresses, Bytes, Indices, Mask
+from tkc.simulator.datatypes import S32, TYPES, U16, U32, Addresses, Bytes, Indices, Mask
 from tkc.simulator.fault import Fault
 from tkc.simulator.instruction import Instruction, decodes
+from tkc.simulator.instructions import atomics, remote_copies
 from tkc.simulator.instructions.mbarriers import check_remote_arrivals, find_barrier
 from tkc.simulator.instructions.memory import take_hints, take_space
 from tkc.simulator.lanes import Lanes
@@ -35,6 +37,7 @@ class _Transfer:
     offsets: Indices  # in shared memory; they are addresses there until they have been checked
     addresses: Addresses  # in global memory
     lengths: Indices  # how many bytes of each chunk lie inside the tensor
+    element: str = ""  # its type, if a tensor map gives one
 
     @property
     def whole(self) -> Mask:
@@ -46,6 +49,7 @@ class _Transfer:
 
 
 _Plan = Callable[[Cluster, Indices], _Transfer]  # for one thread, given as an array of one
+_Reduction = Callable[[_Transfer], atomics.Combine]
 
 
 def _read_tensor_map(cluster: Cluster, address: int, thread: Indices) -> TensorMap:
@@ -98,7 +102,7 @@ def _plan_box(instruction: Instruction, shared: str, tensor_operand: str, is_sto
             places = (indices * stride + places).ravel()
             lengths = np.where((indices >= 0) & (indices < dim), lengths, 0).ravel()
         chunks = swizzle(start + _CHUNK * np.arange(len(places)), tensor.swizzle or _CHUNK)
-        return _Transfer(chunks, places.astype(np.uint64) + tensor.address, lengths)
+        return _Transfer(chunks, places.astype(np.uint64) + tensor.address, lengths, tensor.element)
 
     return plan
 
@@ -117,13 +121,37 @@ def _plan_range(instruction: Instruction, shared: str, source: str, size: str) -
     return plan
 
 
-@decodes("cp.async.bulk")
+def _take_reduction(instruction: Instruction) -> _Reduction:
+    modifiers = instruction.modifiers
+    if not modifiers.has("tensor"):
+        combine = atomics.take_combination(modifiers, modifiers.type(), "global")
+        return lambda _: combine
+    operation = atomics.take_operation(modifiers)
+
+    def by_element(transfer: _Transfer) -> atomics.Combine:
+        operand = TYPES.get(transfer.element.replace("i", "s"))
+        if operand is None or (operation == "add" and operand.name == "s64"):
+            raise Fault(f"a tensor map of `{transfer.element}` has no `{operation}`")
+        return atomics.combination(operation, operand, "global")
+
+    return by_element
+
+
+@decodes("cp.async.bulk", "cp.reduce.async.bulk")
 def _bulk_copy(instruction: Instruction) -> None:
     modifiers = instruction.modifiers
-    target, source, *rest = take_hints(instruction)
+    target, source, *rest = operands = take_hints(instruction)
     spaces = take_space(modifiers), take_space(modifiers)
+    reduces = modifiers.has("reduce")
+    if spaces == ("shared::cluster", "shared"):
+        combine = (
+            atomics.take_combination(modifiers, modifiers.type(), "shared") if reduces else None
+        )
+        remote_copies.decode_bulk_copy(instruction, operands, combine)
+        return
     is_store = spaces == ("global", "shared")
-    if not (is_store or (spaces[0] in SHARED_SPACES and spaces[1] == "global")):
+    is_load = spaces[0] in SHARED_SPACES and spaces[1] == "global" and not reduces
+    if not (is_store or is_load):
         raise modifiers.unsupported()
     shared, other = (source, target) if is_store else (target, source)
     if modifiers.flag("tensor"):
@@ -138,7 +166,7 @@ def _bulk_copy(instruction: Instruction) -> None:
         return replace(transfer, offsets=offsets)
 
     if is_store:
-        _store(instruction, checked)
+        _store(instruction, checked, _take_reduction(instruction) if reduces else None)
     else:
         _load(instruction, checked, rest)
 
@@ -187,7 +215,7 @@ def _start_load(
     barrier.deliveries.append(deliver)
 
 
-def _store(instruction: Instruction, plan: _Plan) -> None:
+def _store(instruction: Instruction, plan: _Plan, reduction: _Reduction | None) -> None:
     instruction.modifiers.require("bulk_group")
 
     def start(cluster: Cluster, thread: Indices) -> None:
@@ -197,11 +225,17 @@ def _store(instruction: Instruction, plan: _Plan) -> None:
             memory.check(addresses, _CHUNK, write=True)
         cluster.global_space.bulk_races.check("store", transfer.addresses, transfer.lengths, thread)
         shared.shadow.begin_read(offsets, _CHUNK, thread)
+        combine = reduction(transfer) if reduction else None
+
+        def write(data: Bytes) -> None:
+            if combine:
+                data = combine(memory.load_vectors(addresses, np.uint8, _CHUNK), data)
+            memory.store_vectors(addresses, data)
 
         def read() -> Callable[[], None]:
             data = shared.gather(offsets[transfer.whole], _CHUNK)
             shared.shadow.end_read(offsets, _CHUNK, int(thread[0]), int(thread[0]))
-            return lambda: memory.store_vectors(addresses, data)
+            return lambda: write(data)
 
         cluster.bulk_stores.issue(BulkStore(cluster.statement.line, read), thread)
 
@@ -239,8 +273,9 @@ def _prefetch(instruction: Instruction) -> None:
 def finish_asynchronous_work(cluster: Cluster) -> None:
     """At exit the shared memory goes to another CTA, so nothing may still be using it."""
     check_remote_arrivals(cluster)
+    cluster.visits.check_exits()
     if cluster.bulk_loads:
-        raise Fault(f"exit before the wait for the load at {cluster.bulk_loads[0]}")
+        raise Fault(f"exit before the wait for the copy at {cluster.bulk_loads[0]}")
     for ticket in cluster.bulk_stores.tickets:
         if ticket.work.write is None:
             raise Fault(f"exit before the wait for the store at PTX line {ticket.work.line}")

@@ -109,8 +109,9 @@ def _fence(instruction: Instruction) -> None:
     acquire, release = (
         half or not semantics.atomic for half in (semantics.acquire, semantics.release)
     )
-    order = partial(Cluster.order_memory, acquire=acquire, release=release, wide=semantics.wide)
-    instruction.step(order)
+    is_restricted = instruction.modifiers.take_prefixed("sync_restrict::shared::")
+    order = Cluster.order_shared_memory if is_restricted else Cluster.order_memory
+    instruction.step(partial(order, acquire=acquire, release=release, wide=semantics.wide))
 
 
 @decodes("fence.proxy.async")

@@ -82,17 +82,23 @@ def _reduce(instruction: Instruction) -> None:
         write.set(cluster, lanes, REDUCTIONS[name].reduce(terms, axis=1, dtype=operand.storage))
 
 
-@decodes("match.any.sync")
-def _match_any(instruction: Instruction) -> None:
+@decodes("match.any.sync", "match.all.sync")
+def _match(instruction: Instruction) -> None:
+    needs_all = instruction.modifiers.has("all")
     target, value, mask = instruction.operands
     members = instruction.converge_members(mask)
-    write = instruction.write(target, U32)
+    write, write_agreed = instruction.write_pair(target, U32)
     read = instruction.read(value, instruction.modifiers.type())
 
     @instruction.step
     def run(cluster: Cluster, lanes: Lanes) -> None:
         rows, taking_part = _peers(read(cluster), members(cluster), lanes)
         equal = taking_part & (rows == read(cluster)[:, None])
+        if needs_all:
+            agreed = (equal == taking_part).all(axis=1)
+            equal &= agreed[:, None]
+            if write_agreed:
+                write_agreed.set(cluster, lanes, agreed)
         write.set(cluster, lanes, np.packbits(equal, bitorder="little").view(np.uint32))
 
 
