@@ -1,5 +1,6 @@
 """What tkc compiles for a case: one kernel of an example, through the `tkc compile` command."""
 
+import os
 import subprocess
 import sys
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ class Build:
     kernel: str
     settings: tuple[tuple[str, str], ...]  # generics, tunables and options
     sm: int | None = None  # None: the target of the whole run
+    environment: tuple[tuple[str, str], ...] = ()  # the compiler's, such as another PYTHONPATH
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,11 @@ def compile_build(build: Build, default_sm: int, out_dir: Path) -> Artifact:
         command += (
             [OPTION_FLAGS[name], value] if name in OPTION_FLAGS else ["-D", f"{name}={value}"]
         )
+    environment = os.environ | dict(build.environment)
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=COMPILE_SECONDS)
+        done = subprocess.run(
+            command, env=environment, capture_output=True, text=True, timeout=COMPILE_SECONDS
+        )
     except subprocess.TimeoutExpired:
         return Artifact(None, f"still compiling after {COMPILE_SECONDS} s")
     if done.returncode != 0:
