@@ -181,6 +181,9 @@ class Arguments(random.Random):
         generics = {"SCALE": self.choice([0.5, 2.0] * 4 + [1.5]), "N": self.choice([1, 3])}
         return self.arrays(("f32", [n]), partial), generics
 
+    def menu(self):
+        return self.arrays((self.choice(["f32"] * 4 + ["f16"]), [self.choice(range(20))])), {}
+
     def views(self):
         def view(element, shape, strides):
             return self.view(element, shape, strides, 4096 + 2 * self.choice([0, 0, *range(20)]))
@@ -217,7 +220,8 @@ def comparable(message):
 
 
 @pytest.mark.parametrize(
-    "name", ["shapes", "scalars", "arithmetic", "wide", "passed", "split", "views", "product"]
+    "name",
+    ["shapes", "scalars", "arithmetic", "wide", "passed", "split", "menu", "views", "product"],
 )
 def test_launches_agree(both, name):
     generate, seen = getattr(Arguments(name), name), Counter()

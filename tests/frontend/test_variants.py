@@ -212,3 +212,78 @@ def test_the_launcher_takes_the_first_variant_that_holds(build):
         assert out[0] == want
     with pytest.raises(tkc.LaunchError, match="n <= 64"):
         kernels.k(65, None, out, SCALE=1)
+
+
+MENU = """
+def waste(n, BLOCK, start=3):
+    \"\"\"Elements beyond the end, and something for each program.\"\"\"
+    programs = cdiv(n, BLOCK)
+    if programs == 1:
+        return BLOCK - n
+    elif BLOCK > 8:
+        start = 2 * start
+    return programs * (BLOCK + start) - n + min(NUM_SMS, 1)
+
+def weighed(x, measure, BLOCK):
+    return measure(BLOCK=BLOCK, n=x.shape[0])
+
+kernel k(x: f32[n], BLOCK: const = 4):
+    grid(cdiv(n, BLOCK))
+    cost(weighed(x, waste, BLOCK))
+    store(x[0], BLOCK)
+
+variant k(BLOCK=2) if n % 5 == 0
+variant k(BLOCK=(4, 8, 16))
+"""
+
+
+def chosen_block(kernel, n):
+    return kernel.plan(np.zeros(n, np.float32)).constants["BLOCK"]
+
+
+def test_the_launcher_takes_the_cheapest_variant_that_applies(write):
+    def waste(n, block):
+        programs = -(-n // block)
+        if programs == 1:
+            return block - n
+        return programs * (block + (6 if block > 8 else 3)) - n + 1
+
+    kernel = tkc.interpret(write(MENU)).k
+    for n in range(1, 60):
+        menu = (4, 8, 16) if n % 5 else (2, 4, 8, 16)
+        assert chosen_block(kernel, n) == min(menu, key=lambda block: waste(n, block))
+
+
+def test_a_variants_file_comes_before_any_cost(variants, tmp_path):
+    (lines := tmp_path / "tuned.tk").write_text("variant k(BLOCK=2) if n == 7\n")
+    variants(source=MENU, variants=[lines])
+    assert [each.cost is not None for each in variants.all] == [False, True, True, True, True]
+    assert not variants.program.warnings
+
+
+def test_a_lone_variant_has_no_cost(variants):
+    variants(source=MENU, defines={"BLOCK": "8"})
+    assert [each.cost for each in variants.all] == [None]
+
+
+def test_a_helper_may_be_named_cost(variants):
+    source = "def cost(x):\n    store(x[0], 1)\nkernel k(x: f32[n]):\n    cost(x)\n"
+    variants(source=source)
+    assert variants.program.kernels[0].spec.params[0].written
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("for i in range(n):\n        pass\n    return n + 1", "cannot run this statement"),
+        ("if n > 3:\n        return 1", "must return a number on every path"),
+        ("return f(n - 1) if n else 0", "deeper than the limit"),
+        ("n = n * n + n\n    " * 40 + "return n", "over the limit of 150 terms"),
+        ("return n / 2", "has no `/`"),
+        ("return m", "`m` is not defined"),
+    ],
+)
+def test_a_helper_that_the_launcher_cannot_run_is_refused(variants, body, message):
+    source = f"def f(n):\n    {body}\nkernel k(x: f32[n]):\n    grid(f(n))\n"
+    with pytest.raises(CompileError, match=message):
+        variants(source=source)

@@ -184,6 +184,23 @@ def test_a_stub_chooses_by_the_callers_grid(driver, tmp_path):
     assert len(k._prepared) == 1
 
 
+def test_a_stub_tries_the_cheapest_entry_first(driver, tmp_path):
+    fixed, rising = expressions("10", "n")
+    entries = [
+        entry("fixed", cost=fixed),
+        entry("rising_even", cost=rising, when=["n % 2 == 0"]),
+        entry("rising", cost=rising, when=["n != 5"]),
+        entry("tuned", when=["n == 3"]),
+    ]
+    k = tkc.load(save(tmp_path, kernel(tensor("x", "f32", "n"), dimensions="n", entries=entries))).k
+    driver.sizes = []
+    wanted = {1: "rising", 2: "rising_even", 3: "tuned", 5: "fixed", 10: "fixed", 11: "fixed"}
+    for n in wanted:
+        k(Tensor(n))
+    assert [launch.symbol for launch in driver.launches] == list(wanted.values())
+    assert len(k._prepared) == 1
+
+
 def test_no_text_of_the_manifest_is_in_a_stub(driver, tmp_path):
     spec = kernel(
         tensor("secret", "f32", "length"),

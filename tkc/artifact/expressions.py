@@ -18,7 +18,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import assert_never
@@ -166,6 +166,12 @@ def size_evaluator(expression: Expression) -> Evaluator:
     """As `evaluator`, for an extent of a grid or of a tensor, which must fit 64 bits."""
     exact = evaluator(expression)
     return lambda scope: _fitted(expression, exact(scope), _SIZES)
+
+
+def ranker(costs: Sequence[Expression]) -> Callable[[Scope], list[int]]:
+    """A function that gives the positions of `costs`, from the least. Equals keep their order."""
+    sizes = list(map(size_evaluator, costs))
+    return lambda scope: sorted(range(len(sizes)), key=lambda position: sizes[position](scope))
 
 
 def _binary_evaluator(expression: Binary) -> Evaluator:

@@ -175,6 +175,7 @@ class Entry:
     constants: Mapping[str, Setting] = field(default_factory=dict)
     when: Annotated[_Expressions, Key("All must hold. They are tried in order.")] = ()
     guard: Annotated[_Expressions, Key("Those of `when` that the compiler added.", "sparse")] = ()
+    cost: Annotated[Expression | None, Key("The cheapest is tried first.", "sparse")] = None
     grid: Annotated[_Grid | None, Key("Null if the caller passes it.")] = None
     block: Annotated[tuple[int, int, int], Key(least=1)] = (128, 1, 1)
     num_warps: Annotated[int, Key(least=1)] = 4

@@ -156,12 +156,13 @@ class _Planner:
             fits = _binary(SHARED_BYTES, ">=", entry.shared_bytes)
             grid = () if self.takes_grid else self.grid(entry.grid)
             steps = late, *grid, Launch(entry, _join("and", map(Name, GRID)))
-            launches.append(Candidate(entry, requires, (*guard, fits), steps))
+            launches.append(Candidate(entry, requires, (*guard, fits), steps, cost=entry.cost))
             excuse = functools.partial(Candidate, entry, requires, is_excuse=True)
             if entry.shared_bytes:
                 too_big.append(excuse(guard, (_too_big(entry),)))
             if guard:
                 fast_only.append(excuse((), tuple(map(self.fast_only, guard))))
+        launches.sort(key=lambda candidate: candidate.cost is not None)
         too_big.sort(key=lambda candidate: candidate.entry.shared_bytes)
         return *launches, *too_big, *fast_only
 

@@ -205,6 +205,7 @@ _READERS: dict[object, Callable[[_Node, Key], object]] = {
     Default: lambda node, _: node.typed(Default, "a number"),
     Setting: lambda node, _: node.constant(),
     Expression: lambda node, _: node.expression(),
+    Expression | None: lambda node, _: node.expression(),  # None is never written
     Argument | TensorMap: lambda node, _: _argument(node),
 }
 
@@ -283,8 +284,10 @@ def _check_names(kernel: KernelSpec, entry: Entry, place: str) -> None:
     callers_grid = () if entry.grid else GRID  # only conditions may read it
     read = [str(leaf) for formula in formulas for leaf in leaves(formula)]
     read += (str(x) for each in entry.when for x in leaves(each) if str(x) not in callers_grid)
-    for name in read:
-        if name not in integers:
+    ranked_by = set(map(str, leaves(entry.cost))) if entry.cost else set()
+    for name in (*read, *sorted(ranked_by)):
+        is_too_early = name in ranked_by and name in entry.constants  # no entry is chosen yet
+        if name not in integers or is_too_early:
             raise ArtifactError(f"`{place}` reads `{name}`, which is not a known integer")
 
 

@@ -52,7 +52,7 @@ def _value(hint: Any, key: Key, definitions: _Schema, skipped: str = "") -> _Sch
         return {"type": _TYPES[hint]}
     if hint is int:
         return {"type": "integer", "minimum": key.least, "maximum": 2**31 - 1}
-    if hint is Expression:
+    if hint in (Expression, Expression | None):
         return {"description": _EXPRESSION, "type": ["string", "integer", "boolean"]}
     if kind is UnionType and hint is not Setting:
         return {"anyOf": [_value(part, key, definitions) for part in parts]}

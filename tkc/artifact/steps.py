@@ -13,8 +13,9 @@ types, and whether it passes a grid.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from itertools import groupby
 from typing import Literal
 
 from tkc.artifact.expressions import Expression, Name
@@ -156,13 +157,28 @@ class Candidate:
     guard: tuple[Expression, ...]
     steps: tuple[Step, ...]
     is_excuse: bool = False  # its steps only say why no entry was launched
+    cost: Expression | None = None  # which must fit 64 bits
+
+
+def runs_of_one_cost(case: Sequence[Candidate]) -> list[tuple[Expression, range]]:
+    """Each cost, with the positions of the neighbours that have it: the entries of one variant."""
+    runs, start = [], 0
+    for cost, members in groupby(candidate.cost for candidate in case):
+        stop = start + len(list(members))
+        if cost is not None:
+            runs.append((cost, range(start, stop)))
+        start = stop
+    return runs
 
 
 @record
 class Choose:
     """Take the first candidate that applies, of the case that the values of `selectors` name.
 
-    If none does, the refusal lists the first of each one's `requires` that fails.
+    Candidates that have a cost are tried from the cheapest, and in order where costs are equal.
+    They stand together, after the other launches and before the excuses.
+
+    If none applies, the refusal lists the first of each one's `requires` that fails.
     """
 
     selectors: tuple[str, ...]

@@ -57,6 +57,8 @@ def _entry(entry: Entry, guards: bool) -> tuple[object, ...]:
     conditions = [str(each) for each in entry.when if guards or each not in entry.guard]
     if entry.guard and not guards:
         conditions.append("(guarded)")
+    if entry.cost:
+        conditions.append("(by cost)")
     threads = entry.block[0] * entry.block[1] * entry.block[2]
     return (
         entry.symbol,

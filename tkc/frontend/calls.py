@@ -7,6 +7,7 @@ from functools import cache
 from inspect import Parameter, signature
 from typing import NamedTuple
 
+from tkc import syntax
 from tkc.frontend import suggestions
 from tkc.frontend.builtins.registry import check_argument
 from tkc.frontend.context import Context
@@ -57,11 +58,24 @@ class _Signature:
 def call_helper(
     b: Context, helper: Helper, arguments: Sequence[Argument], keywords: Mapping[str, Argument]
 ) -> Object:
+    bound = _signature(helper).bind(arguments, keywords)
+    return b.inline(helper, {name: argument.value for name, argument in bound.items()})
+
+
+def match_syntax(helper: Helper, call: syntax.Call) -> dict[str, syntax.Expression]:
+    """The arguments of `call` by parameter, as they are written."""
+    arguments = [Argument(None, each.span) for each in call.arguments]
+    keywords = {x.name.text: Argument(None, x.value.span, x.name.span) for x in call.keywords}
+    (form := _signature(helper)).bind(arguments, keywords)
+    positional = dict(zip(form.positional, call.arguments, strict=False))
+    return positional | {each.name.text: each.value for each in call.keywords}
+
+
+def _signature(helper: Helper) -> _Signature:
     parameters = helper.definition.parameters
     names = [parameter.name.text for parameter in parameters]
     required = [parameter.name.text for parameter in parameters if parameter.default is None]
-    bound = _Signature(helper.name, names, required).bind(arguments, keywords)
-    return b.inline(helper, {name: argument.value for name, argument in bound.items()})
+    return _Signature(helper.name, names, required)
 
 
 def call_builtin(

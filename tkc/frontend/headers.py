@@ -1,4 +1,4 @@
-"""The calls of `grid`, `require` and `options` that open a kernel's body."""
+"""The calls of `grid`, `require`, `options` and `cost` that open a kernel's body."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ class Headers:
     grid: Grid | None
     requirements: tuple[Expression, ...]
     options: dict[str, Object]
+    cost: syntax.Expression | None  # lowered later, for the variants that are kept
     body: syntax.Suite  # the statements after them
 
 
@@ -29,6 +30,8 @@ def read_headers(scope: Scope, kernel: syntax.Kernel) -> Headers | SourceSpan:
     calls: dict[str, list[syntax.Call]] = {name: [] for name in HEADERS}
     while body:
         match body[0]:
+            case syntax.Evaluate(syntax.Call(syntax.Name("cost"))) if _defines(scope, "cost"):
+                break
             case syntax.Evaluate(syntax.Call(syntax.Name(name)) as call) if name in calls:
                 calls[name].append(call)
                 body = body[1:]
@@ -44,7 +47,22 @@ def read_headers(scope: Scope, kernel: syntax.Kernel) -> Headers | SourceSpan:
             return call.arguments[0].span
         requirements += conditions
     grid = _grid(lowering, calls["grid"])
-    return Headers(grid, tuple(requirements), _options(scope, calls["options"]), body)
+    options = _options(scope, calls["options"])
+    return Headers(grid, tuple(requirements), options, _cost(calls["cost"]), body)
+
+
+def _defines(scope: Scope, name: str) -> bool:
+    return name in scope.variables or name in scope.module.names
+
+
+def _cost(calls: list[syntax.Call]) -> syntax.Expression | None:
+    if not calls:
+        return None
+    if len(calls) > 1:
+        raise SourceError("a kernel has only one `cost`", calls[1].span)
+    if len(calls[0].arguments) != 1 or calls[0].keywords:
+        raise SourceError("`cost` takes one number", calls[0].span)
+    return calls[0].arguments[0]
 
 
 def _grid(lowering: Lowering, calls: list[syntax.Call]) -> Grid | None:

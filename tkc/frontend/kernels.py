@@ -85,6 +85,7 @@ def _compile(kernel: syntax.Kernel, signature: Signature, candidate: Candidate) 
         generics={name: public_value(value) for name, value in case.generics.items()},
         absent=case.absent,
         when=candidate.when + fitting,
+        cost=candidate.cost,
         grid=candidate.headers.grid,
         description=description,
     )

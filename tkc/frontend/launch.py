@@ -3,19 +3,26 @@
 Each part is first evaluated as the kernel's body would evaluate it. That settles everything
 constant, calls of helpers included, and turns `n`, `x.ptr` or `x.shape[-1]` into the IR argument
 whose name is its launch expression. Only what is left must have a launch expression's form.
+
+A helper that is called on what only the launcher knows is inlined: each of its names stands for a
+formula, and each `if` becomes a choice between what its two sides return.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import field, replace
 from functools import partial, reduce
 
 from tkc import syntax
 from tkc.artifact import expressions
 from tkc.artifact.expressions import Binary, Constant, Expression, IsNone, Name, Select, Unary
+from tkc.frontend import calls, limits
 from tkc.frontend.errors import SourceError, located
 from tkc.frontend.expressions import Scope
-from tkc.frontend.values import Object, describe, is_constant
+from tkc.frontend.modules import Module
+from tkc.frontend.statements import add_call
+from tkc.frontend.values import Helper, Object, Tensor, Unusable, describe, is_constant
 from tkc.ir import ops
 from tkc.ir.core import Argument
 from tkc.ir.types import I64
@@ -27,24 +34,36 @@ _FORMS = (
     "`min`, `max` and `next_power_of_2`"
 )
 _MAX_TERMS = 150  # the manifest's reader refuses much deeper trees
+_TOO_LONG = f"this launch expression is over the limit of {_MAX_TERMS} terms"
+_STATEMENTS = "there, a helper may assign to single names, branch with `if`, and `return`"
+_FORMULA = Unusable("{} is known only to the launcher", _FORMS)
 
 
 @record
 class Lowering:
     scope: Scope
     undecided: Collection[str] = ()  # optional parameters whose presence the launcher must test
+    formulas: Mapping[str, Expression] = field(default_factory=dict)  # of a helper's names
+    depth: int = 0  # of the calls of helpers
 
     def number(self, node: syntax.Expression) -> Expression:
-        _check_length(node)
-        return self._lower(node, as_truth=False)
+        return self._whole(node, as_truth=False)
 
     def conditions(self, node: syntax.Expression) -> tuple[Expression, ...] | None:
         """The parts of a condition that are left to check, or None if it can never hold."""
-        _check_length(node)
-        parts = list(_conjuncts(self._lower(node, as_truth=True)))
+        parts = list(_conjuncts(self._whole(node, as_truth=True)))
         if any(isinstance(part, Constant) and not part.value for part in parts):
             return None
         return tuple(part for part in parts if not isinstance(part, Constant))
+
+    def _whole(self, node: syntax.Expression, *, as_truth: bool) -> Expression:
+        _check_length(node)
+        lowered = self._lower(node, as_truth=as_truth)
+        names = (each.text for each in syntax.walk(node) if isinstance(each, syntax.Name))
+        if self.depth or any(map(self._helper, names)):
+            with located(node.span):
+                _check_inlined_length(lowered)
+        return lowered
 
     def _lower(self, node: syntax.Expression, *, as_truth: bool) -> Expression:
         with located(node.span):
@@ -66,6 +85,8 @@ class Lowering:
     def _operation(self, node: syntax.Expression, as_truth: bool) -> Expression | None:
         number, truth = partial(self._lower, as_truth=False), partial(self._lower, as_truth=True)
         match node:
+            case syntax.Name(name) if name in self.formulas:
+                return self.formulas[name]
             case syntax.Name("NUM_SMS"):
                 return expressions.NUM_SMS
             case syntax.Unary("+", operand):
@@ -86,6 +107,8 @@ class Lowering:
                 if isinstance(holds := truth(condition), Constant):
                     return self._lower(then if holds.value else otherwise, as_truth=as_truth)
                 return Select(holds, number(then), number(otherwise))
+            case syntax.Call(syntax.Name(name)) if helper := self._helper(name):
+                return self._call(helper, node)
             case syntax.Call(syntax.Name(name), arguments, ()) if self._is_builtin(name):
                 match name, len(arguments):
                     case "next_power_of_2", 1:
@@ -94,6 +117,76 @@ class Lowering:
                         terms = map(number, arguments)
                         return reduce(lambda x, y: _fold(Binary(name, x, y)), terms)
         return None
+
+    def _helper(self, name: str) -> Helper | None:
+        if self._is_builtin(name):
+            return None
+        found = self.scope.variables.get(name) or self.scope.module.lookup(name)
+        return found if isinstance(found, Helper) else None
+
+    def _call(self, helper: Helper, call: syntax.Call) -> Expression:
+        if self.depth == limits.MAX_INLINE_DEPTH:
+            message = f"calls nest deeper than the limit of {limits.MAX_INLINE_DEPTH}"
+            raise SourceError(message, help="recursion must end on a constant condition")
+        given = calls.match_syntax(helper, call)
+        assert isinstance(helper.module, Module)
+        inner = outermost = Lowering(Scope(self.scope.b, helper.module, {}), depth=self.depth + 1)
+        for parameter in helper.definition.parameters:
+            if (name := parameter.name.text) in given:
+                inner = inner._assigned(name, given[name], self)
+            elif parameter.default is not None:
+                inner = inner._assigned(name, parameter.default, outermost)
+        try:
+            return inner._result(helper.definition.body)
+        except SourceError as error:
+            error.locate(helper.definition.name.span)
+            add_call(error, helper, call.span)
+            raise
+
+    def _assigned(self, name: str, node: syntax.Expression, source: Lowering) -> Lowering:
+        """With `name` standing for what `node` is in `source`."""
+        formulas = {other: x for other, x in self.formulas.items() if other != name}
+        value: Object | Unusable
+        try:
+            with source.scope.b.nested():
+                value = source.scope.evaluate(node)
+        except SourceError:
+            value = _FORMULA  # lowering it reports the error, if it is one there too
+        is_whole = isinstance(value, Tensor | Argument)
+        if isinstance(value, Unusable) or not (is_whole or is_constant(value)):
+            if isinstance(formula := source.number(node), Constant):
+                value = formula.value
+            else:
+                value, formulas[name] = _FORMULA, formula
+        scope = replace(self.scope, variables={**self.scope.variables, name: value})
+        return replace(self, scope=scope, formulas=formulas)
+
+    def _result(self, body: syntax.Suite) -> Expression:
+        """What the rest of a helper returns."""
+        state = self
+        for position, statement in enumerate(body, 1):
+            match statement:
+                case syntax.Return(value) if value is not None:
+                    return state.number(value)
+                case syntax.Assign((syntax.Name(name),), value, None):
+                    state = state._assigned(name, value, state)
+                case syntax.If():
+                    return state._choice(statement, body[position:])
+                case syntax.Pass() | syntax.Evaluate(syntax.Literal()):
+                    pass
+                case _:
+                    message = "a launch expression cannot run this statement"
+                    raise SourceError(message, statement.span, help=_STATEMENTS)
+        raise SourceError("a helper in a launch expression must return a number on every path")
+
+    def _choice(self, branch: syntax.If, rest: syntax.Suite) -> Expression:
+        holds = self._whole(branch.condition, as_truth=True)
+        if isinstance(holds, Constant):
+            return self._result((branch.then if holds.value else branch.otherwise) + rest)
+        with self.scope.b.nested():  # which limits their depth
+            sides = self._result(branch.then + rest), self._result(branch.otherwise + rest)
+        _check_inlined_length(choice := Select(holds, *sides))
+        return choice
 
     def _either(
         self, left: syntax.Expression, symbol: str, right: syntax.Expression, as_truth: bool
@@ -149,9 +242,24 @@ class Lowering:
 def _check_length(node: syntax.Expression) -> None:
     terms = sum(isinstance(each, syntax.Name | syntax.Literal) for each in syntax.walk(node))
     if terms > _MAX_TERMS:
-        raise SourceError(
-            f"this launch expression is over the limit of {_MAX_TERMS} terms", node.span
-        )
+        raise SourceError(_TOO_LONG, node.span)
+
+
+def _check_inlined_length(formula: Expression) -> None:
+    """A helper's name may be used many times, so a short source can stand for a long formula."""
+    if _terms(formula) > _MAX_TERMS:
+        raise SourceError(f"with its helpers inlined, {_TOO_LONG}")
+
+
+def _terms(formula: Expression) -> int:
+    match formula:
+        case Unary(_, x):
+            return 1 + _terms(x)
+        case Binary(_, x, y):
+            return _terms(x) + _terms(y)
+        case Select(condition, x, y):
+            return _terms(condition) + _terms(x) + _terms(y)
+    return 1
 
 
 def _leaf(value: Object) -> Expression:

@@ -25,7 +25,7 @@ from tkc.support.diagnostics import Note
 from tkc.support.records import record
 
 LIBRARY = Path(__file__).parent.with_name("library")
-HEADERS = ("grid", "require", "options")
+HEADERS = ("grid", "require", "options", "cost")
 _PREDEFINED: Variables = {
     **FUNCTIONS,
     **{str(element): element for element in Number},

@@ -26,6 +26,7 @@ class Variant:
     generics: Mapping[str, Setting]
     absent: tuple[str, ...]  # the optional parameters that are None
     when: tuple[Expression, ...]  # the variant's `if`, the `require`s, and that no size wraps
+    cost: Expression | None = None  # the launcher tries those that have one cheapest first
     grid: Grid | None  # None: the caller passes it
     description: str  # such as "T=f16, BLOCK=256"; empty if the kernel has nothing to settle
 
@@ -37,6 +38,7 @@ class Variant:
             constants=self.constants,
             when=self.when + guard,
             guard=guard,
+            cost=self.cost,
             grid=self.grid,
             **fields,
         )

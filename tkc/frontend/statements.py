@@ -76,13 +76,13 @@ class _Tracer(Context):
                     scope.variables[parameter.name.text] = default
             return run_body(scope, definition.body, definition.name.span, is_kernel=False)
         except SourceError as error:
-            _add_call(error, helper, self.span)
+            add_call(error, helper, self.span)
             raise
         finally:
             self._inlining -= 1
 
 
-def _add_call(error: SourceError, helper: Helper, call: SourceSpan | None) -> None:
+def add_call(error: SourceError, helper: Helper, call: SourceSpan | None) -> None:
     """Extend an error's call chain. An error inside the standard library is the caller's."""
     if library.holds(error.span):
         error.span, error.label, error.blames = None, "", None

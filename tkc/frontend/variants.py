@@ -4,6 +4,9 @@ There is a list for each *case*: a value for each generic, and each optional par
 not. A case's candidates come from the `variant` lines. Those whose conditions are false at compile
 time are dropped, and those that have become equal are merged. Only headers are read here: a
 candidate's body is compiled once it is known to be needed.
+
+If the kernel has a `cost`, the launcher orders the candidates of the kernel's own lines by it.
+Those from other files come first, and have none.
 """
 
 from __future__ import annotations
@@ -56,6 +59,8 @@ class Candidate:
     headers: Headers
     arguments: Arguments
     scope: Scope  # in which the body is to be compiled
+    competes: bool  # whether its place in the order depends on its cost
+    cost: Expression | None = None
 
     @property
     def when(self) -> tuple[Expression, ...]:
@@ -86,6 +91,7 @@ class Planner:
     ) -> None:
         self.module, self.kernel, self._own = declared.home, declared.definition, declared.lines
         self.signature, self.overrides = signature, overrides
+        self._menu = [each.line for each in self._own if each.module is self.module]
         self._tried = 0
         self._unsatisfied: list[Note] = []
         # For each setting of each line: a candidate that hides it, or None once it is reachable.
@@ -142,7 +148,14 @@ class Planner:
                 self._tried += 1
                 if (candidate := self._candidate(case, line, module, settings)) is not None:
                     self._add(kept, candidate, describe_variant(settings))
-        return kept
+        has_choice = sum(each.competes for each in kept) > 1
+        return [self._with_cost(each) if has_choice and each.competes else each for each in kept]
+
+    def _with_cost(self, candidate: Candidate) -> Candidate:
+        assert candidate.headers.cost is not None
+        description = describe_variant(candidate.case.constants | candidate.tunables)
+        with in_variant(self.kernel, description):
+            return replace(candidate, cost=Lowering(candidate.scope).number(candidate.headers.cost))
 
     def _settings(
         self, case: Case, line: syntax.Variant | None, module: Module
@@ -185,7 +198,10 @@ class Planner:
         # As in Triton, a tunable that has an option's name is that option too.
         options = {name: tunables[name] for name in OPTIONS if name in tunables} | headers.options
         options |= {name: settings[name] for name in OPTIONS if name in settings}
-        return Candidate(case, line, tunables, options, condition, headers, arguments, scope)
+        competes = headers.cost is not None and (line is None or any(line is x for x in self._menu))
+        return Candidate(
+            case, line, tunables, options, condition, headers, arguments, scope, competes
+        )
 
     def _tunables(self, scope: Scope, settings: Constants) -> Constants:
         """A default may depend on the generics, and on the tunables before it."""
@@ -211,12 +227,13 @@ class Planner:
         if candidate.line is not None:
             # A line that hides another only on this target or in this case is doing its job.
             hiders = [x for x in earlier if x.condition or not (x.line and x.line.condition)]
+            hiders = [x for x in hiders if not x.competes]
             key = (candidate.line.kernel.span, settings)
             if not hiders or self.overrides.settings:
                 self._hidden[key] = None
             else:
                 self._hidden.setdefault(key, hiders[0])
-        if kept and kept[-1].same_code(candidate):
+        if kept and kept[-1].same_code(candidate) and kept[-1].competes == candidate.competes:
             kept[-1] = replace(kept[-1], condition=_either(kept[-1].condition, candidate.condition))
         else:
             # One that is hidden stays: a device may lack the shared memory for those before it.

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, assert_never
 
 from tkc.artifact import steps
-from tkc.artifact.expressions import GRID, NUM_SMS, evaluator, size_evaluator
+from tkc.artifact.expressions import GRID, NUM_SMS, Scope, evaluator, ranker, size_evaluator
 from tkc.artifact.manifest import KernelSpec, Parameter, Setting
 from tkc.artifact.plan import launch_plan
 from tkc.artifact.steps import HAS_GRID, IS_PLAN, SHARED_BYTES, TARGET, Refusal
@@ -146,11 +146,14 @@ class Dispatcher:
                 for each in step.cases[key]
             ]
 
+        ordering = functools.cache(lambda key: _ordering(step.cases[key]))
+
         def choose(binding: Binding) -> object:
             scope, unmet = binding.scope, []
             if (key := tuple([scope[name] for name in step.selectors])) not in step.cases:
                 refuse(step.no_case, binding)
-            for constants, tests, messages, run in candidates(key):
+            for position in ordering(key)(scope):
+                constants, tests, messages, run = candidates(key)[position]
                 scope |= constants
                 setup(binding)
                 for index, holds in enumerate(tests):
@@ -187,6 +190,22 @@ class Dispatcher:
             for p in self.kernel.params
             if p.name in self.kernel.workspaces and p.name not in binding.absent
         }
+
+
+def _ordering(case: Sequence[steps.Candidate]) -> Callable[[Scope], Iterable[int]]:
+    """A function that gives the positions of the candidates, in the order in which to try them."""
+    runs = steps.runs_of_one_cost(case)
+    if not runs:
+        return lambda scope: range(len(case))
+    ranking = ranker([cost for cost, _ in runs])
+
+    def order(scope: Scope) -> Iterator[int]:
+        yield from range(runs[0][1].start)
+        for index in ranking(scope):
+            yield from runs[index][1]
+        yield from range(runs[-1][1].stop, len(case))
+
+    return order
 
 
 def _predicate(test: steps.Test) -> Callable[[Binding], object]:

@@ -59,6 +59,7 @@ class PlanPrinter:
         functions = [self.define.function("int", phase) for phase in phases]
         deciding = [condition for entry in kernel.entries for condition in entry.when]
         deciding += [extent for parameter in kernel.params for extent in parameter.extents]
+        deciding += [entry.cost for entry in kernel.entries if entry.cost]
         asks_gpu = any(NUM_SMS in leaves(expression) for expression in deciding)
         row = braces(string(kernel.name), *functions, int(asks_gpu))
         return self.define.array("tkc_kernel", [row])
@@ -183,7 +184,12 @@ class PlanPrinter:
         applies = self.define.function("bool", [*tests, "return true;"])
         body = [*self.statements(candidate.steps), "return TKC_SUCCESS;"]
         run = self.define.function("int", body)
-        return braces(self.indices[id(candidate.entry)], int(candidate.is_excuse), applies, run)
+        cost = "NULL"
+        if candidate.cost is not None:
+            formula = c_size(candidate.cost, self.leaves)
+            cost = self.define.function("int64_t", [f"return {formula};"])
+        entry = self.indices[id(candidate.entry)]
+        return braces(entry, int(candidate.is_excuse), cost, applies, run)
 
     def _launch(self, step: steps.Launch) -> Iterator[str]:
         yield "TKC_TRY(tkc_check_defined(call));"

@@ -16,7 +16,8 @@ all that the form decides folded away. For `x: f32[n]` it is like:
         return True
 
 It remembers nothing of earlier calls, so new addresses, shapes and scalars cost nothing extra. The
-exception is the search for overlap, which only permuted or interleaved tensors need.
+exceptions are the search for overlap, which only permuted or interleaved tensors need, and the
+order of variants that have costs.
 
 Two rules keep it safe. It never reports a mistake: where the plan would refuse or launch nothing,
 or a tensor has no memory to read, it gives False, and the call goes the long way. And nothing from

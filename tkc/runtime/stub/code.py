@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tkc.artifact.expressions import Binary, Constant, Expression, Leaf, Stride, evaluator, leaves
+from tkc.artifact.expressions import (
+    Binary,
+    Constant,
+    Expression,
+    Leaf,
+    Stride,
+    evaluator,
+    leaves,
+    ranker,
+)
 from tkc.support.errors import LaunchError
 
 # It takes the call's `args`, `named`, `stream` and `grid`, and says whether it launched.
@@ -18,6 +28,7 @@ _DOUBTS = (ValueError, RuntimeError, OverflowError, struct.error, LaunchError)
 # Python's own are exact, even past the 128 bits at which the long way gives up.
 _OPERATORS = ("==", "!=", "<", "<=", ">", ">=", "+", "-", "*")
 _DEEPEST = 20  # Python refuses text that nests as deep as a launch expression may
+_REMEMBERED = 4096  # sizes, each with its order of variants: costs take far longer than a launch
 
 
 class Code:
@@ -42,6 +53,21 @@ class Code:
         yield
         self.indent -= 1
         self.scope, self.fixed, self.known = outer
+
+    @contextlib.contextmanager
+    def from_cheapest(self, costs: Sequence[Expression]) -> Iterator[str]:
+        """A loop over the positions of `costs`. It gives the name of the loop's variable."""
+        read = {str(leaf): self.value(leaf) for cost in costs for leaf in leaves(cost)}
+        ranking = ranker(costs)
+
+        @functools.lru_cache(_REMEMBERED)
+        def order(*values: int) -> list[int]:
+            return ranking(dict(zip(read, values, strict=True)))
+
+        self.line(f"for turn in {self.constant(order)}({', '.join(read.values())}):")
+        self.indent += 1
+        yield "turn"
+        self.indent -= 1
 
     def decline_if(self, *doubts: str) -> None:
         if doubts:

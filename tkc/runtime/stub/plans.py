@@ -133,7 +133,18 @@ class _Printer:
         """The excuses are left to the long way."""
         code, alignments, self.alignments = self.code, self.alignments or [], None
         case = step.cases[tuple(code.fixed[name] for name in step.selectors)]
-        for candidate in (each for each in case if not each.is_excuse):
+        self.try_each([x for x in case if x.cost is None and not x.is_excuse], step, alignments)
+        if runs := steps.runs_of_one_cost(case):
+            with code.from_cheapest([cost for cost, _ in runs]) as turn:
+                for index, (_, positions) in enumerate(runs):
+                    with code.only_if(f"{turn} == {code.constant(index)}"):
+                        self.try_each([case[x] for x in positions], step, alignments)
+
+    def try_each(
+        self, candidates: Iterable[steps.Candidate], step: steps.Choose, alignments: list[Binary]
+    ) -> None:
+        code = self.code
+        for candidate in candidates:
             code.fixed |= candidate.entry.constants
             self.run(step.setup)
             tests = [*candidate.requires, *candidate.guard]

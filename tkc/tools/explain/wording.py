@@ -61,7 +61,8 @@ def title(variant: VariantReport) -> str:
 def admission(report: EntryReport) -> str:
     entry = report.entry
     when = f"if `{conjunction(entry.when)}`" if entry.when else "for any arguments"
-    return f"`{entry.symbol}` runs {when}"
+    unless = ", unless a variant that costs less can" if entry.cost else ""
+    return f"`{entry.symbol}` runs {when}{unless}"
 
 
 def verdict(report: EntryReport) -> str:

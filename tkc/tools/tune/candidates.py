@@ -11,6 +11,7 @@ import ast
 import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -63,7 +64,7 @@ def choose(
             path, sm, replace(settings, defines={**settings.defines, **defines})
         )
         (kernel,) = program.kernels
-        for variant in kernel.variants:
+        for variant in sorted(kernel.variants, key=partial(_rank, binding)):
             scope = {**binding.scope, **variant.constants}
             if all(evaluate(condition, scope) for condition in variant.when):
                 only = replace(program, kernels=(replace(kernel, variants=(variant,)),))
@@ -73,6 +74,11 @@ def choose(
     except LaunchError as error:
         return str(error)
     return "no variant admits these arguments"
+
+
+def _rank(binding: Binding, variant: Variant) -> tuple[int, ...]:
+    """Its place in the launcher's order."""
+    return () if variant.cost is None else (evaluate(variant.cost, binding.scope),)
 
 
 def choose_by_line(

@@ -3,6 +3,7 @@
 typedef struct {
     int entry; /* among those of the file */
     bool is_excuse;
+    int64_t (*cost)(tkc_call *); /* or NULL */
     bool (*applies)(tkc_call *);
     tkc_steps *steps;
 } tkc_candidate;
@@ -28,11 +29,29 @@ __attribute__((cold)) static int tkc_explain(tkc_call *call, const tkc_candidate
     return TKC_REFUSE(call, listed == 1 ? TKC_REQUIRED : TKC_NO_VARIANT, list.data);
 }
 
+/* Of the candidates that have costs, the one to try after `last`. Equals keep their order. */
+static const tkc_candidate *tkc_next_cheapest(
+    tkc_call *call, const tkc_candidate *all, int count, const tkc_candidate *last
+) {
+    const int64_t tried = last && last->cost ? last->cost(call) : INT64_MIN;
+    const tkc_candidate *next = NULL;
+    int64_t cost = 0, least = 0;
+    for (const tkc_candidate *each = all; each < all + count; each++) {
+        if (!each->cost) continue;
+        if (each == all || each->cost != each[-1].cost) cost = each->cost(call);
+        const bool is_untried = !last || cost > tried || (cost == tried && each > last);
+        if (is_untried && (!next || cost < least)) next = each, least = cost;
+    }
+    return next;
+}
+
 TKC_HELPER int tkc_choose(tkc_call *call, const tkc_candidate *all, int count) {
+    const tkc_candidate *next = NULL;
     for (int i = 0; i < count; i++) {
-        const bool applies = tkc_applies(call, &all[i]);
+        next = all[i].cost ? tkc_next_cheapest(call, all, count, next) : &all[i];
+        const bool applies = tkc_applies(call, next);
         TKC_TRY(tkc_check_defined(call));
-        if (applies) return call->module || all[i].is_excuse ? all[i].steps(call) : TKC_SUCCESS;
+        if (applies) return call->module || next->is_excuse ? next->steps(call) : TKC_SUCCESS;
     }
     return tkc_explain(call, all, count);
 }
