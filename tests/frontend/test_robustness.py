@@ -20,6 +20,7 @@ ATOMS = [
     *["''", "'=r,r'", "()", "(8,)", "(4, 8)", "(n, 1)", "(v, v)", "f32", "i8", "bool", "f8e5m2"],
     *["p.dtype", "n", "s", "p", "x", "v", "v", "m", "m", "m.T", "h", "c", "(p + v)", "x[0, :8]"],
     *["x[v, 0]", "add", "exp", "v.sum", "range(2)", "n.to(u64)", "v.to(u8)", "m.to(i8)"],
+    *["u4", "f4e2m1", "v.to(i4)", "n.to(u4)", "m.to(f4e2m1)"],
 ]
 OPERATORS = ["+", "-", "*", "/", "//", "%", "**", "@", "&", "<<", "<", "==", "and", "in", "is"]
 ATTRIBUTES = ["T", "shape", "dtype", "numel", "ptr", "strides", "element_ty"]

@@ -24,7 +24,7 @@ EXACT = {
 }
 
 
-@pytest.mark.parametrize("number", [n for n in Number if n.is_integer], ids=str)
+@pytest.mark.parametrize("number", [n for n in Number if n.is_integer and not n.is_nibble], ids=str)
 @pytest.mark.parametrize("function", EXACT)
 def test_integers_wrap_and_truncate(function, number):
     edges = [number.lowest, number.highest, number.highest // 3, -7, -2, -1, 1, 2, 7]

@@ -18,6 +18,8 @@ POINTWISE = (
     ops.Permute,
     ops.Join,
     ops.Split,
+    ops.Unpack,
+    ops.Pack,
     ops.Tile,
     ops.InBounds,
 )
@@ -45,6 +47,10 @@ def demand(op: Op, index: int, layout: Layout) -> Layout:
             return layout.without(len(layout.shape) - 1)
         case ops.Split():
             return layout.paired()
+        case ops.Unpack():
+            return layout.packed(op.parts)
+        case ops.Pack():
+            return layout.unpacked(op.parts)
         case ops.Dot(atom=atom) if index <= Side.RIGHT:
             operand = op.operands[index]
             return atom.operand_layout(layout, operand.shape, operand.element.size, Side(index))
@@ -64,4 +70,9 @@ def follow(op: Op, operand: Layout) -> Layout | None:
             return operand.paired()
         case ops.Split():
             return operand.without(len(operand.shape) - 1) if operand.register_mask & 1 else None
+        case ops.Unpack():
+            return operand.unpacked(op.parts)
+        case ops.Pack():
+            is_whole = operand.vector_width(len(operand.shape) - 1) >= op.parts
+            return operand.packed(op.parts) if is_whole else None
     return operand

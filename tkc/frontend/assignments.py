@@ -10,6 +10,7 @@ from tkc.frontend.builtins.elementwise import cast
 from tkc.frontend.context import Weakness, as_shape
 from tkc.frontend.errors import SourceError, count, located
 from tkc.frontend.expressions import Scope
+from tkc.frontend.promotion import check_addressable
 from tkc.frontend.values import Object, as_operand, is_constant, mismatch
 from tkc.ir.core import Op
 from tkc.ir.types import Element, Number, Pointer, Shape
@@ -81,7 +82,7 @@ def _local_type(scope: Scope, annotation: syntax.Annotation) -> tuple[Element, S
             written = written.base
         match scope.evaluate(written):
             case Number() as number:
-                return Pointer(number) if annotation.pointer else number, shape
+                return Pointer(check_addressable(number)) if annotation.pointer else number, shape
             case Pointer() as pointer if not annotation.pointer:
                 return pointer, shape
             case other:

@@ -18,17 +18,17 @@ from tkc.frontend.polynomials import Polynomials
 from tkc.frontend.promotion import (
     broadcast_shapes,
     common_shape,
-    is_f8,
     natural_type,
     number_type,
     shape_of,
+    widened,
 )
 from tkc.frontend.values import Helper, Object, Operand, as_integer, as_operand, as_tuple, show
 from tkc.ir import ops
 from tkc.ir.builder import Builder, OpenRegion
 from tkc.ir.core import AnyOp, Op
 from tkc.ir.numbers import Immediate
-from tkc.ir.types import BOOL, F32, I32, I64, Block, Element, Number, Pointer, Shape
+from tkc.ir.types import BOOL, I32, I64, Block, Element, Number, Pointer, Shape
 from tkc.support.diagnostics import Diagnostic, SourceSpan
 
 
@@ -144,8 +144,8 @@ class Context(Builder, ABC):
         x = self.materialize(as_operand(value))
         if isinstance(x.element, Pointer):
             x = self.emit(ops.Bitcast(x, I64))
-        elif is_f8(x.element):
-            x = self.cast(x, F32)
+        else:
+            x = self.cast(x, widened(x.element))
         return x if x.element == BOOL else self.compare("ne", x, 0)
 
 

@@ -8,7 +8,7 @@ from tkc.frontend import constants
 from tkc.frontend.builtins.matrices import dot
 from tkc.frontend.context import Context, check_fits
 from tkc.frontend.errors import SourceError, blaming
-from tkc.frontend.promotion import arithmetic_type, common_type, math_type, number_type
+from tkc.frontend.promotion import arithmetic_type, common_type, math_type, number_type, widened
 from tkc.frontend.values import (
     Object,
     Operand,
@@ -53,7 +53,7 @@ def unary(b: Context, symbol: str, value: Object) -> Object:
         return not x if isinstance(x, bool) else ~x
     if isinstance(x, float) or number_type(x).is_float:
         raise mismatch("an integer or a `bool` after `~`", x)
-    return b.emit(ops.Unary("not", x))
+    return b.emit(ops.Unary("not", b.cast(x, widened(x.number))))
 
 
 def binary(b: Context, symbol: str, left: Object, right: Object) -> Object:
@@ -103,7 +103,7 @@ def _check_numbers(symbol: str, x: Operand, y: Operand) -> None:
     if symbol in ("/", "**"):
         return
     for side, operand in (("left", x), ("right", y)):
-        if type(operand) is int and (element := common_type(x, y)).is_integer:
+        if type(operand) is int and (element := widened(common_type(x, y))).is_integer:
             with blaming(side):
                 check_fits(operand, element)
 
@@ -142,7 +142,7 @@ def _pointer_arithmetic(b: Context, symbol: str, x: Operand, y: Operand) -> Op:
 
 
 def _bitwise(b: Context, symbol: str, x: Operand, y: Operand) -> Op:
-    element = arithmetic_type(x, y) if symbol in ("<<", ">>") else common_type(x, y)
+    element = arithmetic_type(x, y) if symbol in ("<<", ">>") else widened(common_type(x, y))
     if element.is_float:
         advice = None
         if symbol in ("&", "|"):

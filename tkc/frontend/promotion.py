@@ -17,8 +17,25 @@ def kind(element: Number) -> int:
     return 2 if element.is_float else 1 if element.is_integer else 0
 
 
-def is_f8(element: Number) -> bool:
-    return element.is_float and element.bits == 8
+def is_minifloat(element: Number) -> bool:
+    """Whether it is a float of 8 bits or fewer, in which nothing computes."""
+    return element.is_float and element.bits <= 8
+
+
+def widened(element: Number) -> Number:
+    """The type itself, unless it is too narrow to compute in."""
+    return F32 if is_minifloat(element) else I32 if element.is_nibble else element
+
+
+def check_addressable(element: Number, blames: str | None = None) -> Number:
+    if element.is_nibble:
+        raise SourceError(
+            f"memory cannot hold `{element}`, which is narrower than a byte",
+            help=f"keep two in each `u8`: `load(...).to({element}, bitcast=True)` unpacks them "
+            "along the last axis, and `.to(u8, bitcast=True)` packs them",
+            blames=blames,
+        )
+    return element
 
 
 def promote(a: Number, b: Number) -> Number:
@@ -26,7 +43,7 @@ def promote(a: Number, b: Number) -> Number:
         return a
     if kind(a) != kind(b):
         return max(a, b, key=kind)
-    if a.is_float and (a.bits == b.bits or is_f8(a) or is_f8(b)):
+    if a.is_float and (a.bits == b.bits or is_minifloat(a) or is_minifloat(b)):
         return max(F32, a, b, key=lambda element: element.bits)
     return max(a, b, key=lambda element: (element.bits, not element.is_signed))
 
@@ -72,9 +89,9 @@ def _constant_kind(constant: Immediate) -> int:
 
 
 def arithmetic_type(*operands: Operand) -> Number:
-    """Like `common_type`, but nothing computes in `bool` or in an 8-bit float."""
+    """Like `common_type`, but nothing computes in `bool` or in the narrowest types."""
     element = common_type(*operands)
-    return I32 if element.is_bool else F32 if is_f8(element) else element
+    return I32 if element.is_bool else widened(element)
 
 
 def math_type(element: Number) -> Number:

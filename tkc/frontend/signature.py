@@ -19,7 +19,7 @@ from tkc.frontend.context import check_fits
 from tkc.frontend.errors import SourceError, located
 from tkc.frontend.expressions import Scope
 from tkc.frontend.launch import Lowering
-from tkc.frontend.promotion import kind, natural_type
+from tkc.frontend.promotion import check_addressable, kind, natural_type
 from tkc.frontend.values import (
     Builtin,
     Helper,
@@ -176,7 +176,8 @@ def element_type(scope: Scope, node: syntax.Expression) -> Number:
     value = scope.constant(node)
     if not isinstance(value, Number):
         raise mismatch("an element type", value, span=node.span)
-    return value
+    with located(node.span):
+        return check_addressable(value)
 
 
 def _check_form(annotation: syntax.Annotation, category: str, rank: int) -> None:

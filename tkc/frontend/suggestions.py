@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 _RENAMED = {
-    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
+    **{f"int{bits}": f"i{bits}" for bits in (4, 8, 16, 32, 64)},
+    **{f"uint{bits}": f"u{bits}" for bits in (4, 8, 16, 32, 64)},
     **{f"{word}{bits}": f"f{bits}" for word in ("float", "fp") for bits in (16, 32, 64)},
     "int1": "bool",
     "half": "f16",
     "double": "f64",
     "bfloat16": "bf16",
+    **dict.fromkeys(("fp4", "e2m1"), "f4e2m1"),
     "float8e4nv": "f8e4m3",
     "float8e5": "f8e5m2",
     "constexpr": "const",

@@ -16,16 +16,22 @@ import math
 from fractions import Fraction
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from tkc.ir.numbers import FORMATS
-from tkc.ir.types import F16, F32, F64, Element, Number, Pointer
+from tkc.ir.types import F4E2M1, F16, F32, F64, I4, U4, Element, Number, Pointer
 from tkc.runtime.elements import numpy_dtype
 
 Array = NDArray[Any]
 
-_DTYPES = {number: numpy_dtype(number.value) for number in Number}
+# Each of these lies in the low half of a byte.
+_NIBBLES = {I4: ml_dtypes.int4, U4: ml_dtypes.uint4, F4E2M1: ml_dtypes.float4_e2m1fn}
+_DTYPES = {
+    number: np.dtype(_NIBBLES[number]) if number.is_nibble else numpy_dtype(number.value)
+    for number in Number
+}
 _NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
 
 
@@ -47,6 +53,23 @@ def from_bits(bits: Array, element: Element) -> Array:
     return bits.astype(np.bool_) if element.is_bool else bits.view(dtype_of(element))
 
 
+def unpack(x: Array, to: Number) -> Array:
+    """What `Unpack` gives for `x`."""
+    wholes = bits_of(x)[..., None]
+    shifts = np.arange(0, number_of(x).bits, to.bits, dtype=wholes.dtype)
+    parts = (wholes >> shifts & (1 << to.bits) - 1).astype(f"u{to.size}")
+    return from_bits(parts.reshape(*x.shape[:-1], -1), to)
+
+
+def pack(x: Array, to: Number) -> Array:
+    """What `Pack` gives for `x`."""
+    width = number_of(x).bits
+    shifts = np.arange(0, to.bits, width, dtype=dtype_of(to))
+    parts = bits_of(x).astype(shifts.dtype).reshape(*x.shape[:-1], -1, len(shifts))
+    wholes: Array = np.bitwise_or.reduce((parts & (1 << width) - 1) << shifts, axis=-1)
+    return wholes
+
+
 def convert(x: Array, to: Number) -> Array:
     """What `Cast` gives for `x`."""
     source = number_of(x)
@@ -54,19 +77,25 @@ def convert(x: Array, to: Number) -> Array:
         return x
     if source.is_float:
         x = x.astype(np.float64)
+    elif source.is_nibble:
+        x = x.astype(np.int8)
     if to.is_float:
         narrows_twice = source.is_integer and source.bits == 64 and to != F64
         return round_to(_widen_to_odd(x) if narrows_twice else x.astype(np.float64), to)
     if source.is_float and to.is_integer:
         return _truncate(x, to)
+    if to.is_nibble:
+        return from_bits(x.astype(np.uint8) & 0xF, to)
     return x.astype(dtype_of(to))
 
 
 def round_to(wide: Array, to: Number) -> Array:
-    """Round `f64`s to the nearest `to`, ties to even. Only the 8-bit floats saturate."""
+    """Round `f64`s to the nearest `to`, ties to even. Floats of up to 8 bits saturate."""
     if to not in (F16, F32, F64):  # NumPy rounds to its own types directly
         form = FORMATS[to]
-        if to.bits == 8:
+        if to == F4E2M1:  # it has no NaN
+            wide = np.where(np.isnan(wide), form.largest, wide)
+        if to.bits <= 8:
             wide = np.clip(wide, -form.largest, form.largest)
         wide = form.round(wide, np)
     return wide.astype(dtype_of(to))

@@ -147,6 +147,8 @@ def _first(marks: Sequence[Array]) -> Array:
 def _stays_an_index(x: Value, to: Number | Pointer) -> bool:
     if isinstance(to, Pointer) or isinstance(x.element, Pointer):
         return True
+    if to.is_nibble:
+        return False
     return to.is_bool or (x.element.is_integer and (to.is_signed or to.bits > x.element.bits))
 
 

@@ -141,6 +141,10 @@ class Program:
                 return np.stack([value[a], value[b]], axis=-1)
             case ops.Split(x, half):
                 return value[x][..., half]
+            case ops.Unpack(x, number):
+                return numerics.unpack(value[x], number)
+            case ops.Pack(x, number):
+                return numerics.pack(value[x], number)
             case ops.Take(x, index) | transfers.TakeShared(x, index):
                 return collectives.take(value[x], value[index])
             case ops.Dot(a, b, acc, precision):

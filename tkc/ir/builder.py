@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from tkc.ir import numbers, ops
 from tkc.ir.core import AnyOp, Op, Param, Region, Value
-from tkc.ir.types import I32, I64, Block, Element, Number, Pointer, Results, Shape
+from tkc.ir.types import I32, I64, Block, Element, Number, Pointer, Results, Shape, integer
 from tkc.support.diagnostics import SourceSpan
 
 
@@ -91,6 +91,13 @@ class Builder:
 
     def cast(self, x: Value, to: Number) -> Value:
         return x if x.element == to else self.emit(ops.Cast(x, to))
+
+    def reinterpret(self, x: Value, to: Element) -> Value:
+        """The same bits as `to`. If that has another width, the last axis changes to make up."""
+        if x.element.bits != to.bits:
+            unsigned = integer(to.bits, signed=False)
+            x = self.emit((ops.Unpack if to.bits < x.element.bits else ops.Pack)(x, unsigned))
+        return x if x.element == to else self.emit(ops.Bitcast(x, to))
 
     def offset(self, pointer: Value, index: Value) -> Value:
         return self.emit(ops.Offset(pointer, self.cast(index, I64)))

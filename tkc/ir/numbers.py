@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tkc.ir.types import F64, Number
+from tkc.ir.types import F4E2M1, F64, Number
 from tkc.support.arithmetic import FLOAT_FORMATS
 
 Immediate = bool | int | float
@@ -25,6 +25,8 @@ def convert(value: Immediate, to: Number) -> Immediate:
 
 def _round(value: Immediate, to: Number) -> float:
     form, magnitude = FORMATS[to], abs(value)
+    if value != value and to == F4E2M1:  # it has no NaN
+        return form.largest
     if value == 0 or value != value:
         return float(value)
     if magnitude <= FORMATS[F64].largest:
@@ -32,7 +34,7 @@ def _round(value: Immediate, to: Number) -> float:
             magnitude = _round_to_odd(magnitude)
         magnitude = form.round(float(magnitude))
     if magnitude > form.largest:
-        magnitude = form.largest if to.bits == 8 else math.inf
+        magnitude = form.largest if to.bits <= 8 else math.inf
     return -magnitude if value < 0 else magnitude
 
 

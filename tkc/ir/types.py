@@ -14,14 +14,17 @@ class Number(Enum):
     """An element that is not a pointer. Its value is its name in the language."""
 
     BOOL = "bool"
+    I4 = "i4"
     I8 = "i8"
     I16 = "i16"
     I32 = "i32"
     I64 = "i64"
+    U4 = "u4"
     U8 = "u8"
     U16 = "u16"
     U32 = "u32"
     U64 = "u64"
+    F4E2M1 = "f4e2m1"
     F8E4M3 = "f8e4m3"
     F8E5M2 = "f8e5m2"
     F16 = "f16"
@@ -36,6 +39,7 @@ class Number(Enum):
         self.is_float = not self.is_bool and not self.is_integer
         self.bits = 1 if self.is_bool else int(name.lstrip("iubf").partition("e")[0])
         self.size = max(self.bits // 8, 1)  # bytes in memory
+        self.is_nibble = self.bits == 4  # in blocks only, where each takes a byte of its own
 
     def __str__(self) -> str:
         return self.value
@@ -52,6 +56,7 @@ class Number(Enum):
 
 
 BOOL = Number.BOOL
+I4, U4, F4E2M1 = Number.I4, Number.U4, Number.F4E2M1
 I8, I16, I32, I64 = Number.I8, Number.I16, Number.I32, Number.I64
 U8, U16, U32, U64 = Number.U8, Number.U16, Number.U32, Number.U64
 F8E4M3, F8E5M2 = Number.F8E4M3, Number.F8E5M2
@@ -70,7 +75,7 @@ class Pointer:
 
     bits = 64
     size = 8
-    is_bool = is_signed = is_integer = is_float = False
+    is_bool = is_signed = is_integer = is_float = is_nibble = False
 
     def __str__(self) -> str:
         return f"*{self.pointee}"

@@ -107,6 +107,16 @@ class Layout:
         lane, warp = (tuple(2 * base for base in part) for part in (self.lane, self.warp))
         return Layout((*self.shape, 2), lane, warp)
 
+    def unpacked(self, parts: int) -> Layout:
+        """With each element cut into `parts` along the last axis, which its thread keeps."""
+        lane, warp = (tuple(base * parts for base in part) for part in (self.lane, self.warp))
+        return Layout((*self.shape[:-1], self.shape[-1] * parts), lane, warp)
+
+    def packed(self, parts: int) -> Layout:
+        """With `parts` neighbours as one element. Each thread that held one of them has a copy."""
+        lane, warp = (tuple(base // parts for base in part) for part in (self.lane, self.warp))
+        return Layout((*self.shape[:-1], self.shape[-1] // parts), lane, warp)
+
 
 def _filled(bases: Sequence[int], count: int) -> tuple[int, ...]:
     """The first `count` of `bases`. Thread bits left over hold copies."""

@@ -10,19 +10,29 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tkc.ir import numbers
-from tkc.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, F64, Number
+from tkc.ir.types import BF16, F4E2M1, F8E4M3, F8E5M2, F16, F32, F64, I4, I8, U4, U8, Number
 from tkc.lower import words
 from tkc.lower.llvm import Function, Scalar, constant, integer, type_of, zero
 from tkc.lower.thread import Thread
 
 _F32_MANTISSA_BITS, _F32_BIAS = 23, 127
-_F8_NAN = 0x7F
 
 
 def cast(t: Thread, values: Sequence[Scalar], source: Number, to: Number) -> list[Scalar]:
     b, type = t.b, type_of(to)
     if source == to:
         return list(values)
+    if source == U4:
+        return cast(t, values, U8, to)
+    if source == I4:
+        return cast(t, [b.binary("sub", b.binary("xor", x, 8), 8) for x in values], I8, to)
+    if source == F4E2M1:
+        half = BF16 if to == BF16 else F16
+        return cast(t, _widen_f4(b, values, half), half, to)
+    if to in (I4, U4):
+        return [
+            _to_nibble(b, x, to, saturates=source.is_float) for x in cast(t, values, source, I8)
+        ]
     if source in (F8E4M3, F8E5M2):
         halves = _in_groups(b, values, 2, "half", lambda pair: _widen_f8(t, pair, source))
         return cast(t, halves, F16, to)
@@ -30,9 +40,9 @@ def cast(t: Thread, values: Sequence[Scalar], source: Number, to: Number) -> lis
         return cast(t, _widen_bf16(b, values), F32, to)
     if to.is_float and to.bits < 32:
         singles = [_to_odd_f32(t, value, source) for value in values]
-        if to.bits == 16 or t.isa.converts_f8:
+        if to.bits == 16 or (to.bits == 8 and t.isa.converts_f8):
             return _in_groups(b, singles, 32 // to.bits, type, lambda xs: t.isa.narrow(xs, to))
-        return [_round_to_f8(b, value, to) for value in singles]
+        return [_round_to_minifloat(b, value, to) for value in singles]
     return [_plain(b, value, source, to) for value in values]
 
 
@@ -88,7 +98,7 @@ def _to_odd_f32(t: Thread, x: Scalar, source: Number) -> Scalar:
     return b.bitcast(b.binary("or", b.bitcast(truncated, "i32"), b.resize(lost, "i32")), "float")
 
 
-def _round_to_f8(b: Function, x: Scalar, to: Number) -> Scalar:
+def _round_to_minifloat(b: Function, x: Scalar, to: Number) -> Scalar:
     form = numbers.FORMATS[to]
     dropped = _F32_MANTISSA_BITS - form.mantissa_bits
     size = b.intrinsic("fabs", x)
@@ -104,11 +114,36 @@ def _round_to_f8(b: Function, x: Scalar, to: Number) -> Scalar:
     subnormal = b.binary("and", b.bitcast(shifted, "i32"), 0xFF)
 
     is_small = b.compare_floats("olt", size, constant(2.0 ** (1 - form.bias), F32))
-    sign = b.binary("and", b.binary("lshr", b.bitcast(x, "i32"), 24), 0x80)
+    sign_bit = 1 << to.bits - 1
+    sign = b.binary("and", b.binary("lshr", b.bitcast(x, "i32"), 32 - to.bits), sign_bit)
     code = b.binary("or", b.select(is_small, subnormal, normal), sign)
-    return b.resize(
-        b.select(b.compare_floats("uno", x, zero(x.type)), integer(_F8_NAN), code), "i8"
-    )
+    nan = integer(sign_bit - 1)  # or, where there is none, the greatest number
+    return b.resize(b.select(b.compare_floats("uno", x, zero(x.type)), nan, code), "i8")
+
+
+def _to_nibble(b: Function, byte: Scalar, to: Number, *, saturates: bool) -> Scalar:
+    if saturates:
+        byte = b.intrinsic("smax", byte, integer(to.lowest, "i8"))
+        byte = b.intrinsic("smin", byte, integer(to.highest, "i8"))
+    return b.binary("and", byte, 0xF)
+
+
+def _widen_f4(b: Function, codes: Sequence[Scalar], to: Number) -> list[Scalar]:
+    """With its fields in the places of a wider float's, it is only a power of two too small."""
+    narrow, wide = numbers.FORMATS[F4E2M1], numbers.FORMATS[to]
+    rebias = constant(2.0 ** (wide.bias - narrow.bias), to)
+
+    def placed(code: Scalar) -> Scalar:
+        code = b.resize(code, "i16")
+        size = b.binary("shl", b.binary("and", code, 7), wide.mantissa_bits - narrow.mantissa_bits)
+        sign = b.binary("shl", b.binary("and", code, 8), to.bits - F4E2M1.bits)
+        return b.bitcast(b.binary("or", sign, size), rebias.type)
+
+    def widen(pair: Sequence[Scalar]) -> Scalar:
+        small = words.vector(b, [placed(code) for code in pair])
+        return b.binary("fmul", small, words.vector(b, [rebias, rebias]))
+
+    return _in_groups(b, codes, 2, rebias.type, widen)
 
 
 def _widen_f8(t: Thread, pair: Sequence[Scalar], source: Number) -> Scalar:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import PurePath
 
 from tkc.ir import ops
-from tkc.ir.types import F64, Element, Pointer
+from tkc.ir.types import F64, I64, Element, Pointer
 from tkc.lower import casts
 from tkc.lower.llvm import Scalar
 from tkc.lower.thread import Thread
@@ -21,7 +21,7 @@ def _printable(t: Thread, value: Scalar, element: Element) -> tuple[str, Scalar]
     if element.is_float:
         return "%g", casts.cast(t, [value], element, F64)[0]
     directive = "%lld" if element.is_signed else "%llu"
-    return directive, t.b.resize(value, "i64", signed=element.is_signed)
+    return directive, casts.cast(t, [value], element, I64)[0]
 
 
 def print_lines(t: Thread, op: ops.Print) -> None:

@@ -39,9 +39,11 @@ class Scalar(NamedTuple):
 
 
 def type_of(element: Element) -> str:
-    """LLVM has no 8-bit floats, so those are integers."""
+    """LLVM has no 8-bit floats, so those are integers. Four bits are the low half of an `i8`."""
     if isinstance(element, Pointer):
         return GLOBAL_POINTER
+    if element.is_nibble:
+        return "i8"
     return _FLOATS.get(element) or f"i{element.bits}"
 
 

@@ -14,7 +14,7 @@ from tkc.ir import ops
 from tkc.ir.core import Op, Value
 from tkc.layout import bits
 from tkc.layout.distributed import Layout
-from tkc.lower import arithmetic, tiles
+from tkc.lower import arithmetic, packing, tiles
 from tkc.lower.llvm import FALSE, TRUE, Scalar
 from tkc.lower.thread import Thread
 
@@ -64,6 +64,10 @@ def _source_registers(t: Thread, op: Op, registers: Sequence[int]) -> Sequence[i
             return [register >> 1 for register in registers]
         case ops.Split(_, half):
             return [2 * register + half for register in registers]
+        case ops.Unpack():
+            return [register // op.parts for register in registers]
+        case ops.Pack():  # each comes from several
+            return [register * op.parts + i for register in registers for i in range(op.parts)]
         case ops.Compare():  # where it is known to be constant, one element answers for all
             alike = bits.position_of(op.shape, (axis.constant - 1 for axis in t.known.of(op).axes))
             return [register & ~alike for register in registers]
@@ -105,6 +109,10 @@ def evaluate(t: Thread, op: Op, layout: Layout, registers: tuple[int, ...]) -> l
     match op:
         case ops.Elementwise():
             return arithmetic.elementwise(t, op, operands)
+        case ops.Unpack():
+            return packing.unpack(t, op, layout, registers, operands[0])
+        case ops.Pack():
+            return packing.pack(t, op, operands[0])
         case ops.Join():
             by_thread = t.has_bit(layout.thread.index(1)) if 1 in layout.thread else FALSE
             pairs = zip(registers, *operands, strict=True)

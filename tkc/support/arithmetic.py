@@ -73,6 +73,7 @@ class FloatFormat:
 
 
 FLOAT_FORMATS = {
+    "f4e2m1": FloatFormat(1, 1, 6.0),
     "f8e4m3": FloatFormat(3, 7, 448.0),
     "f8e5m2": FloatFormat(2, 15, 57344.0),
     "f16": FloatFormat(10, 15, 65504.0),

@@ -47,7 +47,10 @@ def may_be_carried(value: Value) -> bool:
                 earlier = source.operands
             case _:
                 earlier = each.operands
-        alike = [x for x in earlier if is_block(x) and x.element.size == value.element.size]
+        repacks = isinstance(each, ops.Unpack | ops.Pack)
+        alike = [
+            x for x in earlier if is_block(x) and (repacks or x.element.size == each.element.size)
+        ]
         queue += (x for x in alike if x not in seen)
         seen.update(alike)
     return False
@@ -81,6 +84,6 @@ def _is_written_by(value: Value, writers: set[Value]) -> bool:
             return _is_written_by(a, writers) and _is_written_by(b, writers)
         case ops.Broadcast(x) | ops.Reshape(x) | ops.Permute(x) | ops.Split(x) | ops.Bitcast(x):
             return _is_written_by(x, writers)
-        case ops.Promise(x) | transfers.Convert(x):
+        case ops.Promise(x) | transfers.Convert(x) | ops.Unpack(x) | ops.Pack(x):
             return _is_written_by(x, writers)
     return value in writers

@@ -11,6 +11,7 @@ from tkc.frontend.builtins import (  # noqa: F401
     elementwise,
     matrices,
     memory,
+    microscaling,
     promises,
     reductions,
     shapes,

@@ -26,6 +26,9 @@ def inline_asm_elementwise(
         if not isinstance(element, Number):
             raise mismatch("an element type", element, blames="dtype")
         outputs.append(element)
+    if any(element.is_nibble for element in (*outputs, *(x.element for x in inputs))):
+        advice = "pack them into bytes, with `.to(u8, bitcast=True)`"
+        raise SourceError("inline assembly has no operands of 4 bits", help=advice)
     if not 1 <= pack <= _MAX_PACK or pack & pack - 1:
         raise SourceError(
             f"`pack` must be a power of two, up to the limit of {_MAX_PACK}", blames="pack"

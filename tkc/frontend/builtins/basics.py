@@ -10,7 +10,7 @@ from tkc.frontend.builtins.registry import builtin
 from tkc.frontend.context import Context
 from tkc.frontend.errors import SourceError, blaming
 from tkc.frontend.indexing import as_index, scalar_integer
-from tkc.frontend.promotion import arithmetic_type, math_type, number_type
+from tkc.frontend.promotion import arithmetic_type, check_addressable, math_type, number_type
 from tkc.frontend.values import Object, Operand, Range, as_operand, is_constant, mismatch, show
 from tkc.ir import ops
 from tkc.ir.core import Op
@@ -53,8 +53,8 @@ def next_power_of_2(b: Context, n: Operand) -> Operand:
     if isinstance(n, float) or not n.element.is_integer:
         raise mismatch("an integer", n, blames="n")
     # Copy the highest bit of `n - 1` into every lower one.
-    ones = b.binary("sub", b.binary("max", n, 1), 1)
-    for doubling in range(n.element.bits.bit_length() - 1):
+    ones = b.binary("sub", b.binary("max", b.cast(n, arithmetic_type(n)), 1), 1)
+    for doubling in range(ones.element.bits.bit_length() - 1):
         ones = b.binary("or", ones, b.binary("shr", ones, 1 << doubling))
     power = b.binary("add", ones, 1)
     b.rounded_up[power] = n
@@ -98,7 +98,7 @@ def _check_step(step: Object) -> None:
 
 @builtin()
 def pointer_type(b: Context, element_ty: Number) -> Pointer:
-    return Pointer(element_ty)
+    return Pointer(check_addressable(element_ty, "element_ty"))
 
 
 @builtin()

@@ -39,13 +39,22 @@ def cast(b: Context, x: Operand, dtype: Element, *, bitcast: bool = False) -> Op
             raise SourceError(f"cannot convert `{x.element}` to `{dtype}`", help=advice)
     elif not bitcast:
         return b.cast(x, dtype)
-    if x.element.bits != dtype.bits:
-        raise SourceError(
-            f"cannot bitcast `{x.element}` to `{dtype}`",
-            label=f"has {dtype.bits} bits, not {x.element.bits}",
-            blames="dtype",
-        )
-    return b.emit(ops.Bitcast(x, dtype))
+    return _bitcast(b, x, dtype)
+
+
+def _bitcast(b: Context, x: Op, dtype: Element) -> Op:
+    if x.element.bits == dtype.bits:
+        return b.reinterpret(x, dtype)
+    message = f"cannot bitcast `{x.type}` to `{dtype}`"
+    if BOOL in (x.element, dtype):
+        advice = "a `bool` has no bits of its own: convert with `.to(u8)`, or compare with 0"
+        raise SourceError(message, help=advice)
+    row = b.reshape(x, x.shape or (1,))
+    if row.shape[-1] * x.element.bits % dtype.bits:
+        needed = dtype.bits // x.element.bits
+        label = f"takes {needed} neighbours along the last axis, which has {row.shape[-1]}"
+        raise SourceError(message, label=label, blames="dtype")
+    return b.reinterpret(row, dtype)
 
 
 @builtin()

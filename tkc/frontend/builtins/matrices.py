@@ -5,12 +5,12 @@ from __future__ import annotations
 from tkc.frontend.builtins.registry import builtin
 from tkc.frontend.context import Context
 from tkc.frontend.errors import SourceError, blaming, count
-from tkc.frontend.promotion import is_f8, number_type, promote
+from tkc.frontend.promotion import is_minifloat, number_type, promote
 from tkc.frontend.values import Operand, describe
 from tkc.ir import ops
 from tkc.ir.core import Op
 from tkc.ir.ops import Precision
-from tkc.ir.types import F32, F64, I8, I32, U8, U16, Block, Number
+from tkc.ir.types import F4E2M1, F16, F32, F64, I8, I32, U8, U16, Block, Number
 
 
 @builtin()
@@ -64,13 +64,17 @@ def _check_extents(a: Op, b: Op) -> None:
 
 def _promote(c: Context, a: Op, b: Op) -> tuple[Op, Op]:
     first, second = number_type(a, "a"), number_type(b, "b")
-    if is_f8(first) and is_f8(second):
+    if is_minifloat(first) and is_minifloat(second) and F4E2M1 not in (first, second):
         return a, b
     element = promote(first, second)
-    if first.is_float and second.is_float and (is_f8(first) or is_f8(second)):
-        element = second if is_f8(first) else first  # which holds every 8-bit float exactly
-    elif is_f8(element):
+    if is_minifloat(first) and is_minifloat(second):
+        element = F16
+    elif first.is_float and second.is_float and (is_minifloat(first) or is_minifloat(second)):
+        element = second if is_minifloat(first) else first  # which holds the other exactly
+    elif is_minifloat(element):
         element = F32
+    elif element.is_nibble:
+        element = I8
     elif element in (U8, U16) and (first.is_signed or second.is_signed):
         # The sum is 32 bits wide, so the wrap would not cancel out as it does in `a * b`.
         c.translation.warn(

@@ -8,7 +8,7 @@ from tkc.frontend.builtins.registry import builtin
 from tkc.frontend.context import Context
 from tkc.frontend.errors import SourceError, blaming
 from tkc.frontend.indexing import scalar_integer
-from tkc.frontend.promotion import common_shape, is_f8, number_type
+from tkc.frontend.promotion import common_shape, is_minifloat, number_type
 from tkc.frontend.values import Object, Operand, Tensor, Tile, mismatch, pointee
 from tkc.ir import ops
 from tkc.ir.core import Op
@@ -82,7 +82,11 @@ def prefetch(b: Context, src: Object, mask: Operand | None = None) -> None:
 def _atomic_address(b: Context, function: str, dst: Object, mask: Operand | None) -> tuple[Op, Op]:
     pointers, wanted = _address(b, "dst", dst, mask)
     element = pointee(pointers)
-    if element.is_bool or is_f8(element) or (element.is_float and function in ("and", "or", "xor")):
+    if (
+        element.is_bool
+        or is_minifloat(element)
+        or (element.is_float and function in ("and", "or", "xor"))
+    ):
         raise SourceError(f"there is no `atomic_{function}` on `{element}`", blames="dst")
     return pointers, wanted
 

@@ -12,11 +12,11 @@ from tkc.frontend.builtins.elementwise import extremum, narrow_back
 from tkc.frontend.builtins.registry import METHODS, builtin
 from tkc.frontend.context import Context, check_axis
 from tkc.frontend.errors import SourceError, blaming, count
-from tkc.frontend.promotion import is_f8, kind, math_type, number_type, shape_of
+from tkc.frontend.promotion import kind, math_type, number_type, shape_of, widened
 from tkc.frontend.values import Helper, Object, Operand, as_operand, as_tuple, describe, show
 from tkc.ir import ops
 from tkc.ir.core import Op
-from tkc.ir.types import F32, I32, U32, Block, Number
+from tkc.ir.types import I32, U32, Block, Number
 
 Combine = Callable[..., Sequence[Op]]  # takes the left operands, then the right ones
 
@@ -71,7 +71,7 @@ def _define_extremum(function: Literal["min", "max"]) -> None:
         def combine(p: Op, q: Op) -> list[Op]:
             return [b.materialize(extremum(b, function, p, q))]
 
-        wide = b.cast(x, F32 if is_f8(element) else element)
+        wide = b.cast(x, widened(element))
         return narrow_back(b, _reduce(b, [wide], axis, keep_dims, combine)[0], element)
 
     @builtin(function)

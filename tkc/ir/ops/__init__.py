@@ -36,7 +36,7 @@ from tkc.ir.ops.memory import (
     Store,
     Tile,
 )
-from tkc.ir.ops.shapes import Broadcast, Join, Permute, Reshape, Splat, Split, Take
+from tkc.ir.ops.shapes import Broadcast, Join, Pack, Permute, Reshape, Splat, Split, Take, Unpack
 from tkc.ir.ops.sources import Arange, Const, NumPrograms, ProgramId
 from tkc.ir.ops.statements import Assert, Assume, Ordering, Print, Statement
 
@@ -44,7 +44,7 @@ __all__ = [
     "COMMUTATIVE", "Access", "AnyLoop", "Arange", "Assert", "Assume", "Atomic", "AtomicFunction",
     "Barrier", "Binary", "BinaryFunction", "Bitcast", "Broadcast", "Cast", "Compare", "Const",
     "Dot", "Elementwise", "Eviction", "Fma", "For", "If", "InBounds", "InlineAsm", "Join", "Load",
-    "Loop", "NumPrograms", "Offset", "Ordering", "Permute", "Precision", "Predicate", "Prefetch",
-    "Print", "ProgramId", "Promise", "Reduce", "Reshape", "Result", "Scan", "Select", "Splat",
-    "Split", "Statement", "Store", "Take", "Tile", "Unary", "UnaryFunction",
+    "Loop", "NumPrograms", "Offset", "Ordering", "Pack", "Permute", "Precision", "Predicate",
+    "Prefetch", "Print", "ProgramId", "Promise", "Reduce", "Reshape", "Result", "Scan", "Select",
+    "Splat", "Split", "Statement", "Store", "Take", "Tile", "Unary", "UnaryFunction", "Unpack",
 ]  # fmt: skip

@@ -42,6 +42,8 @@ SYMBOLS = {
 
 def admits(function: str, element: Element) -> bool:
     """Whether the IR has `function` on this type. The front end widens the others first."""
+    if element.is_nibble:
+        return False
     match function:
         case "not" | "and" | "or" | "xor":
             return element.is_integer or element.is_bool
@@ -116,7 +118,8 @@ class Compare(Elementwise):
 
     def infer(self) -> Type:
         element = self.a.element
-        self.check(not element.is_float or element.bits > 8, "8-bit floats are widened first")
+        is_narrow = element.is_nibble or (element.is_float and element.bits == 8)
+        self.check(not is_narrow, "8-bit floats and 4-bit types are widened first")
         self.expect(self.b, self.a.type)
         return Block(self.a.shape, BOOL)
 

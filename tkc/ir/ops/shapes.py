@@ -1,11 +1,11 @@
-"""Ops that only move elements."""
+"""Ops that only move elements, or parts of them."""
 
 from __future__ import annotations
 
 from math import prod
 
 from tkc.ir.core import Op, Value, define
-from tkc.ir.types import I32, Block, Shape, Type
+from tkc.ir.types import I32, Block, Number, Shape, Type
 
 
 @define
@@ -78,6 +78,41 @@ class Split(Op):
     def infer(self) -> Type:
         self.check(self.x.shape[-1:] == (2,) and self.half in (0, 1), "the last axis is a pair")
         return Block(self.x.shape[:-1], self.x.element)
+
+
+@define
+class Unpack(Op):
+    """Cut each element into narrower ones, which follow it along the last axis, low bits first."""
+
+    x: Value
+    to: Number
+
+    def infer(self) -> Type:
+        self.check(self.to.is_integer and not self.to.is_signed, "the parts are unsigned")
+        self.check(bool(self.x.shape) and self.parts > 1, "a block's elements become narrower")
+        return Block((*self.x.shape[:-1], self.x.shape[-1] * self.parts), self.to)
+
+    @property
+    def parts(self) -> int:
+        return self.x.number.bits // self.to.bits
+
+
+@define
+class Pack(Op):
+    """Put neighbours along the last axis together in wider elements. It undoes `Unpack`."""
+
+    x: Value
+    to: Number
+
+    def infer(self) -> Type:
+        self.check(self.to.is_integer and not self.to.is_signed, "the wholes are unsigned")
+        self.check(bool(self.x.shape) and self.parts > 1, "a block's elements become wider")
+        self.check(self.x.shape[-1] % self.parts == 0, "no element is left over")
+        return Block((*self.x.shape[:-1], self.x.shape[-1] // self.parts), self.to)
+
+    @property
+    def parts(self) -> int:
+        return self.to.bits // self.x.number.bits
 
 
 @define

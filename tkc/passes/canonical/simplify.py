@@ -163,6 +163,8 @@ class _Simplifier(Rewriter):
                 return self.emit(ops.Permute(x, tuple(first[axis] for axis in second)))
             case ops.Split(ops.Join(a, b), half):
                 return b if half else a
+            case ops.Unpack(ops.Unpack(x) | ops.Pack(x), to) | ops.Pack(ops.Unpack(x), to):
+                return self.reinterpret(x, to)
             case ops.Promise(ops.Promise() as inner, multiple, contiguous, nonnegative):
                 multiple = tuple(map(max, multiple, inner.multiple))
                 contiguous = tuple(map(max, contiguous, inner.contiguous))

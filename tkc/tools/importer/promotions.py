@@ -19,7 +19,14 @@ from enum import Enum, auto
 from functools import cache, reduce
 from itertools import product
 
-from tkc.frontend.promotion import arithmetic_type, common_type, is_f8, kind, math_type, promote
+from tkc.frontend.promotion import (
+    arithmetic_type,
+    common_type,
+    is_minifloat,
+    kind,
+    math_type,
+    promote,
+)
 from tkc.ir import ops
 from tkc.ir.numbers import Immediate, convert
 from tkc.ir.types import BF16, BOOL, F16, F32, F64, I8, I32, U32, U64, Number
@@ -192,7 +199,7 @@ def _computation_type(a: Number, b: Number, *, divides: bool) -> Number | None:
         return F32 if divides else F16 if F16 in (a, b) else BF16
     if BF16 in (a, b):
         return F32
-    if is_f8(a) and is_f8(b):
+    if is_minifloat(a) and is_minifloat(b):
         return a if a == b else F16
     if a.is_float or b.is_float or (divides and a.is_signed != b.is_signed):
         return None

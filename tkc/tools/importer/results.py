@@ -318,7 +318,7 @@ def _integer_types(call: Call) -> Sorts:
     return Sorts(
         element
         for element, width, sign in product(Number, widths, signs)
-        if not element.is_float
+        if not (element.is_float or element.is_nibble)
         and width.low <= element.bits <= width.high
         and sign.low <= element.is_signed <= sign.high
     )

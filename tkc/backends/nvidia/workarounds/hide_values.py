@@ -48,7 +48,7 @@ def disguise(b: Function, op: ops.Elementwise, operands: list[list[Scalar]]) -> 
 
 
 def _before_bitcasts(value: Value) -> Value:
-    while isinstance(value, ops.Bitcast):
+    while isinstance(value, ops.Bitcast | ops.Unpack | ops.Pack):
         value = value.x
     return value
 
