@@ -43,7 +43,7 @@ def _draw(seed, w):
     w.line(f"grid({w.programs})", needed=True)
     if chosen := [f"{name}={value}" for name, value in options.items() if value]:
         w.line(f"options({', '.join(chosen)})")
-    kernel = (_Attention if is_attention else _Kernel)(w)
+    kernel = (_Attention if is_attention else _Quantized if seed % 8 == 3 else _Kernel)(w)
     with kernel.one_program_at_a_time() if seed % 16 == 5 else nullcontext():
         kernel.write()
     tensors, lines = tuple(w.tensors), tuple(w.lines)
@@ -323,6 +323,35 @@ class _Kernel:
             self._add_atomically(total)
         else:
             self._store(total)
+
+
+class _Quantized(_Kernel):
+    """Few rows times many narrow weights, which a compiler may put on either side."""
+
+    def __init__(self, w):
+        super().__init__(w)
+        self.element, self.total_type, self.has_dots = w.choice(["f16", "bf16"]), "f32", True
+        self.m, self.n = w.choice([8, 16, 16, 24, 64]), w.choice([64, 64, 128, 32])
+        self.k = w.choice([32, 64, 64, 128])
+
+    def _operand(self, shape):
+        w, (depth, columns) = self.w, shape
+        if columns != self.n or w.chance(0.1):
+            return super()._operand(shape)
+        stored, each = w.choice([("i8", 1), ("i8", 2), ("i16", 4), ("i32", 8)])
+        get = self.operands.prepare(stored, (max(depth // each, 1), columns))
+
+        def widened():
+            text = get().name
+            if each > 1:
+                shifts = f"(4 * arange(0, {each})).to({stored})[None, :, None]"
+                text = f"(reshape({text}[:, None, :] >> {shifts} & 15, {shape}) - 8 >> 2)"
+            text = f"{text}.to({self.element})"
+            if w.chance(0.5):
+                text += f" * clamp({self._row(shape)}, -1, 1).to({self.element})"
+            return w.define(text, self.element, shape, SMALL)
+
+        return widened if depth % each == 0 else super()._operand(shape)
 
 
 class _Attention(_Kernel):

@@ -25,6 +25,14 @@ def sources(values: Iterable[Value]) -> list[Op]:
     return [value for value in seen if not isinstance(value, POINTWISE)]
 
 
+def is_widened(operand: Value) -> bool:
+    """Whether it is computed, element by element, from loads of fewer bytes than its own."""
+    found = sources([operand])
+    loaded = sum(x.block.numel * x.element.size for x in found)
+    has_loads = any(isinstance(x, ops.Load) for x in found)
+    return has_loads and loaded < operand.block.numel * operand.element.size
+
+
 def in_loops(region: Region) -> dict[Op, ops.For | ops.Loop]:
     """The ops that loops repeat, each with its innermost."""
     loops = (op for op in region.walk() if isinstance(op, ops.For | ops.Loop))

@@ -257,8 +257,17 @@ def test_fewer_warps_are_not_advised_where_they_would_spill(report):
     assert "num_warps" not in advice(found)
 
 
+@pytest.mark.parametrize("rows", [16, 64])
+def test_a_swap_that_the_compiler_makes_is_told_and_not_advised(report, rows):
+    found = report(gemm(rows).replace("b: bf16", "b: i8").replace("y.T", "y.to(bf16).T"))
+    assert "computed transposed, because" in " ".join(x.text for x in on(found, "note"))
+    assert "left in registers" in on(found, "dot")[0].text
+    assert not missed(found, "shared memory") and not missed(found, "not on wgmma")
+    assert "swap" not in advice(found)
+
+
 def test_widening_an_operand_through_shared_memory_is_missed(study):
-    source = gemm(128, 128, warps=8).replace("b: bf16", "b: f8e4m3")
+    source = gemm(128, 32, warps=8).replace("b: bf16", "b: f8e4m3")  # too narrow to be swapped
     variant, ptx = study(source, 90)
     (miss,) = missed(variant.fastest, "through shared memory")
     assert "right operand" in miss.causes[0]

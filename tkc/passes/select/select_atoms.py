@@ -3,15 +3,16 @@
 Full precision and batches of tiny matrices get multiply-adds. Every other dot gets the first of the
 target's matrix atoms that fits it.
 
-`acc + dot(a, b)` becomes `dot(a, b, acc)` here too.
+`acc + dot(a, b)` becomes `dot(a, b, acc)` here too, and operands change sides (`swap_operands`).
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+from tkc.analysis.dependence import is_widened
 from tkc.ir import ops
-from tkc.ir.atoms import MatrixAtom, SharedFma, ThreadFma
+from tkc.ir.atoms import MatrixAtom, MmaAtom, SharedFma, ThreadFma
 from tkc.ir.core import Kernel, Op, Value
 from tkc.ir.remarks import Remark
 from tkc.ir.rewrite import Replacement, Rewriter, rewrite, users
@@ -26,8 +27,13 @@ _LEAST_MMA_PRODUCTS = 128  # in one instruction; about where multiply-adds take 
 
 def select_atoms(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
     selector = _Selector(target, num_warps)
-    selected = selector.run(_accumulate(kernel))
-    return replace(selected, remarks=(*kernel.remarks, *selector.remarks))
+    kernel = _accumulate(kernel)
+    if any(isinstance(op, ops.Dot) and is_widened(op.b) for op in kernel.body.walk()):
+        from tkc.passes.select.swap_operands import swap_operands  # few kernels need it
+
+        kernel = swap_operands(kernel, selector.atom_of)
+    selected = selector.run(kernel)
+    return replace(selected, remarks=(*selected.remarks, *selector.remarks))
 
 
 def _accumulate(kernel: Kernel) -> Kernel:
@@ -55,7 +61,7 @@ class _Selector(Rewriter):
         if not isinstance(op, ops.Dot):
             return self.copy(op)
         a, b, acc = self.all(op.operands)
-        if a.element == F64 or (a.element == F32 and op.precision == "ieee"):
+        if _keeps_full_precision(op):
             rule = f"its `{a.element}` operands keep their full precision"
             self.remarks.append(Remark(op.span, rule, None, "atom"))
             return self.emit(op.clone(self.__getitem__, atom=SharedFma()))
@@ -66,6 +72,12 @@ class _Selector(Rewriter):
         if a.element == F32 and op.precision == "tf32x3":
             return self._three_products(op, a, b, acc)
         return self._on_matrix_unit(op, a, b, acc)
+
+    def atom_of(self, dot: ops.Dot) -> MmaAtom:
+        """The one that a dot of rank 2 would get."""
+        if _keeps_full_precision(dot):
+            return SharedFma()
+        return next(atom for atom in self.target.atoms if not self._misfit(atom, dot))
 
     def _on_matrix_unit(self, dot: ops.Dot, a: Value, b: Value, acc: Value) -> Value:
         atom = next(atom for atom in self.target.atoms if self._suits(atom, dot))
@@ -80,13 +92,16 @@ class _Selector(Rewriter):
         return self.emit(dot.clone(a=a, b=b, acc=acc, precision=precision, atom=atom))
 
     def _suits(self, atom: MatrixAtom, dot: ops.Dot) -> bool:
+        if rule := self._misfit(atom, dot):
+            self.remarks.append(Remark(dot.span, rule, None, "atom"))
+        return rule is None
+
+    def _misfit(self, atom: MatrixAtom, dot: ops.Dot) -> str | None:
         rule = atom.misfit(dot.shape, dot.a.number, self.threads)
         longest = atom.longest_sum(dot.a.number)
         if longest and dot.a.shape[-1] > longest and not dot.fast_accum:
             rule = rule or f"the faster instruction would sum over {longest} products imprecisely"
-        if rule:
-            self.remarks.append(Remark(dot.span, rule, None, "atom"))
-        return rule is None
+        return rule
 
     def _padded(self, x: Value, axis: int, multiple: int) -> Value:
         """`x` with zeros added along `axis`, up to a whole number of instructions."""
@@ -123,6 +138,10 @@ class _Selector(Rewriter):
     def _unless_nan(self, x: Value, changed: Value) -> Value:
         """A NaN may have only low bits set, and must not become an infinity."""
         return self.select(self.compare("eq", x, x), changed, x)
+
+
+def _keeps_full_precision(dot: ops.Dot) -> bool:
+    return dot.a.element == F64 or (dot.a.element == F32 and dot.precision == "ieee")
 
 
 def is_tiny_batch(dot: ops.Dot, target: Target) -> bool:

@@ -1,0 +1,105 @@
+"""Products with a widened right operand: which are computed transposed, and that all are right."""
+
+import re
+import textwrap
+
+import numpy as np
+import pytest
+from backends.nvidia.sass import operand_faults
+from simulator.harness import aligned
+
+import tkc
+
+pytestmark = pytest.mark.filterwarnings("error::tkc.support.errors.CompileWarning")
+
+KERNEL = """
+def wide(x):
+    return x.to(f16)
+
+kernel k(a: f16[M, K], q: i8[K, 64], b: f16[K, 64], out: f32[M, 64]):
+    grid(1)
+    options(num_warps=4, num_stages=3)
+    acc = full((ROWS, 64), 1, f32)
+{}
+    store(out[:ROWS, :], acc)
+"""
+STEP = "x, w, y = load(a[:ROWS, n : n + 64]), load(q[n : n + 64, :]), load(b[n : n + 64, :])"
+# Each is both `.tk` and Python, once `STEP` is put in.
+SWAPPED = {
+    "a sum": "for n in range(0, K, 64):\n STEP\n acc = dot(x, wide(w), acc)",
+    "no loop": "n = 64\nSTEP\nacc += dot(x, wide(w))",
+    "a while loop": "n = 0\nwhile n < K:\n STEP\n acc += dot(x, wide(w))\n n += 64",
+    "nested loops": """
+        for first in range(0, K, 128):
+            for n in range(first, min(first + 128, K), 64):
+                STEP
+                acc = dot(x, wide(w), acc)
+    """,
+    "scaled afterwards": "for n in range(0, K, 64):\n STEP\n acc = acc * 2 + dot(x, wide(w)) * 3",
+    "under a branch": """
+        for n in range(0, K, 64):
+            STEP
+            if n != 64:
+                acc = dot(x, wide(w), acc)
+    """,
+    "beside a plain product": """
+        for n in range(0, K, 64):
+            STEP
+            acc = dot(x, y, dot(x, wide(w), acc))
+    """,
+}
+KEPT = {
+    "not widened": "for n in range(0, K, 64):\n STEP\n acc = dot(x, y * 2, acc)",
+    "a chain": "for n in range(0, K, 64):\n STEP\n acc = dot(wide(dot(x, wide(w)) > 0), y, acc)",
+    "widened once": """
+        n = 0
+        STEP
+        weights = wide(w)
+        for n in range(0, K, 64):
+            STEP
+            acc = dot(x, weights, acc)
+    """,
+}
+
+
+@pytest.fixture
+def sm():
+    return 90
+
+
+def source(body, rows):
+    body = textwrap.dedent(body).strip().replace("STEP", STEP)
+    return KERNEL.format(textwrap.indent(body, "    ")).replace("ROWS", str(rows))
+
+
+def expected(body, a, q, b):
+    scope = {"a": a, "q": q, "b": b, "K": len(q), "ROWS": len(a), "acc": np.ones((len(a), 64))}
+    scope |= {"load": lambda x: x, "wide": lambda x: x, "dot": lambda a, b, acc=0: acc + a @ b}
+    exec(textwrap.dedent(body).replace("STEP", STEP), scope)
+    return scope["acc"]
+
+
+@pytest.mark.parametrize("name", SWAPPED)
+def test_the_result(name, build, rng):
+    a, (q, b) = rng.integers(-3, 4, (13, 192)), rng.integers(-9, 10, (2, 192, 64))
+    out = aligned(np.zeros((13, 64), np.float32))
+    inputs = a.astype(np.float16), q.astype(np.int8), b.astype(np.float16)
+    build(source(SWAPPED[name], 16), fast_only=True).k(*map(aligned, inputs), out)
+    assert np.array_equal(out, expected(SWAPPED[name], a, q, b))
+
+
+@pytest.mark.parametrize("name", [*SWAPPED, *KEPT])
+def test_which_side_the_weights_take(name, write, tmp_path):
+    text = source((SWAPPED | KEPT)[name], 16)
+    manifest = tkc.compile(write(text), sm=90, out_dir=tmp_path, fast_only=True)
+    ptx = manifest.with_suffix(".sm_90.ptx").read_text()
+    shapes = set(re.findall(r"mma\S*\.(m\d+n\d+)", ptx))
+    assert shapes == ({"m64n16"} if name in SWAPPED else {"m16n8"})
+    assert operand_faults(manifest.with_suffix(".sm_90.cubin")) == []
+
+
+def test_the_larger_of_two_computed_operands_stays_in_registers(write, tmp_path):
+    body = "for n in range(0, K, 64):\n STEP\n acc = dot(x * 2, wide(w), acc)"
+    for rows, shape in (32, "m64n32"), (128, "m64n64"):
+        manifest = tkc.compile(write(source(body, rows)), sm=90, out_dir=tmp_path, fast_only=True)
+        assert shape in manifest.with_suffix(".sm_90.ptx").read_text()
