@@ -157,6 +157,8 @@ def _statements() -> Iterator[Case]:
         "y = counted(n.to(tl.uint32))",
         "y = tl.swizzle2d(i // 4, i % 4, 4, 4, 2)[0]",
         "y = tl.histogram(i // 3, 16)",
+        "y = tl.sum(tl.topk(i.to(a.dtype), 4) * 100) + i",
+        "y = tl.bitonic_merge((i * 7 % 16).to(a.dtype), descending=True)",
         "y = tl.reduce(a, 0, greater)",
     )
     for a, form in product(("i8", "u32", "fp16", "bf16", "fp64"), forms):

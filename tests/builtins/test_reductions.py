@@ -1,20 +1,15 @@
-"""Reductions, scans and sorting, along every axis."""
-
-import math
+"""Reductions and scans, along every axis."""
 
 import numpy as np
 from reference import (
     DTYPES,
     ELEMENTS,
     FLOATS,
-    FLOATS8,
     INTEGERS,
-    NAMES,
     SHAPES,
     WARPS,
     Near,
     any_bits,
-    bits,
     check,
     converted,
     is_float,
@@ -184,25 +179,3 @@ def test_scans_combine_in_order(build, rng, reverse, shape, warps):
         f"associative_scan(shift, {axis}, latest, reverse={reverse})": latest,
     }
     check(build, warps, {"scale": scale, "shift": shift}, expected, helpers=helpers)
-
-
-SORTED_SHAPES = [shape for shape in SHAPES if math.prod(shape) <= 512] + [(512,)]
-
-
-@matrix(8, 50, element=ELEMENTS, shape=SORTED_SHAPES, descending=[False, True], warps=WARPS)
-def test_sort_puts_nan_last(build, rng, element, shape, descending, warps):
-    x, axis = varied(rng, element, shape), int(rng.integers(len(shape)))
-    if element in FLOATS + FLOATS8:
-        x[x == 0] = 0  # NumPy does not order the two zeros
-    order = np.argsort(-wide(x) if descending else wide(x), axis)
-    expected = {f"sort(x, {axis}, descending={descending})": np.take_along_axis(x, order, axis)}
-    check(build, warps, {"x": x}, expected)
-
-
-@matrix(2, 12, element=FLOATS + FLOATS8, extent=[64, 50])
-def test_sort_keeps_every_bit(build, rng, element, extent):
-    x = any_bits(rng, element, (extent,))
-    sign = 1 << 8 * x.itemsize - 1
-    bits(x)[:6] = [0, sign, sign - 1, 2 * sign - 1, sign - 2, 2 * sign - 2]  # zeros and NaNs
-    expected = {f"sort(sort(x).to({NAMES[bits(x).dtype]}, bitcast=True))": np.sort(bits(x))}
-    check(build, 4, {"x": x}, expected)

@@ -236,10 +236,34 @@ def _rearrange(w, element, shape, depth):
         cut = w.choice([extent // 2, w.randrange(1, extent)])
         parts = _with(shape, axis, cut), _with(shape, axis, extent - cut)
         forms.append((f"cat({{}}, {{}}, {axis})", *parts))
-    if math.prod(shape) <= 64 and element != "bool":
-        forms.append((f"sort({{}}, {axis}, descending={w.chance(0.5)})", shape))
     form, *sources = w.choice(forms)
     return _moved(w, form, element, shape, depth, *sources)
+
+
+def _sort(w, element, shape, depth):
+    """The keys are integers where they carry others: devices differ in the bits of a NaN."""
+    if not shape or math.prod(shape) > 1024:
+        return None
+    axis, descending = w.randrange(len(shape)), w.chance(0.5)
+    more = w.extent(min(w.room, 1024) * shape[axis] // math.prod(shape))
+    source = _with(shape, axis, max(more, shape[axis]))
+    rest = f"{shape[axis]}, {axis}, {descending}"
+    if w.chance(0.3):
+        return _moved(w, f"sort({{}}, {axis}, {descending})", element, shape, depth, shape)
+    if w.chance(0.5):
+        return _moved(w, f"topk({{}}, {rest})", element, shape, depth, source)
+    keys = expression(w, w.choice(INTEGERS), source, depth)
+    return _moved(w, f"topk(({keys}, {{}}), {rest})[1]", element, shape, depth, source)
+
+
+def _histogram(w, element, shape, depth):
+    if len(shape) != 1:
+        return None
+    source = (w.extent(w.room),)
+    x, mask, weights = (expression(w, each, source, depth) for each in ("i32", "bool", "i32"))
+    options = w.choice(["", f", {mask}", f", weights={weights}"])
+    text = f"histogram({x} % {shape[0] + 1}, {shape[0]}{options})"
+    return w.converted(w.define(text, "i32", shape), element)
 
 
 def _gather(w, element, shape, depth):
@@ -353,6 +377,8 @@ _RULES = {
     _reshape: 2,
     _rearrange: 3,
     _gather: 1,
+    _sort: 1,
+    _histogram: 1,
     _reduce: 5,
     _scan: 2,
     _product: 2,

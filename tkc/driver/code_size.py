@@ -16,6 +16,7 @@ from tkc.ir import ops
 from tkc.ir.core import Op
 from tkc.ir.target import Target
 from tkc.ir.types import F32, F64, Block
+from tkc.layout import bits
 from tkc.support.diagnostics import Diagnostic, Note, SourceSpan
 from tkc.support.errors import CompileError
 
@@ -70,11 +71,15 @@ def _instructions(op: Op, threads: int) -> int:
             return products if by_hand else products // _MATRIX_ATOM_PRODUCTS
         case ops.Access():
             return _ACCESS * _share(op.pointer, threads)
-        case ops.Take(x, index):
+        case ops.Take(x, index) | ops.Histogram(index, x):
             return _WARP_EXCHANGE + _share(x, threads) + _share(index, threads)
         case ops.Reduce(inputs, _, combine) | ops.Scan(inputs, _, combine):
             each = sum(_instructions(inner, threads) for inner in combine.walk())
             return each * _share(inputs[0], threads) + _WARP_EXCHANGE * len(inputs)
+        case ops.Sort(keys, axis, count):
+            stages, words = bits.log2(count), sum(key.element.size for key in keys) // 4
+            steps = stages * (stages + 1) // 2 + (0 if count == keys[0].shape[axis] else stages + 1)
+            return _WARP_EXCHANGE + 2 * steps * words * _share(keys[0], threads)
         case ops.Unary() | ops.Binary() if op.element.is_float:
             return _FUNCTIONS.get(op.function, 1) * _share(op, threads)
         case ops.Elementwise():

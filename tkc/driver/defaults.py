@@ -70,7 +70,7 @@ def _streaming_warps(kernel: Kernel, target: Target) -> int:
         each = _LEAST_ELEMENTS if gathers else 2 * _USUAL_ELEMENTS
         return min(max(_warps(largest // each, target), 4), 32)
     few = min(_warps(moved // (2 * _LEAST_ELEMENTS), target), 4)
-    if few > 1 and ops.Reduce in kinds:  # it pays for barriers anyway, and its chains are long
+    if few > 1 and kinds & {ops.Reduce, ops.Sort}:  # it has barriers anyway, and long chains
         few = 4
     many = min(_warps(moved // _USUAL_ELEMENTS, target), 16)
     return min(max(few, many, _warps(largest // _MOST_ELEMENTS, target)), 32)

@@ -49,6 +49,8 @@ def _purpose(alloc: transfers.Alloc, filler: Op) -> str:
             return "a layout conversion"
         case ops.Reduce() | ops.Scan():
             return "the warps' partial results"
+        case ops.Sort():
+            return "a sort's trips between warps"
         case transfers.StoreAsync():
             return "scratch for an asynchronous store"
     block = f"{alloc.held}{list(alloc.shape)}"

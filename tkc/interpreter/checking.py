@@ -95,7 +95,7 @@ class CheckedProgram(Program):
                 return ()
             case ops.Load() | ops.Store() | ops.Atomic():
                 self._check_access(op)
-            case ops.Take(_, index):
+            case ops.Take(_, index) | ops.Histogram(index):
                 self._check_overflow(self._values[index], np.True_, "index")
         result = super()._evaluate(op)
         if not isinstance(op.type, Block):

@@ -1,4 +1,4 @@
-"""The ops in which one result depends on many elements: reductions, scans, dots and gathers.
+"""The ops in which one result depends on many elements: reductions, sorts, dots and the like.
 
 A reduction or a scan is given its region as a function of whole arrays, and calls it once for
 each level of a tree. Neighbours are combined, the earlier on the left, so the region need only be
@@ -37,6 +37,17 @@ def scan(inputs: Arrays, axis: int, combine: Combine, reverse: bool) -> Arrays:
         level = [np.concatenate([x[:reach], new]) for new, x in zip(merged, level, strict=True)]
         reach *= 2
     return tuple(np.moveaxis(x[order], 0, axis) for x in level)
+
+
+def sort(keys: Arrays, axis: int, count: int) -> Arrays:
+    least = np.lexsort(keys[::-1], axis).take(range(count), axis)
+    return tuple(np.take_along_axis(x, least, axis) for x in keys)
+
+
+def histogram(index: Array, weights: Array, bins: int) -> Array:
+    sums, inside = np.zeros(bins, weights.dtype), (index >= 0) & (index < bins)
+    np.add.at(sums, index[inside], weights[inside])
+    return sums
 
 
 def dot(a: Array, b: Array, acc: Array, precision: Precision) -> Array:

@@ -147,6 +147,10 @@ class Program:
                 return numerics.pack(value[x], number)
             case ops.Take(x, index) | transfers.TakeShared(x, index):
                 return collectives.take(value[x], value[index])
+            case ops.Sort(keys, axis, count):
+                return collectives.sort(self._arrays(keys), axis, count)
+            case ops.Histogram(index, weights, bins):
+                return collectives.histogram(value[index], value[weights], bins)
             case ops.Dot(a, b, acc, precision):
                 dot = partial(collectives.dot, value[a], value[b], value[acc], precision)
                 if not (channels.is_async_dot(op) and _waits_for_dots(self._kernel)):
@@ -193,6 +197,8 @@ class Program:
                 return np.transpose(value[buffer][value[slot].item(), ...], order)
             case transfers.WriteShared(view, x):
                 value[view][...] = value[x]
+            case transfers.AddShared(view, index, terms):
+                value[view][...] += collectives.histogram(value[index], value[terms], *view.shape)
             case ops.Prefetch() | ops.Barrier() | ops.Ordering():
                 pass  # there are no threads to order
 

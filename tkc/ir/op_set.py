@@ -21,13 +21,13 @@ ArithmeticOp = ops.Unary | ops.Binary | ops.Fma | ops.Compare | ops.Select
 ElementwiseOp = ArithmeticOp | ops.Cast | ops.Bitcast | ops.Offset | ops.Promise
 ShapeOp = ops.Splat | ops.Broadcast | ops.Reshape | ops.Permute | ops.Join | ops.Split | ops.Take
 PackingOp = ops.Unpack | ops.Pack
-CollectiveOp = ops.Reduce | ops.Scan | ops.Dot
+CollectiveOp = ops.Meeting | ops.Dot
 MemoryOp = ops.Tile | ops.InBounds | ops.Load | ops.Store | ops.Prefetch | ops.Atomic | ops.Barrier
 ControlOp = ops.If | ops.For | ops.Loop
 DebuggingOp = ops.Assume | ops.Assert | ops.Print
 TransferOp = (
     transfers.Convert | transfers.Rematerialize | transfers.Alloc | transfers.View
-    | transfers.WriteShared | transfers.ReadShared | transfers.TakeShared
+    | transfers.WriteShared | transfers.ReadShared | transfers.TakeShared | transfers.AddShared
     | transfers.CopyAsync | transfers.CommitCopies | transfers.WaitCopies
 )  # fmt: skip
 ChannelOp = (

@@ -156,6 +156,24 @@ class TakeShared(Op):
 
 
 @define
+class AddShared(Op):
+    """Add each of `terms` to the row `view` at its `index`, atomically, if that is inside."""
+
+    view: Value
+    index: Value
+    terms: Value
+
+    def infer(self) -> Type:
+        row = _contents(self, self.view)
+        self.check(len(row.shape) == 1 and self.index.element == I32, "it indexes a row by `i32`s")
+        self.expect(self.terms, Block(self.index.shape, row.element))
+        return NOTHING
+
+    def effects(self) -> tuple[Effect, ...]:
+        return (Write(self.view),)
+
+
+@define
 class CopyAsync(Access):
     """Start to fill `view` from global memory, with zero bits where `mask` is false.
 

@@ -101,6 +101,10 @@ class Isa(ABC):
     def store_shared(self, form: Instruction, place: Place, words: list[Scalar], size: int) -> None:
         """`size` is in bytes, of all the words together."""
 
+    @abstractmethod
+    def add_shared(self, place: Place, term: Scalar) -> None:
+        """Add an `i32`, atomically among the program's threads."""
+
     def copy_async(self, to: Scalar, source: Place, size: int, read: Scalar) -> None:
         """Start to copy `size` bytes. Only a target that can is asked to.
 

@@ -26,6 +26,7 @@ from tkc.lower import (
     pointwise,
     reductions,
     shared_memory,
+    sorting,
 )
 from tkc.lower.llvm import Scalar, constant, type_of
 from tkc.lower.thread import Registers, Thread
@@ -136,6 +137,8 @@ class KernelLowering(ABC):
                 return reductions.reduce(t, op)
             case ops.Scan():
                 return reductions.scan(t, op)
+            case ops.Sort():
+                return sorting.sort(t, op)
             case ops.Dot(atom=SharedFma()):
                 return dots.fma(t, op)
             case ops.Dot(atom=ThreadFma()):
@@ -166,10 +169,12 @@ class KernelLowering(ABC):
                 shared_memory.write_shared(t, op)
             case transfers.TakeShared():
                 return shared_memory.take_shared(t, op)
+            case transfers.AddShared():
+                shared_memory.add_shared(t, op)
             case transfers.CopyAsync():
                 shared_memory.copy_async(t, op)
 
-            case ops.Take():
+            case ops.Take() | ops.Histogram():
                 raise op.error("must go through shared memory before it is lowered")
             case _ if isinstance(op, VendorOp):
                 return self.vendor_op(op)

@@ -125,6 +125,18 @@ def take_shared(t: Thread, op: transfers.TakeShared) -> Registers:
     return result
 
 
+def add_shared(t: Thread, op: transfers.AddShared) -> None:
+    b, layout, (length,) = t.b, t.layout(op), op.view.shape
+    known, terms = t.known.of(op.index), t.registers(op.terms, layout)
+    for register, index in t.registers(op.index, layout).items():
+        when = b.all(t.is_owner(layout), t.is_element(layout, register))
+        if known.low < 0 or known.high >= length:
+            when = b.all(when, b.compare("ult", index, length))
+        offset = b.binary("mul", index, op.terms.element.size)
+        address = b.binary("add", address_of(t, op.view), offset)
+        t.isa.add_shared(Place(address, when), terms[register])
+
+
 def copy_async(t: Thread, op: transfers.CopyAsync) -> None:
     b, layout, shared_layout = t.b, t.layout(op), transfers.shared_layout(op.view)
     size = op.vector_width * shared_layout.size

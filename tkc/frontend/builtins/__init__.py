@@ -15,6 +15,7 @@ from tkc.frontend.builtins import (  # noqa: F401
     promises,
     reductions,
     shapes,
+    sorting,
 )
 from tkc.frontend.builtins.registry import FUNCTIONS, METHODS
 

@@ -124,8 +124,8 @@ def cat(c: Context, a: Op, b: Op, axis: int = 0, *, can_reorder: bool = False) -
     position = c.coordinate(axis, shape)
     return c.select(
         c.compare("lt", position, boundary),
-        _take_along(c, first, position, axis),
-        _take_along(c, second, c.binary("sub", position, boundary), axis),
+        take_along(c, first, position, axis),
+        take_along(c, second, c.binary("sub", position, boundary), axis),
     )
 
 
@@ -142,14 +142,14 @@ def gather(b: Context, src: Op, index: Op, axis: int = 0) -> Op:
     # Clamping to just outside the axis keeps a stray index from wrapping back into the block.
     index = b.binary("min", b.binary("max", as_index(b, index), -1), src.shape[axis])
     index = b.cast(index, I32)
-    taken = _take_along(b, src, index, axis)
+    taken = take_along(b, src, index, axis)
     if axis == 0:
         return taken
     inside = b.binary("and", b.compare("ge", index, 0), b.compare("lt", index, src.shape[axis]))
     return b.select(inside, taken, b.like(taken, 0))
 
 
-def _take_along(b: Context, x: Op, index: Op, axis: int) -> Op:
+def take_along(b: Context, x: Op, index: Op, axis: int) -> Op:
     """The elements of `x` at `index` along `axis`, and at their own place along the others."""
     flat = index if axis == 0 else b.coordinate(0, index.shape)
     for each, extent in enumerate(x.shape[1:], start=1):

@@ -1,4 +1,4 @@
-"""Reductions, scans and dots, in which many elements meet."""
+"""Reductions, scans, sorts, histograms and dots, in which many elements meet."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Literal
 
 from tkc.ir.atoms import MmaAtom, SharedFma
 from tkc.ir.core import Effect, Op, Read, Region, Sync, Value, Write, define
-from tkc.ir.types import F32, F64, I8, I32, Block, Results, Type
+from tkc.ir.types import F32, F64, I8, I32, U32, U64, Block, Results, Type
 
 
 def _check_combiner(op: Op, inputs: tuple[Value, ...], axis: int, combine: Region) -> None:
@@ -61,6 +61,43 @@ class Scan(Op):
         return _exchange_through(self.scratch)
 
 
+@define
+class Sort(Op):
+    """The least `count` elements along `axis`, ascending. Later `keys` break the earlier's ties."""
+
+    keys: tuple[Value, ...]
+    axis: int
+    count: int
+    scratch: Value | None = None
+
+    def infer(self) -> Type:
+        shape, axis = self.keys[0].shape, self.axis
+        self.check(all(x.shape == shape for x in self.keys), "the keys have one shape")
+        self.check(all(x.element in (U32, U64) for x in self.keys), "the keys are unsigned words")
+        self.check(0 <= axis < len(shape) and 0 < self.count <= shape[axis], "it has that many")
+        kept = (*shape[:axis], self.count, *shape[axis + 1 :])
+        return Results(tuple(Block(kept, x.element) for x in self.keys))
+
+    def effects(self) -> tuple[Effect, ...]:
+        return _exchange_through(self.scratch)
+
+
+@define
+class Histogram(Op):
+    """For each number below `bins`, the wrapped sum of the `weights` whose `index` it is."""
+
+    index: Value
+    weights: Value
+    bins: int
+
+    def infer(self) -> Type:
+        self.check(self.index.element == I32, "positions are `i32`")
+        self.check(self.weights.shape == self.index.shape, "each position has a weight")
+        self.check(self.weights.element in (I32, U32), "the weights are 32-bit integers")
+        return Block((self.bins,), self.weights.element)
+
+
+Meeting = Reduce | Scan | Sort | Histogram  # for which a program's warps may wait for each other
 Precision = Literal["ieee", "tf32", "tf32x3"]
 _SUM_TYPES = {I8: I32, F64: F64}
 _MULTIPLY_ADDS = SharedFma()

@@ -6,7 +6,7 @@ from tkc.analysis.vectorization import Width
 from tkc.ir import ops, transfers
 from tkc.ir.core import Op
 from tkc.ir.target import Target
-from tkc.layout import bits, exchange, shared
+from tkc.layout import bits, exchange, shared, sorting
 from tkc.layout.distributed import Layout
 
 SECTOR = 32  # bytes that global memory moves at a time
@@ -57,6 +57,9 @@ def work_cost(op: Op, layout: Layout, target: Target) -> float:
     match op:
         case ops.Scan(_, axis):
             return _scan_cost(layout, axis)
+        case ops.Sort(keys, axis, count):
+            size = sum(key.element.size for key in keys)
+            return sum(_step_cost(x, size) for x in sorting.network(layout, axis, count).steps)
         case ops.Reduce(_, axis):
             along = bits.field(layout.shape, axis)
             lanes, warps = (
@@ -74,6 +77,12 @@ def work_cost(op: Op, layout: Layout, target: Target) -> float:
         case ops.Unpack() | ops.Pack():
             return 0
     return registers
+
+
+def _step_cost(step: sorting.Step, size: int) -> float:
+    words = len(step.layout.registers) * size / shared.WORD
+    each = 1 + _SHUFFLE if step.comparison.bit in step.layout.lane else 1
+    return conversion_cost(step.before, step.layout, size) + words * each
 
 
 def _scan_cost(layout: Layout, axis: int) -> float:

@@ -8,6 +8,7 @@ from tkc.analysis.demands import POINTWISE, demand, follow, is_block
 from tkc.ir import channels, ops
 from tkc.ir.core import Op, Region, Value
 from tkc.ir.types import Shape
+from tkc.layout import sorting
 from tkc.layout.distributed import Layout, Threads
 
 LOOP_WEIGHT = 16  # how many times a loop is taken to run
@@ -45,11 +46,17 @@ class Edge:
         """The other end, and the layout that it must have to agree with `node`, if just one."""
         if node is self.source:
             return self.target, follow(self.target.op, self.given(layout))
-        return self.source, None if isinstance(self.source.op, ops.Reduce) else self.needed(layout)
+        is_open = isinstance(self.source.op, ops.Reduce | ops.Sort)
+        return self.source, None if is_open else self.needed(layout)
 
 
 def result_layout(node: Node, layout: Layout) -> Layout:
-    return layout.without(node.op.axis) if isinstance(node.op, ops.Reduce) else layout
+    match node.op:
+        case ops.Reduce(_, axis):
+            return layout.without(axis)
+        case ops.Sort(_, axis, count):
+            return sorting.network(layout, axis, count).result
+    return layout
 
 
 class Graph:

@@ -7,7 +7,7 @@ from tkc.ir.core import Kernel, Op, Value
 from tkc.ir.rewrite import Replacement, Rewriter, users
 from tkc.ir.transfers import view_of
 from tkc.ir.types import U8
-from tkc.layout import bits, exchange, shared
+from tkc.layout import bits, exchange, shared, sorting
 
 
 def add_scratch(kernel: Kernel, budget: int) -> Kernel:
@@ -34,6 +34,11 @@ class _Scratch(Rewriter):
                 if meeting := exchange.meeting(new.layout, axis, ordered=isinstance(new, ops.Scan)):
                     sizes = [x.element.size for x in inputs]
                     new = new.clone(scratch=self._bytes(exchange.parts(meeting.source, sizes)[-1]))
+            case ops.Sort(keys, axis, count):
+                assert new.layout
+                if trips := sorting.network(new.layout, axis, count).trips:
+                    sizes = [x.element.size for x in keys]
+                    new = new.clone(scratch=self._bytes(exchange.parts(trips[0].before, sizes)[-1]))
             case transfers.StoreAsync():
                 new = new.clone(scratch=self._bytes(*new.scratch_slots(self.budget)))
             case ops.Access() if self.users[op] and new.races:

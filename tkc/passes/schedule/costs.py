@@ -16,6 +16,7 @@ from tkc.ir import channels, ops, transfers
 from tkc.ir.atoms import MatrixAtom
 from tkc.ir.core import Op, Region
 from tkc.ir.target import Target
+from tkc.layout import bits
 from tkc.passes.schedule.graph import USUAL_TRIPS, Graph
 from tkc.passes.schedule.loads import Copy, Loads
 from tkc.passes.schedule.plan import Channel, Cycles, Schedule
@@ -30,7 +31,7 @@ _SLOW_FUNCTIONS = (
 )  # fmt: skip
 _SLOW_ISSUES = 4
 _MOVES = (ops.Broadcast, ops.Reshape, ops.Permute, ops.Split, ops.Join, ops.Result)
-_BOUNDS = (ops.If, ops.For, ops.Loop, ops.Reduce, ops.Scan, ops.Store, transfers.WriteShared)
+_BOUNDS = (ops.If, ops.For, ops.Loop, ops.Meeting, ops.Store, transfers.WriteShared)
 
 
 class Model:
@@ -101,6 +102,11 @@ class Model:
                 delay = costs.barrier
             case ops.Reduce(inputs) | ops.Scan(inputs):
                 issues, delay = 2 * len(inputs) * inputs[0].block.numel / lanes, 2 * costs.barrier
+            case ops.Sort(keys, axis):
+                steps = bits.log2(keys[0].shape[axis]) ** 2 / 2
+                issues, delay = 2 * steps * keys[0].block.numel / lanes, 4 * costs.barrier
+            case ops.Histogram(index):
+                issues, delay = _SLOW_ISSUES * index.block.numel / lanes, 2 * costs.barrier
             case ops.Unary(function) | ops.Binary(function) if function in _SLOW_FUNCTIONS:
                 issues = _SLOW_ISSUES * op.block.numel / lanes
             case ops.Elementwise():

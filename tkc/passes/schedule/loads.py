@@ -246,7 +246,7 @@ class Loads:
                 if op.races or may_change:
                     self._refuse(load, "role", "its place is loaded from what may change", op)
                     return False
-            elif isinstance(op, ops.Dot | ops.Reduce | ops.Scan | ops.Take) or _acts(op):
+            elif isinstance(op, ops.Dot | ops.Meeting | ops.Take) or _acts(op):
                 self._refuse(load, "role", "its place depends on the computing warps' work", op)
                 return False
         return True

@@ -41,7 +41,7 @@ def _has_choices(kernel: Kernel, threads: Threads) -> bool:
     """Without a loop or a dot, only a load that would wait for a store or a reduction can move."""
     has_waited = False
     for op in kernel.body.walk():
-        has_waited |= isinstance(op, ops.Store | ops.Reduce | ops.Scan)
+        has_waited |= isinstance(op, ops.Store | ops.Meeting)
         if isinstance(op, ops.For | ops.Loop | ops.Dot):
             return True
         if has_waited and isinstance(op, ops.Load) and is_tiny(op, threads):

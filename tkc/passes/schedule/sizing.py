@@ -35,7 +35,7 @@ def is_prefetchable(model: Model, load: ops.Load) -> bool:
 
 
 def _has_long_work(model: Model, loop: Op) -> bool:
-    return any(isinstance(op, ops.Dot | ops.Reduce | ops.Scan) for op in model.graph.inside(loop))
+    return any(isinstance(op, ops.Dot | ops.Meeting) for op in model.graph.inside(loop))
 
 
 class Sizing:

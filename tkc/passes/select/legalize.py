@@ -1,7 +1,7 @@
 """Rewrite the ops that layouts cannot express as trips through shared memory.
 
 `Take` moves elements by run-time positions. A `Reshape` between shapes whose padding differs is not
-linear over GF(2), and becomes a `Take` too.
+linear over GF(2), and becomes a `Take` too. A `Histogram` is atomic adds to a row of zeros.
 """
 
 from __future__ import annotations
@@ -24,10 +24,17 @@ class _Legalizer(Rewriter):
                 return self._take(self[x], self[index])
             case ops.Reshape(x, shape) if not bits.reshape_keeps_positions(x.shape, shape):
                 return self._take(self[x], self.flat_index(shape, shape))
+            case ops.Histogram(index, weights):
+                view = self._written(self.like(op, 0))
+                self.emit(transfers.AddShared(view, self[index], self[weights]))
+                return self.emit(transfers.ReadShared(view))
         return self.copy(op)
 
     def _take(self, x: Value, index: Value) -> Value:
+        return self.emit(transfers.TakeShared(self._written(x), index))
+
+    def _written(self, x: Value) -> Value:
         shared_layout = shared.row_major(x.shape, x.element.size)
         view = view_of(self, self.emit(transfers.Alloc(x.element, shared_layout)))
         self.emit(transfers.WriteShared(view, x))
-        return self.emit(transfers.TakeShared(view, index))
+        return view

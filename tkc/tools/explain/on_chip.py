@@ -14,7 +14,7 @@ from tkc.frontend.errors import count
 from tkc.ir import ops, transfers
 from tkc.ir.atoms import MatrixAtom
 from tkc.ir.core import Op
-from tkc.layout import bits, exchange, shared
+from tkc.layout import bits, exchange, shared, sorting
 from tkc.layout.distributed import Layout
 from tkc.layout.shared import SharedLayout
 from tkc.tools.explain import wording
@@ -33,6 +33,12 @@ def finding(op: Op, target: NvidiaTarget) -> Finding | None:
             text = f"{op.inputs[0].type} along axis {op.axis}: {_reduction(op, op.layout)}"
             is_scan = isinstance(op, ops.Scan)
             return Finding(op.span, "scan" if is_scan else "reduce", text, (op.layout,))
+        case ops.Sort(keys, axis) if op.layout:
+            text = f"{list(keys[0].shape)} along axis {axis}: {_sort(op, op.layout)}"
+            return Finding(op.span, "sort", text, (op.layout,))
+        case transfers.AddShared(_, _, terms) if op.layout:
+            text = f"{terms.type} is added by atomics; conflicts depend on the indices"
+            return Finding(op.span, "shared", text, (op.layout,) if terms.shape else ())
         case transfers.ReadShared(view) if op.layout:
             text = f"{op.type} is read by {_read(op.layout, transfers.shared_layout(view))}"
             return Finding(op.span, "shared", text, (op.layout,) if op.shape else ())
@@ -124,6 +130,15 @@ def _reduction(op: ops.Reduce | ops.Scan, layout: Layout) -> str:
     if op.scratch:
         steps.append(f"across {1 << warps} warps through shared memory, with a barrier")
     return ", ".join(steps)
+
+
+def _sort(op: ops.Sort, layout: Layout) -> str:
+    network = sorting.network(layout, op.axis, op.count)
+    shuffled = sum(step.comparison.bit in step.layout.lane for step in network.steps)
+    return (
+        f"{count(len(network.steps), 'step')} on keys of {sum(x.element.bits for x in op.keys)} "
+        f"bits, {shuffled} by shuffles, and {count(len(network.trips), 'trip')} between warps"
+    )
 
 
 def _read(layout: Layout, shared_layout: SharedLayout, prefer: Sequence[int] = ()) -> str:

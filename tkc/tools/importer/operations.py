@@ -15,7 +15,9 @@ _INDICES = ("program_id", "num_programs", "argmax", "argmin")
 _COUNTERS = ("range", "static_range", "cdiv", "swizzle2d", "arange", "next_power_of_2")
 _FLOATS = (*MATH.split(), "sigmoid", "tanh", "log1p", "expm1", "softmax", "float")
 _ADDRESS = "*"  # stands for any pointer type
-_CONSTANT_ARGUMENTS = ("axis", "dim", "input_precision", "allow_tf32", "reverse", "descending")
+_CONSTANT_ARGUMENTS = (
+    "axis", "dim", "k", "num_bins", "input_precision", "allow_tf32", "reverse", "descending",
+)  # fmt: skip
 
 
 def result_of(usage: Usage, operation: Operation, flows: dict[ast.expr, Flow]) -> Flow:

@@ -27,7 +27,7 @@ _RESULT_TYPES = {
     **dict.fromkeys(("llrint", "llround"), I64),
 }
 _UNCHANGED = ("constexpr", "_unwrap_if_constexpr", "multiple_of", "max_contiguous", "max_constancy")
-_SAME_RANK = ("trans", "permute", "flip", "sort", "topk", "gather", "zeros_like", "cat")
+_SAME_RANK = ("trans", "permute", "flip", "sort", "bitonic_merge", "gather", "zeros_like", "cat")
 _RESHAPED = ("reshape", "view", "broadcast_to", "expand_dims", "ravel", "join", "interleave")
 _RANDOM = {"rand": F32, "randn": F32, "randint": U32, "uint_to_uniform_float": F32}
 
@@ -99,6 +99,8 @@ def _others(call: Call, name: str, subject: Sorts) -> Sorts:
             return only(Tensor(I32, 0))
         case "arange" | "histogram":
             return only(Tensor(I32, 1))
+        case "topk":  # it takes maxima, and they are widened
+            return call.promote_named(Rule.GREATEST, "x")
         case "zeros" | "full":
             if name == "full":
                 call.convert(Rule.FILL, "value", call["dtype"])

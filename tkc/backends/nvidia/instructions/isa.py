@@ -170,6 +170,9 @@ class Ptx(Isa):
     def store_shared(self, form: Instruction, place: Place, words: list[Scalar], size: int) -> None:
         ptx.emit(self.b, _shared_opcode("st", form, len(words), size), place, words)
 
+    def add_shared(self, place: Place, term: Scalar) -> None:
+        ptx.emit(self.b, "red.relaxed.cta.shared.add.u32", place, term)
+
     def copy_async(self, to: Scalar, source: Place, size: int, read: Scalar) -> None:
         # Only 16-byte copies may bypass L1.
         opcode = f"cp.async.{'cg' if size == shared.CHUNK else 'ca'}.shared.global"
