@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
 from tkc.analysis.demands import POINTWISE, is_block
 from tkc.ir import ops, transfers
-from tkc.ir.core import Op, Param, Value
+from tkc.ir.core import Op, Param, Region, Value
 from tkc.layout.distributed import Threads
 from tkc.layout.shared import WORD
 from tkc.passes.memory.trim_buffers import least_bytes
@@ -61,6 +61,32 @@ def last_use(graph: Graph, value: Value, users: Iterable[Op]) -> int:
     return last
 
 
+def live_ranges(
+    graph: Graph, value: Value, users: Sequence[Op], region: Region, first: int
+) -> Iterator[tuple[int, int]]:
+    """Where in `region`, from `first` on, `value` is still needed.
+
+    If a branch uses it last, each arm lets go of it in its own time. So an accumulator that is
+    updated under a condition takes its registers once.
+    """
+    if value in region.results:
+        yield first, graph.tasks[region.ops[-1]].last if region.ops else first - 1
+        return
+    holders = {holder for user in users if (holder := graph.within(user, region))}
+    if not holders:
+        return
+    final = max(holders, key=lambda op: graph.tasks[op].first)
+    task = graph.tasks[final]
+    if isinstance(final, ops.If):
+        yield first, task.first
+        for arm in (arm for arm in final.regions if arm.ops):
+            yield from live_ranges(graph, value, users, arm, graph.tasks[arm.ops[0]].first)
+    else:
+        is_inside = any(graph.holds(final, user) for user in users)
+        is_input = isinstance(final, ops.AnyLoop) and value in final.init and not is_inside
+        yield first, (task.first if is_input else task.last) - 1
+
+
 def share(value: Value, threads: Threads) -> int:
     """The registers of one thread that hold `value`."""
     return max(value.block.numel * value.element.size // (WORD * threads.count), 1)
@@ -89,8 +115,8 @@ def register_pressure(graph: Graph, held: set[Value], threads: Threads) -> Press
             users = [op for op in users if not isinstance(op, transfers.WriteShared)]
             if users and len(users) < len(graph.users[value]):  # it is read back when it is needed
                 first = min(graph.tasks[op].first for op in users) - 1
-        if (last := last_use(graph, value, users)) > first:
-            ranges.append((first, last - 1, sizes[value]))
+        lives = live_ranges(graph, value, users, graph.tasks[value].region, first)
+        ranges += ((start, end, sizes[value]) for start, end in lives if start <= end)
     return _fused(graph, Pressure.of(len(graph.ops), ranges))
 
 
