@@ -36,6 +36,7 @@ class Costs:
     """The constants of the scheduler's cost model. Times are in cycles of one multiprocessor."""
 
     load_latency: float  # from global memory, while other programs keep it busy
+    cached_latency: float  # from the cache that all multiprocessors share
     load_rate: float  # bytes in a cycle
     matrix_rate: float  # 16-bit multiply-adds in a cycle, by an atom that the warps wait for
     async_matrix_rate: float  # and by an asynchronous one

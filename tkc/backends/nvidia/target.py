@@ -17,6 +17,7 @@ from tkc.support.records import record
 # candidate schedule of other libraries' kernels was timed. No other GPU was measured.
 _HOPPER = Costs(
     load_latency=1500,
+    cached_latency=300,
     load_rate=53,
     matrix_rate=1300,
     async_matrix_rate=2048,

@@ -20,7 +20,13 @@ from tkc.layout import bits
 from tkc.passes.schedule.graph import USUAL_TRIPS, Graph
 from tkc.passes.schedule.loads import Copy, Loads
 from tkc.passes.schedule.plan import Channel, Cycles, Schedule
-from tkc.passes.schedule.pressure import held_blocks, register_pressure, share, shared_pressure
+from tkc.passes.schedule.pressure import (
+    held_blocks,
+    is_tiny,
+    register_pressure,
+    share,
+    shared_pressure,
+)
 
 _BESIDE_SUMS = 40  # the registers that one asynchronous dot needs beside its accumulators
 _SAMPLES = (0.125, 0.375, 0.625, 0.875)
@@ -120,6 +126,17 @@ class Model:
     def access_issues(self, size: int) -> float:
         return self.costs.copy_issue * size / (self.target.vector_bytes * self.threads.warp_size)
 
+    def latency(self, load: ops.Load) -> float:
+        """A loop that picks rows out of what the program has already loaded finds them cached."""
+        graph, loop = self.graph, self.graph.tasks[load].loop
+        if loop is None or not is_tiny(load, self.threads):
+            return self.costs.load_latency
+        earlier = (x for x in self.loads.all if graph.tasks[x].first < graph.tasks[loop].first)
+        wider = (x for x in earlier if x.block.numel > load.block.numel)
+        roots = graph.points_to[load.pointer]
+        is_cached = any(graph.points_to[x.pointer] == roots for x in wider)
+        return self.costs.cached_latency if is_cached else self.costs.load_latency
+
     def unaided_start(self, load: ops.Load) -> int:
         """Where an assembler would start `load`: it moves none past a barrier, store or branch."""
         graph, position = self.graph, self.graph.tasks[load].first
@@ -179,7 +196,8 @@ class _Timeline:
         self.in_step = False  # whether barriers in a loop keep the warps together
         self.clock_at: dict[int, float] = {0: 0}
         self.extra = defaultdict[int, float](float)  # work that the schedule adds, by position
-        self.stalls = defaultdict[int, list[int]](list)  # the starts of the loads needed there
+        # The start and the latency of each load, by the position at which it is needed.
+        self.stalls = defaultdict[int, list[tuple[int, float]]](list)
         self.least_trip = defaultdict[Op, float](float)
         self.starts_cold: set[Op] = set()  # the loops that first wait for a load
         self.drains: set[Op] = set()  # those in which a fence waits for the threads' own copies
@@ -209,21 +227,21 @@ class _Timeline:
         if producer := channel.filler == "producer" and self.schedule.producer:
             if loop:
                 self.producing[loop] += costs.copy_time * vectors / producer.warps + boxes
-                self._ahead(loop, channel.depth - 0.5)
+                self._ahead(loop, model.latency(first), channel.depth - 0.5)
             outermost = self.graph.tasks[self.graph.outermost(first)]
-            self.stalls[outermost.first].append(0)
+            self.stalls[outermost.first].append((0, self.latency))
             return
         copying = costs.copy_time * vectors / model.threads.num_warps + boxes
         self.extra[group.needed] += copying + costs.barrier
         self.in_step |= loop is not None and not group.by_engine
         if channel.filler == "here" or loop is None:
-            self.stalls[group.needed].append(channel.start)
+            self.stalls[group.needed].append((channel.start, self.latency))
         else:
             self.starts_cold.add(loop)
             if not group.by_engine and loop in model.fenced:
                 self.drains.add(loop)
             if channel.depth < self.graph.likely_trips(loop):
-                self._ahead(loop, channel.depth - 1)
+                self._ahead(loop, model.latency(first), channel.depth - 1)
 
     def _load(self, load: ops.Load) -> None:
         model, task = self.model, self.graph.tasks[load]
@@ -231,13 +249,14 @@ class _Timeline:
         self.issues += issues * task.weight
         self.extra[task.first] += model.issue_time(issues)
         if task.loop and load in self.schedule.prefetched:
-            self._ahead(task.loop, 1)
+            self._ahead(task.loop, model.latency(load), 1)
         elif not (task.loop and load in model.loads.indices and self.schedule.channels):
             needed = self.graph.tasks[model.loads.readers(load, None, task.region)[0]].first
-            self.stalls[needed].append(self.schedule.starts.get(load, model.unaided_start(load)))
+            start = self.schedule.starts.get(load, model.unaided_start(load))
+            self.stalls[needed].append((start, model.latency(load)))
 
-    def _ahead(self, loop: Op, iterations: float) -> None:
-        self.least_trip[loop] = max(self.least_trip[loop], self.latency / iterations)
+    def _ahead(self, loop: Op, latency: float, iterations: float) -> None:
+        self.least_trip[loop] = max(self.least_trip[loop], latency / iterations)
 
     def _with_teams(self, loop: Op, trip: float) -> float:
         """The mean trip. After the first, the products set the pace, if two teams can keep up."""
@@ -252,8 +271,8 @@ class _Timeline:
         for op in region.ops:
             position = self.graph.tasks[op].first
             self.clock_at[position] = clock
-            for start in self.stalls.get(position, ()):
-                clock = max(clock, self.clock_at.get(start, clock) + self.latency)
+            for start, latency in self.stalls.get(position, ()):
+                clock = max(clock, self.clock_at.get(start, clock) + latency)
             clock += self.extra.get(position, 0) + self.model.alone.get(op, 0)
             if isinstance(op, ops.AnyLoop):
                 trip = self._with_teams(op, self.run(op.body, 0))

@@ -92,6 +92,11 @@ def share(value: Value, threads: Threads) -> int:
     return max(value.block.numel * value.element.size // (WORD * threads.count), 1)
 
 
+def is_tiny(load: ops.Load, threads: Threads) -> bool:
+    """Whether it can wait in registers at no cost in occupancy."""
+    return share(load, threads) <= 2
+
+
 def held_blocks(graph: Graph) -> set[Value]:
     """The blocks that take registers. Each user works out the others for itself."""
     held: set[Value] = {

@@ -14,8 +14,8 @@ from tkc.passes.schedule.expand import Expander
 from tkc.passes.schedule.graph import Graph
 from tkc.passes.schedule.order import order
 from tkc.passes.schedule.plan import Request, Schedule
+from tkc.passes.schedule.pressure import is_tiny
 from tkc.passes.schedule.producer import producer_role
-from tkc.passes.schedule.sizing import is_tiny
 from tkc.passes.schedule.slots import Slots
 from tkc.passes.schedule.teams import deal
 

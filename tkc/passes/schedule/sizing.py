@@ -14,18 +14,12 @@ from tkc.ir import channels, ops, transfers
 from tkc.ir.core import Op
 from tkc.ir.remarks import Remark
 from tkc.ir.target import KIB
-from tkc.layout.distributed import Threads
 from tkc.passes.schedule.costs import Model
 from tkc.passes.schedule.loads import Group
 from tkc.passes.schedule.plan import Channel, Producer, Schedule
-from tkc.passes.schedule.pressure import Pressure, share
+from tkc.passes.schedule.pressure import Pressure, is_tiny, share
 
 _MOST_PREFETCHED = 8  # registers, for one load
-
-
-def is_tiny(load: ops.Load, threads: Threads) -> bool:
-    """Whether it can wait in registers at no cost in occupancy."""
-    return share(load, threads) <= 2
 
 
 def is_prefetchable(model: Model, load: ops.Load) -> bool:
