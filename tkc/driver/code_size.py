@@ -80,6 +80,8 @@ def _instructions(op: Op, threads: int) -> int:
             stages, words = bits.log2(count), sum(key.element.size for key in keys) // 4
             steps = stages * (stages + 1) // 2 + (0 if count == keys[0].shape[axis] else stages + 1)
             return _WARP_EXCHANGE + 2 * steps * words * _share(keys[0], threads)
+        case ops.Exchange(inputs, programs):
+            return _WARP_EXCHANGE + programs * sum(_share(x, threads) for x in inputs)
         case ops.Unary() | ops.Binary() if op.element.is_float:
             return _FUNCTIONS.get(op.function, 1) * _share(op, threads)
         case ops.Elementwise():

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from math import prod
 
+from tkc.analysis.dependence import operand_loads
 from tkc.artifact.expressions import (
     GRID,
     NUM_SMS,
@@ -20,7 +21,7 @@ from tkc.backends import Backend
 from tkc.driver import defaults, guards
 from tkc.driver.code_size import check_code_size
 from tkc.frontend import Variant
-from tkc.ir.channels import cluster_size, producer_warps, team_count
+from tkc.ir.channels import cluster_size, exchanging_programs, producer_warps, team_count
 from tkc.ir.core import Kernel
 from tkc.ir.target import KIB, Target
 from tkc.ir.transfers import allocations, shared_bytes
@@ -67,19 +68,22 @@ def schedule(
     kernel = pipeline.run(kernel, pipeline.selecting(target, num_warps))
     # A cluster needs a grid that it divides, which only a declared grid lets the launcher check.
     cluster = (variant.options.cluster or 1) if variant.grid else 1
+    exchanges = exchanging_programs(kernel) > 1  # then the variant itself asks for such a grid
+    if exchanges and not _shares_operands(kernel, cluster):
+        cluster = 1
 
     grid = _programs(variant)
     is_small = isinstance(grid, Constant) and grid.value <= _FEW_PROGRAMS
 
     def entry(guard: guards.Guard, cluster: int, *, is_small: bool = is_small) -> Scheduled:
         stages = variant.options.num_stages
-        request = Request(num_warps, stages, target.shared_limit, cluster, is_small)
+        request = Request(num_warps, stages, target.shared_limit, cluster, exchanges, is_small)
         guarded = guards.assuming(kernel, guard)
         fitted = _fit(guarded, backend, target, request)
         verify(fitted, target.threads(num_warps))  # only now must every wait be in place
         verify_registers(fitted, target, num_warps)
         conditions = guards.conditions(guard, variant.grid)
-        if variant.grid and cluster_size(fitted) > 1:
+        if variant.grid and cluster_size(fitted) > 1 and not exchanges:
             conditions += (parse(f"({variant.grid[0]}) % {cluster} == 0"),)
         threads = target.threads(team_count(fitted) * num_warps + producer_warps(fitted))
         made = Scheduled(fitted, conditions, num_warps, threads.count)
@@ -98,6 +102,14 @@ def schedule(
         entries = [crowded, entry(best, cluster, is_small=True)]
     entries += (entry(guard, cluster) for guard in others)
     return entries if fast_only or not entries[-1].guard else [*entries, entry({}, 1)]
+
+
+def _shares_operands(kernel: Kernel, cluster: int) -> bool:
+    """Whether the programs of a cluster all load some tile for a dot."""
+    from tkc.analysis.clusters import Agreement
+
+    agreement = Agreement(kernel, cluster)
+    return any(agreement.on(load.pointer) for load in operand_loads(kernel))
 
 
 def _programs(variant: Variant) -> Expression:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from tkc.ir import channels, ops, transfers
+from tkc.ir import channels, mailbox, ops, transfers
 from tkc.ir.core import Kernel, Op
 from tkc.ir.target import KIB
 from tkc.layout import bits
@@ -45,6 +45,10 @@ def _purpose(alloc: transfers.Alloc, filler: Op) -> str:
     match filler:
         case channels.Channel():
             return "a channel's barriers"
+        case mailbox.Mailbox():
+            return "the barriers of the cluster's exchanges"
+        case mailbox.Send():
+            return f"{alloc.slots} blocks of {alloc.held}{list(alloc.shape)} from the cluster"
         case transfers.Convert():
             return "a layout conversion"
         case ops.Reduce() | ops.Scan():

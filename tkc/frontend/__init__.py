@@ -7,6 +7,7 @@ ops, and helpers are inlined. From the outside in:
     signature, defines, variants      what there is to compile
     headers, launch, arguments        what the launcher must check, compute and pass
     size_checks, size_formulas        what it must check so that no dimension's arithmetic wraps
+    exchanges                         that all of a cluster's programs come to each exchange
     kernels, program                  each variant's IR, and the form in which it is handed on
     statements, assignments           a body
     flow, loops, merging              run-time control flow, without jumps

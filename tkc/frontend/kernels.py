@@ -70,6 +70,8 @@ def _compile(kernel: syntax.Kernel, signature: Signature, candidate: Candidate) 
     b, scope, case = candidate.scope.b, candidate.scope, candidate.case
     if I64 in signature.dimensions.values():
         b.index_type = I64
+    options: dict[str, Any] = candidate.options
+    b.cluster = options.get("cluster") or 1
     description = describe_variant(case.constants | candidate.tunables)
     with in_variant(kernel, description):
         with b.region() as body:
@@ -77,7 +79,10 @@ def _compile(kernel: syntax.Kernel, signature: Signature, candidate: Candidate) 
         arguments = tuple(candidate.arguments.by_name.values())
         traced = Kernel(kernel.name.text, arguments, body.finish())
         fitting = size_conditions(traced, candidate.arguments.sizes, b.rounded_up)
-    options: dict[str, Any] = candidate.options
+        if b.cluster > 1:
+            from tkc.frontend.exchanges import exchange_conditions
+
+            fitting += exchange_conditions(traced, candidate.headers.grid)
     return Variant(
         kernel=traced,
         options=Options(**options),

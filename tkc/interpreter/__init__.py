@@ -8,6 +8,7 @@ several results, the interpreter gives the most exact: math is computed in `f64`
     collectives   reductions, scans, dots and gathers
     memory        tiles, loads, stores and atomics
     in_flight     asynchronous copies and dots, which land at their waits
+    mail          what the programs of a cluster send each other
     faults        what an op raises
     debugging     promises, assertions and printing
     inline_asm    PTX, which the simulator runs

@@ -45,7 +45,7 @@ def check_kernel(
 
     def run(pids: Iterable[Grid], *, quiet: bool) -> None:
         watch = _Watch(kernel, launch.memory.host, quiet)
-        run_programs((CheckedProgram(launch, pid, watch) for pid in pids), launch.memory)
+        run_programs((CheckedProgram(launch, pid, watch) for pid in pids), launch)
 
     if grid == (1, 1, 1) or not any(isinstance(op, ops.Atomic) for op in kernel.body.walk()):
         run(program_ids(grid), quiet=False)

@@ -1,21 +1,24 @@
 """Run all the programs of a launch.
 
 Programs start in order, `x` fastest, and each runs until it ends or waits for another. Those that
-wait then take turns. Unlike a GPU, the interpreter has room for the whole grid at once.
+wait then take turns. Unlike a GPU, the interpreter has room for the whole grid at once. But the
+programs of a cluster take turns among themselves first, so that few are alive together.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 
 from tkc.host_memory import HostMemory, Span
 from tkc.interpreter.faults import Fault
+from tkc.interpreter.mail import Mail
 from tkc.interpreter.memory import GlobalMemory
 from tkc.interpreter.numerics import Array
 from tkc.interpreter.program import Grid, Launch, Pause, Program
+from tkc.ir.channels import exchanging_programs
 from tkc.ir.core import Kernel
 from tkc.ir.numbers import Immediate
 
@@ -45,13 +48,25 @@ def run_kernel(
 
     x, y, z = (*grid, 1, 1)[:3]
     launch = Launch(kernel, numbers, (x, y, z), GlobalMemory(HostMemory(reachable)), sm)
-    run_programs((Program(launch, pid) for pid in program_ids(launch.grid)), launch.memory)
+    run_programs((Program(launch, pid) for pid in program_ids(launch.grid)), launch)
 
 
-def run_programs(programs: Iterable[Program], memory: GlobalMemory) -> None:
+def run_programs(programs: Iterator[Program], launch: Launch) -> None:
+    size, waiting = exchanging_programs(launch.kernel), list[Program]()
     with np.errstate(all="ignore"):  # overflow and division by zero are not faults
+        while cluster := list(islice(programs, size)):
+            waiting += _run_together(cluster, launch.mail)
         # However they started, programs mostly wait for lower ids. A chain then ends in one round.
-        _finish(sorted(_take_turns(programs), key=lambda each: each.pid[::-1]), memory)
+        _finish(sorted(waiting, key=lambda each: each.pid[::-1]), launch.memory)
+
+
+def _run_together(cluster: Collection[Program], mail: Mail) -> Collection[Program]:
+    """Give turns while the programs exchange values, and return those that have not ended."""
+    while True:
+        before = mail.posted
+        cluster = _take_turns(cluster)
+        if mail.posted == before:
+            return cluster
 
 
 def program_ids(grid: Grid) -> Iterator[Grid]:
@@ -77,4 +92,4 @@ def _finish(waiting: Collection[Program], memory: GlobalMemory) -> None:
             count = len(waiting)
             who = "the last program waits" if count == 1 else f"the last {count} programs wait"
             first, pause = next(iter(pauses.items()))
-            first.fail(pause.loop, Fault(f"deadlock: {who} for a write that none will make"))
+            first.fail(pause.op, Fault(f"deadlock: {who} for a write that none will make"))

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import lru_cache, partial
 from typing import Any, NoReturn, assert_never
 
@@ -25,8 +25,9 @@ from tkc.interpreter.collectives import Arrays
 from tkc.interpreter.faults import Fault, coordinates
 from tkc.interpreter.in_flight import ChannelState, InFlight, poison
 from tkc.interpreter.inline_asm import run_inline_asm
+from tkc.interpreter.mail import Mail
 from tkc.interpreter.numerics import Array, dtype_of
-from tkc.ir import channels, ops, teams, transfers
+from tkc.ir import channels, mailbox, ops, teams, transfers
 from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.numbers import Immediate
 from tkc.ir.op_set import ControlOp, KnownOp, as_known
@@ -37,14 +38,17 @@ from tkc.support.records import record
 
 Grid = tuple[int, int, int]
 # The ops that have regions, or that may have to wait.
-Entered = ControlOp | ops.Reduce | ops.Scan | channels.Roles | channels.Acquire | channels.Await
+Entered = (
+    ControlOp | ops.Reduce | ops.Scan | ops.Exchange | mailbox.Receive
+    | channels.Roles | channels.Acquire | channels.Await
+)  # fmt: skip
 
 
 @record
 class Pause:
-    """A program is going round `loop` again. If `stuck`, the last time round changed nothing."""
+    """A program waits at `op`, such as a loop. If `stuck`, the last time round changed nothing."""
 
-    loop: Op
+    op: Op
     stuck: bool
 
 
@@ -55,13 +59,15 @@ class Launch:
     grid: Grid
     memory: memory.GlobalMemory
     sm: int
+    mail: Mail = field(default_factory=Mail)
 
 
 class Program:
     def __init__(self, launch: Launch, pid: Grid) -> None:
         self._launch, self._kernel, self._memory = launch, launch.kernel, launch.memory
         self.pid = pid
-        self._polls = 0
+        self._polls = self._rounds = 0
+        self._sends: list[mailbox.Send] = []  # of the round that is open
         self._channels: dict[Value, ChannelState] = {}
         self._copies, self._dots = InFlight(), InFlight()
         self._producer: Iterator[Pause] = iter(())
@@ -225,6 +231,13 @@ class Program:
             case channels.Release(channel, slot):
                 if value[slot] >= 0:
                     self._channels[channel].released += 1
+            case mailbox.Mailbox():
+                pass
+            case mailbox.Open():
+                self._sends = []
+                return np.array(self._rounds % mailbox.SIDES, np.int32)
+            case mailbox.Send():
+                self._sends.append(op)
             case _:
                 assert_never(op)
         return ()
@@ -257,6 +270,12 @@ class Program:
                 queue.fills[slot].commit()
                 queue.fills[slot].wait(0)
                 return np.array(slot, np.int32)
+            case ops.Exchange(inputs, programs, scattered):
+                received = yield from self._exchange(op, inputs, programs, scattered)
+                return tuple(x for each in received for x in each)
+            case mailbox.Receive():
+                yield from self._receive(op)
+                return ()
             case ops.If(condition, then, otherwise):
                 return (yield from self._run(then if self._values[condition] else otherwise, ()))
             case ops.For(start, stop, step, init, body):
@@ -275,6 +294,29 @@ class Program:
                 return collectives.scan(self._arrays(inputs), axis, combine, reverse)
             case _:
                 assert_never(op)
+
+    def _exchange(
+        self, op: Op, inputs: Sequence[Value], programs: int, scattered: bool
+    ) -> Generator[Pause, None, list[Arrays]]:
+        """What each program of the cluster has for this one."""
+        cluster, rank = divmod(self.pid[0], programs)
+        mail, key = self._launch.mail, (cluster, *self.pid[1:], self._rounds)
+        self._rounds += 1
+        mail.post(key, rank, self._arrays(inputs))
+        self._memory.version += 1  # others may now go on, as after a write
+        while (sent := mail.collect(key, programs)) is None:
+            yield Pause(op, stuck=True)
+        return [tuple(x[rank, ...] for x in each) for each in sent] if scattered else sent
+
+    def _receive(self, op: mailbox.Receive) -> Generator[Pause, None, None]:
+        first = self._sends[0]
+        inputs = [send.value for send in self._sends]
+        received = yield from self._exchange(op, inputs, first.programs, first.scattered)
+        for sender, blocks in enumerate(received):
+            for send, block in zip(self._sends, blocks, strict=True):
+                assert isinstance(send.view, transfers.View)
+                buffer, slot = self._arrays((send.view.buffer, send.view.slot))
+                buffer[slot + sender] = block
 
     def _counter(self, loop: ops.For, i: int) -> Array:
         return np.array(i, dtype_of(loop.start.element))
@@ -314,7 +356,7 @@ class Program:
     def _call(self, region: Region, params: Sequence[Array]) -> Arrays:
         """Run a region that has no effects, and so waits for no other program."""
         for pause in self._run(region, params):
-            raise pause.loop.error("polls memory in a region that may have no effects")
+            raise pause.op.error("polls memory in a region that may have no effects")
         return self._arrays(region.results)
 
 

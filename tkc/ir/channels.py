@@ -14,7 +14,8 @@ carries on across loops: the next tile's operands arrive during this tile's epil
 from __future__ import annotations
 
 from tkc.ir.core import Effect, Kernel, Observable, Op, Read, Region, Sync, Value, Write, define
-from tkc.ir.ops import Access, Dot, Statement
+from tkc.ir.mailbox import Mailbox
+from tkc.ir.ops import Access, Dot, Exchange, Statement
 from tkc.ir.transfers import View
 from tkc.ir.types import BOOL, I32, NOTHING, U64, Block, Results, Shared, Type
 from tkc.support.records import record
@@ -183,7 +184,15 @@ def team_count(kernel: Kernel) -> int:
 
 
 def cluster_size(kernel: Kernel) -> int:
-    return next((op.cluster for op in kernel.body.ops if isinstance(op, Roles)), 1)
+    """Of a finished entry."""
+    sharing = (op.cluster for op in kernel.body.ops if isinstance(op, Roles))
+    exchanging = (op.programs for op in kernel.body.ops if isinstance(op, Mailbox))
+    return max((*sharing, *exchanging), default=1)
+
+
+def exchanging_programs(kernel: Kernel) -> int:
+    """How many programs must run together for the kernel's exchanges; 1 if it has none."""
+    return next((op.programs for op in kernel.body.walk() if isinstance(op, Exchange | Mailbox)), 1)
 
 
 def buffers(op: Op) -> list[Value]:

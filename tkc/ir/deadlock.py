@@ -1,12 +1,12 @@
 """Prove that no thread of a kernel can wait for ever.
 
-Threads wait for one another at channels, barriers and turns. Each wait is for signals that count
-up and that no other thread can use up, so a wait that can end stays so, whatever the others do
-next. Such a system is confluent: if one order of its steps reaches the end, every order does. So
-it is enough to find one order for each path through the kernel. We try this one:
+Threads wait for one another at channels, barriers, turns and exchanges. Each wait is for signals
+that count up and that no other thread can use up, so a wait that can end stays so, whatever the
+others do next. Such a system is confluent: if one order of its steps reaches the end, every order
+does. So it is enough to find one order for each path through the kernel. We try this one:
 
 - The warps of a role, and the programs of a cluster, keep in step. So they count as one agent,
-  and a barrier never stops them.
+  and neither a barrier nor an exchange ever stops them.
 - In a turn they cannot: the first group goes all the way from `TakeTurn` to `PassTurn` while the
   others stand still, and those then follow. So what a turn signals counts only once it is passed,
   and a barrier in a turn is a deadlock, unless it joins the warps of one group only.
@@ -25,13 +25,15 @@ or another program may still signal it.
 It assumes that:
 
 1. All the warps of a role take one path, since conditions are scalars. So do the programs of a
-   cluster that share a channel, which `multicast` proves.
+   cluster that share a channel, which `multicast` proves, and those that exchange values, which
+   the front end proves.
 2. The two roles take the same path. Their loops and branches are paired in order, and their bounds
    and conditions are compared, but a value that is loaded or carried is taken to be the same in
    both.
 3. Copies and dots finish by themselves, and the kernel's own loops end if nothing here ties its
    warps or programs together. So a loop that polls memory is refused in a turn, before a slot that
-   another program needs, and in a team but for its section of stores.
+   another program needs, and in a team but for its section of stores. The front end refuses one
+   before an exchange, by `polls_before_exchanges`.
 4. A thread waits only at a slot that cannot go round again without it, so that it sees each phase.
 """
 
@@ -41,7 +43,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tkc.ir import channels, ops, teams, transfers, turns
+from tkc.ir import channels, mailbox, ops, teams, transfers, turns
 from tkc.ir.builder import Builder
 from tkc.ir.core import Argument, Kernel, Op, Region, Sync, Value
 from tkc.ir.counting import has_first
@@ -52,7 +54,8 @@ _CHANNEL_STEPS = (
     channels.Acquire | channels.FillSlot | channels.PublishCopies
     | channels.Await | channels.Release
 )  # fmt: skip
-_STEPS = _CHANNEL_STEPS | turns.TurnOp | teams.SectionOp
+_ROUND_STEPS = mailbox.Open | mailbox.Send | mailbox.Receive
+_STEPS = _CHANNEL_STEPS | _ROUND_STEPS | turns.TurnOp | teams.SectionOp
 
 
 class Deadlock(Exception):
@@ -71,6 +74,31 @@ def prove_no_deadlock(kernel: Kernel, threads: Threads) -> None:
         proof = _Proof(kernel.body, everything, steps, threads)
         for end in proof.run(kernel.body, _State()):
             _check_end(end)
+
+
+def polls_before_exchanges(kernel: Kernel) -> list[tuple[Op, Op]]:
+    """Each poll with an exchange that may follow it, unless the cluster loops there together."""
+    everything = list(kernel.body.walk())
+    exchanges: set[Op] = {op for op in everything if isinstance(op, ops.Exchange)}
+    loops = (op for op in everything if isinstance(op, ops.Loop))
+    polls = _polls([loop for loop in loops if exchanges.isdisjoint(loop.body.walk())])
+    found: list[tuple[Op, Op]] = []
+
+    class Polling(Paths[_Polled]):
+        def step(self, op: Op, state: _Polled) -> None:
+            if op in polls:
+                state.poll = op
+            elif state.poll:
+                found.append((state.poll, op))
+
+    if polls:
+        Polling(kernel.body, polls | exchanges, set()).run(kernel.body, _Polled())
+    return found
+
+
+@dataclass
+class _Polled(State):
+    poll: Op | None = None
 
 
 class _Slot(NamedTuple):
@@ -95,6 +123,7 @@ class _State(State):
     backlog: tuple[Op, ...] = ()
     turn: Op | None = None  # the last `TurnOp`
     has_polled: bool = False
+    round: Op | None = None  # the `Open` that no `Receive` has followed
 
     @property
     def holds_turn(self) -> bool:
@@ -148,7 +177,7 @@ class _Proof(Paths[_State]):
         for op in self._steps_in(self.outlines[roles.producer].ops):
             if isinstance(op, channels.Acquire):
                 self.produced.add(op.channel)
-            elif isinstance(op, channels.Await | channels.Release | turns.TurnOp):
+            elif isinstance(op, channels.Await | channels.Release | turns.TurnOp | _ROUND_STEPS):
                 raise Deadlock(op, "is in the producer, which only fills channels")
         for op in self._steps_in(self.outlines[roles.consumer].ops):
             if isinstance(op, channels.Acquire) and op.channel in self.produced:
@@ -171,7 +200,7 @@ class _Proof(Paths[_State]):
                 may_await = not may_await
             elif isinstance(op, channels.Await) and not may_await:
                 raise Deadlock(op, "is outside the section that hands on its channel")
-            elif isinstance(op, channels.Acquire | turns.TurnOp):
+            elif isinstance(op, channels.Acquire | turns.TurnOp | _ROUND_STEPS):
                 raise Deadlock(op, "is no step for a team")
 
     def _check_polls_of_teams(self, roles: channels.Roles, iteration: Region) -> None:
@@ -300,6 +329,8 @@ class _Proof(Paths[_State]):
                 _turn(op, state)
             case _ if state.holds_turn:
                 raise Deadlock(op, "may wait for warps that are waiting for the turn")
+            case _ if isinstance(op, _ROUND_STEPS):
+                _round(op, state)
             case _ if op in self.polls:
                 state.has_polled = True
 
@@ -412,7 +443,16 @@ def _turn(op: Op, state: _State) -> None:
         state.free_released(channel)
 
 
+def _round(op: Op, state: _State) -> None:
+    if isinstance(op, mailbox.Open) == (state.round is not None):
+        raise Deadlock(op, "is out of order: a round is opened, sent and then received")
+    if not isinstance(op, mailbox.Send):
+        state.round = op if isinstance(op, mailbox.Open) else None
+
+
 def _check_end(state: _State) -> None:
+    if state.round:
+        raise Deadlock(state.round, "is followed by no `Receive`")
     if state.turn and not isinstance(state.turn, turns.EndTurns):
         raise Deadlock(state.turn, "is followed by no `EndTurns`")
     for channel, queue in state.queues.items():

@@ -174,7 +174,7 @@ class KernelLowering(ABC):
             case transfers.CopyAsync():
                 shared_memory.copy_async(t, op)
 
-            case ops.Take() | ops.Histogram():
+            case ops.Take() | ops.Histogram() | ops.Exchange():
                 raise op.error("must go through shared memory before it is lowered")
             case _ if isinstance(op, VendorOp):
                 return self.vendor_op(op)

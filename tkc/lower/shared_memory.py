@@ -30,7 +30,7 @@ def address_of(t: Thread, view: Value) -> Scalar:
     return b.binary("add", b.binary("add", start, slot), buffer.offset)
 
 
-def _address(
+def element_address(
     t: Thread, base: Scalar, shared_layout: SharedLayout, thread: Sequence[int], register: int
 ) -> Scalar:
     """XOR is addition for bits that no thread sets, and those can be an immediate offset."""
@@ -79,7 +79,7 @@ class Reader:
         t, access = self.t, self.access
         moved = bits.span(access.moved)
         thread = access.addressed + self.layout.warp
-        address = _address(t, self.base, self.shared_layout, thread, first)
+        address = element_address(t, self.base, self.shared_layout, thread, first)
         loaded = t.isa.load_shared(access.instruction, Place(address), self.type, len(moved))
         values = words.unpack(t.b, loaded, self.type, len(moved))
         self.held.update(zip((first | register for register in moved), values, strict=True))
@@ -97,7 +97,7 @@ def write(
         if first & sum(access.moved):
             continue
         packed = words.pack(t.b, [block.get(first | register, zero(type)) for register in moved])
-        address = _address(t, base, shared_layout, access.addressed + layout.warp, first)
+        address = element_address(t, base, shared_layout, access.addressed + layout.warp, first)
         t.isa.store_shared(access.instruction, Place(address, t.is_owner(layout)), packed, size)
 
 
@@ -146,7 +146,9 @@ def copy_async(t: Thread, op: transfers.CopyAsync) -> None:
 
     def copy(reads: Sequence[Scalar]) -> None:
         for first, pointer, read in zip(firsts, pointers, reads, strict=True):
-            address = _address(t, address_of(t, op.view), shared_layout, layout.thread, first)
+            address = element_address(
+                t, address_of(t, op.view), shared_layout, layout.thread, first
+            )
             when = b.all(t.is_owner(layout), t.is_element(layout, first))
             t.isa.copy_async(address, Place(pointer, when), size, read)
 

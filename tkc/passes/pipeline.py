@@ -65,6 +65,12 @@ def selecting(target: Target, num_warps: int) -> list[Pass]:
 
 def scheduling(target: Target, request: Request, own: BackendPasses) -> list[Pass]:
     """What is done for each entry, once its guard is known."""
+    expanding: list[Pass] = []
+    arranging: list[Pass] = []
+    if request.exchanges:
+        from tkc.passes.select.exchanges import arrange_received, expand_exchanges
+
+        expanding, arranging = [expand_exchanges], [arrange_received]
     return [
         simplify,  # a guard may have made an argument constant
         *own.before_scheduling,  # may give stores to a copy engine
@@ -72,6 +78,7 @@ def scheduling(target: Target, request: Request, own: BackendPasses) -> list[Pas
         partial(select_spaces, target=target, num_warps=request.num_warps),  # asks for alignment
         partial(schedule_tasks, target=target, request=request),
         *own.after_scheduling,
+        *expanding,  # after the passes that may repeat an `Exchange`
         legalize,  # after scheduling, which cannot repeat an op that uses shared memory
         simplify,
         hoist_invariants,
@@ -80,6 +87,7 @@ def scheduling(target: Target, request: Request, own: BackendPasses) -> list[Pas
         partial(rematerialize, target=target),  # `simplify` would merge what it repeats
         skip_masks,  # its branch would have hidden one dot from the next
         *own.after_layouts,  # see operands as they will be lowered
+        *arranging,
         trim_buffers,
     ]
 

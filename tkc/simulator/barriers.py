@@ -146,7 +146,7 @@ class Mbarrier:
 
     By the ISA, an arrival from another CTA synchronises with a wait only if both have `.cluster`
     scope. CUTLASS's pipelines free a slot for another CTA's multicast with `.cta` on both sides.
-    So here such a pair orders bulk copies by the waiting CTA, and no other access.
+    So here such a pair orders asynchronous writes by the waiting CTA, and no other access.
     """
 
     def __init__(self, ordering: Ordering, rank: int, count: int) -> None:
@@ -155,6 +155,7 @@ class Mbarrier:
         self._ordering, self._count = ordering, count
         self._gathered = np.stack([ordering.new_clock() for _ in Origin])
         self._completed = self._gathered.copy()
+        self._has_heard = False
         self.rank = rank  # of its CTA
         self.agent = ordering.new_mbarrier_agent()
         self.phase = 0
@@ -190,6 +191,11 @@ class Mbarrier:
         """Order the writes that `agents` have made before the end of the phase."""
         self._ordering.release_agents(list(agents), self._gathered[Origin.LOCAL])
 
+    def hear_of(self, clock: Clock) -> None:
+        """An `st.async` tells of what its thread knew, as an arrival of `.cta` scope would."""
+        np.maximum(self._gathered[Origin.NARROW], clock, out=self._gathered[Origin.NARROW])
+        self._has_heard = True
+
     def has_completed(self, parity: int) -> bool:
         while self.phase % 2 == parity and self.deliveries:
             self.deliveries.popleft()()
@@ -203,7 +209,7 @@ class Mbarrier:
         """Hand on what the last phase released: to `threads`, or else to a later fence."""
         self.awaited = self.phase
         ordering, (clock, *remote) = self._ordering, self._completed
-        if self.remote_arrival:
+        if self.remote_arrival or self._has_heard:
             ordering.vacate(np.maximum(*remote), self.rank)
         if wide:
             clock = np.maximum(clock, self._completed[Origin.WIDE])

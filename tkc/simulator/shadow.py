@@ -14,7 +14,7 @@ import numpy as np
 
 from tkc.simulator.datatypes import WARP, Array, Indices, Mask
 from tkc.simulator.fault import Fault
-from tkc.simulator.ordering import Ordering, Stamps
+from tkc.simulator.ordering import Clock, Ordering, Stamps
 
 _WIDEST_CELL = 16
 
@@ -103,18 +103,31 @@ class Shadow:
         self._check_readers("asynchronous write", cells, threads)
         self._pending_write[cells] = self._ordering.statement.line
 
-    def begin_bulk_write(self, offsets: Indices, size: int, issuer: Indices) -> None:
-        cells, ordering = self._cells(offsets, size), self._ordering
-        threads, access = issuer.repeat(len(cells)), "asynchronous write"
+    def begin_remote_write(self, offsets: Indices, size: int, threads: Indices) -> None:
+        """By threads of one CTA. As a bulk copy may, it overwrites what that CTA was told of."""
+        cells, ordering, access = self._cells(offsets, size), self._ordering, "asynchronous write"
+        self._check_overwritten(access, cells, threads, ordering.before_bulk_copy(threads))
+        self._pending_write[cells] = ordering.statement.line
+
+    def _check_overwritten(
+        self, access: str, cells: Indices, threads: Indices, clock: Clock
+    ) -> dict[str, Stamps]:
+        """Check that `clock` covers each earlier access, and give their stamps by kind."""
         self._check_not_being_written(access, cells, threads)
         self._check_not_being_read(access, cells, threads)
-        clock = ordering.before_bulk_copy(issuer)
         earlier = {"a write": self._writes.take(cells), "a read": self._reads.at(cells)}
         if self._atomics:
             earlier["an atomic"] = self._atomics.at(cells)
         for kind, stamps in earlier.items():
-            unordered = ordering.outside(clock, stamps)
+            unordered = self._ordering.outside(clock, stamps)
             self._report(access, unordered, cells, threads, stamps, f"races with {kind} by {{}}")
+        return earlier
+
+    def begin_bulk_write(self, offsets: Indices, size: int, issuer: Indices) -> None:
+        cells, ordering = self._cells(offsets, size), self._ordering
+        threads, access = issuer.repeat(len(cells)), "asynchronous write"
+        clock = ordering.before_bulk_copy(issuer)
+        earlier = self._check_overwritten(access, cells, threads, clock)
         # Without a fence, an arrival can overtake the loads before it, and so can the copy.
         was_read = np.tile(self._read_generically.take(cells), len(self._reads.stamps))
         generic = {

@@ -11,7 +11,7 @@ class Options:
 
     num_warps: int | None = None
     num_stages: int | None = None
-    cluster: int | None = None  # programs along the first axis that share the tiles they all load
+    cluster: int | None = None  # programs along the first axis that share tiles and values
 
 
 def option_violation(name: str, value: object) -> str | None:

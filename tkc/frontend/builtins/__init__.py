@@ -7,6 +7,7 @@ files fills the tables.
 from tkc.frontend.builtins import (  # noqa: F401
     assembly,
     basics,
+    clusters,
     debugging,
     elementwise,
     matrices,

@@ -5,7 +5,7 @@ and every broadcast and conversion is an op of its own. The docstrings are the s
 interpreter makes executable.
 """
 
-from tkc.ir.ops.collectives import Dot, Histogram, Meeting, Precision, Reduce, Scan, Sort
+from tkc.ir.ops.collectives import Dot, Exchange, Histogram, Meeting, Precision, Reduce, Scan, Sort
 from tkc.ir.ops.control import AnyLoop, For, If, Loop, Result
 from tkc.ir.ops.elementwise import (
     COMMUTATIVE,
@@ -43,9 +43,9 @@ from tkc.ir.ops.statements import Assert, Assume, Ordering, Print, Statement
 __all__ = [
     "COMMUTATIVE", "Access", "AnyLoop", "Arange", "Assert", "Assume", "Atomic", "AtomicFunction",
     "Barrier", "Binary", "BinaryFunction", "Bitcast", "Broadcast", "Cast", "Compare", "Const",
-    "Dot", "Elementwise", "Eviction", "Fma", "For", "Histogram", "If", "InBounds", "InlineAsm",
-    "Join", "Load", "Loop", "Meeting", "NumPrograms", "Offset", "Ordering", "Pack", "Permute",
-    "Precision", "Predicate", "Prefetch", "Print", "ProgramId", "Promise", "Reduce", "Reshape",
-    "Result", "Scan", "Select", "Sort", "Splat", "Split", "Statement", "Store", "Take", "Tile",
-    "Unary", "UnaryFunction", "Unpack",
+    "Dot", "Elementwise", "Eviction", "Exchange", "Fma", "For", "Histogram", "If", "InBounds",
+    "InlineAsm", "Join", "Load", "Loop", "Meeting", "NumPrograms", "Offset", "Ordering", "Pack",
+    "Permute", "Precision", "Predicate", "Prefetch", "Print", "ProgramId", "Promise", "Reduce",
+    "Reshape", "Result", "Scan", "Select", "Sort", "Splat", "Split", "Statement", "Store", "Take",
+    "Tile", "Unary", "UnaryFunction", "Unpack",
 ]  # fmt: skip

@@ -1,12 +1,12 @@
-"""Reductions, scans, sorts, histograms and dots, in which many elements meet."""
+"""Reductions, scans, sorts, histograms, exchanges and dots, in which many elements meet."""
 
 from __future__ import annotations
 
 from typing import Literal
 
 from tkc.ir.atoms import MmaAtom, SharedFma
-from tkc.ir.core import Effect, Op, Read, Region, Sync, Value, Write, define
-from tkc.ir.types import F32, F64, I8, I32, U32, U64, Block, Results, Type
+from tkc.ir.core import Effect, Observable, Op, Read, Region, Sync, Value, Write, define
+from tkc.ir.types import F32, F64, I8, I32, U32, U64, Block, Results, Shape, Type
 
 
 def _check_combiner(op: Op, inputs: tuple[Value, ...], axis: int, combine: Region) -> None:
@@ -97,7 +97,34 @@ class Histogram(Op):
         return Block((self.bins,), self.weights.element)
 
 
-Meeting = Reduce | Scan | Sort | Histogram  # for which a program's warps may wait for each other
+@define
+class Exchange(Op):
+    """Send `inputs` to the `programs` of the cluster, which must all come here, and give theirs.
+
+    The results are the first program's inputs, then the second's, and so on. If `scattered`, each
+    input has a row for each program, which gets only its own. It orders no access to memory.
+    """
+
+    inputs: tuple[Value, ...]
+    programs: int
+    scattered: bool = False
+
+    def infer(self) -> Type:
+        self.check(all(x.number.bits >= I32.bits for x in self.inputs), "it moves whole words")
+        has_rows = all(x.shape[:1] == (self.programs,) for x in self.inputs)
+        self.check(has_rows or not self.scattered, "there is a row for each program")
+        parts = tuple(Block(self.part_shape(x), x.element) for x in self.inputs)
+        return Results(self.programs * parts)
+
+    def effects(self) -> tuple[Effect, ...]:
+        return Observable(), Sync()
+
+    def part_shape(self, x: Value) -> Shape:
+        return x.shape[1:] if self.scattered else x.shape
+
+
+# For these, a program's warps may wait for each other.
+Meeting = Reduce | Scan | Sort | Histogram | Exchange
 Precision = Literal["ieee", "tf32", "tf32x3"]
 _SUM_TYPES = {I8: I32, F64: F64}
 _MULTIPLY_ADDS = SharedFma()

@@ -117,6 +117,8 @@ def _live_ranges(body: Region) -> dict[Op, Buffer]:
             lives[scratch].last = end
             if op in repeated:
                 lives[scratch].first = 0
+        elif isinstance(op, transfers.Alloc) and op.set_aside:
+            lives[op].first, lives[op].last = 0, end
         elif isinstance(op, channels.Channel):
             lives[transfers.allocation(op.barriers)].last = end
         elif isinstance(op, channels.Roles):

@@ -19,7 +19,7 @@ from typing import Literal, NamedTuple
 from tkc.analysis.alias import may_be_one_array, same_threads
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.points_to import PointsTo, may_alias
-from tkc.ir import channels, ops, transfers
+from tkc.ir import channels, mailbox, ops, transfers
 from tkc.ir.core import Fence, Kernel, Op, Read, Sync, Value, Write
 from tkc.ir.types import Shared
 from tkc.layout import bits
@@ -96,6 +96,8 @@ class Hazards:
                     if isinstance(fill, channels.FillSlot) and fill.channel is channel:
                         refill = SharedAccess(transfers.allocation(fill.view), True, True)
                         yield Step(refill, is_kept=False, by_channel=True)
+            case mailbox.Send(view=view, stores_own=False):  # the wait for it stands for a barrier
+                yield Step(SharedAccess(transfers.allocation(view), writes=True), by_channel=True)
             case _ if isinstance(op, _STARTS) or channels.is_async_dot(op):
                 yield from _own_steps(op)
             case _:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tkc.analysis.demands import demand
-from tkc.ir import ops, transfers
+from tkc.ir import mailbox, ops, transfers
 from tkc.ir.core import Kernel, Op
 from tkc.ir.rewrite import with_attribute
 from tkc.layout import bits
@@ -37,6 +37,8 @@ def _uses(op: Op) -> Iterator[tuple[transfers.View, Layout]]:
             yield view, needed_by(op.layout, view.shape, Side(index))
         elif isinstance(op, ops.Dot):
             yield view, demand(op, index, op.layout)
+        elif isinstance(op, mailbox.Send):
+            yield view, op.part_layout(op.layout)
         elif isinstance(op, transfers.ReadShared | transfers.WriteShared):
             yield view, op.layout  # copies and `TakeShared` leave padding alone by themselves
 

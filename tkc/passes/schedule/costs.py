@@ -36,6 +36,7 @@ _SLOW_FUNCTIONS = (
     "tanh", "fast_tanh", "one_plus_tanh",
 )  # fmt: skip
 _SLOW_ISSUES = 4
+_EXCHANGE_BARRIERS = 8  # a trip to the other programs of a cluster takes as long as so many
 _MOVES = (ops.Broadcast, ops.Reshape, ops.Permute, ops.Split, ops.Join, ops.Result)
 _BOUNDS = (ops.If, ops.For, ops.Loop, ops.Meeting, ops.Store, transfers.WriteShared)
 
@@ -113,6 +114,9 @@ class Model:
                 issues, delay = 2 * steps * keys[0].block.numel / lanes, 4 * costs.barrier
             case ops.Histogram(index):
                 issues, delay = _SLOW_ISSUES * index.block.numel / lanes, 2 * costs.barrier
+            case ops.Exchange(inputs):
+                issues = 2 * sum(self.access_issues(x.block.numel * x.element.size) for x in inputs)
+                delay = _EXCHANGE_BARRIERS * costs.barrier
             case ops.Unary(function) | ops.Binary(function) if function in _SLOW_FUNCTIONS:
                 issues = _SLOW_ISSUES * op.block.numel / lanes
             case ops.Elementwise():

@@ -23,6 +23,7 @@ class Request:
     num_stages: int | None  # the most slots for a channel
     shared_limit: int
     cluster: int = 1
+    exchanges: bool = False  # whether the kernel has any `Exchange`
     is_grid_small: bool = False  # so that no two programs will share a multiprocessor
 
 

@@ -8,6 +8,7 @@ from itertools import accumulate
 from tkc.analysis.demands import POINTWISE, is_block
 from tkc.ir import ops, transfers
 from tkc.ir.core import Op, Param, Region, Value
+from tkc.ir.mailbox import SIDES
 from tkc.layout.distributed import Threads
 from tkc.layout.shared import WORD
 from tkc.passes.memory.trim_buffers import least_bytes
@@ -149,6 +150,15 @@ def _size(value: Value, sizes: dict[Value, int], threads: Threads) -> int:
     return 0 if value.element.is_bool else whole
 
 
+def _received(graph: Graph, op: ops.Exchange) -> tuple[int, int, int]:
+    from tkc.passes.select.exchanges import is_set_aside, received_bytes
+
+    task = graph.tasks[op]
+    if is_set_aside(op):
+        return 0, len(graph.ops), received_bytes(op) * (SIDES if task.loop else 1)
+    return task.first, task.first, received_bytes(op)
+
+
 def shared_pressure(graph: Graph, loads: Loads, threads: Threads) -> Pressure:
     """All but the buffers that copies could fill."""
     filled = {copy.buffer for group in loads.groups for copy in group.copies}
@@ -157,6 +167,8 @@ def shared_pressure(graph: Graph, loads: Loads, threads: Threads) -> Pressure:
         if isinstance(op, transfers.Alloc) and op not in filled:
             users = (user for view in graph.users[op] for user in graph.users[view])
             ranges.append((position, last_use(graph, op, users), least_bytes(op.shared_layout)))
+        elif isinstance(op, ops.Exchange):
+            ranges.append(_received(graph, op))
         elif isinstance(op, ops.Store | transfers.StoreAsync) and loads.has_dots:
             needed = min(op.value.block.numel * op.value.element.size, scratch)
             first = last = position

@@ -22,6 +22,7 @@ from tkc.passes.schedule.plan import Channel, Dealing, Schedule
 _CARRIES = "an iteration needs more of the last one than both teams of warps could work out"
 _ORDERED = "its products would have to follow the last iteration's epilogue"
 _OUTSIDE = "two teams of warps cannot both do what lies outside it"
+_EXCHANGES = "only one team of warps can exchange values with the cluster"
 _NO_ROOM = "a second team of warps would not fit beside the first"
 _NO_GAIN = "the cost model expects no gain from a second team of warps"
 
@@ -56,6 +57,8 @@ def _objection(graph: Graph, dealt: Dealing) -> Remark | None:
         if op.region_fields or op.effects():
             return Remark(span, _CARRIES, op.span, "overlap")
     for op in graph.ops:
+        if isinstance(op, ops.Exchange):
+            return Remark(span, _EXCHANGES, op.span, "overlap")
         if not graph.within(op, dealt.region):
             if _is_ordered(graph, op) or _may_be_overwritten(graph, op):
                 return Remark(span, _OUTSIDE, op.span, "overlap")

@@ -49,9 +49,12 @@ def _send(
         shared.shadow.atomic(offsets, size, threads, writes=True)
     elif generic:
         forbid(_repeats(offsets), threads, "asynchronous write races with another thread's")
-        shared.shadow.begin_write(offsets, size, threads)
+        for _, senders in cluster.geometry.by_cta(threads):
+            shared.shadow.begin_remote_write(offsets[np.isin(threads, senders)], size, senders)
     else:
         shared.shadow.begin_bulk_write(offsets, size, threads[:1])
+
+    known = cluster.ordering.release(threads) if generic else None
 
     def deliver() -> None:
         if combine:
@@ -63,6 +66,8 @@ def _send(
             shared.shadow.end_write(offsets, size, agents, generic=generic)
         cluster.bulk_loads.remove(statement)
         cluster.progressed = True
+        if known is not None:
+            barrier.hear_of(known)
         barrier.publish_copies({barrier.agent})
         barrier.expect_bytes(-size * len(offsets))
 

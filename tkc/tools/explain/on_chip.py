@@ -11,9 +11,10 @@ from tkc.backends.nvidia.instructions.ptx import matrix_type
 from tkc.backends.nvidia.instructions.wgmma import instruction_tiles
 from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.frontend.errors import count
-from tkc.ir import ops, transfers
+from tkc.ir import mailbox, ops, transfers
 from tkc.ir.atoms import MatrixAtom
 from tkc.ir.core import Op
+from tkc.ir.types import Block
 from tkc.layout import bits, exchange, shared, sorting
 from tkc.layout.distributed import Layout
 from tkc.layout.shared import SharedLayout
@@ -39,6 +40,9 @@ def finding(op: Op, target: NvidiaTarget) -> Finding | None:
         case transfers.AddShared(_, _, terms) if op.layout:
             text = f"{terms.type} is added by atomics; conflicts depend on the indices"
             return Finding(op.span, "shared", text, (op.layout,) if terms.shape else ())
+        case mailbox.Send() if not op.is_signal:
+            layouts = (op.layout,) if op.layout else ()
+            return Finding(op.span, "send", _sent(op), layouts)
         case transfers.ReadShared(view) if op.layout:
             text = f"{op.type} is read by {_read(op.layout, transfers.shared_layout(view))}"
             return Finding(op.span, "shared", text, (op.layout,) if op.shape else ())
@@ -139,6 +143,18 @@ def _sort(op: ops.Sort, layout: Layout) -> str:
         f"{count(len(network.steps), 'step')} on keys of {sum(x.element.bits for x in op.keys)} "
         f"bits, {shuffled} by shuffles, and {count(len(network.trips), 'trip')} between warps"
     )
+
+
+def _sent(op: mailbox.Send) -> str:
+    shared_layout, size = transfers.shared_layout(op.view), op.view.element.size
+    if op.layout:
+        plan = shared.plan_access(op.part_layout(op.layout), shared_layout, matrices=False)
+        size <<= len(plan.moved)
+    part = Block(op.view.shape, op.view.element)
+    place = "a buffer that is set aside"
+    if not transfers.allocation(op.view).set_aside:
+        place = "bytes that each first says are free"
+    return f"{part} goes to each of {op.programs} programs by {size}-byte st.async, into {place}"
 
 
 def _read(layout: Layout, shared_layout: SharedLayout, prefer: Sequence[int] = ()) -> str:

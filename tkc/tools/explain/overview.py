@@ -36,10 +36,10 @@ def describe_schedule(survey: Survey, num_warps: int) -> Iterator[tuple[str, str
         work = work if busy else "one thread starts every copy"
         warps = count(roles.producer_warps, "warp") + loading
         yield "loading", "; ".join((warps, work, *reasons))
-        if roles.cluster > 1:
-            yield "cluster", f"{roles.cluster} programs"
     elif reasons:
         yield "loading", f"no warps are set apart: {reasons[0]}"
+    if (programs := channels.cluster_size(survey.kernel)) > 1:
+        yield "cluster", f"{programs} programs"
     for each in survey.transfers.values():
         is_index = each.path == "registers" and each.op in produced
         if each.timing and not is_index:

@@ -17,8 +17,8 @@ from tkc.support.diagnostics import Diagnostic, SourceSpan
 from tkc.support.records import record
 
 Topic = Literal[
-    "load", "store", "atomic", "dot", "reduce", "scan", "sort", "convert", "shared", "barrier",
-    "wait", "spill", "note",
+    "load", "store", "atomic", "dot", "reduce", "scan", "sort", "send", "convert", "shared",
+    "barrier", "wait", "spill", "note",
 ]  # fmt: skip
 
 

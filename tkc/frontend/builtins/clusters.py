@@ -1,0 +1,62 @@
+"""What the programs of a cluster can tell each other. The reductions are in `std/cluster.tk`."""
+
+from __future__ import annotations
+
+from tkc.frontend.builtins.elementwise import narrow_back
+from tkc.frontend.builtins.registry import builtin
+from tkc.frontend.context import Context, check_axis
+from tkc.frontend.errors import SourceError, blaming
+from tkc.frontend.promotion import number_type
+from tkc.frontend.values import Object, as_operand, as_tuple
+from tkc.ir import ops
+from tkc.ir.core import Op
+from tkc.ir.types import F32, I32
+
+_FIRST_SM = 90
+
+
+@builtin()
+def cluster_size(b: Context) -> int:
+    return b.cluster
+
+
+@builtin()
+def cluster_exchange(b: Context, x: Object, scatter: int | None = None) -> Object:
+    with blaming("x"):
+        if x == ():
+            raise SourceError("there is nothing to exchange in an empty tuple")
+        inputs = [b.materialize(as_operand(each)) for each in as_tuple(x)]
+        elements = [number_type(each) for each in inputs]
+    sent = inputs if scatter is None else [_in_parts(b, each, scatter) for each in inputs]
+    if b.cluster == 1:
+        return (tuple(inputs) if isinstance(x, tuple) else inputs[0],)
+    if b.translation.sm < _FIRST_SM:
+        raise SourceError(
+            f"programs cannot exchange values on sm_{b.translation.sm}, which has no clusters",
+            help=f"choose by the target, as in `cluster={b.cluster} if SM >= {_FIRST_SM} else 1`",
+        )
+    words = tuple(_as_words(b, each) for each in sent)
+    results = iter(b.results(ops.Exchange(words, b.cluster, scattered=scatter is not None)))
+    received = [
+        tuple(narrow_back(b, next(results), element) for element in elements)
+        for _ in range(b.cluster)
+    ]
+    return tuple(each if isinstance(x, tuple) else each[0] for each in received)
+
+
+def _in_parts(b: Context, x: Op, axis: int) -> Op:
+    """With a new first axis, which numbers the equal parts of `axis`."""
+    with blaming("scatter"):
+        axis = check_axis(axis, len(x.shape))
+        part, rest = divmod(x.shape[axis], b.cluster)
+        if rest:
+            raise SourceError(f"cannot cut an extent of {x.shape[axis]} into {b.cluster} parts")
+    cut = b.reshape(x, (*x.shape[:axis], b.cluster, part, *x.shape[axis + 1 :]))
+    others = (each for each in range(len(cut.shape)) if each != axis)
+    return b.emit(ops.Permute(cut, (axis, *others))) if axis else cut
+
+
+def _as_words(b: Context, x: Op) -> Op:
+    if x.number.bits >= I32.bits:
+        return x
+    return b.cast(x, F32 if x.number.is_float else I32)
