@@ -309,9 +309,15 @@ class _Kernel:
         self.w.line(f"store({self.operands.output(narrow, value.shape)}, {value})")
 
     def _add_atomically(self, value):
-        tensor, (rows, columns) = self.operands.input(value.element, value.shape), value.shape
-        tile = f"{tensor.name}[:{rows}, :{columns}]"
-        self.w.line(f"atomic_add({tile}, {value}, sem={self._ordering()})")
+        """To a tile that stays put, or that the loop moves by more or less than its length."""
+        w, (rows, columns) = self.w, value.shape
+        tensor = self.operands.input(value.element, [3 * rows, columns])
+        first = w.choice(["0", f"{self.operands.number()} % 4 * {rows} - {rows // 2}"])
+        if w.counters and w.chance(0.6):
+            first = f"{w.counters[-1].name} * {w.choice([1, 2, rows // 2, rows])}"
+        sem = w.choice(['"relaxed"', self._ordering()])
+        tile = f"{tensor.name}[{first} : {first} + {rows}, :{columns}]"
+        w.line(f"atomic_add({tile}, {value}, sem={sem})")
 
     def _finish(self, total):
         w = self.w

@@ -227,6 +227,17 @@ def test_tensor_maps_are_encoded_once_and_passed_by_value(driver, tmp_path):
         k(Tensor(10, 72, dtype="float16", address=2), 0)
 
 
+def test_a_tensor_map_may_flush_subnormals(driver, tmp_path):
+    base, *dims, stride = expressions("x.ptr", "n", "m", "x.strides[0] * 4")
+    args = [TensorMap("f32ftz", base, tuple(dims), (stride,), (32, 8), 128)]
+    spec = kernel(tensor("x", "f32", "m", "n"), dimensions="m n", entries=[entry(args=args)])
+    driver.sizes = [128]
+    tkc.load(save(tmp_path, spec)).k(Tensor(10, 72, dtype="float32", strides=(80, 1)))
+    assert driver.maps == [
+        [10, 0x7000, [72, 10], [320], [32, 8], [1, 1], 0, 3, 2, 0]
+    ]  # FLOAT32_FTZ
+
+
 def test_numpy_arrays_keep_their_overlap_strides_and_alignment(driver, k):
     room = np.arange(64, dtype=np.float32)
     x, out = room[40:8:-2], room[9:41:2]

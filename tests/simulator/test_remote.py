@@ -59,6 +59,15 @@ def test_a_box_is_reduced_in_the_type_of_its_map_and_clipped(element, dtype):
     reduce_box(element, dtype)
 
 
+@pytest.mark.parametrize(("element", "total"), [("f32", 3), ("f32ftz", 0)])
+def test_a_map_says_whether_its_sums_keep_subnormals(element, total):
+    x, out = (aligned(np.full((32, 4), bits, np.uint32)) for bits in (1, 2))
+    encoded = encode_tensor_map(element, out.ctypes.data, (4, 32), (16,), (4, 32), 0)
+    copy = f"{REDUCE}.tensor.2d.global.shared::cta.add.tile.bulk_group [%map, {{0, 0}}], [%s];"
+    run(f"{STAGE} @!%p0 exit; {copy} {DRAIN}", shared=512, tensor_map=encoded, x=x, out=out)
+    assert (out == total).all()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -1,4 +1,4 @@
-"""Whether two boxes of elements with constant strides never meet.
+"""Whether two boxes of elements never meet.
 
 The address of a box's corner is written as a sum of terms, each times a constant. If two sums
 differ only in their constants, the distance between the corners is known. If a loop's counter is
@@ -7,6 +7,9 @@ the only term that the loop changes, so is the distance that a corner moves in e
     for i in range(n):
         store(h + i * 8192 + rows * 128 + columns, ...)             h + 8192 i
         store(h + i * 8192 + rows * 128 + columns + 64, ...)        h + 8192 i + 64
+
+That takes constant strides. A tile of a tensor parameter needs none: a tensor that is written never
+repeats an element, so it is enough that the tile moves by its own length along one axis.
 """
 
 from __future__ import annotations
@@ -36,8 +39,7 @@ class Footprints:
     ) -> None:
         self._shape: Shape = pointers[0].shape
         self._steps, self._known = steps, known
-        self._sums: dict[Value, _Sum] = {}
-        corners = [self._sum(pointer, 0) for pointer in pointers]
+        corners = list(map(_Sums(known).of, pointers))
         self._offsets = [corner.get(None, 0) for corner in corners]
         self._common, *others = ({x: n for x, n in each.items() if x and n} for each in corners)
         is_near = max(map(abs, self._offsets)) < _FARTHEST
@@ -50,9 +52,8 @@ class Footprints:
 
     def move_apart(self, loop: ops.For) -> bool:
         """From all that they were in the other iterations of `loop`."""
-        counter, inside = loop.body.params[0], loop.body.nested()
-        changed = {value for region in inside for value in (*region.params, *region.ops)}
-        if not self._comparable or changed.intersection(self._common) != {counter}:
+        counter = loop.body.params[0]
+        if not self._comparable or _changed_by(loop).intersection(self._common) != {counter}:
             return False
         counts, rate = self._known.of(counter), abs(self._common[counter])
         span = sum(step * (self._shape[axis] - 1) for axis, step in self._steps.items())
@@ -76,7 +77,35 @@ class Footprints:
         reach = least * (self._shape[last] - 1)
         return any(abs(distance - sum(shift)) <= reach for shift in product(*shifts))
 
-    def _sum(self, value: Value, depth: int) -> _Sum:
+
+def tile_moves_apart(tile: ops.Tile, loop: ops.For, known: AxisAnalysis) -> bool:
+    """Whether a `tile` that is written shares no element with that of another iteration."""
+    counter, changed, sums = loop.body.params[0], _changed_by(loop), _Sums(known)
+    counts, step = known.of(counter), abs(known.of(loop.step).value or 1)
+    steps = (counts.high - counts.low) // step  # from the first iteration to the last, at most
+
+    def moves_along(start: Value, size: int) -> bool:
+        terms = {term: n for term, n in sums.of(start).items() if n}
+        if changed.intersection(terms) != {counter}:
+            return False
+        stride = abs(terms[counter]) * step
+        may_come_round = start is not counter and stride * steps + size > 1 << start.element.bits
+        return stride >= size and not may_come_round
+
+    lengths = (max(size, 1) for size in tile.sizes)
+    return tile.of_parameter and any(map(moves_along, tile.starts, lengths))
+
+
+def _changed_by(loop: ops.For) -> set[Value]:
+    return {value for region in loop.body.nested() for value in (*region.params, *region.ops)}
+
+
+class _Sums:
+    def __init__(self, known: AxisAnalysis) -> None:
+        self._known = known
+        self._sums: dict[Value, _Sum] = {}
+
+    def of(self, value: Value, depth: int = 0) -> _Sum:
         """It holds modulo the width of the type."""
         if value not in self._sums:
             expanded = self._expand(value, depth + 1) if depth < _DEEPEST else None
@@ -84,7 +113,7 @@ class Footprints:
         return self._sums[value]
 
     def _expand(self, value: Value, depth: int) -> _Sum | None:
-        of = partial(self._sum, depth=depth)
+        of = partial(self.of, depth=depth)
         match value:
             case ops.Const(int(n)):
                 return {None: n}
@@ -109,7 +138,7 @@ class Footprints:
 
     def _widened(self, value: Value, depth: int) -> _Sum:
         """A sum for `value` that holds in 64 bits. If its own may wrap, it is one term."""
-        terms, low, high = self._sum(value, depth), 0, 0
+        terms, low, high = self.of(value, depth), 0, 0
         for term, n in terms.items():
             ends = (n * self._known.of(term).low, n * self._known.of(term).high) if term else (n, n)
             low, high = low + min(ends), high + max(ends)

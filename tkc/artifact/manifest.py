@@ -33,10 +33,12 @@ FOREIGN_NAMES = {
     "f8e4m3": "float8_e4m3fn",
     "f8e5m2": "float8_e5m2",
 }
+FLUSHED_F32 = "f32ftz"  # of a tensor map whose sums take subnormals for zeros
+MAP_ELEMENT_BYTES = ELEMENT_BYTES | {FLUSHED_F32: 4}
 # Each `CUtensorMapDataType`. For a type of one byte it is 0, and `i16` moves as `u16`.
 _MAP_TYPES = {
     "i16": 1, "u16": 1, "u32": 2, "i32": 3, "u64": 4, "i64": 5,
-    "f16": 6, "f32": 7, "f64": 8, "bf16": 9,
+    "f16": 6, "f32": 7, "f64": 8, "bf16": 9, FLUSHED_F32: 10,
 }  # fmt: skip
 _SWIZZLES = (0, 32, 64, 128)  # in the order of `CUtensorMapSwizzle`
 
@@ -145,7 +147,7 @@ class TensorMap:
     """An argument that is a 128-byte `CUtensorMap`. Axes go innermost first, as in CUDA."""
 
     type: Literal["tensor_map"] = field(default="tensor_map", kw_only=True)
-    element: Annotated[str, Key(choices=ELEMENT_BYTES)]
+    element: Annotated[str, Key(choices=MAP_ELEMENT_BYTES)]
     base: Expression
     dims: Annotated[_Expressions, Key("In elements.", items=(1, 5))]
     strides: Annotated[_Expressions, Key("In bytes, less the innermost axis.", items=(0, 4))]

@@ -122,17 +122,15 @@ def conditions(guard: Guard, grid: Grid | None = None) -> tuple[Expression, ...]
 
 class GuardSearch:
     def __init__(self, kernel: Kernel, backend: Backend, target: Target, num_warps: int) -> None:
-        moves = (
-            op for op in kernel.body.walk() if isinstance(op, ops.Access) and _widens(op, target)
-        )
-        accesses = [op for op in moves if op.pointer.shape]
+        self.bulk = backend.bulk_accesses(kernel, target, num_warps)
+        blocks = (x for x in kernel.body.walk() if isinstance(x, ops.Access) and x.pointer.shape)
+        accesses = [op for op in blocks if op in self.bulk or _widens(op, target)]
         self.kernel, self.accesses, self.target = kernel, accesses, target
         self.num_threads = target.threads(num_warps).count
         self.trials = Trials(_addressing(kernel, accesses))
         counts = (x for x in kernel.arguments if x.held.is_integer or isinstance(x.held, Pointer))
         self.open = [argument for argument in counts if argument in self.trials.ops]
         self.streamed = operand_loads(kernel)
-        self.bulk = backend.bulk_accesses(kernel, target, num_warps)
         self.unguarded = self._known({})
         self.signs = sign_proofs(kernel, self.trials.ops, self.unguarded)
 

@@ -36,7 +36,8 @@ class Arguments:
         for each in present:
             if isinstance(tensor := variables[each.name.text], Tensor):
                 shape = tuple(map(self._extent, each.extents))
-                variables[each.name.text] = replace(tensor, shape=shape)
+                variables[each.name.text] = tensor = replace(tensor, shape=shape)
+                scope.b.tensor_parameters.append(tensor)
                 self.sizes.update(extent for extent in shape if isinstance(extent, Argument))
         self.sizes.update(x for name, x in self.by_name.items() if name in signature.dimensions)
 

@@ -23,7 +23,16 @@ from tkc.frontend.promotion import (
     shape_of,
     widened,
 )
-from tkc.frontend.values import Helper, Object, Operand, as_integer, as_operand, as_tuple, show
+from tkc.frontend.values import (
+    Helper,
+    Object,
+    Operand,
+    Tensor,
+    as_integer,
+    as_operand,
+    as_tuple,
+    show,
+)
 from tkc.ir import ops
 from tkc.ir.builder import Builder, OpenRegion
 from tkc.ir.core import AnyOp, Op
@@ -67,6 +76,7 @@ class Context(Builder, ABC):
         self.weak: dict[Op, Weakness] = {}
         self.exact: dict[Op, Immediate] = {}  # the constant that a weak value is, unrounded
         self.rounded_up: dict[Op, Op] = {}  # the operand of each `next_power_of_2`
+        self.tensor_parameters: list[Tensor] = []
         self.polynomials = Polynomials()
         self.printed: list[str] = []  # by `static_print`
         self._nesting = 0

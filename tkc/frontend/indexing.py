@@ -101,7 +101,8 @@ def _tile(b: Context, tensor: Tensor, indices: Sequence[Index]) -> Tile:
         return _gathered_tile(b, tensor.pointer, extents, strides, axes)
     check_shape(tuple(axis.size for axis in axes if axis.size))
     starts, sizes = tuple(axis.start for axis in axes), tuple(axis.size for axis in axes)
-    pointers = b.emit(ops.Tile(tensor.pointer, extents, strides, starts, sizes))
+    of_parameter = tensor in b.tensor_parameters
+    pointers = b.emit(ops.Tile(tensor.pointer, extents, strides, starts, sizes, of_parameter))
     return Tile(pointers, b.emit(ops.InBounds(pointers)))
 
 

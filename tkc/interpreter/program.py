@@ -176,6 +176,8 @@ class Program:
                 if op.races:
                     self._polls += 1
                 return self._memory.load(value[pointer], value[mask], value[other])
+            case transfers.StoreAsync(pointer, mask, x, adds=True):
+                self._memory.atomic("add", *self._arrays((pointer, mask, x, x)))
             case ops.Store(pointer, mask, x) | transfers.StoreAsync(pointer, mask, x):
                 self._memory.store(value[pointer], value[mask], value[x])
             case ops.Atomic(atomic, pointer, mask, x, expected):

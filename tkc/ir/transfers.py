@@ -232,7 +232,8 @@ class WaitCopies(Op):
 class StoreAsync(Access):
     """A back end's `Store` that only starts here. It writes `scratch`, and reads it till a wait.
 
-    One that `is_apart` overlaps no unfinished store of its own `series`.
+    One that `is_apart` overlaps no unfinished store of its own `series`. One that `adds` stands for
+    a relaxed atomic add whose result is unused.
     """
 
     pointer: Value
@@ -241,6 +242,7 @@ class StoreAsync(Access):
     scratch: Value | None = None
     series: int = 0
     is_apart: bool = False
+    adds: bool = False
 
     def infer(self) -> Type:
         self.expect(self.value, self.accessed)

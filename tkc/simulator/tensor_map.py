@@ -9,7 +9,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 
-from tkc.artifact.manifest import ELEMENT_BYTES
+from tkc.artifact.manifest import MAP_ELEMENT_BYTES
 from tkc.simulator.fault import Fault
 from tkc.support.errors import LaunchError
 from tkc.support.records import record
@@ -31,7 +31,7 @@ class TensorMap:
 
     @property
     def element_size(self) -> int:
-        return ELEMENT_BYTES[self.element]
+        return MAP_ELEMENT_BYTES[self.element]
 
 
 def encode_tensor_map(
@@ -47,7 +47,7 @@ def encode_tensor_map(
     Axes go innermost first. `strides` is in bytes and leaves out the innermost axis. `swizzle` is
     0, 32, 64 or 128 bytes. There is no interleave or element stride, and the fill is zeros.
     """
-    rank, size = len(dims), ELEMENT_BYTES.get(element, 0)
+    rank, size = len(dims), MAP_ELEMENT_BYTES.get(element, 0)
     row = size * box[0] if box else 0
     rules = {
         f"an element type that TMA has, not `{element}`": size > 0,

@@ -288,7 +288,7 @@ def test_joining_unequal_parts_is_missed(report):
 
 @pytest.mark.parametrize("start", ["n", "n + load(starts)"])
 def test_atomics_are_as_wide_as_is_said(study, start):
-    last = 'atomic_add(s[m : m + 64, j : j + 64], acc, sem="relaxed")'
+    last = 'atomic_add(s[m : m + 64, j : j + 64], acc, sem="relaxed", scope="sys")'
     source = gemm(parameters=", s: f32[M, N], starts: *i32", last=f"j = {start}\n    {last}")
     variant, ptx = study(source, 90)
     (atomic,) = on(variant.fastest, "atomic")
@@ -296,6 +296,16 @@ def test_atomics_are_as_wide_as_is_said(study, start):
     assert f"{4 * int(lanes)} bytes per thread" in atomic.text
     assert (int(lanes) == 4) == (start == "n") != bool(atomic.misses)
     assert all("multiple of 4" in fix for miss in atomic.misses for fix in miss.fixes[-1:])
+
+
+@pytest.mark.parametrize("sem", ["relaxed", "release"])
+def test_an_atomic_goes_by_tma_or_says_why_not(study, sem):
+    last = f'atomic_add(s[m : m + 64, n : n + 64], acc, sem="{sem}")'
+    variant, ptx = study(gemm(parameters=", s: f32[M, N]", last=last), 90)
+    (atomic,) = on(variant.fastest, "atomic")
+    assert atomic.text.endswith("TMA") == ("cp.reduce" in ptx) == (sem == "relaxed")
+    notes = [note.text for note in on(variant.fastest, "note", "atomic_add")]
+    assert any('`sem="release"` it orders' in note for note in notes) == (sem == "release")
 
 
 def test_a_narrow_store_is_missed(study):

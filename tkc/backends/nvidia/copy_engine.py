@@ -10,6 +10,7 @@ from tkc.analysis.steps import wishes
 from tkc.analysis.vectorization import BulkAccess
 from tkc.analysis.windows import Window, window_of
 from tkc.backends.nvidia import boxes, hopper, tensor_maps
+from tkc.backends.nvidia.tensor_maps import Source, Writing
 from tkc.ir import ops
 from tkc.ir.builder import Builder
 from tkc.ir.copy_engine import CopyEngine
@@ -21,8 +22,6 @@ from tkc.layout.distributed import Layout
 from tkc.layout.shared import SharedLayout
 from tkc.passes.select.window_tiles import window_tile
 from tkc.support.records import record
-
-Source = tensor_maps.Source
 
 
 @record
@@ -58,7 +57,7 @@ def load_box(load: ops.Load, source: Source, known: AxisAnalysis) -> boxes.Box |
 
 
 def store_box(
-    store: ops.Store, source: Source, layout: Layout, known: AxisAnalysis
+    store: Writing, source: Source, layout: Layout, known: AxisAnalysis
 ) -> boxes.Box | Remark:
     axis = tensor_maps.contiguous_axis(store, source, known)
     if isinstance(axis, Remark):
@@ -69,7 +68,7 @@ def store_box(
     return flaw or tensor_maps.flaw(store, source, axis, known) or box
 
 
-def as_tile(b: Builder, access: ops.Load | ops.Store, axis: int) -> tuple[Value, Value, bool]:
+def as_tile(b: Builder, access: ops.Load | Writing, axis: int) -> tuple[Value, Value, bool]:
     """The pointer and the mask that TMA takes for `access`, and whether its map roves."""
     source = tensor_maps.source_of(access)
     # With a loop's first values put in, a window may look like a tensor that no guard has checked.
@@ -83,15 +82,15 @@ def as_tile(b: Builder, access: ops.Load | ops.Store, axis: int) -> tuple[Value,
 
 
 def requirements(
-    kernel: Kernel, loads: Iterable[ops.Load], stores: Mapping[ops.Store, Layout]
+    kernel: Kernel, loads: Iterable[ops.Load], stores: Mapping[Writing, Layout]
 ) -> dict[Op, BulkAccess]:
     """What a guard must secure for TMA to make these, the `stores` from their layouts."""
-    accesses: list[ops.Load | ops.Store] = [*loads, *stores]
+    accesses: list[ops.Load | Writing] = [*loads, *stores]
     found = ((access, tensor_maps.source_of(access)) for access in accesses)
     sources = {access: source for access, source in found if not isinstance(source, Remark)}
     anchors = _anchors(kernel, [x for x, source in sources.items() if isinstance(source, Window)])
 
-    def requirement(access: ops.Load | ops.Store, source: Source) -> BulkAccess:
+    def requirement(access: ops.Load | Writing, source: Source) -> BulkAccess:
         def qualifies(known: AxisAnalysis) -> bool:
             if isinstance(access, ops.Load):
                 return isinstance(load_box(access, source, known), boxes.Box)

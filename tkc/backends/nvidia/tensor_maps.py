@@ -21,6 +21,7 @@ The other rules are the hardware's (CUDA driver API, `cuTensorMapEncodeTiled`).
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.steps import Fits, Irregular, Multiple, Proviso, Stepping
@@ -31,7 +32,7 @@ from tkc.backends.nvidia.boxes import Box
 from tkc.ir import ops
 from tkc.ir.core import Argument, Kernel, Region, Value
 from tkc.ir.remarks import Remark
-from tkc.ir.types import I32, Pointer
+from tkc.ir.types import BF16, F16, F32, I32, U32, U64, Pointer
 from tkc.layout import bits
 from tkc.support.records import record
 
@@ -39,6 +40,7 @@ ALIGNMENT = 16
 ADDRESS_FIELDS = ((4, 30), (34, 30))  # the shift and the width of each that a roving map takes
 _MAX_STRIDE = (1 << 40) // 8 - 1  # in elements, of any type
 _MAX_RANK = 5
+_SUMMED = (F16, BF16, F32, I32, U32, U64)
 
 
 @record
@@ -52,16 +54,13 @@ class Tensor:
 
 
 Source = Tensor | Window
+Writing = ops.Store | ops.Atomic
 
 
-def source_of(access: ops.Load | ops.Store) -> Source | Remark:
+def source_of(access: ops.Load | Writing) -> Source | Remark:
     """What a map for `access` would describe, if nothing but its form could stand in the way."""
-    if access.races:
-        return Remark(access.span, "it is volatile")
-    if access.cache not in ("", ".cg", ".wb"):
-        return Remark(access.span, f"TMA cannot honour the cache modifier `{access.cache}`")
-    if access.accessed.element.is_bool:
-        return Remark(access.span, "TMA does not move `bool`s")
+    if rule := _sum_misfit(access) if isinstance(access, ops.Atomic) else _copy_misfit(access):
+        return Remark(access.span, rule)
     is_whole_tile = isinstance(access.mask, ops.InBounds) and access.mask.tile is access.pointer
     if is_whole_tile and (tensor := _tensor_of(access.pointer)):
         return tensor
@@ -74,6 +73,23 @@ def source_of(access: ops.Load | ops.Store) -> Source | Remark:
     if long_axes + len(ADDRESS_FIELDS) > _MAX_RANK:
         return Remark(access.span, "it has over three axes, and is no tile of a tensor parameter")
     return window
+
+
+def _copy_misfit(access: ops.Load | ops.Store) -> str | None:
+    if access.races:
+        return "it is volatile"
+    if access.cache not in ("", ".cg", ".wb"):
+        return f"TMA cannot honour the cache modifier `{access.cache}`"
+    return "TMA does not move `bool`s" if access.accessed.element.is_bool else None
+
+
+def _sum_misfit(add: ops.Atomic) -> str | None:
+    """TMA adds each element as a relaxed atomic of the whole GPU would."""
+    if add.sem != "relaxed":
+        return f'with `sem="{add.sem}"` it orders other accesses, and TMA orders none'
+    if add.scope == "sys":
+        return "TMA is atomic only within one GPU"
+    return None if add.element in _SUMMED else f"TMA does not add `{add.element}`s"
 
 
 def _tensor_of(tile: Value) -> Tensor | None:
@@ -176,7 +192,7 @@ def _stride_flaw(
     return None
 
 
-def store_flaw(store: ops.Store, source: Source, box: Box, known: AxisAnalysis) -> Remark | None:
+def store_flaw(store: Writing, source: Source, box: Box, known: AxisAnalysis) -> Remark | None:
     """The rules for stores alone, all of which a roving map keeps by itself."""
     if isinstance(source, Window):
         return None
@@ -224,6 +240,11 @@ def roving_map(tile: ops.Tile, box: Box, known: AxisAnalysis) -> manifest.Tensor
     extents = [*(tile.sizes[axis] for axis in axes), *(1 << width for _, width in ADDRESS_FIELDS)]
     further = [parse(str(1 << shift)) for shift, _ in ADDRESS_FIELDS]
     return _map(tile, box, axes, anchor_address(known), [parse(str(n)) for n in extents], further)
+
+
+def for_sums(spec: manifest.TensorMap) -> manifest.TensorMap:
+    """An `atomic_add` of `f32`s flushes subnormals, which TMA does only if the map says so."""
+    return replace(spec, element=manifest.FLUSHED_F32) if spec.element == "f32" else spec
 
 
 def _map(

@@ -15,6 +15,8 @@ class Tile(Op):
 
     Along each axis of the tensor the box starts at `starts` and has `sizes` elements; a size of 0
     means one element and no axis in the result. `extents` and `starts` are `i32` or `i64`.
+
+    If the tensor is that `of_parameter`, and is written, no two of its elements share an address.
     """
 
     base: Value
@@ -22,6 +24,7 @@ class Tile(Op):
     strides: tuple[Value, ...]
     starts: tuple[Value, ...]
     sizes: tuple[int, ...]
+    of_parameter: bool = False
 
     def infer(self) -> Type:
         self.check(isinstance(self.base.element, Pointer), "the base is a pointer")

@@ -53,11 +53,13 @@ def take_operation(modifiers: Modifiers) -> str:
     return modifiers.require(*_COMBINED_TYPES)
 
 
-def combination(operation: str, operand: Type, space: str) -> Combine:
+def combination(operation: str, operand: Type, space: str, flushes: bool = True) -> Combine:
     """What an asynchronous reduction does to rows of bytes."""
     if operand.name not in _COMBINED_TYPES[operation] or (operand.is_float and space != "global"):
         raise Fault(f"there is no asynchronous `{operation}` of `{operand.name}` in {space} memory")
-    update, element = _update(operation, operand, space), operand.element
+    keeps_subnormals = operation == "add" and not flushes
+    update = _UPDATES["add"] if keeps_subnormals else _update(operation, operand, space)
+    element = operand.element
     return lambda old, new: update(old.view(element), new.view(element)).view(np.uint8)
 
 

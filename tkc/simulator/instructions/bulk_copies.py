@@ -13,6 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tkc.artifact.manifest import FLUSHED_F32
 from tkc.host_memory import HostMemory
 from tkc.simulator.cluster import Cluster
 from tkc.simulator.datatypes import S32, TYPES, U16, U32, Addresses, Bytes, Indices, Mask
@@ -129,10 +130,11 @@ def _take_reduction(instruction: Instruction) -> _Reduction:
     operation = atomics.take_operation(modifiers)
 
     def by_element(transfer: _Transfer) -> atomics.Combine:
-        operand = TYPES.get(transfer.element.replace("i", "s"))
+        operand = TYPES.get(transfer.element.replace("i", "s").removesuffix("ftz"))
         if operand is None or (operation == "add" and operand.name == "s64"):
             raise Fault(f"a tensor map of `{transfer.element}` has no `{operation}`")
-        return atomics.combination(operation, operand, "global")
+        # As measured on an H200: the map's type says whether `f32` sums keep subnormals.
+        return atomics.combination(operation, operand, "global", transfer.element == FLUSHED_F32)
 
     return by_element
 

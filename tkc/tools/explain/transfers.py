@@ -23,7 +23,7 @@ class Transfer:
         self.wide, self.pointer = width(op, known, target), known.of(op.pointer)
         self.topic: Topic = "atomic" if isinstance(op, ops.Atomic) else "load"
         if isinstance(op, ops.Store | transfers.StoreAsync):
-            self.topic = "store"
+            self.topic = "atomic" if isinstance(op, transfers.StoreAsync) and op.adds else "store"
         self.path = "cp.async" if isinstance(op, transfers.CopyAsync) else "registers"
         if isinstance(op, channels.FillSlot | transfers.StoreAsync):
             self.path = "TMA"

@@ -1,4 +1,4 @@
-"""Tile loads and stores by TMA. One thread names a box, and the hardware moves and clips it."""
+"""Loads, stores and sums by TMA. One thread names a box, and the hardware moves and clips it."""
 
 from __future__ import annotations
 
@@ -26,13 +26,15 @@ class _Mapped:
         self.t, self.tile = t, tile
         if op.roves:
             t.roves = True
-            self.map = t.tensor_map(tensor_maps.roving_map(tile, box, t.known))
+            spec = tensor_maps.roving_map(tile, box, t.known)
             self.axes = tensor_maps.roving_axes(tile, box.axis)
             self.starts, self.further = self._roving_corner(box.size)
         else:
-            self.map = t.tensor_map(tensor_maps.own_map(tile, box))
+            spec = tensor_maps.own_map(tile, box)
             self.axes = tensor_maps.tensor_axes(tile, box.axis)
             self.starts, self.further = [t.scalar(start) for start in tile.starts], []
+        adds = isinstance(op, hopper.StoreTile) and op.adds
+        self.map = t.tensor_map(tensor_maps.for_sums(spec) if adds else spec)
         self.policy = t.isa.cache_policy(op.eviction)
         self.hint = ".L2::cache_hint" if self.policy else ""
         self.rank = len(self.axes) + len(self.further)
@@ -97,12 +99,14 @@ def _load_tile(t: PtxThread, op: hopper.LoadTile) -> None:
 
 
 def store_tile(t: PtxThread, op: hopper.StoreTile) -> None:
-    """Each warp writes one box at a time, in the next of its own buffers, and sends it."""
+    """Each warp writes its boxes to its own buffers, in turn, and sends them."""
     b, shape, layout, box = t.b, op.value.shape, t.layout(op), op.box
     assert op.scratch
     t.needs_sm90a = True
     mapped, boxed = _Mapped(t, op, box), box.layout(box.shape)
-    opcode = f"cp.async.bulk.tensor.{mapped.rank}d.global.shared::cta.bulk_group{mapped.hint}"
+    copy, operation = ("cp.reduce", ".add") if op.adds else ("cp", "")
+    opcode = f"{copy}.async.bulk.tensor.{mapped.rank}d.global.shared::cta{operation}"
+    opcode += f".bulk_group{mapped.hint}"
     buffers = transfers.allocation(op.scratch).bytes // (t.num_warps * box.bytes)
     offsets = tuple(map(boxed.offset, bits.projection(shape, box.shape)))
     shared_layout = shared.SharedLayout(shape, box.size, offsets)
@@ -115,25 +119,35 @@ def store_tile(t: PtxThread, op: hopper.StoreTile) -> None:
     block = t.registers(op.value, layout)
     is_owner = t.is_owner(layout)
 
-    def send(target: ptx.Address, buffer: Scalar, when: Scalar) -> None:
-        ptx.emit(b, opcode, target, ptx.Address(buffer), *mapped.policy, when=when)
-
-    for turn, first in enumerate(dict.fromkeys(register & ~inside for register in block)):
-        buffer = b.binary("add", first_buffer, turn % buffers * box.bytes)
-        if turn >= buffers:
-            ptx.emit(b, "cp.async.bulk.wait_group.read", buffers - 1)
-        t.isa.warp_barrier()
+    def write(first: int, buffer: Scalar) -> None:
         part = {register: value for register, value in block.items() if register & ~inside == first}
         shared_memory.write(t, buffer, shared_layout, layout, part)
-        ptx.emit(b, "fence.proxy.async.shared::cta")
-        t.isa.warp_barrier()
+
+    def send(first: int, buffer: Scalar) -> None:
         within = [
             b.binary("add", origin[axis], bits.coordinate(shape, axis, first)) for axis in axes
         ]
         target = mapped.at(within)
         inward = () if op.roves else (b.compare("sge", x, 0) for x in target.coordinates)
         when = b.all(is_owner, t.is_element(layout, first), *inward)
-        b.branch(t.elect(), partial(send, target, buffer, when))
+        start = partial(ptx.emit, b, opcode, target, ptx.Address(buffer), *mapped.policy, when=when)
+        b.branch(t.elect(), start)
+
+    firsts = dict.fromkeys(register & ~inside for register in block)
+    places = (b.binary("add", first_buffer, n % buffers * box.bytes) for n in range(len(firsts)))
+    turns = list(zip(firsts, places, strict=True))
+    # Each fence stalls the warp, so boxes that all have buffers share one.
+    batches = [turns] if len(turns) <= buffers else [[turn] for turn in turns]
+    for number, batch in enumerate(batches):
+        if number >= buffers:
+            ptx.emit(b, "cp.async.bulk.wait_group.read", buffers - 1)
+        t.isa.warp_barrier()
+        for first, buffer in batch:
+            write(first, buffer)
+        ptx.emit(b, "fence.proxy.async.shared::cta")
+        t.isa.warp_barrier()
+        for first, buffer in batch:
+            send(first, buffer)
         ptx.emit(b, "cp.async.bulk.commit_group")
 
 

@@ -7,6 +7,9 @@ no barrier, and nothing is read back.
 Such a store finishes at some later time. Whatever must follow it waits for it, so order never
 forbids one. It is a loss, though, if the next access to its parameter comes before the next dot.
 Stores that are shown not to overlap form a *series*, and do not wait for one another.
+
+An atomic add whose result is unused is a store here too, which TMA makes as a reduction. Two that
+may overlap keep their order like any others, since the rounding of a sum depends on it.
 """
 
 from __future__ import annotations
@@ -17,14 +20,15 @@ from dataclasses import replace
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.demands import follow
-from tkc.analysis.footprints import Footprints
+from tkc.analysis.footprints import Footprints, tile_moves_apart
 from tkc.analysis.points_to import PointsTo, may_alias
 from tkc.backends.nvidia import copy_engine, hopper, tensor_maps
+from tkc.backends.nvidia.tensor_maps import Writing
 from tkc.ir import channels, ops
 from tkc.ir.atoms import MatrixAtom
 from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.remarks import Remark
-from tkc.ir.rewrite import Rewriter, rewrite
+from tkc.ir.rewrite import Rewriter, rewrite, users
 from tkc.ir.target import Target
 from tkc.layout import bits
 from tkc.layout.distributed import Layout, Threads
@@ -39,13 +43,13 @@ _AWAITED_AT_ONCE = "no dot runs between it and another access to its parameter"
 class _Feasible:
     """A store that TMA can make."""
 
-    store: ops.Store
+    store: Writing
     held: Layout
     axis: int
     steps: Mapping[int, int] | None  # if they are constants
 
 
-def store_candidates(kernel: Kernel, target: Target, num_warps: int) -> dict[ops.Store, Layout]:
+def store_candidates(kernel: Kernel, target: Target, num_warps: int) -> dict[Writing, Layout]:
     """The stores that TMA should make if it can, each with the layout of its value."""
     everything = list(kernel.body.walk()) if target.copy_engine else []
     if not any(isinstance(op, ops.Dot) for op in everything):
@@ -53,7 +57,10 @@ def store_candidates(kernel: Kernel, target: Target, num_warps: int) -> dict[ops
     least = _LEAST_BYTES if any(map(channels.is_async_dot, everything)) else _LEAST_BYTES_ALONE
     loops = [op for op in everything if isinstance(op, ops.AnyLoop)]
     following = {x: y for loop in loops for x, y in zip(loop.carried, loop.following, strict=True)}
-    stores = (op for op in everything if isinstance(op, ops.Store))
+    stores: list[Writing] = [op for op in everything if isinstance(op, ops.Store)]
+    if adds := [op for op in everything if isinstance(op, ops.Atomic) and op.function == "add"]:
+        used_by = users(kernel.body)
+        stores += (add for add in adds if not used_by[add])
     large = (x for x in stores if x.value.block.numel * x.value.element.size >= least)
     threads = target.threads(num_warps)
     return {x: layout for x in large if (layout := _dot_layout(x.value, following, threads))}
@@ -68,7 +75,7 @@ def select_stores(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
 
 
 class _Selection:
-    def __init__(self, kernel: Kernel, candidates: Mapping[ops.Store, Layout]) -> None:
+    def __init__(self, kernel: Kernel, candidates: Mapping[Writing, Layout]) -> None:
         self.known, self.points_to = AxisAnalysis(kernel), PointsTo(kernel)
         self.remarks: list[Remark] = []
         self.chosen: dict[Op, tuple[_Feasible, int, bool]] = {}  # with `series` and `is_apart`
@@ -76,7 +83,7 @@ class _Selection:
         self.feasible = {x: y for x, held in candidates.items() if (y := self._feasible(x, held))}
         self._region(kernel.body, ())
 
-    def _feasible(self, store: ops.Store, held: Layout) -> _Feasible | None:
+    def _feasible(self, store: Writing, held: Layout) -> _Feasible | None:
         source = tensor_maps.source_of(store)
         if isinstance(source, Remark):
             self.remarks.append(source.on("engine"))
@@ -91,7 +98,7 @@ class _Selection:
     def _region(self, region: Region, loops: tuple[ops.AnyLoop, ...]) -> None:
         by_parameter = defaultdict[object, list[_Feasible]](list)
         for op in region.ops:
-            if isinstance(op, ops.Store) and op in self.feasible:
+            if isinstance(op, Writing) and op in self.feasible:
                 by_parameter[self.points_to[op.pointer]].append(self.feasible[op])
             for inner in op.regions:
                 self._region(inner, (*loops, op) if isinstance(op, ops.AnyLoop) else loops)
@@ -113,12 +120,8 @@ class _Selection:
         self, stores: list[_Feasible], footprints: Footprints | None, loops: tuple[ops.AnyLoop, ...]
     ) -> None:
         """Choose all of `stores`, which do not overlap, or none."""
-        match loops:
-            case [ops.For() as loop] if footprints:
-                moves_apart = footprints.move_apart(loop)
-            case _:
-                moves_apart = False
         own = [each.store for each in stores]
+        moves_apart = bool(loops) and all(self._move_apart(own, footprints, x) for x in loops)
         if blocker := next(self._blockers(own, moves_apart), None):
             self.remarks += (
                 Remark(x.store.span, _AWAITED_AT_ONCE, blocker.span).on("engine") for x in stores
@@ -128,7 +131,19 @@ class _Selection:
         for each in stores:
             self.chosen[each.store] = each, series, moves_apart or each is not stores[0]
 
-    def _blockers(self, own: list[ops.Store], moves_apart: bool) -> Iterator[Op]:
+    def _move_apart(
+        self, own: list[Writing], footprints: Footprints | None, loop: ops.AnyLoop
+    ) -> bool:
+        if not isinstance(loop, ops.For):
+            return False
+        if footprints and footprints.move_apart(loop):
+            return True
+        match [store.pointer for store in own]:
+            case [ops.Tile() as tile]:
+                return tile_moves_apart(tile, loop, self.known)
+        return False
+
+    def _blockers(self, own: list[Writing], moves_apart: bool) -> Iterator[Op]:
         """The accesses that would have to wait for one of `own` at once, or it for them."""
         for store in own:
             for other in self.neighbours[store]:
@@ -149,10 +164,11 @@ class _Selection:
             store.value,
             series=series,
             is_apart=is_apart,
+            adds=isinstance(store, ops.Atomic),
             held=feasible.held,
             axis=feasible.axis,
             roves=roves,
-            eviction=store.eviction,
+            eviction=store.eviction if isinstance(store, ops.Store) else "",
         )
         return b.emit(new)
 
@@ -165,14 +181,14 @@ def _neighbours(body: Region) -> Mapping[Op, list[ops.Access]]:
     found = defaultdict[Op, list[ops.Access]](list)
     loops = (op for op in body.walk() if isinstance(op, ops.AnyLoop))
     for order in (body.walk(), *([*loop.body.walk(), *loop.body.walk()] for loop in loops)):
-        stores: list[ops.Store] = []
+        stores: list[Writing] = []
         for op in order:
             if isinstance(op, ops.Dot):
                 stores = []
             elif isinstance(op, ops.Access):
                 for earlier in stores:
                     found[earlier].append(op)
-                if isinstance(op, ops.Store):
+                if isinstance(op, Writing):
                     found[op] += stores
                     stores.append(op)
     return found
