@@ -188,6 +188,46 @@ def _cast(w, element, shape, depth):
     return w.converted(expression(w, w.element(), shape, depth), element)
 
 
+def _repacked(w, element, shape, depth):
+    """The bits of integers of another width."""
+    if element not in INTEGERS or not shape:
+        return None
+    source = w.choice(INTEGERS)
+    extent, rest = divmod(shape[-1] * int(element[1:]), int(source[1:]))
+    if rest or extent * math.prod(shape[:-1]) > w.room:
+        return None
+    x = expression(w, source, (*shape[:-1], extent), depth)
+    return w.define(f"{x}.to({element}, bitcast=True)", element, shape)
+
+
+def unpacked(w, element, shape, depth=0):
+    """Fields of words, in the ways that quantized weights are unpacked."""
+    word = w.choice(["u8", "u8", "i16", "i32", "i32", "u32", "u64"])
+    width = w.choice([2, 4, 4, 4, 8])
+    parts = int(word[1:]) // width
+    if not shape or shape[-1] % parts or len(shape) > 3:
+        return None
+    x = expression(w, word, (*shape[:-1], shape[-1] // parts), depth)
+    shifted = f"(expand_dims({x}, -1) >> ({width} * arange(0, {parts})).to({word}))"
+    fields = f"reshape({shifted}.to(i32) & {2**width - 1}, {shape})"
+    forms = [fields, f"({fields} - {2 ** (width - 1)})", f"({fields} - ({w.scalar()} & 3))"]
+    if width == 4:
+        forms += [f"{x}.to({nibble}, bitcast=True)" for nibble in ("i4", "u4")]
+        forms += [f"({x}.to(f4e2m1, bitcast=True).to({w.choice(FLOATS)}) * 2)"] * 2
+        forms += [f"({fields} | 0x4300).to(u16).to(bf16, bitcast=True)"]
+    text = w.choice(forms)
+    half = w.choice(["f16", "bf16"])
+    return w.converted(w.define(f"{text}.to({half})", half, shape, 256), element)
+
+
+def _through_nibbles(w, element, shape, depth):
+    nibble, x = w.choice(["i4", "u4", "f4e2m1"]), expression(w, w.element(), shape, depth)
+    text = f"{x}.to({nibble})"
+    if shape and shape[-1] % 2 == 0 and w.chance(0.5):
+        text += f".to(u8, bitcast=True).to({w.choice(['i4', 'u4'])}, bitcast=True)"
+    return w.converted(w.define(f"({text} * 2).to(f32)", "f32", shape, 30), element)
+
+
 def _moved(w, form, element, shape, depth, *sources):
     """`form`, which only moves elements, applied to blocks of the shapes `sources`."""
     values = [expression(w, element, source, depth) for source in sources]

@@ -18,6 +18,7 @@ from fuzz.expressions import (
     product,
     reduced,
     small_expression,
+    unpacked,
 )
 from fuzz.places import Place, pointers, tensor_for
 from fuzz.statements import leave, loop, show, statements, store_over, variable
@@ -133,6 +134,12 @@ def _operand(w, element, shape, invariant=0.12):
     def converted():
         return w.converted(loaded(w.choice(["i8", "f16", "f32", "f8e4m3"])), element)
 
+    def dequantized():
+        flipped = w.chance(0.5)
+        if not (x := unpacked(w, element, shape[::-1] if flipped else shape)):
+            return converted()
+        return w.define(f"{w.within(x, SMALL)}{'.T' if flipped else ''}", element, shape, SMALL)
+
     def carried():
         """Each iteration loads the next one's operand."""
         current = w.define(following.name, element, shape, SMALL)
@@ -147,7 +154,7 @@ def _operand(w, element, shape, invariant=0.12):
     if w.chance(0.04):
         following = variable(w, loaded(), SMALL)
         return carried
-    return w.pick({loaded: 14, converted: 1.5, computed: 1})
+    return w.pick({loaded: 14, converted: 1.5, dequantized: 1.5, computed: 1})
 
 
 def _stepped(w, element, shape):

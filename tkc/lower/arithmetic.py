@@ -21,7 +21,8 @@ _INTRINSICS = {"abs": "fabs", "floor": "floor", "ceil": "ceil", "rint": "roundev
 
 def elementwise(t: Thread, op: ops.Elementwise, operands: list[list[Scalar]]) -> list[Scalar]:
     if isinstance(op, ops.Cast):
-        return casts.cast(t, operands[0], op.x.number, op.to)
+        known = None if op.x.element.is_float else t.known.of(op.x)
+        return casts.cast(t, operands[0], op.x.number, op.to, known and (known.low, known.high))
     rows = list(zip(*t.isa.disguise(op, operands), strict=True))
     distinct = list(dict.fromkeys(rows))  # broadcast operands repeat
     each = _scalar_function(t, op)

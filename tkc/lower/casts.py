@@ -11,36 +11,45 @@ from collections.abc import Callable, Sequence
 
 from tkc.ir import numbers
 from tkc.ir.types import BF16, F4E2M1, F8E4M3, F8E5M2, F16, F32, F64, I4, I8, U4, U8, Number
-from tkc.lower import words
+from tkc.lower import widening, words
 from tkc.lower.llvm import Function, Scalar, constant, integer, type_of, zero
 from tkc.lower.thread import Thread
 
+Bounds = tuple[int, int]
 _F32_MANTISSA_BITS, _F32_BIAS = 23, 127
 
 
-def cast(t: Thread, values: Sequence[Scalar], source: Number, to: Number) -> list[Scalar]:
+def cast(
+    t: Thread, values: Sequence[Scalar], source: Number, to: Number, bounds: Bounds | None = None
+) -> list[Scalar]:
+    """`bounds` are the least and the greatest that integer `values` can be."""
     b, type = t.b, type_of(to)
     if source == to:
         return list(values)
+    if not source.is_float:
+        bounds = bounds or (source.lowest, source.highest)
     if source == U4:
-        return cast(t, values, U8, to)
+        return cast(t, values, U8, to, bounds)
     if source == I4:
-        return cast(t, [b.binary("sub", b.binary("xor", x, 8), 8) for x in values], I8, to)
+        return cast(t, [b.binary("sub", b.binary("xor", x, 8), 8) for x in values], I8, to, bounds)
     if source == F4E2M1:
         half = BF16 if to == BF16 else F16
-        return cast(t, _widen_f4(b, values, half), half, to)
+        return cast(t, widening.from_f4(t, values, half), half, to)
     if to in (I4, U4):
         return [
             _to_nibble(b, x, to, saturates=source.is_float) for x in cast(t, values, source, I8)
         ]
     if source in (F8E4M3, F8E5M2):
-        halves = _in_groups(b, values, 2, "half", lambda pair: _widen_f8(t, pair, source))
-        return cast(t, halves, F16, to)
+        widened = _in_groups(b, values, 2, "half", lambda pair: _widen_f8(t, pair, source))
+        return cast(t, widened, F16, to)
     if source == BF16:
         return cast(t, _widen_bf16(b, values), F32, to)
+    is_half = to in (F16, BF16)
+    if bounds and is_half and (halves := widening.from_integers(t, values, source, bounds, to)):
+        return halves
     if to.is_float and to.bits < 32:
-        singles = [_to_odd_f32(t, value, source) for value in values]
-        if to.bits == 16 or (to.bits == 8 and t.isa.converts_f8):
+        singles = [_to_odd_f32(t, value, source, bounds) for value in values]
+        if is_half or (to.bits == 8 and t.isa.converts_f8):
             return _in_groups(b, singles, 32 // to.bits, type, lambda xs: t.isa.narrow(xs, to))
         return [_round_to_minifloat(b, value, to) for value in singles]
     return [_plain(b, value, source, to) for value in values]
@@ -88,9 +97,10 @@ def _plain(b: Function, x: Scalar, source: Number, to: Number) -> Scalar:
     return b.call(type, f"llvm.fpto{'s' if to.is_signed else 'u'}i.sat.{type}.{source}", x)
 
 
-def _to_odd_f32(t: Thread, x: Scalar, source: Number) -> Scalar:
+def _to_odd_f32(t: Thread, x: Scalar, source: Number, bounds: Bounds | None) -> Scalar:
     b = t.b
-    if source == F32 or source.bits <= 16:
+    is_small_integer = bounds and max(map(abs, bounds)) <= 2 << _F32_MANTISSA_BITS
+    if source in (F16, F32) or is_small_integer:
         return _plain(b, x, source, F32)
     truncated = t.isa.convert_toward_zero(x, source, F32)
     back = t.isa.convert_toward_zero(truncated, F32, source)
@@ -128,30 +138,12 @@ def _to_nibble(b: Function, byte: Scalar, to: Number, *, saturates: bool) -> Sca
     return b.binary("and", byte, 0xF)
 
 
-def _widen_f4(b: Function, codes: Sequence[Scalar], to: Number) -> list[Scalar]:
-    """With its fields in the places of a wider float's, it is only a power of two too small."""
-    narrow, wide = numbers.FORMATS[F4E2M1], numbers.FORMATS[to]
-    rebias = constant(2.0 ** (wide.bias - narrow.bias), to)
-
-    def placed(code: Scalar) -> Scalar:
-        code = b.resize(code, "i16")
-        size = b.binary("shl", b.binary("and", code, 7), wide.mantissa_bits - narrow.mantissa_bits)
-        sign = b.binary("shl", b.binary("and", code, 8), to.bits - F4E2M1.bits)
-        return b.bitcast(b.binary("or", sign, size), rebias.type)
-
-    def widen(pair: Sequence[Scalar]) -> Scalar:
-        small = words.vector(b, [placed(code) for code in pair])
-        return b.binary("fmul", small, words.vector(b, [rebias, rebias]))
-
-    return _in_groups(b, codes, 2, rebias.type, widen)
-
-
 def _widen_f8(t: Thread, pair: Sequence[Scalar], source: Number) -> Scalar:
     b, halves = t.b, "<2 x half>"
     (packed,) = words.pack(b, pair)
     if t.isa.converts_f8:
         return b.bitcast(t.isa.from_f8s(packed, source), halves)
-    high_bytes = t.isa.to_high_bytes(b.resize(packed, "i32"))
+    high_bytes = t.isa.pick_bytes(b.resize(packed, "i32"), integer(0), integer(0x1404))
     if source == F8E5M2:  # an `f16` with the low byte cut off
         return b.bitcast(high_bytes, halves)
     size = b.binary("lshr", b.binary("and", high_bytes, 0x7F007F00), 1)

@@ -123,8 +123,12 @@ class Isa(ABC):
         """As many `f32` as fill a word once they are rounded, as a vector. 8-bit ones saturate."""
 
     @abstractmethod
-    def to_high_bytes(self, word: Scalar) -> Scalar:
-        """The `i32` 0xAABB as 0xAA00BB00."""
+    def pick_bytes(self, low: Scalar, high: Scalar, selector: Scalar) -> Scalar:
+        """Four of the eight bytes of two `i32`, each numbered by a nibble of `selector`."""
+
+    def xor_masked(self, base: Scalar, word: Scalar, mask: int) -> Scalar:
+        """`base ^ word & mask`, on `i32`."""
+        return self.b.binary("xor", self.b.binary("and", word, mask), base)
 
     def from_f8s(self, word: Scalar, source: Number) -> Scalar:
         """Two packed 8-bit floats, as two packed `f16`."""

@@ -48,6 +48,9 @@ def type_of(element: Element) -> str:
 
 
 def width(type: str) -> int:
+    if type[0] == "<":
+        count, _, element = type[1:-1].partition(" x ")
+        return int(count) * width(element)
     return _WIDTHS.get(type) or int(type[1:])
 
 
@@ -114,6 +117,7 @@ class Function:
         # What goes before the innermost loop, unless there is none or a branch lies between.
         self._hoisted: list[str] | None = None
         self._memo: dict[Hashable, Any] = {}
+        self._definitions: dict[Scalar, tuple[str, Sequence[Scalar]]] = {}
 
     # Instructions
 
@@ -136,7 +140,13 @@ class Function:
                 self._hoisted.append(self.lines.pop())
                 found = Scalar(type, found.text, depth=self._depth - 1)
             self._memo[text] = found
+            self._definitions[found] = text, operands
         return found
+
+    def definition(self, x: Scalar) -> tuple[str, Sequence[Scalar]]:
+        """The opcode and the operands of the pure instruction that made `x`, if one did."""
+        text, operands = self._definitions.get(x, ("", ()))
+        return text.partition(" ")[0], operands
 
     def recall(self, key: Hashable) -> Any:
         """What `remember` was given for `key` at a point that dominates this one, or `None`."""

@@ -12,9 +12,10 @@ from typing import NamedTuple
 from tkc.analysis.demands import demand, inverse
 from tkc.ir import ops
 from tkc.ir.core import Op, Value
+from tkc.ir.types import BF16, F16
 from tkc.layout import bits
 from tkc.layout.distributed import Layout
-from tkc.lower import arithmetic, packing, tiles
+from tkc.lower import arithmetic, packing, pairs, tiles
 from tkc.lower.llvm import FALSE, TRUE, Scalar
 from tkc.lower.thread import Thread
 
@@ -92,6 +93,18 @@ def _settled(t: Thread, op: Op) -> Scalar | None:
 
 
 def evaluate(t: Thread, op: Op, layout: Layout, registers: tuple[int, ...]) -> list[Scalar]:
+    makes_halves = op.element in (F16, BF16) and isinstance(op, ops.Elementwise | ops.Join)
+    if not makes_halves or not (bit := t.pairing.bit(op) & layout.register_mask):
+        return _evaluate(t, op, layout, registers)
+    in_pairs = tuple(sorted(registers, key=lambda register: (register & ~bit, register)))
+    values = _evaluate(t, op, layout, in_pairs)
+    if isinstance(op, ops.Bitcast | ops.Join):
+        values = pairs.merge_moves(t, values)
+    made = dict(zip(in_pairs, values, strict=True))
+    return [made[register] for register in registers]
+
+
+def _evaluate(t: Thread, op: Op, layout: Layout, registers: tuple[int, ...]) -> list[Scalar]:
     if settled := _settled(t, op):
         return [settled] * len(registers)
     match op:
@@ -115,8 +128,8 @@ def evaluate(t: Thread, op: Op, layout: Layout, registers: tuple[int, ...]) -> l
             return packing.pack(t, op, operands[0])
         case ops.Join():
             by_thread = t.has_bit(layout.thread.index(1)) if 1 in layout.thread else FALSE
-            pairs = zip(registers, *operands, strict=True)
+            rows = zip(registers, *operands, strict=True)
             return [
-                t.b.select(TRUE if register & 1 else by_thread, b, a) for register, a, b in pairs
+                t.b.select(TRUE if register & 1 else by_thread, b, a) for register, a, b in rows
             ]
     return operands[0]

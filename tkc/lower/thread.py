@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
+from tkc.analysis.pairing import Pairing
 from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.rewrite import users
 from tkc.layout import bits, distributed
@@ -25,6 +26,7 @@ class Thread:
     def __init__(self, kernel: Kernel, isa: Isa, num_warps: int) -> None:
         self.isa, self.b, self.target, self.num_warps = isa, isa.b, isa.target, num_warps
         self.known, self.users = AxisAnalysis(kernel), users(kernel.body)
+        self.pairing = Pairing(self.users)
         self.index = isa.thread_id()
         self.team = integer(0)
         self.values: dict[Value, Registers] = {}

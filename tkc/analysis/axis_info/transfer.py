@@ -50,6 +50,9 @@ def transfer(op: Op, known: Lookup) -> AxisInfo:
             return axis_info(
                 block, _moved_axes(op, source), source.divisor, (source.low, source.high)
             )
+        case ops.Join() | ops.Split():
+            parts = [known(x) for x in op.operands]
+            return axis_info(block, bounds=(min(x.low for x in parts), max(x.high for x in parts)))
         case transfers.Convert(x):
             return known(x)
         case ops.Binary(function, a, b) if block.element.is_bool:

@@ -42,6 +42,7 @@ _FAST_F32 = {
 _LOG2_E = constant(numbers.convert(log2(e), F32), F32)
 _SHARED = "@shared"
 _ALL_LANES = -1
+_AND_THEN_XOR = 0xF0 & 0xCC ^ 0xAA  # `lop3` takes its function as applied to these three
 _SHUFFLES = {"index": "idx", "xor": "bfly"}
 
 
@@ -197,8 +198,14 @@ class Ptx(Isa):
         low, high = (ptx.compute(b, "mov.b32", "i32", [pair, 0]) for pair in pairs)
         return b.bitcast(ptx.compute(b, "prmt.b32", "i32", low, high, "0x5410"), vector)
 
-    def to_high_bytes(self, word: Scalar) -> Scalar:
-        return ptx.compute(self.b, "prmt.b32", "i32", word, 0, "0x1404")
+    def pick_bytes(self, low: Scalar, high: Scalar, selector: Scalar) -> Scalar:
+        return ptx.compute(self.b, "prmt.b32", "i32", low, high, selector)
+
+    def xor_masked(self, base: Scalar, word: Scalar, mask: int) -> Scalar:
+        """Given two constants, `ptxas` would make two instructions of it."""
+        if base.known == 0:
+            return super().xor_masked(base, word, mask)
+        return ptx.compute(self.b, "lop3.b32", "i32", word, hex(mask), base, hex(_AND_THEN_XOR))
 
     def from_f8s(self, word: Scalar, source: Number) -> Scalar:
         return ptx.compute(self.b, f"cvt.rn.f16x2.{ptx.matrix_type(source)}x2", "i32", word)
