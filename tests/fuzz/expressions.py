@@ -401,6 +401,19 @@ def _product(w, element, shape, depth):
     return w.converted(product(w, a, b), element)
 
 
+def _scaled_product(w, element, shape, depth):
+    """The scales are 2 or 4, which make every `e2m1` a whole number."""
+    if len(shape) != 2 or 32 * max(shape) > w.room:
+        return None
+    (m, n), k = shape, 32 if 64 * max(shape) > w.room else 64
+    format, factor = w.choice([("bf16", "bf16"), ("fp16", "f16"), ("e4m3", "f8e4m3")])
+    a = small_expression(w, factor, (m, k), depth)
+    b, scales = (expression(w, "u8", each, depth) for each in ((k // 2, n), (n, k // 32)))
+    operands = f'{a}, None, "{format}", {b}, {scales} & 1 | 128, "e2m1"'
+    text = f"dot_scaled({operands}, fast_math={w.chance(0.5)})"
+    return w.converted(w.define(text, "f32", shape, k * SMALL * 24), element)
+
+
 _LEAVES = {load: 8, _constant: 1, _counting: 2}
 _RULES = {
     load: 2,
@@ -412,6 +425,9 @@ _RULES = {
     _logic: 12,
     _select: 2,
     _cast: 2,
+    _repacked: 1.5,
+    unpacked: 1.5,
+    _through_nibbles: 0.5,
     _broadcast: 2,
     _permute: 3,
     _reshape: 2,
@@ -422,4 +438,5 @@ _RULES = {
     _reduce: 5,
     _scan: 2,
     _product: 2,
+    _scaled_product: 0.5,
 }

@@ -234,7 +234,7 @@ def test_helpers_and_constants_come_from_other_modules_unrun(kernels, tmp_path):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("tl.dot_scaled(p)", "no counterpart of `tl.dot_scaled`"),
+        ("tl.map_elementwise(p)", "no counterpart of `tl.map_elementwise`"),
         ("v = tl.load(p).to(tl.float16, fp_downcast_rounding='rtz')", "`fp_downcast_rounding`"),
         ("with p: pass", "no counterpart of `with`"),
         ("v = absent.helper(p)", "cannot find the source of `absent.helper`"),
@@ -405,3 +405,23 @@ def test_an_atomic_that_triton_would_not_skip_is_refused(imported):
     source = "@triton.jit\ndef k(p, n): tl.store(p + 1, n > 0 and tl.atomic_add(p, 1) == 0)"
     (error,) = imported(source, signature="*i32, i32").diagnostics
     assert "evaluates every operand" in error.message
+
+
+@pytest.mark.parametrize("format", ['"e2m1"', "FORMAT"])
+def test_dot_scaled_shows_the_types_of_its_operands(kernels, close, rng, format):
+    source = f"""
+        @triton.jit
+        def k(a_ptr, w_ptr, s_ptr, c_ptr, FORMAT: tl.constexpr = "e2m1"):
+            i, j = tl.arange(0, 16), tl.arange(0, 32)
+            a = tl.load(a_ptr + i[:, None] * 32 + j[None, :])
+            w = tl.load(w_ptr + i[:, None] * 16 + i[None, :])
+            s = tl.load(s_ptr + i[:, None])
+            acc = tl.full((16, 16), 1, tl.float32)
+            c = tl.dot_scaled(a, None, "fp16", w, s, {format}, acc=acc, rhs_k_pack=True)
+            tl.store(c_ptr + i[:, None] * 16 + i[None, :], c / 2)
+    """
+    a, c = rng.standard_normal((16, 32)).astype(np.float16), np.zeros((16, 16), np.float32)
+    w, s = np.full((16, 16), 0x92, np.uint8), rng.integers(120, 130, 16, np.uint8)
+    kernels(source).k(a, w, s, c, grid=(1,), **{"FORMAT": "e2m1"} if format == "FORMAT" else {})
+    weights = np.tile([1, -0.5], 16)[:, None] * 2.0 ** (s - 127.0)
+    close(c, (1 + a @ weights) / 2, 1e-5)

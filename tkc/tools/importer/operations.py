@@ -14,6 +14,7 @@ from tkc.tools.importer.vocabulary import MATH
 _INDICES = ("program_id", "num_programs", "argmax", "argmin")
 _COUNTERS = ("range", "static_range", "cdiv", "swizzle2d", "arange", "next_power_of_2")
 _FLOATS = (*MATH.split(), "sigmoid", "tanh", "log1p", "expm1", "softmax", "float")
+_FORMATS = {"e2m1": "u8", "e4m3": "f8e4m3", "e5m2": "f8e5m2", "bf16": "bf16", "fp16": "f16"}
 _ADDRESS = "*"  # stands for any pointer type
 _CONSTANT_ARGUMENTS = (
     "axis", "dim", "k", "num_bins", "input_precision", "allow_tf32", "reverse", "descending",
@@ -81,6 +82,8 @@ def result_of(usage: Usage, operation: Operation, flows: dict[ast.expr, Flow]) -
         usage.mark(everything, Use.FLOAT)
         usage.multiplies_matrices |= name == "dot"
         return Flow(kind="float" if name != "dot" else "")
+    if name == "dot_scaled":
+        return _scaled_product(usage, given)
     if name == "where":
         usage.test(given["condition"])
         chosen = given["x"], given["y"]
@@ -91,6 +94,22 @@ def result_of(usage: Usage, operation: Operation, flows: dict[ast.expr, Flow]) -
             usage.mark(everything, Use.FLOAT)
         return everything
     return replace(first, known=(), element="")
+
+
+def _scaled_product(usage: Usage, given: dict[str, Flow]) -> Flow:
+    """A format tells what its operand was loaded from, and scales are bytes."""
+    usage.multiplies_matrices = True
+    for key in ("lhs_format", "rhs_format", "fast_math", "lhs_k_pack", "rhs_k_pack"):
+        usage.mark(given[key], Use.CONSTANT)
+    for side in ("lhs", "rhs"):
+        format = given[f"{side}_format"]
+        if format.parameter:
+            usage.compared[format.parameter] += _FORMATS
+        element = _FORMATS.get(format.known[0], "u8") if format.known else "u8"
+        for flow, held in ((given[side], element), (given[f"{side}_scale"], "u8")):
+            pointers = (term[1:] for term in flow.terms if term.startswith("*"))
+            usage.stored.update(dict.fromkeys(pointers, held))
+    return Flow(kind="float")
 
 
 def _access(usage: Usage, name: str, given: dict[str, Flow], rest: list[Flow]) -> Flow:

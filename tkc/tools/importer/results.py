@@ -142,6 +142,8 @@ def _others(call: Call, name: str, subject: Sorts) -> Sorts:
             return _fold(call, subject, is_scan=name != "reduce")
         case "dot":
             return _dot(call)
+        case "dot_scaled":
+            return Sorts(Tensor(F32, x.rank) for x in call["lhs"].tensors)
         case "inline_asm_elementwise":
             several = (Items(tuple(map(_of_types, x.items))) for x in call["dtype"].of(Items))
             return Sorts([*_of_types(call["dtype"]), *several])

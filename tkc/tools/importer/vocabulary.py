@@ -120,6 +120,8 @@ _LANGUAGE = {
     "to_tensor>run_time": "x",
     "histogram": "input>x num_bins mask",
     "dot": "input>a other>b acc input_precision !allow_tf32 !max_num_imprecise_acc out_dtype",
+    "dot_scaled": "lhs lhs_scale lhs_format rhs rhs_scale rhs_format acc fast_math lhs_k_pack "
+    "rhs_k_pack out_dtype",
     "load": "pointer>src mask other !boundary_check !padding_option cache_modifier "
     "eviction_policy volatile",
     "store": "pointer>dst value mask !boundary_check cache_modifier eviction_policy",
