@@ -276,8 +276,26 @@ def _rearrange(w, element, shape, depth):
         cut = w.choice([extent // 2, w.randrange(1, extent)])
         parts = _with(shape, axis, cut), _with(shape, axis, extent - cut)
         forms.append((f"cat({{}}, {{}}, {axis})", *parts))
+    forms += [slicing(w, shape)] * 2
     form, *sources = w.choice(forms)
     return _moved(w, form, element, shape, depth, *sources)
+
+
+def slicing(w, shape, times=4):
+    """A form that cuts `shape` out of a larger block, and that block's shape."""
+    indices, source = [], list(shape)
+    for axis, n in enumerate(shape):
+        spare = min(w.room // math.prod(source), times) * n - n
+        before = min(w.choice([0, 0, n, n // 2, 8, 64, w.randrange(n + 1)]), max(spare, 0))
+        after = min(w.choice([0, 0, n, 1, 64]), max(spare - before, 0))
+        source[axis] += before + after
+        start = w.choice([before, before - source[axis], before or ""])
+        indices.append(f"{start}:{w.choice([before + n, -after or ''])}")
+    if len(shape) < 3 and 3 * math.prod(source) <= w.room and times > 2 and w.chance(0.2):
+        axis = w.randrange(len(shape) + 1)
+        source.insert(axis, 3)
+        indices.insert(axis, str(w.randrange(-3, 3)))
+    return f"{{}}[{', '.join(indices)}]", tuple(source)
 
 
 def _sort(w, element, shape, depth):

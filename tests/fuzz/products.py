@@ -17,6 +17,7 @@ from fuzz.expressions import (
     mask,
     product,
     reduced,
+    slicing,
     small_expression,
     unpacked,
 )
@@ -122,7 +123,7 @@ def _accumulate(w, total, a, b):
 def _operand(w, element, shape, invariant=0.12):
     """Prepare an operand before its loop, and give the function that makes it in the body."""
 
-    def loaded(element=element):
+    def loaded(element=element, shape=shape):
         if w.chance(0.65):
             return w.within(load(w, element, shape, bound=SMALL), SMALL)
         x = w.within(load(w, element, shape[::-1], bound=SMALL), SMALL)
@@ -140,6 +141,23 @@ def _operand(w, element, shape, invariant=0.12):
             return converted()
         return w.define(f"{w.within(x, SMALL)}{'.T' if flipped else ''}", element, shape, SMALL)
 
+    def sliced():
+        """Of a load that may have another use, for which it is made whole."""
+        form, source = slicing(w, shape, times=2)
+        whole = loaded(shape=source)
+        if w.chance(0.6):
+            show(w, reduced(w, whole, w.randrange(2)))
+        return w.define(form.format(whole), element, shape, SMALL)
+
+    def joined():
+        axis = w.randrange(2)
+        cut = w.choice([shape[axis] // 2, shape[axis] // 4, 8, 16, 64])
+        if not 0 < cut < shape[axis]:
+            return loaded()
+        parts = [(*shape[:axis], n, *shape[axis + 1 :]) for n in (cut, shape[axis] - cut)]
+        a, b = (loaded(shape=part) for part in parts)
+        return w.define(f"cat({a}, {b}, {axis})", element, shape, SMALL)
+
     def carried():
         """Each iteration loads the next one's operand."""
         current = w.define(following.name, element, shape, SMALL)
@@ -154,7 +172,9 @@ def _operand(w, element, shape, invariant=0.12):
     if w.chance(0.04):
         following = variable(w, loaded(), SMALL)
         return carried
-    return w.pick({loaded: 14, converted: 1.5, dequantized: 1.5, computed: 1})
+    return w.pick(
+        {loaded: 14, converted: 1.5, dequantized: 1.5, computed: 1, sliced: 1.5, joined: 1.5}
+    )
 
 
 def _stepped(w, element, shape):

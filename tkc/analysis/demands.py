@@ -18,6 +18,8 @@ POINTWISE = (
     ops.Permute,
     ops.Join,
     ops.Split,
+    ops.Slice,
+    ops.Cat,
     ops.Unpack,
     ops.Pack,
     ops.Tile,
@@ -47,6 +49,8 @@ def demand(op: Op, index: int, layout: Layout) -> Layout:
             return layout.without(len(layout.shape) - 1)
         case ops.Split():
             return layout.paired()
+        case ops.Slice() | ops.Cat():  # both are aligned by now
+            return layout.projected(op.operands[index].shape)
         case ops.Unpack():
             return layout.packed(op.parts)
         case ops.Pack():
@@ -70,6 +74,11 @@ def follow(op: Op, operand: Layout) -> Layout | None:
             return operand.paired()
         case ops.Split():
             return operand.without(len(operand.shape) - 1) if operand.register_mask & 1 else None
+        case ops.Slice():
+            kept = operand.projected(op.shape)
+            return kept if kept.copies_mask == operand.copies_mask else None
+        case ops.Cat():
+            return operand.projected(op.shape)
         case ops.Unpack():
             return operand.unpacked(op.parts)
         case ops.Pack():

@@ -16,6 +16,7 @@ from tkc.analysis.steps import ONE, Irregular, Proviso, Stepping, Steps, moved_a
 from tkc.ir import ops
 from tkc.ir.core import Value
 from tkc.ir.remarks import Remark
+from tkc.layout.parts import Part
 from tkc.support.records import record
 
 _MOST_CLAUSES = 64  # of one mask, with the ops that join and move them
@@ -79,6 +80,20 @@ def window_of(access: ops.Access) -> Window | Remark:
     except Irregular as irregular:
         return Remark(access.span, irregular.rule, irregular.op.span)
     return Window(access, steps, tuple(clauses), tuple(stepping.provisos))
+
+
+def pieces(load: ops.Load) -> list[tuple[Part, ops.Load]]:
+    """The loads that `load` was merged from, each with its part. Their `other` means nothing."""
+    match load.pointer, load.mask:
+        case ops.Cat(a, b, axis), ops.Cat(in_a, in_b) if a.shape == in_a.shape:
+            found = []
+            for start, pointer, mask in ((0, a, in_a), (a.shape[axis], b, in_b)):
+                half = Part.whole(load.shape).along(axis, start, pointer.shape[axis])
+                other = ops.Slice(load.other, half.starts, half.shape)
+                inner = pieces(load.clone(pointer=pointer, mask=mask, other=other))
+                found += [(half.inner(part), piece) for part, piece in inner]
+            return found
+    return [(Part.whole(load.shape), load)]
 
 
 class _Mask:

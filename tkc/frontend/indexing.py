@@ -12,6 +12,7 @@ from tkc.frontend.values import Object, Tensor, Tile, as_integer, describe, mism
 from tkc.ir import ops
 from tkc.ir.core import Op
 from tkc.ir.types import BOOL, I32, I64, Number, Shape
+from tkc.layout.parts import Part
 from tkc.support.diagnostics import SourceSpan
 
 
@@ -25,7 +26,7 @@ def subscript(b: Context, base: Object, indices: Sequence[Index]) -> Object:
         case Tensor():
             return _tile(b, base, indices)
         case Op():
-            return _add_axes(b, base, indices)
+            return _of_block(b, base, indices)
         case tuple() if len(indices) == 1:
             with located(indices[0].span):
                 return _item(base, indices[0].value)
@@ -55,26 +56,51 @@ def _item(items: tuple[Object, ...], index: Object | slice) -> Object:
     return items[position]
 
 
-def _add_axes(b: Context, x: Op, indices: Sequence[Index]) -> Op:
-    remaining, shape = list(x.shape), []
-    if not x.shape and x in b.weak:
+def _of_block(b: Context, x: Op, indices: Sequence[Index]) -> Op:
+    picks = [each for each in indices if each.value is not None]
+    if not x.shape and x in b.weak and all(each.value == slice(None) for each in picks):
         # After `top = -inf`, a loop may write `top[:, None]` before it makes `top` a block.
-        remaining = [1 for index, _ in indices if index is not None]
+        return b.reshape(x, check_shape((1,) * len(indices)))
+    if len(picks) > len(x.shape):
+        advice = None
+        if not isinstance(x.element, Number):
+            advice = "write `load(p + i)`, or declare a tensor parameter such as `x: f32[n]`"
+        span = picks[len(x.shape)].span
+        raise SourceError(f"too many indices for {describe(x)}", span, help=advice)
+    part, shape, axis = Part.whole(x.shape), [], 0
     for index, span in indices:
         if index is None:
             shape.append(1)
-        elif index != slice(None):
-            advice = "pick elements with `gather`, `split`, or a `sum` over `where`"
-            if not isinstance(x.element, Number):
-                advice = "write `load(p + i)`, or declare a tensor parameter such as `x: f32[n]`"
-            raise SourceError(
-                f"{describe(x)} takes only `:` and `None` as indices", span, help=advice
-            )
-        elif not remaining:
-            raise SourceError(f"too many indices for {describe(x)}", span)
-        else:
-            shape.append(remaining.pop(0))
-    return b.reshape(x, check_shape((*shape, *remaining)))
+            continue
+        with located(span):
+            if isinstance(index, slice):
+                part = part.along(axis, *_range(index, x.shape[axis]))
+                shape.append(part.shape[axis])
+            else:
+                part = part.along(axis, _position(index, x.shape[axis], x.shape[axis] - 1), 1)
+        axis += 1
+    return b.reshape(b.slice(x, part), check_shape((*shape, *x.shape[axis:])))
+
+
+def _range(index: slice, extent: int) -> tuple[int, int]:
+    """The start and the length of a slice of a block."""
+    start = 0 if index.start is None else _position(index.start, extent, extent)
+    stop = extent if index.stop is None else _position(index.stop, extent, extent)
+    if stop <= start:
+        raise SourceError(f"the slice `{start}:{stop}` is empty, and a block cannot be")
+    return start, stop - start
+
+
+def _position(index: Object, extent: int, last: int) -> int:
+    """A negative `index` counts from the end of the axis."""
+    if isinstance(index, Op) and index.element.is_integer:
+        advice = "pick elements with `gather`, or unroll the loop with `static_range`"
+        raise SourceError("a block's index must be a constant", help=advice)
+    if not isinstance(index, int) or isinstance(index, bool):
+        raise mismatch("an integer index", index)
+    if not -extent <= index <= last:
+        raise SourceError(f"{index} is outside an axis of {count(extent, 'element')}")
+    return index + extent if index < 0 else index
 
 
 class _Axis(NamedTuple):

@@ -132,6 +132,10 @@ class Marks:
                 return np.stack(marks, axis=-1)
             case ops.Split(_, half):
                 return marks[0][..., half]
+            case ops.Slice():
+                return marks[0][op.part.index]
+            case ops.Cat(axis=axis):
+                return np.concatenate(marks, axis)
             case ops.Take():
                 return marks[0].take(operands[1], mode="clip")
             case ops.Elementwise() | ops.Splat() | ops.Broadcast() | ops.Tile() | ops.InBounds():

@@ -151,6 +151,10 @@ class Program:
                 return numerics.unpack(value[x], number)
             case ops.Pack(x, number):
                 return numerics.pack(value[x], number)
+            case ops.Slice(x):
+                return value[x][op.part.index]
+            case ops.Cat(a, b, axis):
+                return np.concatenate([value[a], value[b]], axis)
             case ops.Take(x, index) | transfers.TakeShared(x, index):
                 return collectives.take(value[x], value[index])
             case ops.Sort(keys, axis, count):
@@ -199,10 +203,11 @@ class Program:
                 return np.array(value[x])
             case transfers.Alloc(element, slots=slots):
                 return poison((slots, *op.shape), element)  # so a read before a write shows
-            case transfers.View(buffer, slot, order):
+            case transfers.View(buffer, slot, order, part):
                 if not 0 <= value[slot] < len(value[buffer]):
                     raise op.error(f"names slot {value[slot]} of {len(value[buffer])}")
-                return np.transpose(value[buffer][value[slot].item(), ...], order)
+                whole = value[buffer][value[slot].item(), ...]
+                return np.transpose(whole[part.index] if part else whole, order)
             case transfers.WriteShared(view, x):
                 value[view][...] = value[x]
             case transfers.AddShared(view, index, terms):

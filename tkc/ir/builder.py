@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from tkc.ir import numbers, ops
 from tkc.ir.core import AnyOp, Op, Param, Region, Value
 from tkc.ir.types import I32, I64, Block, Element, Number, Pointer, Results, Shape, integer
+from tkc.layout.parts import Part
 from tkc.support.diagnostics import SourceSpan
 
 
@@ -104,6 +105,9 @@ class Builder:
 
     def reshape(self, x: Value, shape: Shape) -> Value:
         return x if x.shape == shape else self.emit(ops.Reshape(x, shape))
+
+    def slice(self, x: Value, part: Part) -> Value:
+        return x if x.shape == part.shape else self.emit(ops.Slice(x, part.starts, part.shape))
 
     def broadcast(self, x: Value, shape: Shape) -> Value:
         """Broadcast as NumPy does, adding leading axes where they are missing."""

@@ -32,7 +32,7 @@ class CopyEngine(ABC):
 
     @abstractmethod
     def fill(self, b: Builder, load: Load, channel: Value, view: Value, when: Value | None) -> None:
-        """Emit the `FillSlot` that makes `load` into `view`, as one of its slot's fills.
+        """Emit a `FillSlot` for each of the `pieces` of `load`, each one of its slot's fills.
 
         `load` itself is not emitted, but its operands must be valid here.
         """

@@ -20,6 +20,7 @@ SourceOp = ops.Const | ops.Arange | ops.ProgramId | ops.NumPrograms | ops.Result
 ArithmeticOp = ops.Unary | ops.Binary | ops.Fma | ops.Compare | ops.Select
 ElementwiseOp = ArithmeticOp | ops.Cast | ops.Bitcast | ops.Offset | ops.Promise
 ShapeOp = ops.Splat | ops.Broadcast | ops.Reshape | ops.Permute | ops.Join | ops.Split | ops.Take
+PartOp = ops.Slice | ops.Cat
 PackingOp = ops.Unpack | ops.Pack
 CollectiveOp = ops.Meeting | ops.Dot
 MemoryOp = ops.Tile | ops.InBounds | ops.Load | ops.Store | ops.Prefetch | ops.Atomic | ops.Barrier
@@ -38,8 +39,8 @@ ChannelOp = (
 BackendOp = channels.FillSlot | transfers.StoreAsync | ops.Ordering
 
 KnownOp = (
-    SourceOp | ElementwiseOp | ops.InlineAsm | ShapeOp | PackingOp | CollectiveOp | MemoryOp
-    | ControlOp | DebuggingOp | TransferOp | ChannelOp | BackendOp
+    SourceOp | ElementwiseOp | ops.InlineAsm | ShapeOp | PartOp | PackingOp | CollectiveOp
+    | MemoryOp | ControlOp | DebuggingOp | TransferOp | ChannelOp | BackendOp
 )  # fmt: skip
 
 

@@ -10,7 +10,8 @@ from tkc.ir.ops import Access, Ordering, Statement
 from tkc.ir.types import I32, NOTHING, Block, Element, Shared, Type
 from tkc.layout.distributed import Layout, Threads
 from tkc.layout.exchange import stays_within_warps
-from tkc.layout.shared import SharedLayout
+from tkc.layout.parts import Part
+from tkc.layout.shared import Corner, SharedLayout
 from tkc.support.records import record
 
 
@@ -76,16 +77,20 @@ class Alloc(Op):
 
 @define
 class View(Op):
-    """One slot of an `Alloc`, with its axes in `order` (as in `Permute`)."""
+    """One slot of an `Alloc`, or a `part` of one, with its axes in `order` (as in `Permute`)."""
 
     buffer: Value
     slot: Value
     order: tuple[int, ...]
+    part: Part | None = None
 
     def infer(self) -> Type:
         self.check(isinstance(self.buffer, Alloc), "it views an allocation")
         self.expect(self.slot, Block((), I32))
-        return Shared(tuple(self.buffer.shape[axis] for axis in self.order), self.buffer.element)
+        assert isinstance(self.buffer, Alloc)
+        self.check(not self.part or self.buffer.shared_layout.can_view(self.part), "it is regular")
+        shape = self.part.shape if self.part else self.buffer.shape
+        return Shared(tuple(shape[axis] for axis in self.order), self.buffer.element)
 
 
 def view_of(b: Builder, buffer: Value, slot: Value | None = None) -> Value:
@@ -109,7 +114,14 @@ def allocation(view: Value) -> Alloc:
 
 def shared_layout(view: Value) -> SharedLayout:
     assert isinstance(view, View)
-    return allocation(view).shared_layout.permuted(view.order)
+    whole = allocation(view).shared_layout
+    return (whole.of_part(view.part) if view.part else whole).permuted(view.order)
+
+
+def corner(view: Value) -> Corner:
+    """Where `view` starts in its slot."""
+    assert isinstance(view, View)
+    return allocation(view).shared_layout.corner(view.part) if view.part else Corner()
 
 
 def _contents(op: Op, view: Value) -> Block:

@@ -1,6 +1,7 @@
 """Linear layouts: where each element of a block lives, as maps over GF(2).
 
     bits          positions within a block, and the algebra on them
+    parts         the boxes that slices pick
     distributed   elements among registers, lanes and warps
     matrices      what each thread needs of a dot's operands
     shared        elements in shared memory, and the swizzles that avoid bank conflicts

@@ -121,7 +121,7 @@ def permutation(shape: Shape, order: tuple[int, ...]) -> tuple[int, ...]:
 
 @cache
 def projection(shape: Shape, thin: Shape) -> tuple[int, ...]:
-    """The bases that take positions in `shape` to those in `thin`, where some extents are 1."""
+    """The bases that take positions in `shape` to those in `thin`, less the bits it lacks."""
     return tuple(
         position_of(thin, (coordinate(shape, axis, bit) for axis in range(len(shape))))
         for bit in bits_of(volume(shape) - 1)

@@ -79,7 +79,7 @@ class Layout:
         return self.mapped(shape, bits.permutation(self.shape, order))
 
     def projected(self, thin: Shape) -> Layout:
-        """The layout of a block that broadcasts to this one with no data moving."""
+        """The same bits of each axis, where `thin` has them: as for a block that broadcasts."""
         return self.mapped(thin, bits.projection(self.shape, thin))
 
     def reshaped(self, shape: Shape) -> Layout:

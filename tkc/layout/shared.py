@@ -16,17 +16,27 @@ thread layout.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from functools import reduce
+from operator import or_
+from typing import Literal, NamedTuple
 
 from tkc.layout import bits
 from tkc.layout.bits import Shape
 from tkc.layout.distributed import Layout
+from tkc.layout.parts import Part
 from tkc.support.records import record
 
 WORD = 4
 CHUNK = 16
 LINE = 128  # all the banks, once
 SWIZZLE_PERIOD = 1024  # the hardware's swizzles repeat after this many bytes
+
+
+class Corner(NamedTuple):
+    """Where a part starts: so many bytes on, and with some bits of each offset flipped."""
+
+    skipped: int = 0
+    flipped: int = 0
 
 
 @record
@@ -53,6 +63,39 @@ class SharedLayout:
         moved = sorted(zip(bits.permutation(self.shape, order), self.offsets, strict=True))
         shape = tuple(self.shape[axis] for axis in order)
         return SharedLayout(shape, self.size, tuple(offset for _, offset in moved))
+
+    def can_view(self, part: Part) -> bool:
+        """Whether the elements of `part` have a linear layout, counted from its `corner`."""
+        major = self.major_axis
+        if part.shape[major] < self.shape[major] and part.shape[major] * self.size < CHUNK:
+            return False
+        axes = (axis for axis in range(len(self.shape)) if not part.is_aligned_along(axis))
+        return all(self._steps_evenly(part, axis) for axis in axes)
+
+    def _steps_evenly(self, part: Part, axis: int) -> bool:
+        """Whether its start can be added to an offset, carries and all."""
+        start, stride = part.starts[axis], bits.strides(self.shape)[axis]
+        counting = bits.field(self.shape, axis) & -bits.lowest_bit(start) * stride
+        steps = [self.offset(bit) for bit in bits.bits_of(counting)]
+        others = map(self.offset, bits.bits_of(bits.volume(self.shape) - 1 & ~counting))
+        doubles = steps == [bits.lowest_bit(steps[0]) << n for n in range(len(steps))]
+        return doubles and steps[0] >= CHUNK and not any(x & sum(steps) for x in others)
+
+    def of_part(self, part: Part) -> SharedLayout:
+        offsets = map(self.offset, bits.projection(part.shape, self.shape))
+        return SharedLayout(part.shape, self.size, tuple(offsets))
+
+    def corner(self, part: Part) -> Corner:
+        """Only a start within the reach of the swizzle flips bits."""
+        skipped = flipped = 0
+        for axis, stride in enumerate(bits.strides(self.shape)):
+            offset = self.offset(part.starts[axis] * stride)
+            if part.is_aligned_along(axis):
+                flipped ^= offset
+            else:
+                skipped += offset
+        varying = reduce(or_, self.of_part(part).offsets, 0)
+        return Corner(skipped + (flipped & ~varying), flipped & varying)
 
 
 def in_order(shape: Shape, size: int, order: Sequence[int]) -> SharedLayout:

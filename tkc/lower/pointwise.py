@@ -15,7 +15,7 @@ from tkc.ir.core import Op, Value
 from tkc.ir.types import BF16, F16
 from tkc.layout import bits
 from tkc.layout.distributed import Layout
-from tkc.lower import arithmetic, packing, pairs, tiles
+from tkc.lower import arithmetic, concatenation, packing, pairs, tiles
 from tkc.lower.llvm import FALSE, TRUE, Scalar
 from tkc.lower.thread import Thread
 
@@ -65,6 +65,9 @@ def _source_registers(t: Thread, op: Op, registers: Sequence[int]) -> Sequence[i
             return [register >> 1 for register in registers]
         case ops.Split(_, half):
             return [2 * register + half for register in registers]
+        case ops.Slice(x, starts):
+            bases, corner = bits.projection(op.shape, x.shape), bits.position_of(x.shape, starts)
+            return [corner | bits.apply(bases, register) for register in registers]
         case ops.Unpack():
             return [register // op.parts for register in registers]
         case ops.Pack():  # each comes from several
@@ -81,6 +84,8 @@ def _needs(t: Thread, request: _Request) -> list[_Request]:
     op, layout, registers = request
     if isinstance(op, ops.Tile | ops.InBounds) or _settled(t, op):
         return []
+    if isinstance(op, ops.Cat):
+        return [_Request(*need) for need in concatenation.needs(op, layout, registers)]
     distinct = tuple(dict.fromkeys(_source_registers(t, op, registers)))
     return [_Request(x, demand(op, i, layout), distinct) for i, x in enumerate(op.operands)]
 
@@ -114,6 +119,8 @@ def _evaluate(t: Thread, op: Op, layout: Layout, registers: tuple[int, ...]) -> 
             return tiles.addresses(t, op, layout, registers)
         case ops.InBounds(ops.Tile() as tile):
             return tiles.in_bounds(t, tile, layout, registers)
+        case ops.Cat():
+            return concatenation.cat(t, op, layout, registers)
     sources = _source_registers(t, op, registers)
     operands = []
     for need in _needs(t, _Request(op, layout, registers)):

@@ -27,18 +27,24 @@ def address_of(t: Thread, view: Value) -> Scalar:
     assert buffer.offset is not None
     start = origin(t, buffer)
     slot = b.binary("mul", t.scalar(view.slot), buffer.slot_bytes)
-    return b.binary("add", b.binary("add", start, slot), buffer.offset)
+    within = buffer.offset + transfers.corner(view).skipped
+    return b.binary("add", b.binary("add", start, slot), within)
 
 
 def element_address(
-    t: Thread, base: Scalar, shared_layout: SharedLayout, thread: Sequence[int], register: int
+    t: Thread,
+    base: Scalar,
+    shared_layout: SharedLayout,
+    thread: Sequence[int],
+    register: int,
+    flipped: int = 0,
 ) -> Scalar:
     """XOR is addition for bits that no thread sets, and those can be an immediate offset."""
     b, offsets = t.b, [shared_layout.offset(position) for position in thread]
     varying = 0
     for offset in offsets:
         varying |= offset
-    own = shared_layout.offset(register)
+    own = shared_layout.offset(register) ^ flipped
     within = b.binary("xor", t.linear(offsets), own & varying)
     return b.binary("add", b.binary("add", base, within), own & ~varying)
 
@@ -54,9 +60,10 @@ class Reader:
         layout: Layout,
         type: str,
         prefer: Sequence[int] = (),
+        flipped: int = 0,
     ) -> None:
         self.t, self.base, self.shared_layout, self.layout = t, base, shared_layout, layout
-        self.type = type
+        self.type, self.flipped = type, flipped
         self.access = shared.plan_access(
             layout, shared_layout, matrices=t.target.matrix_moves.reads, prefer=prefer
         )
@@ -65,7 +72,8 @@ class Reader:
     @classmethod
     def of(cls, t: Thread, view: Value, layout: Layout, prefer: Sequence[int] = ()) -> Reader:
         shared_layout, type = transfers.shared_layout(view), type_of(view.element)
-        return cls(t, address_of(t, view), shared_layout, layout, type, prefer)
+        flipped = transfers.corner(view).flipped
+        return cls(t, address_of(t, view), shared_layout, layout, type, prefer, flipped)
 
     def __getitem__(self, register: int) -> Scalar:
         if register not in self.held:
@@ -79,7 +87,7 @@ class Reader:
         t, access = self.t, self.access
         moved = bits.span(access.moved)
         thread = access.addressed + self.layout.warp
-        address = element_address(t, self.base, self.shared_layout, thread, first)
+        address = element_address(t, self.base, self.shared_layout, thread, first, self.flipped)
         loaded = t.isa.load_shared(access.instruction, Place(address), self.type, len(moved))
         values = words.unpack(t.b, loaded, self.type, len(moved))
         self.held.update(zip((first | register for register in moved), values, strict=True))

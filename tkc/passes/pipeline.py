@@ -21,7 +21,7 @@ from tkc.passes.schedule.rematerialize import rematerialize
 from tkc.passes.schedule.scheduler import schedule_tasks
 from tkc.passes.schedule.skip_masks import skip_masks
 from tkc.passes.schedule.unroll import unroll_loops
-from tkc.passes.select.legalize import legalize
+from tkc.passes.select.legalize import has_slices, legalize
 from tkc.passes.select.select_atoms import select_atoms
 from tkc.passes.select.select_spaces import select_spaces
 from tkc.passes.waits import insert_waits
@@ -48,10 +48,20 @@ def run(kernel: Kernel, passes: Iterable[Pass]) -> Kernel:
     return kernel
 
 
+def resolve_slices(kernel: Kernel) -> Kernel:
+    if not has_slices(kernel):
+        return kernel
+    from tkc.passes.canonical.narrow_slices import narrow_slices  # few kernels need these
+    from tkc.passes.select.merge_loads import merge_loads
+
+    return run(kernel, (narrow_slices, simplify, merge_loads, simplify))
+
+
 def tidying() -> list[Pass]:
     """What is done once for a variant, whatever its target."""
     return [
         simplify,  # steps by a scalar are splats only after this
+        resolve_slices,
         reduce_strength,
         hoist_invariants,
         simplify,  # merges what was hoisted
@@ -79,7 +89,8 @@ def scheduling(target: Target, request: Request, own: BackendPasses) -> list[Pas
         partial(schedule_tasks, target=target, request=request),
         *own.after_scheduling,
         *expanding,  # after the passes that may repeat an `Exchange`
-        legalize,  # after scheduling, which cannot repeat an op that uses shared memory
+        # After scheduling, which cannot repeat an op that uses shared memory.
+        partial(legalize, threads=target.threads(request.num_warps)),
         simplify,
         hoist_invariants,
         partial(assign_layouts, target=target, num_warps=request.num_warps),

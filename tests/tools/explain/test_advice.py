@@ -275,8 +275,8 @@ def test_widening_an_operand_through_shared_memory_is_missed(study):
     assert bool(missed(variant.fastest, "writes under 4 bytes")) == is_narrow
 
 
-def test_joining_unequal_parts_is_missed(report):
-    source = gemm(y="b[:16, k : k + 64]", step="dot(x, cat(y, load(b[64:112, k : k + 64])).T, acc)")
+def test_joining_odd_parts_is_missed(report):
+    source = gemm(y="b[:15, k : k + 64]", step="dot(x, cat(y, load(b[64:113, k : k + 64])).T, acc)")
     found = report(source)
     (miss,) = missed(found, "through shared memory")
     assert "line 7 gathers it an element at a time" in miss.causes

@@ -7,7 +7,7 @@ that division truncates, so negative numbers do not come in the groups that posi
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tkc.analysis.axis_info.lattice import (
     MAX_DIVISOR,
@@ -53,6 +53,11 @@ def transfer(op: Op, known: Lookup) -> AxisInfo:
         case ops.Join() | ops.Split():
             parts = [known(x) for x in op.operands]
             return axis_info(block, bounds=(min(x.low for x in parts), max(x.high for x in parts)))
+        case ops.Slice(x, starts):
+            return _regrouped(block, known(x), starts)
+        case ops.Cat(a, b, axis):
+            seams = [a.shape[axis] if each == axis else 0 for each in range(len(a.shape))]
+            return _regrouped(block, join(block, known(a), known(b)), seams)
         case transfers.Convert(x):
             return known(x)
         case ops.Binary(function, a, b) if block.element.is_bool:
@@ -115,6 +120,12 @@ def _within(source: AxisInfo, index: int, group: int) -> Axis:
     contiguous = min(axis.contiguous, group)
     constant, falling = min(axis.constant, group), min(axis.falling, group)
     return Axis(contiguous, source.divisibility(index, contiguous), constant, falling, axis.likely)
+
+
+def _regrouped(block: Block, source: AxisInfo, cuts: Sequence[int]) -> AxisInfo:
+    """What is left where each axis is cut at some position, which no group may straddle."""
+    axes = tuple(_within(source, axis, divisor_of(cut)) for axis, cut in enumerate(cuts))
+    return axis_info(block, axes, source.divisor, (source.low, source.high))
 
 
 def _unwrapped(source: AxisInfo, index: int, element: Element) -> int:

@@ -11,6 +11,7 @@ from math import prod
 from tkc.ir.types import Shape
 from tkc.layout import bits, shared
 from tkc.layout.distributed import Layout
+from tkc.layout.parts import Part
 from tkc.layout.shared import CHUNK, LINE, SWIZZLE_PERIOD, SharedLayout
 from tkc.support.records import record
 
@@ -44,6 +45,19 @@ class Box:
         order = bits.minor_to_major(block, self.axis)
         inner, along = bits.log2(self.shape[self.axis]), bits.log2(block[self.axis])
         return shared.in_order(block, self.size, order[:inner] + order[along:] + order[inner:along])
+
+    def fills(self, whole: SharedLayout, part: Part) -> bool:
+        """Whether such boxes can fill `part` of a block that lies as `whole` says."""
+        if not (self.swizzled and whole.can_view(part)):
+            return False
+        own, alone = whole.of_part(part), self.layout(self.shape)
+        inside = bits.projection(self.shape, part.shape)
+        is_dense = tuple(map(own.offset, inside)) == alone.offsets
+        # A box writes its padding too, which here would be another's elements.
+        padded = tuple(n + -n % length for n, length in zip(part.shape, self.shape, strict=True))
+        skipped, flipped = whole.corner(part)
+        starts_well = not flipped and skipped % max(_SWIZZLE_ROWS * self.swizzle, LINE) == 0
+        return is_dense and starts_well and padded == part.shape and own.major_axis == self.axis
 
 
 def outermost(block: Shape, axis: int) -> int | None:

@@ -8,7 +8,7 @@ from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.points_to import UNKNOWN, PointsTo
 from tkc.analysis.steps import wishes
 from tkc.analysis.vectorization import BulkAccess
-from tkc.analysis.windows import Window, window_of
+from tkc.analysis.windows import Window, pieces, window_of
 from tkc.backends.nvidia import boxes, hopper, tensor_maps
 from tkc.backends.nvidia.tensor_maps import Source, Writing
 from tkc.ir import ops
@@ -19,6 +19,7 @@ from tkc.ir.remarks import Remark
 from tkc.ir.transfers import shared_layout
 from tkc.ir.types import Pointer
 from tkc.layout.distributed import Layout
+from tkc.layout.parts import Part
 from tkc.layout.shared import SharedLayout
 from tkc.passes.select.window_tiles import window_tile
 from tkc.support.records import record
@@ -27,23 +28,43 @@ from tkc.support.records import record
 @record
 class Tma(CopyEngine):
     def could_load(self, load: ops.Load) -> bool:
-        source = tensor_maps.source_of(load)
-        if isinstance(source, Remark):
-            return False
-        axes = (axis for axis, step in tensor_maps.steps_of(source).items() if step.times == 1)
-        return any(boxes.load_box(load.shape, axis, load.element.size) for axis in axes)
+        return all(_could_load(piece) for _, piece in pieces(load))
 
     def shared_layout(self, load: ops.Load, known: AxisAnalysis) -> SharedLayout | Remark:
-        source = tensor_maps.source_of(load)
-        box = source if isinstance(source, Remark) else load_box(load, source, known)
-        return box if isinstance(box, Remark) else box.layout(load.shape)
+        return load_layout(load, known)
 
     def fill(
         self, b: Builder, load: ops.Load, channel: Value, view: Value, when: Value | None
     ) -> None:
         with b.at(load.span):
-            tile, mask, roves = as_tile(b, load, shared_layout(view).major_axis)
-            b.emit(hopper.LoadTile(channel, view, tile, mask, when, roves, load.eviction))
+            for part, piece in pieces(load):
+                into = view if piece is load else b.emit(view.clone(part=part))
+                tile, mask, roves = as_tile(b, piece, shared_layout(view).major_axis)
+                b.emit(hopper.LoadTile(channel, into, tile, mask, when, roves, load.eviction))
+
+
+def _could_load(load: ops.Load) -> bool:
+    source = tensor_maps.source_of(load)
+    if isinstance(source, Remark):
+        return False
+    axes = (axis for axis, step in tensor_maps.steps_of(source).items() if step.times == 1)
+    return any(boxes.load_box(load.shape, axis, load.element.size) for axis in axes)
+
+
+def load_layout(load: ops.Load, known: AxisAnalysis) -> SharedLayout | Remark:
+    found: list[tuple[Part, boxes.Box]] = []
+    for part, piece in pieces(load):
+        source = tensor_maps.source_of(piece)
+        box = source if isinstance(source, Remark) else load_box(piece, source, known)
+        if isinstance(box, Remark):
+            return box
+        found.append((part, box))
+    whole = found[0][1].layout(load.shape)
+    if len(found) == 1 or all(box.fills(whole, part) for part, box in found):
+        return whole
+    return Remark(
+        load.span, "TMA joins tiles only at multiples of 8 rows, or of 128 bytes of a row"
+    )
 
 
 def load_box(load: ops.Load, source: Source, known: AxisAnalysis) -> boxes.Box | Remark:
@@ -85,22 +106,27 @@ def requirements(
     kernel: Kernel, loads: Iterable[ops.Load], stores: Mapping[Writing, Layout]
 ) -> dict[Op, BulkAccess]:
     """What a guard must secure for TMA to make these, the `stores` from their layouts."""
-    accesses: list[ops.Load | Writing] = [*loads, *stores]
-    found = ((access, tensor_maps.source_of(access)) for access in accesses)
-    sources = {access: source for access, source in found if not isinstance(source, Remark)}
+    made: dict[ops.Load | Writing, Sequence[ops.Load | Writing]] = {
+        load: [piece for _, piece in pieces(load)] for load in loads
+    }
+    made.update((store, [store]) for store in stores)
+    found = ((piece, tensor_maps.source_of(piece)) for each in made.values() for piece in each)
+    sources = {piece: source for piece, source in found if not isinstance(source, Remark)}
     anchors = _anchors(kernel, [x for x, source in sources.items() if isinstance(source, Window)])
 
-    def requirement(access: ops.Load | Writing, source: Source) -> BulkAccess:
+    def requirement(access: ops.Load | Writing) -> BulkAccess:
         def qualifies(known: AxisAnalysis) -> bool:
             if isinstance(access, ops.Load):
-                return isinstance(load_box(access, source, known), boxes.Box)
-            return isinstance(store_box(access, source, stores[access], known), boxes.Box)
+                return isinstance(load_layout(access, known), SharedLayout)
+            return isinstance(store_box(access, sources[access], stores[access], known), boxes.Box)
 
-        limits = tensor_maps.limits(source)
+        own = [sources[piece] for piece in made[access]]
+        limits = tensor_maps.limits(own)
         most = {argument: limit for argument, limit in limits.items() if limit is not None}
-        return BulkAccess((*limits, *anchors), most, qualifies, *wishes(source.provisos))
+        provisos = [proviso for source in own for proviso in source.provisos]
+        return BulkAccess((*limits, *anchors), most, qualifies, *wishes(provisos))
 
-    return {access: requirement(access, source) for access, source in sources.items()}
+    return {x: requirement(x) for x in made if all(piece in sources for piece in made[x])}
 
 
 def _anchors(kernel: Kernel, windows: Sequence[ops.Access]) -> list[Value]:

@@ -66,7 +66,7 @@ def _innermost_first(region: Region) -> Iterator[Op]:
 def _wholly_depends(op: Op, values: set[Value]) -> bool:
     """Whether each element of `op` depends on `values`. A choice may turn out to be fixed."""
     match op:
-        case ops.Select(_, a, b) | ops.Join(a, b):
+        case ops.Select(_, a, b) | ops.Join(a, b) | ops.Cat(a, b):
             return a in values and b in values
         case ops.Result(ops.If(_, then, otherwise), index):
             return then.results[index] in values and otherwise.results[index] in values
@@ -80,10 +80,10 @@ def _is_written_by(value: Value, writers: set[Value]) -> bool:
             return False
         case ops.Result(ops.If(_, then, otherwise), index):
             return all(_is_written_by(arm.results[index], writers) for arm in (then, otherwise))
-        case ops.Join(a, b):
+        case ops.Join(a, b) | ops.Cat(a, b):
             return _is_written_by(a, writers) and _is_written_by(b, writers)
         case ops.Broadcast(x) | ops.Reshape(x) | ops.Permute(x) | ops.Split(x) | ops.Bitcast(x):
             return _is_written_by(x, writers)
-        case ops.Promise(x) | transfers.Convert(x) | ops.Unpack(x) | ops.Pack(x):
+        case ops.Promise(x) | transfers.Convert(x) | ops.Slice(x) | ops.Unpack(x) | ops.Pack(x):
             return _is_written_by(x, writers)
     return value in writers

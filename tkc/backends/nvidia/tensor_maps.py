@@ -113,11 +113,14 @@ def steps_of(source: Source) -> dict[int, Multiple]:
     return {axis: stride for axis, (stride, size) in enumerate(kept) if size > 1}
 
 
-def limits(source: Source) -> dict[Value, int | None]:
+def limits(sources: Iterable[Source]) -> dict[Value, int | None]:
     """The arguments that a guard must keep positive, with the most that each may be."""
-    strides = source.strides if isinstance(source, Tensor) else source.steps.values()
-    caps = [(stride, _MAX_STRIDE) for stride in strides]
-    caps += [(x.multiple, x.value.number.highest) for x in source.provisos if isinstance(x, Fits)]
+    caps: list[tuple[Multiple, int]] = []
+    for source in sources:
+        strides = source.strides if isinstance(source, Tensor) else source.steps.values()
+        caps += [(stride, _MAX_STRIDE) for stride in strides]
+        fitting = (x for x in source.provisos if isinstance(x, Fits))
+        caps += [(x.multiple, x.value.number.highest) for x in fitting]
     found: dict[Value, int | None] = {}
     for multiple, cap in caps:
         if multiple.argument and multiple.times > 0:

@@ -110,23 +110,14 @@ def split(b: Context, a: Op) -> Object:
 
 @builtin()
 def cat(c: Context, a: Op, b: Op, axis: int = 0, *, can_reorder: bool = False) -> Op:
-    rank = len(a.shape)
-    axis = check_axis(axis, rank)
+    axis = check_axis(axis, len(a.shape))
     if not _agree_beside(axis, a, b):
         message = f"cannot concatenate `{a.type}` and `{b.type}` along axis {axis}"
         raise SourceError(message, label="the other extents must be equal", blames="b")
     element = common_element(a, b)
-    first, second, boundary = c.convert(a, element), c.convert(b, element), a.shape[axis]
-    shape = (*a.shape[:axis], boundary + b.shape[axis], *a.shape[axis + 1 :])
-    if a.shape == b.shape:
-        order = (*range(axis), rank, *range(axis, rank))
-        return c.reshape(_permute(c, c.emit(ops.Join(first, second)), order), shape)
-    position = c.coordinate(axis, shape)
-    return c.select(
-        c.compare("lt", position, boundary),
-        take_along(c, first, position, axis),
-        take_along(c, second, c.binary("sub", position, boundary), axis),
-    )
+    both = c.emit(ops.Cat(c.convert(a, element), c.convert(b, element), axis))
+    check_shape(both.shape)
+    return both
 
 
 @builtin()

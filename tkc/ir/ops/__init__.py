@@ -36,16 +36,28 @@ from tkc.ir.ops.memory import (
     Store,
     Tile,
 )
-from tkc.ir.ops.shapes import Broadcast, Join, Pack, Permute, Reshape, Splat, Split, Take, Unpack
+from tkc.ir.ops.shapes import (
+    Broadcast,
+    Cat,
+    Join,
+    Pack,
+    Permute,
+    Reshape,
+    Slice,
+    Splat,
+    Split,
+    Take,
+    Unpack,
+)
 from tkc.ir.ops.sources import Arange, Const, NumPrograms, ProgramId
 from tkc.ir.ops.statements import Assert, Assume, Ordering, Print, Statement
 
 __all__ = [
     "COMMUTATIVE", "Access", "AnyLoop", "Arange", "Assert", "Assume", "Atomic", "AtomicFunction",
-    "Barrier", "Binary", "BinaryFunction", "Bitcast", "Broadcast", "Cast", "Compare", "Const",
-    "Dot", "Elementwise", "Eviction", "Exchange", "Fma", "For", "Histogram", "If", "InBounds",
-    "InlineAsm", "Join", "Load", "Loop", "Meeting", "NumPrograms", "Offset", "Ordering", "Pack",
-    "Permute", "Precision", "Predicate", "Prefetch", "Print", "ProgramId", "Promise", "Reduce",
-    "Reshape", "Result", "Scan", "Select", "Sort", "Splat", "Split", "Statement", "Store", "Take",
-    "Tile", "Unary", "UnaryFunction", "Unpack",
+    "Barrier", "Binary", "BinaryFunction", "Bitcast", "Broadcast", "Cast", "Cat", "Compare",
+    "Const", "Dot", "Elementwise", "Eviction", "Exchange", "Fma", "For", "Histogram", "If",
+    "InBounds", "InlineAsm", "Join", "Load", "Loop", "Meeting", "NumPrograms", "Offset", "Ordering",
+    "Pack", "Permute", "Precision", "Predicate", "Prefetch", "Print", "ProgramId", "Promise",
+    "Reduce", "Reshape", "Result", "Scan", "Select", "Slice", "Sort", "Splat", "Split", "Statement",
+    "Store", "Take", "Tile", "Unary", "UnaryFunction", "Unpack",
 ]  # fmt: skip

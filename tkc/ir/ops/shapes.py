@@ -6,6 +6,8 @@ from math import prod
 
 from tkc.ir.core import Op, Value, define
 from tkc.ir.types import I32, Block, Number, Shape, Type
+from tkc.layout import bits
+from tkc.layout.parts import Part
 
 
 @define
@@ -113,6 +115,46 @@ class Pack(Op):
     @property
     def parts(self) -> int:
         return self.to.bits // self.x.number.bits
+
+
+@define
+class Slice(Op):
+    """The box of `x` that has these `starts` and `extents`."""
+
+    x: Value
+    starts: tuple[int, ...]
+    extents: Shape
+
+    def infer(self) -> Type:
+        self.check(len(self.starts) == len(self.extents) == len(self.x.shape), "the rank stays")
+        axes = zip(self.starts, self.extents, self.x.shape, strict=True)
+        self.check(all(0 <= start < start + n <= end for start, n, end in axes), "it lies inside")
+        return Block(self.extents, self.x.element)
+
+    @property
+    def part(self) -> Part:
+        return Part(self.starts, self.extents)
+
+
+@define
+class Cat(Op):
+    """`a` and then `b`, along `axis`."""
+
+    a: Value
+    b: Value
+    axis: int
+
+    def infer(self) -> Type:
+        self.check(0 <= self.axis < len(self.a.shape) == len(self.b.shape), "both have the axis")
+        before, after = self.a.shape[: self.axis], self.a.shape[self.axis + 1 :]
+        first, second = self.a.shape[self.axis], self.b.shape[self.axis]
+        self.expect(self.b, Block((*before, second, *after), self.a.element))
+        return Block((*before, first + second, *after), self.a.element)
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether the top bit of a position along `axis` tells `a` from `b`."""
+        return 2 * self.a.shape[self.axis] == bits.padded(self.shape[self.axis])
 
 
 @define

@@ -74,7 +74,7 @@ def work_cost(op: Op, layout: Layout, target: Target) -> float:
             return shared.access_cost(plan, layout, shared_layout)
         case ops.Broadcast() | ops.Reshape() | ops.Permute() | ops.Split() | ops.Join():
             return 0
-        case ops.Unpack() | ops.Pack():
+        case ops.Slice() | ops.Cat() | ops.Unpack() | ops.Pack():
             return 0
     return registers
 

@@ -108,7 +108,8 @@ class Search:
         elif wide := self.widths.get(node):
             axis, vector = wide.axis, wide.contiguous
         share = max(bits.volume(node.shape) // node.threads.count, 1)
-        return distributed.blocked(node.shape, node.threads, axis, min(vector, share))
+        kept = _counting_lines(node, axis) if axis is not None else 0
+        return distributed.blocked(node.shape, node.threads, axis, min(vector, share), kept)
 
     def _spread(self, start: Node, layout: Layout) -> Assignment:
         """The layouts that would let nodes near `start` agree with it."""
@@ -163,3 +164,15 @@ class Search:
         if costs.is_read_again(value, given, needed, self.target):
             return edge.weight * costs.work_cost(value, needed, self.target)
         return edge.weight * costs.conversion_cost(given, needed, value.element.size)
+
+
+def _counting_lines(node: Node, axis: int) -> int:
+    """The bits that lead into the padding of rows of whole cache lines, such as 9 of 64 elements.
+
+    As register bits they cost nothing, and let a buffer do without that padding.
+    """
+    op, shape = node.op, node.shape
+    size = op.accessed.element.size if isinstance(op, ops.Access) else op.element.size
+    if bits.lowest_bit(shape[axis]) * size < shared.LINE:
+        return 0
+    return bits.field(shape, axis) & ~bits.unpadded_mask(shape)

@@ -24,6 +24,7 @@ from tkc.ir.core import Fence, Kernel, Op, Read, Sync, Value, Write
 from tkc.ir.types import Shared
 from tkc.layout import bits
 from tkc.layout.matrices import Side, needed_by
+from tkc.layout.shared import Corner
 
 Space = Literal["shared", "global"]
 ALL_WARPS = 1 << 10  # more than any program has
@@ -218,7 +219,7 @@ def _access(op: Op, effect: Read | Write) -> SharedAccess | GlobalAccess:
 
 def _owners(op: Op, view: Value) -> tuple[int, ...]:
     match op:
-        case _ if op.layout is None:
+        case _ if op.layout is None or transfers.corner(view) != Corner():
             return ()
         case transfers.ReadShared() | transfers.WriteShared() | transfers.CopyAsync():
             warp = op.layout.warp

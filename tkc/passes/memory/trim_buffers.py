@@ -20,13 +20,21 @@ from tkc.layout.shared import SWIZZLE_PERIOD, SharedLayout
 
 
 def trim_buffers(kernel: Kernel) -> Kernel:
-    reached: dict[Op, int] = {}  # the bits of the offset that some user's threads differ in
+    reached: dict[Op, int] = {}
     for view, layout in (use for op in kernel.body.walk() for use in _uses(op)):
-        offsets = map(transfers.shared_layout(view).offset, layout.thread)
-        reached[view.buffer] = max(reached.get(view.buffer, 0), *offsets)
+        reached[view.buffer] = max(reached.get(view.buffer, 0), _reach(view, layout))
     buffers = transfers.allocations(kernel)
     trimmed = {op: _trimmed(op.shared_layout, reached.get(op, 0)) for op in buffers}
     return with_attribute(kernel, "trimmed", {op: size for op, size in trimmed.items() if size})
+
+
+def _reach(view: transfers.View, layout: Layout) -> int:
+    """The greatest offset of a thread bit that may lead into padding."""
+    shared_layout, whole = transfers.shared_layout(view), bits.unpadded_mask(view.shape)
+    reach = max((shared_layout.offset(bit) for bit in layout.thread if bit & ~whole), default=0)
+    if reach and view.part and not view.part.is_aligned:  # its padding may cross into the next part
+        return transfers.allocation(view).shared_layout.bytes
+    return reach
 
 
 def _uses(op: Op) -> Iterator[tuple[transfers.View, Layout]]:

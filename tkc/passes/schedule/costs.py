@@ -37,7 +37,9 @@ _SLOW_FUNCTIONS = (
 )  # fmt: skip
 _SLOW_ISSUES = 4
 _EXCHANGE_BARRIERS = 8  # a trip to the other programs of a cluster takes as long as so many
-_MOVES = (ops.Broadcast, ops.Reshape, ops.Permute, ops.Split, ops.Join, ops.Result)
+_MOVES = (
+    ops.Broadcast, ops.Reshape, ops.Permute, ops.Split, ops.Join, ops.Slice, ops.Cat, ops.Result,
+)  # fmt: skip
 _BOUNDS = (ops.If, ops.For, ops.Loop, ops.Meeting, ops.Store, transfers.WriteShared)
 
 

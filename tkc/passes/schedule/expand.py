@@ -74,8 +74,8 @@ class Expander(Rewriter):
                 return read if fills_zeros(op) else self.select(self[op.mask], read, self[op.other])
             case ops.Load() if op in self.fetched:
                 return self.fetched[op]
-            case transfers.View(buffer, _, order) if buffer in self.load_of:
-                return self.emit(self._view(self.load_of[buffer]).clone(order=order))
+            case transfers.View(buffer, _, order, part) if buffer in self.load_of:
+                return self.emit(self._view(self.load_of[buffer]).clone(order=order, part=part))
             case ops.For() | ops.Loop():
                 return self._loop(op)
         return self.copy(op)

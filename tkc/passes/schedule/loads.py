@@ -13,6 +13,7 @@ from tkc.analysis.demands import POINTWISE
 from tkc.analysis.dependence import fills_zeros
 from tkc.analysis.points_to import may_alias
 from tkc.analysis.vectorization import width
+from tkc.analysis.windows import pieces
 from tkc.ir import ops, transfers
 from tkc.ir.atoms import ThreadFma
 from tkc.ir.core import Op, Region, Write, all_effects
@@ -42,9 +43,13 @@ class Copy:
         return least_bytes(self.shared_layout)
 
     @property
+    def pieces(self) -> int:
+        return len(pieces(self.load))
+
+    @property
     def slabs(self) -> int:
-        row = self.load.shape[self.shared_layout.major_axis] * self.load.element.size
-        return -(-row // shared.LINE)
+        axis, size = self.shared_layout.major_axis, self.load.element.size
+        return sum(-(-part.shape[axis] * size // shared.LINE) for part, _ in pieces(self.load))
 
 
 @record(eq=False)
@@ -293,7 +298,7 @@ class Loads:
             can_lead=first in self.leading,
             can_produce=can_produce,
             needs_threads=copies[0].vector_width is not None
-            or any(isinstance(op, ops.Load) and op.shape for op in addressing),
+            or any(isinstance(op, ops.Load | ops.Slice) and op.shape for op in addressing),
         )
 
 

@@ -73,7 +73,8 @@ class Sizing:
         for group in self.loads.groups:
             if group.can_produce and not (self.producer.single and group.needs_threads):
                 form = tuple(
-                    (x.load.element, x.shared_layout, x.vector_width) for x in group.copies
+                    (x.load.element, x.shared_layout, x.vector_width, x.pieces)
+                    for x in group.copies
                 )
                 ranks[group.region, form] += 1
                 nesting = graph.nesting(group.copies[0].load)

@@ -30,7 +30,8 @@ class Slots:
             if channel.has_barriers:
                 sharing.setdefault(channel.storage or channel, []).append(channel)
         for first, *others in sharing.values():
-            group, arrivals = first.group, len(first.group.copies)
+            group = first.group
+            arrivals = sum(copy.pieces for copy in group.copies)
             if first.filler == "producer":
                 self.allocate(b, first)
             if not group.by_engine:

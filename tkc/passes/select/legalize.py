@@ -1,7 +1,8 @@
 """Rewrite the ops that layouts cannot express as trips through shared memory.
 
 `Take` moves elements by run-time positions. A `Reshape` between shapes whose padding differs is not
-linear over GF(2), and becomes a `Take` too. A `Histogram` is atomic adds to a row of zeros.
+linear over GF(2), and becomes a `Take` too, as may a slice (see `align_slices`). A `Histogram` is
+atomic adds to a row of zeros.
 """
 
 from __future__ import annotations
@@ -11,10 +12,19 @@ from tkc.ir.core import Kernel, Op, Value
 from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.ir.transfers import view_of
 from tkc.layout import bits, shared
+from tkc.layout.distributed import Threads
 
 
-def legalize(kernel: Kernel) -> Kernel:
+def legalize(kernel: Kernel, threads: Threads) -> Kernel:
+    if has_slices(kernel):
+        from tkc.passes.select.align_slices import align_slices  # few kernels need it
+
+        kernel = align_slices(kernel, threads)
     return _Legalizer().run(kernel)
+
+
+def has_slices(kernel: Kernel) -> bool:
+    return any(isinstance(op, ops.Slice | ops.Cat) for op in kernel.body.walk())
 
 
 class _Legalizer(Rewriter):

@@ -1,9 +1,9 @@
 """Choose where each dot takes its operands from, and make the moves to shared memory explicit.
 
 An operand is written to shared memory once, where it is defined, if its atom cannot take it in
-registers or if it would pass through there anyway. A transposition of it is then another view.
-What stays in registers is the left operand that an earlier dot or some arithmetic left there, and
-tiny matrices that no two threads share.
+registers or if it would pass through there anyway. A transposition or a slice of it is then
+another view. What stays in registers is the left operand that an earlier dot or some arithmetic
+left there, and tiny matrices that no two threads share.
 
     x = load(p)                         x = load(p)
     ...                     ->          write_shared(view(buffer), x)
@@ -14,7 +14,9 @@ The scheduler then sees every such move, and may let an asynchronous copy do the
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
+from typing import NamedTuple
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.dependence import sources
@@ -26,8 +28,9 @@ from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.ir.target import Target
 from tkc.ir.transfers import view_of
 from tkc.ir.types import I32
-from tkc.layout import shared
+from tkc.layout import bits, shared
 from tkc.layout.matrices import Side, needed_by
+from tkc.layout.parts import Part
 from tkc.layout.shared import SharedLayout
 from tkc.passes.canonical.dead_code import remove_dead_code
 
@@ -46,15 +49,29 @@ def _unpermuted(value: Value) -> tuple[Value, tuple[int, ...]]:
     return value, tuple(range(len(value.shape)))
 
 
+def _unsliced(value: Value) -> Value:
+    return value.x if isinstance(value, ops.Slice) else value
+
+
+class _Choice(NamedTuple):
+    """The block that is written to shared memory for an operand, and the part that is read."""
+
+    source: Value
+    shared_layout: SharedLayout
+    part: Part | None = None
+
+
 class _Selector(Rewriter):
     def __init__(self, kernel: Kernel, target: Target, num_warps: int) -> None:
         super().__init__()
         self.known, self.target = AxisAnalysis(kernel), target
         self.threads = target.threads(num_warps)
         self.wanted: dict[Value, list[SharedLayout]] = {}
-        self.choice: dict[tuple[Op, Side], SharedLayout] = {}
+        self.choice: dict[tuple[Op, Side], _Choice] = {}
         self.buffers: dict[tuple[Value, SharedLayout], Value] = {}
         self.remarks: list[Remark] = []
+        dots = (op for op in kernel.body.walk() if isinstance(op, ops.Dot))
+        self.readers = Counter(_unsliced(_unpermuted(x)[0]) for op in dots for x in (op.a, op.b))
         for region in kernel.body.nested():
             for op in region.ops:
                 if isinstance(op, ops.Dot):
@@ -67,22 +84,42 @@ class _Selector(Rewriter):
         if atom.spaces[side] == "registers":
             return
         # Loaded outside the loop, what must reach registers is better converted once and kept.
-        gains = isinstance(source, ops.Load) and (atom.reads_in_place or source in region.ops)
+        whole = _unsliced(source)
+        gains = isinstance(whole, ops.Load) and (atom.reads_in_place or whole in region.ops)
         if atom.spaces[side] == "either" and not (gains or self._must_cross_warps(dot, side)):
             return
         axis = rank - 1
-        if isinstance(source, ops.Load):
-            axis = width(source, self.known, self.target).axis
+        if isinstance(whole, ops.Load):
+            axis = width(whole, self.known, self.target).axis
         else:
             operand = f"its {side.name.lower()} operand, which is computed,"
             self._remark(dot, f"the instruction reads {operand} only from shared memory")
-        shared_layout = shared.slabs(source.shape, source.element.size, axis)
+        shared_layout = shared.slabs(whole.shape, source.element.size, axis)
         if not atom.can_read(shared_layout.permuted(order), side):
             self._remark(dot, f"its {side.name.lower()} operand must be transposed on the way")
             axis = order[side.depth_axis(rank)]
-            shared_layout = shared.slabs(source.shape, source.element.size, axis)
-        self.choice[dot, side] = shared_layout
-        self.wanted.setdefault(source, []).append(shared_layout)
+            shared_layout = shared.slabs(whole.shape, source.element.size, axis)
+        choice = _Choice(source, shared_layout)
+        if isinstance(source, ops.Slice):
+            choice = self._for_slice(dot, side, source, shared_layout)
+        self.choice[dot, side] = choice
+        self.wanted.setdefault(choice.source, []).append(choice.shared_layout)
+
+    def _for_slice(self, dot: ops.Dot, side: Side, op: ops.Slice, whole: SharedLayout) -> _Choice:
+        """A view, if the whole block may well be in shared memory. Or else a buffer of its own."""
+        order, part = _unpermuted(dot.operands[side])[1], op.part
+        if isinstance(op.x, ops.Load) or self.readers[op.x] > 1:
+            axes = zip(part.starts, part.shape, whole.shape, strict=True)
+            pads_within = all(start + bits.padded(n) <= bits.padded(end) for start, n, end in axes)
+            is_regular = pads_within and whole.can_view(part)
+            if is_regular and dot.atom.can_read(whole.of_part(part).permuted(order), side):
+                return _Choice(op.x, whole, part)
+            rule = "its slice starts at no multiple of its length, of 8 rows, or of 128 bytes"
+            self._remark(dot, rule)
+        own = shared.slabs(op.shape, whole.size, whole.major_axis)
+        if not dot.atom.can_read(own.permuted(order), side):
+            own = shared.slabs(op.shape, whole.size, order[side.depth_axis(len(order))])
+        return _Choice(op, own)
 
     def _remark(self, dot: ops.Dot, rule: str) -> None:
         self.remarks.append(Remark(dot.span, rule, None, "space"))
@@ -118,6 +155,6 @@ class _Selector(Rewriter):
         operand = dot.operands[side]
         if (dot, side) not in self.choice:
             return self[operand]
-        source, order = _unpermuted(operand)
-        buffer = self.buffers[source, self.choice[dot, side]]
-        return self.emit(transfers.View(buffer, self.const(0, I32), order))
+        source, shared_layout, part = self.choice[dot, side]
+        buffer, order = self.buffers[source, shared_layout], _unpermuted(operand)[1]
+        return self.emit(transfers.View(buffer, self.const(0, I32), order, part))

@@ -41,13 +41,14 @@ class _Descriptors:
         self.shared_layout = shared_layout = transfers.shared_layout(view)
         major, size = shared_layout.major_axis, shared_layout.size
         self.transposed = major == index  # K is the last axis of A and the first of B
-        width = shared.slab_width(view.shape[major], size)
-        to_next_slab = bits.padded(view.shape[1 - major]) * width if self.transposed else _UNIT
         assert isinstance(view, transfers.View)
         buffer = transfers.allocation(view)
+        width = shared.slab_width(buffer.shape[view.order[major]], size)
+        rows = buffer.shape[view.order[1 - major]]
+        to_next_slab = bits.padded(rows) * width if self.transposed else _UNIT
         assert buffer.offset is not None
         self.constant = (
-            buffer.offset // _UNIT
+            (buffer.offset + sum(transfers.corner(view))) // _UNIT  # the hardware swizzles the sum
             | to_next_slab // _UNIT << _LEADING_OFFSET_BIT
             | _GROUP_ROWS * width // _UNIT << _STRIDE_OFFSET_BIT
             | _SWIZZLE_MODES[width] << _SWIZZLE_MODE_BIT

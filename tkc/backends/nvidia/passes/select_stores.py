@@ -216,6 +216,8 @@ def _dot_layout(value: Value, following: Mapping[Value, Value], threads: Threads
                 pass
             case ops.Permute(x) | ops.Reshape(x) | ops.Split(x):
                 sources, moves = (x,), (op, *moves)
+            case ops.Slice(x) if op.part.is_aligned:
+                sources, moves = (x,), (op, *moves)
             case ops.Elementwise():
                 sources = op.operands
             case ops.Result(ops.For() | ops.Loop() as loop, index):
