@@ -178,7 +178,7 @@ class RandomIntegers(random.Random):
     def _move(self, element, shape, depth):
         if not shape:
             return None
-        match self.randrange(3):
+        match self.randrange(5):
             case 0:
                 thin = tuple(self.choice([1, n]) for n in shape)
                 return self.b.broadcast(self._value(element, thin, depth), shape)
@@ -186,6 +186,15 @@ class RandomIntegers(random.Random):
                 order = tuple(self.sample(range(len(shape)), len(shape)))
                 source = tuple(shape[order.index(axis)] for axis in range(len(shape)))
                 return self.b.emit(ops.Permute(self._value(element, source, depth), order))
+            case 2:
+                starts = tuple(self.choice([0, 0, 1, 2, 4, 6, 8]) for _ in shape)
+                ends = (start + n for start, n in zip(starts, shape, strict=True))
+                source = tuple(end + self.choice([0, 0, 3]) for end in ends)
+                return self.b.emit(ops.Slice(self._value(element, source, depth), starts, shape))
+            case 3 if shape[axis := self.randrange(len(shape))] > 1:
+                cut = self.choice([shape[axis] // 2, self.randrange(1, shape[axis])])
+                halves = ((*shape[:axis], n, *shape[axis + 1 :]) for n in (cut, shape[axis] - cut))
+                return self.b.emit(ops.Cat(*(self._value(element, x, depth) for x in halves), axis))
         count = math.prod(shape)
         inner = self.choice([n for n in range(1, count + 1) if count % n == 0])
         return self.b.reshape(self._value(element, (count // inner, inner), depth), shape)
