@@ -205,7 +205,7 @@ class _Timeline:
         # The start and the latency of each load, by the position at which it is needed.
         self.stalls = defaultdict[int, list[tuple[int, float]]](list)
         self.least_trip = defaultdict[Op, float](float)
-        self.starts_cold: set[Op] = set()  # the loops that first wait for a load
+        self.starts_cold = defaultdict[Op, float](float)  # how long each loop first waits
         self.drains: set[Op] = set()  # those in which a fence waits for the threads' own copies
         self.producing = defaultdict[Op, float](float)  # the producer's time for one trip
 
@@ -243,7 +243,7 @@ class _Timeline:
         if channel.filler == "here" or loop is None:
             self.stalls[group.needed].append((channel.start, self.latency))
         else:
-            self.starts_cold.add(loop)
+            self.starts_cold[loop] = max(self.starts_cold[loop], model.latency(first))
             if not group.by_engine and loop in model.fenced:
                 self.drains.add(loop)
             if channel.depth < self.graph.likely_trips(loop):
@@ -286,9 +286,7 @@ class _Timeline:
                     trip += self.model.costs.drain
                 beside = self.model.in_flight[op], self.least_trip[op], self.producing[op]
                 trip = self.model.soft_maximum(trip / self.overlap, *beside) * self.overlap
-                clock += trip * self.graph.likely_trips(op)
-                if op in self.starts_cold:
-                    clock += self.latency
+                clock += self.starts_cold[op] + trip * self.graph.likely_trips(op)
             elif isinstance(op, ops.If):
                 clock = max(self.run(arm, clock) for arm in op.regions)
         return clock
