@@ -24,6 +24,7 @@ from pathlib import Path
 
 sys.path += map(str, Path(__file__).resolve().parents[1:3])
 
+from fuzz.clusters import generate_cluster
 from fuzz.compare import TOO_SLOW, Outcome, compare
 from fuzz.dense import TREES, WRONG, compare_dense, generate_dense
 from fuzz.generator import generate
@@ -94,13 +95,18 @@ def _target(seed, options):
     return options.sm[seed % len(options.sm)]
 
 
+def _draw(seed, options):
+    if options.clusters:
+        return generate_cluster(seed)
+    return generate_schedule(seed) if options.schedules else generate(seed)
+
+
 def _work(seeds, deadline, options):
     worker, counts = Worker(options), Counter()
     for seed in seeds:
         if time.monotonic() > deadline:
             break
-        draw = generate_schedule if options.schedules else generate
-        case = seed if options.dense else draw(seed)  # the worker grows its own trees
+        case = seed if options.dense else _draw(seed, options)  # the worker grows its own trees
         outcome = worker.compare(case)
         counts[outcome.kind] += 1
         if outcome.kind == TOO_SLOW:
@@ -147,6 +153,7 @@ def main():
     parser.add_argument("--seeds", type=_seeds, default="0:100", help="A:B, A:B:STEP or A,B,C")
     kinds = parser.add_mutually_exclusive_group()
     kinds.add_argument("--schedules", action="store_true", help="small loops of every shape")
+    kinds.add_argument("--clusters", action="store_true", help="those, with exchanges; from sm_90")
     kinds.add_argument("--dense", action="store_true", help="kernels of expression trees")
     parser.add_argument("--sm", type=_targets, default="80", help="one or several")
     parser.add_argument("--device", type=_devices, default="sim", help="sim, cuda or sim,cuda")

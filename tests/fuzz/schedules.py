@@ -15,8 +15,8 @@ from fuzz.statements import variable
 from fuzz.writer import SMALL, Counter, Writer, filled
 
 _ELEMENTS = {"f16": 12, "bf16": 3, "f32": 1, "i8": 1, "f8e4m3": 1}
-_WARPS = {None: 3, 1: 1, 2: 1, 4: 6, 8: 6, 16: 1.5}
-_STAGES = {None: 5, 1: 2, 2: 4, 3: 4, 4: 2, 5: 1} | dict.fromkeys(range(6, 17), 0.25)
+WARPS = {None: 3, 1: 1, 2: 1, 4: 6, 8: 6, 16: 1.5}
+STAGES = {None: 5, 1: 2, 2: 4, 3: 4, 4: 2, 5: 1} | dict.fromkeys(range(6, 17), 0.25)
 _ROWS = {1: [16, 32], 2: [32, 64], 4: [64, 64, 64, 128, 32], 8: [128, 128, 64], 16: [256, 256, 128]}
 _MOST_STEPS = 3  # that load, in one kernel, so that it compiles quickly
 _USUAL_TENSORS = 8
@@ -33,7 +33,7 @@ def generate_schedule(seed):
 
 def _draw(seed, w):
     w.wide = w.chance(0.02)
-    options = {"num_warps": w.pick(_WARPS), "num_stages": w.pick(_STAGES)}
+    options = {"num_warps": w.pick(WARPS), "num_stages": w.pick(STAGES)}
     if is_attention := w.chance(0.15):
         options["num_warps"] = w.choice([8, 8, 8, 16])
     w.warps = options["num_warps"] or w.choice([4, 8])
@@ -43,14 +43,14 @@ def _draw(seed, w):
     w.line(f"grid({w.programs})", needed=True)
     if chosen := [f"{name}={value}" for name, value in options.items() if value]:
         w.line(f"options({', '.join(chosen)})")
-    kernel = (_Attention if is_attention else _Quantized if seed % 8 == 3 else _Kernel)(w)
+    kernel = (_Attention if is_attention else _Quantized if seed % 8 == 3 else Kernel)(w)
     with kernel.one_program_at_a_time() if seed % 16 == 5 else nullcontext():
         kernel.write()
     tensors, lines = tuple(w.tensors), tuple(w.lines)
     return Case(seed, {}, tensors, (*w.scalars, "many"), lines, fast_only=w.chance(0.95))
 
 
-class _Kernel:
+class Kernel:
     def __init__(self, w):
         self.w, self.operands, self.element = w, Operands(w), w.pick(_ELEMENTS)
         self.total_type = accumulator_type(self.element)
@@ -59,6 +59,7 @@ class _Kernel:
         self.n = w.choice([16, 16, 32, 32, 64, 24, 48])
         self.has_dots = w.chance(0.88)
         self.totals, self.steps = [], 0
+        self.worker, self.workers = "program_id(0)", "num_programs(0)"
 
     def write(self):
         with self._jobs():
@@ -90,7 +91,7 @@ class _Kernel:
             return
         self.operands.job = job
         if form == "persistent":
-            with w.block(f"for {job} in range(program_id(0), {count}, num_programs(0)):"):
+            with w.block(f"for {job} in range({self.worker}, {count}, {self.workers}):"):
                 yield
         elif form == "endless queue":
             with w.block("while True:"):
@@ -98,7 +99,7 @@ class _Kernel:
                 w.line(f"if {job} >= {count}: break", needed=True)
                 yield
         else:
-            counted = "program_id(0)", f"{job} + num_programs(0)"
+            counted = self.worker, f"{job} + {self.workers}"
             first, following = counted if form == "while" else (self._ticket(),) * 2
             w.line(f"{job} = {first}", needed=True)
             with w.block(f"while {job} < {count}:"):
@@ -108,6 +109,10 @@ class _Kernel:
     def _ticket(self, index="0"):
         queue = self.w.tensor("i32", [JOBS], 0, private=False, fixed=1)
         return f"atomic_add({queue.name}[{index}], 1, sem={self._ordering()})"
+
+    def _agreed(self, text):
+        """The text of a scalar that may steer all who work on the job."""
+        return text
 
     def _ordering(self):
         return self.w.choice(['"relaxed"', '"relaxed"', '"acq_rel"', '"acquire"', '"release"'])
@@ -186,7 +191,9 @@ class _Kernel:
             first = following = f"{self._ticket(self.operands.job)} * {step}"
         elif form == "until":
             table = f"load({self.operands.input('i32', [24]).name}[{name} // {step}])"
-            reached = f"max({w.choice(self.totals)}) < {w.choice([20, 100, 300])}"
+            reached = (
+                f"{self._agreed(f'max({w.choice(self.totals)})')} < {w.choice([20, 100, 300])}"
+            )
             test += w.choice(["", f" and {table} != 0", f" and {reached}"])
             following = w.choice([following, f"{name} + (abs({table}) % 2 + 1) * {step}"])
         w.line(f"{name} = {first}", needed=True)
@@ -331,7 +338,7 @@ class _Kernel:
             self._store(total)
 
 
-class _Quantized(_Kernel):
+class _Quantized(Kernel):
     """Few rows times many narrow weights, which a compiler may put on either side."""
 
     def __init__(self, w):
@@ -360,7 +367,7 @@ class _Quantized(_Kernel):
         return widened if depth % each == 0 else super()._operand(shape)
 
 
-class _Attention(_Kernel):
+class _Attention(Kernel):
     """Chains with few barriers, since only those let warpgroups take turns."""
 
     def __init__(self, w):

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from fuzz.clusters import generate_cluster
 from fuzz.compare import compare
 from fuzz.dense import WRONG, compare_dense, generate_dense, sharing_block_ir
 from fuzz.generator import generate
@@ -39,6 +40,16 @@ def test_a_random_schedule_agrees_with_the_interpreter(seed, device, sm):
         pytest.skip("the interpreter is the reference")
     case, target = generate_schedule(seed), (90, 90, 80)[seed % 3] if device == "sim" else sm
     outcome = compare(case, target, [device])
+    assert not outcome.failed, f"{outcome.kind}: {outcome.detail}\n{case.source}"
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 6)) for seed in range(100)]
+)
+def test_a_random_cluster_agrees_with_the_interpreter(seed, device, sm):
+    if device == "interpret" or (device == "cuda" and sm < 90):
+        pytest.skip("the interpreter is the reference, and clusters begin with sm_90")
+    outcome = compare(case := generate_cluster(seed), max(sm, 90), [device])
     assert not outcome.failed, f"{outcome.kind}: {outcome.detail}\n{case.source}"
 
 

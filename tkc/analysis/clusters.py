@@ -19,6 +19,7 @@ from collections.abc import Iterable
 from tkc.analysis.points_to import PointsTo, may_alias, written_arguments
 from tkc.ir import ops
 from tkc.ir.core import Kernel, Op, Value
+from tkc.ir.types import I32, I64
 
 
 class Agreement:
@@ -125,10 +126,11 @@ def _is_positive(value: Value) -> bool:
 
 
 def _unwrapped(value: Value) -> Value:
-    """Without the promises and widenings that leave an integer as it is."""
+    """Without the promises and casts that leave an integer as it is."""
     match value:
         case ops.Promise(x):
             return _unwrapped(x)
-        case ops.Cast(x, to) if x.number.is_signed and to.is_signed and to.bits > x.number.bits:
-            return _unwrapped(x) if x.number.is_integer and to.is_integer else value
+        case ops.Cast(x, to) if {x.element, to} == {I32, I64}:
+            inner = _unwrapped(x)
+            return inner if inner.number.bits <= to.bits else value
     return value
