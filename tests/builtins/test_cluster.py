@@ -274,6 +274,18 @@ def test_the_cluster_must_divide_the_grid(build):
     assert out.tolist() == [1, 1, 5, 5]
 
 
+def test_a_header_cannot_ask_for_the_size(write):
+    with pytest.raises(CompileError, match="known only in a kernel's body"):
+        tkc.interpret(write(kernel_with(CALL, "grid(n * cluster_size())")), sm=90)
+
+
+@pytest.mark.parametrize("target", [100, 120])
+def test_later_targets_have_clusters(write, tmp_path, target):
+    manifest = tkc.compile(write(kernel_with(CALL)), sm=target, out_dir=tmp_path)
+    tkc.load(manifest, device="sim").k(np.ones(2, np.int32), out := np.zeros(4, np.int32))
+    assert out.tolist() == [1, 1, 5, 5]
+
+
 def test_an_exchange_orders_no_access_to_memory(write):
     source = kernel_with("store(out[pid], 1)\ncluster_sum(pid)\nstore(out[pid ^ 1], 2 + pid)")
     with pytest.raises(KernelFault, match="races with program"):

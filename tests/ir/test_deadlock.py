@@ -83,6 +83,11 @@ class Text:
 
 t = Text()
 GAP = "pass_turn() take_turn() "
+MAILBOX = """
+    %sides = alloc(u64, SharedLayout([2], 8, [8])) %both = view(%sides, %zero, [0])
+    %mail = mailbox(%both, 2)
+"""
+OPEN, RECEIVE = "%side = open(%mail) ", "receive(%mail, []) "
 
 
 def late_release(slots):
@@ -168,6 +173,7 @@ ENDING = {
     "a barrier between turns": in_turn("", "barrier()"),
     "polling between turns": in_turn("", POLL),
     "teams": dealt(COUNT, stores=POLL),
+    "rounds in a gap": MAILBOX + in_turn("", OPEN + RECEIVE),
     "a cluster": shared_by_a_cluster(2),
     "a guard round a loop": guarded("%runs"),
     "polling after the last shared slot": shared_by_a_cluster(2, after=POLL),
@@ -234,6 +240,11 @@ FAULTS = {
     "an offer left over": ("start_turns() take_turn() pass_turn()", "no `EndTurns`"),
     "a program that leaves its cluster early": (shared_by_a_cluster(1), "after this one has ended"),
     "polling before a shared slot": (shared_by_a_cluster(2, before=POLL), "been polling"),
+    "a round in a turn": (MAILBOX + in_turn(OPEN + RECEIVE), "waiting for the turn"),
+    "a round in the producer": (MAILBOX + t.roles(OPEN + RECEIVE, ""), "only fills channels"),
+    "a round in a team": (MAILBOX + dealt(OPEN + RECEIVE), "no step for a team"),
+    "a round that may not be received": (MAILBOX + OPEN + t.branch(RECEIVE), "no `Receive`"),
+    "a round that is received twice": (MAILBOX + OPEN + t.loop(RECEIVE), "out of order"),
     "teams that poll": (dealt(POLL), "poll for a lock"),
     "a wrong guard": (guarded("%flag"), "may skip"),
     "a turn outside the roles": ("start_turns() " + t.roles("", "end_turns()"), "outside"),

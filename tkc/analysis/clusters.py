@@ -16,9 +16,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tkc.analysis.points_to import PointsTo, may_alias, written_arguments
+from tkc.analysis.points_to import PointsTo, may_alias
 from tkc.ir import ops
-from tkc.ir.core import Kernel, Op, Value
+from tkc.ir.core import Kernel, Op, Value, Write
 from tkc.ir.types import I32, I64
 
 
@@ -27,8 +27,9 @@ class Agreement:
 
     def __init__(self, kernel: Kernel, size: int) -> None:
         self._size, self._points_to = size, PointsTo(kernel)
-        self._written = frozenset(argument.name for argument in written_arguments(kernel))
         everything = list(kernel.body.walk())
+        writes = (x for op in everything for x in op.effects() if isinstance(x, Write))
+        self._written = frozenset[str]().union(*(self._points_to[x.target] for x in writes))
         counted = (op for op in everything if isinstance(op, ops.For))
         self._loops: dict[Value, ops.For] = {op.body.params[0]: op for op in counted}
         self._differing: set[Value] = set()
@@ -38,7 +39,7 @@ class Agreement:
             for op in everything:
                 self._differing.update(self._spread(op))
 
-    def on(self, *values: Value) -> bool:
+    def on(self, *values: Value | None) -> bool:
         return self._differing.isdisjoint(values)
 
     def on_path(self, op: Op) -> bool:

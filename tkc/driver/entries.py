@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from math import prod
 
+from tkc.analysis.clusters import Agreement
 from tkc.analysis.dependence import operand_loads
 from tkc.artifact.expressions import (
     GRID,
@@ -106,8 +107,6 @@ def schedule(
 
 def _shares_operands(kernel: Kernel, cluster: int) -> bool:
     """Whether the programs of a cluster all load some tile for a dot."""
-    from tkc.analysis.clusters import Agreement
-
     agreement = Agreement(kernel, cluster)
     return any(agreement.on(load.pointer) for load in operand_loads(kernel))
 

@@ -72,7 +72,7 @@ class Context(Builder, ABC):
         super().__init__()
         self.translation = translation
         self.index_type = I32  # of `program_id`
-        self.cluster = 1  # the option
+        self.cluster: int | None = None  # the option, once the headers have settled it
         self.weak: dict[Op, Weakness] = {}
         self.exact: dict[Op, Immediate] = {}  # the constant that a weak value is, unrounded
         self.rounded_up: dict[Op, Op] = {}  # the operand of each `next_power_of_2`

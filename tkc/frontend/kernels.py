@@ -71,7 +71,7 @@ def _compile(kernel: syntax.Kernel, signature: Signature, candidate: Candidate) 
     if I64 in signature.dimensions.values():
         b.index_type = I64
     options: dict[str, Any] = candidate.options
-    b.cluster = options.get("cluster") or 1
+    b.cluster = cluster = options.get("cluster") or 1
     description = describe_variant(case.constants | candidate.tunables)
     with in_variant(kernel, description):
         with b.region() as body:
@@ -79,7 +79,7 @@ def _compile(kernel: syntax.Kernel, signature: Signature, candidate: Candidate) 
         arguments = tuple(candidate.arguments.by_name.values())
         traced = Kernel(kernel.name.text, arguments, body.finish())
         fitting = size_conditions(traced, candidate.arguments.sizes, b.rounded_up)
-        if b.cluster > 1:
+        if cluster > 1:
             from tkc.frontend.exchanges import exchange_conditions
 
             fitting += exchange_conditions(traced, candidate.headers.grid)

@@ -17,41 +17,46 @@ _FIRST_SM = 90
 
 @builtin()
 def cluster_size(b: Context) -> int:
+    if b.cluster is None:
+        raise SourceError(
+            "the size of a cluster is known only in a kernel's body",
+            help="give it a tunable, and use that here and in `options(cluster=...)`",
+        )
     return b.cluster
 
 
 @builtin()
 def cluster_exchange(b: Context, x: Object, scatter: int | None = None) -> Object:
+    size = cluster_size(b)
     with blaming("x"):
         if x == ():
             raise SourceError("there is nothing to exchange in an empty tuple")
         inputs = [b.materialize(as_operand(each)) for each in as_tuple(x)]
         elements = [number_type(each) for each in inputs]
-    sent = inputs if scatter is None else [_in_parts(b, each, scatter) for each in inputs]
-    if b.cluster == 1:
+    sent = inputs if scatter is None else [_in_parts(b, each, scatter, size) for each in inputs]
+    if size == 1:
         return (tuple(inputs) if isinstance(x, tuple) else inputs[0],)
     if b.translation.sm < _FIRST_SM:
         raise SourceError(
             f"programs cannot exchange values on sm_{b.translation.sm}, which has no clusters",
-            help=f"choose by the target, as in `cluster={b.cluster} if SM >= {_FIRST_SM} else 1`",
+            help=f"name a later target, or write `cluster={size} if SM >= {_FIRST_SM} else 1`",
         )
     words = tuple(_as_words(b, each) for each in sent)
-    results = iter(b.results(ops.Exchange(words, b.cluster, scattered=scatter is not None)))
+    results = iter(b.results(ops.Exchange(words, size, scattered=scatter is not None)))
     received = [
-        tuple(narrow_back(b, next(results), element) for element in elements)
-        for _ in range(b.cluster)
+        tuple(narrow_back(b, next(results), element) for element in elements) for _ in range(size)
     ]
     return tuple(each if isinstance(x, tuple) else each[0] for each in received)
 
 
-def _in_parts(b: Context, x: Op, axis: int) -> Op:
+def _in_parts(b: Context, x: Op, axis: int, size: int) -> Op:
     """With a new first axis, which numbers the equal parts of `axis`."""
     with blaming("scatter"):
         axis = check_axis(axis, len(x.shape))
-        part, rest = divmod(x.shape[axis], b.cluster)
+        part, rest = divmod(x.shape[axis], size)
         if rest:
-            raise SourceError(f"cannot cut an extent of {x.shape[axis]} into {b.cluster} parts")
-    cut = b.reshape(x, (*x.shape[:axis], b.cluster, part, *x.shape[axis + 1 :]))
+            raise SourceError(f"cannot cut an extent of {x.shape[axis]} into {size} parts")
+    cut = b.reshape(x, (*x.shape[:axis], size, part, *x.shape[axis + 1 :]))
     others = (each for each in range(len(cut.shape)) if each != axis)
     return b.emit(ops.Permute(cut, (axis, *others))) if axis else cut
 

@@ -103,6 +103,8 @@ class Exchange(Op):
 
     The results are the first program's inputs, then the second's, and so on. If `scattered`, each
     input has a row for each program, which gets only its own. It orders no access to memory.
+
+    Copies of one do not meet each other, so a pass may repeat it only on paths that all take.
     """
 
     inputs: tuple[Value, ...]

@@ -11,11 +11,11 @@ other in any other way, as by polling a flag.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 
+from tkc.analysis.clusters import Agreement
 from tkc.backends.nvidia import hopper
-from tkc.ir import channels, ops
+from tkc.ir import channels
 from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.deadlock import Deadlock, prove_no_deadlock
 from tkc.ir.remarks import Remark
@@ -27,14 +27,14 @@ def multicast(kernel: Kernel, cluster: int, threads: Threads) -> Kernel:
     roles = next((op for op in kernel.body.ops if isinstance(op, channels.Roles)), None)
     if cluster == 1 or roles is None:
         return kernel
-    differing, everything = _differing(roles.producer, cluster), list(roles.producer.walk())
-    if any(not differing.isdisjoint(_conditions(op)) for op in everything):
+    agreement, everything = Agreement(kernel, cluster), list(roles.producer.walk())
+    if not all(map(agreement.on_path, everything)):
         return kernel
     loads = [
         op
         for op in everything
         if isinstance(op, hopper.LoadTile)
-        if differing.isdisjoint((op.pointer, op.when)) and op.box(cluster)
+        if agreement.on(op.pointer, op.when) and op.box(cluster)
     ]
     shared = list(dict.fromkeys(load.channel for load in loads))
 
@@ -60,45 +60,3 @@ def multicast(kernel: Kernel, cluster: int, threads: Threads) -> Kernel:
         remark = Remark(loads[0].span, rule, cycle.op.span, "engine")
         return replace(kernel, remarks=(*kernel.remarks, remark))
     return sharing
-
-
-def _conditions(op: Op) -> tuple[Value, ...]:
-    match op:
-        case ops.For(start, stop, step):
-            return start, stop, step
-        case ops.Loop(_, body):
-            return body.results[:1]
-        case ops.If(condition):
-            return (condition,)
-    return ()
-
-
-def _differing(region: Region, cluster: int) -> set[Value]:
-    """The values that may differ within a cluster, supposing that control flow does not."""
-    differing: set[Value] = set()
-    count = -1
-    while count != len(differing):  # a loop may carry one back to an earlier op
-        count = len(differing)
-        for op in region.walk():
-            differing.update(_spread(op, differing, cluster))
-    return differing
-
-
-def _spread(op: Op, differing: set[Value], cluster: int) -> Iterable[Value]:
-    """The values that `op` defines and that may differ, given that those in `differing` do."""
-    sources: Iterable[Value]
-    match op:
-        case ops.ProgramId(0) | ops.InlineAsm():
-            return (op,)
-        case ops.Binary("div", ops.ProgramId(0), ops.Const(int(n))) if n % cluster == 0:
-            return ()
-        case ops.For() | ops.Loop():
-            paths = zip(op.carried, op.init, op.following, strict=True)
-            return [x for x, first, later in paths if first in differing or later in differing]
-        case ops.Result(ops.For() | ops.Loop() as loop, index):
-            sources = (loop.carried[index],)
-        case ops.Result(ops.If(_, then, otherwise), index):
-            sources = then.results[index], otherwise.results[index]
-        case _:
-            sources = op.operands
-    return () if differing.isdisjoint(sources) else (op,)
