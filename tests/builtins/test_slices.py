@@ -10,7 +10,7 @@ from simulator.harness import aligned
 import tkc
 from tkc.artifact.reader import read_artifact
 
-compiled = pytest.mark.parametrize("device", ["sim", "cuda"])
+compiled = pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
 WIDTHS = ["bool", "u8", "bf16", "f32", "i64"]
 
 
@@ -184,3 +184,26 @@ def test_576_columns_take_only_the_shared_memory_that_they_fill(write, tmp_path,
     (kernel,) = read_artifact(manifest).manifest.kernels
     assert len(kernel.entries) > 1
     assert all(entry.shared_bytes <= (16 + 32) * 576 * 2 + 4096 for entry in kernel.entries)
+
+
+@compiled
+@pytest.mark.parametrize(("sm", "warps"), [(80, 4), (90, 4), (90, 8)])
+@pytest.mark.parametrize("shift", [0, 1], ids=["copied", "written by threads"])
+def test_80_rows_take_only_the_shared_memory_that_they_fill(build, tmp_path, rng, sm, warps, shift):
+    source = f"""
+    kernel k(q: f16[64, 192], kv: f16[n, 200], out: i16[64, 128]):
+        grid(1)
+        options(num_warps={warps}, num_stages=2)
+        acc = zeros((64, 128), f32)
+        for i in range(0, n, 80):
+            keys = load(kv[i : i + 80, {shift} : {shift} + 192])
+            acc = dot(dot(load(q[:, :]), keys.T).to(f16), keys[:, 64:], acc)
+        store(out[:, :], acc.to(i16))
+    """
+    q, kv = aligned(small(rng, "f16", (64, 192), 1)), aligned(small(rng, "f16", (170, 200), 1))
+    build(source, fast_only=True).k(q, kv, out := aligned(np.zeros((64, 128), np.int16)))
+    q, keys = q.astype(np.float32), kv[:, shift : shift + 192].astype(np.float32)
+    assert np.array_equal(out, q @ keys.T @ keys[:, 64:])
+    (kernel,) = read_artifact(next(tmp_path.glob("out*/*.yaml"))).manifest.kernels
+    stages, scratch = 1 if shift else 2, 64 * 128 * 2
+    assert kernel.entries[0].shared_bytes <= (2 * 64 + stages * 80) * 192 * 2 + scratch + 1024

@@ -16,6 +16,7 @@ thread layout.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 from typing import Literal, NamedTuple
@@ -44,9 +45,16 @@ class SharedLayout:
     shape: Shape
     size: int  # of an element, in bytes
     offsets: tuple[int, ...]  # what each bit of a position XORs into the byte offset
+    # If slabs do without their padding rows: the bytes of one with those, and without.
+    slab: int = 0
+    pitch: int = 0
 
     def offset(self, position: int) -> int:
         return bits.apply(self.offsets, position)
+
+    def placed(self, offset: int) -> int:
+        """Where `offset` lies, once the slabs have closed up."""
+        return offset // self.slab * self.pitch + offset % self.slab if self.slab else offset
 
     @property
     def bytes(self) -> int:
@@ -62,7 +70,7 @@ class SharedLayout:
     def permuted(self, order: tuple[int, ...]) -> SharedLayout:
         moved = sorted(zip(bits.permutation(self.shape, order), self.offsets, strict=True))
         shape = tuple(self.shape[axis] for axis in order)
-        return SharedLayout(shape, self.size, tuple(offset for _, offset in moved))
+        return replace(self, shape=shape, offsets=tuple(offset for _, offset in moved))
 
     def can_view(self, part: Part) -> bool:
         """Whether the elements of `part` have a linear layout, counted from its `corner`."""
@@ -83,7 +91,7 @@ class SharedLayout:
 
     def of_part(self, part: Part) -> SharedLayout:
         offsets = map(self.offset, bits.projection(part.shape, self.shape))
-        return SharedLayout(part.shape, self.size, tuple(offsets))
+        return replace(self, shape=part.shape, offsets=tuple(offsets))
 
     def corner(self, part: Part) -> Corner:
         """Only a start within the reach of the swizzle flips bits."""
@@ -95,7 +103,7 @@ class SharedLayout:
             else:
                 skipped += offset
         varying = reduce(or_, self.of_part(part).offsets, 0)
-        return Corner(skipped + (flipped & ~varying), flipped & varying)
+        return Corner(self.placed(skipped + (flipped & ~varying)), flipped & varying)
 
 
 def in_order(shape: Shape, size: int, order: Sequence[int]) -> SharedLayout:

@@ -41,12 +41,16 @@ def element_address(
 ) -> Scalar:
     """XOR is addition for bits that no thread sets, and those can be an immediate offset."""
     b, offsets = t.b, [shared_layout.offset(position) for position in thread]
+    if slab := shared_layout.slab:
+        slabs = t.linear([offset // slab for offset in offsets])
+        base = b.binary("add", base, b.binary("mul", slabs, shared_layout.pitch))
+        offsets = [offset % slab for offset in offsets]
     varying = 0
     for offset in offsets:
         varying |= offset
     own = shared_layout.offset(register) ^ flipped
     within = b.binary("xor", t.linear(offsets), own & varying)
-    return b.binary("add", b.binary("add", base, within), own & ~varying)
+    return b.binary("add", b.binary("add", base, within), shared_layout.placed(own & ~varying))
 
 
 class Reader:

@@ -363,11 +363,11 @@ def test_too_many_stages_are_told_how_many_fit(study):
 
 
 def test_padding_is_named_where_it_costs_stages(study):
-    source = gemm(64, 80, stages=2).replace("k + 64", "k + {0}").replace("K, 64", "K, {0}")
+    source = gemm(64, 76, stages=2).replace("k + 64", "k + {0}").replace("K, 64", "K, {0}")
     (load,) = on(study(source.format(512), 90)[0].fastest, "load", "b[")
     assert "each stage is padded to [128, 512]" in load.misses[0].causes
     message = refusal(study, source.format(1024))
-    assert "bf16[80, 1024], padded to [128, 1024]" in message and "not even one stage" in message
+    assert "bf16[76, 1024], padded to [128, 1024]" in message and "not even one stage" in message
 
 
 def test_the_notes_of_the_error_add_up_with_the_conversions(study):

@@ -1,40 +1,56 @@
-"""Give a buffer only the slabs that its block fills: 192 columns take three of 64, not four.
+"""Give a buffer only the bytes that its block fills: 192 columns take three slabs of 64, not four.
 
-An extent is an odd number of equal parts. If the bits that count those parts are the top bits of
-the byte offset, and are register bits for everyone who uses the buffer, then no thread ever touches
-the parts that are padding.
+An extent is an odd number of equal parts. If the bits that count those parts are register bits for
+everyone who uses the buffer, then no thread ever touches the parts that are padding. Where they are
+the top bits of the byte offset, the buffer just ends sooner. Where they count the rows of a dot's
+operand, its slabs close up: those of 80 rows lie 80 rows apart, not 128.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tkc.analysis.demands import demand
-from tkc.ir import mailbox, ops, transfers
-from tkc.ir.core import Kernel, Op
-from tkc.ir.rewrite import with_attribute
+from tkc.ir import channels, mailbox, ops, transfers
+from tkc.ir.core import Kernel, Op, Value
+from tkc.ir.rewrite import Rewriter, rewrite
 from tkc.layout import bits
 from tkc.layout.distributed import Layout
 from tkc.layout.matrices import Side, needed_by
 from tkc.layout.shared import SWIZZLE_PERIOD, SharedLayout
 
+_KNOW_SLABS = (ops.Dot, transfers.CopyAsync, channels.FillSlot)
+_EVERY_BIT = -1
+
 
 def trim_buffers(kernel: Kernel) -> Kernel:
-    reached: dict[Op, int] = {}
-    for view, layout in (use for op in kernel.body.walk() for use in _uses(op)):
-        reached[view.buffer] = max(reached.get(view.buffer, 0), _reach(view, layout))
-    buffers = transfers.allocations(kernel)
-    trimmed = {op: _trimmed(op.shared_layout, reached.get(op, 0)) for op in buffers}
-    return with_attribute(kernel, "trimmed", {op: size for op, size in trimmed.items() if size})
+    reached = defaultdict[Op, int](int)
+    in_slabs: set[Op] = set()
+    for op in kernel.body.walk():
+        for view, layout in _uses(op):
+            reached[view.buffer] |= _reach(view, layout)
+        if isinstance(op, _KNOW_SLABS):
+            in_slabs.update(channels.buffers(op))
+    trimmed: dict[Op, Op] = {}
+    for buffer in transfers.allocations(kernel):
+        closed, size = _trimmed(buffer.shared_layout, reached[buffer], buffer in in_slabs)
+        if size < closed.bytes:
+            trimmed[buffer] = buffer.clone(shared_layout=closed, trimmed=size)
+
+    def trim(b: Rewriter, op: Op) -> Value | None:
+        return b.emit(trimmed[op]) if op in trimmed else None
+
+    return rewrite(kernel, trim) if trimmed else kernel
 
 
 def _reach(view: transfers.View, layout: Layout) -> int:
-    """The greatest offset of a thread bit that may lead into padding."""
-    shared_layout, whole = transfers.shared_layout(view), bits.unpadded_mask(view.shape)
-    reach = max((shared_layout.offset(bit) for bit in layout.thread if bit & ~whole), default=0)
-    if reach and view.part and not view.part.is_aligned:  # its padding may cross into the next part
-        return transfers.allocation(view).shared_layout.bytes
-    return reach
+    """The bits of the offset by which threads may get into padding."""
+    padding = sum(layout.thread) & ~bits.unpadded_mask(view.shape)
+    if padding and view.part and not view.part.is_aligned:  # it may cross into the next part
+        return _EVERY_BIT
+    return transfers.shared_layout(view).offset(padding)
 
 
 def _uses(op: Op) -> Iterator[tuple[transfers.View, Layout]]:
@@ -52,17 +68,22 @@ def _uses(op: Op) -> Iterator[tuple[transfers.View, Layout]]:
 
 
 def least_bytes(shared_layout: SharedLayout) -> int:
-    """What a slot takes, if the layouts of its users let it be trimmed."""
-    return _trimmed(shared_layout, 0) or shared_layout.bytes
+    """What a slot of a dot's operand takes, if the layouts of its users let it be trimmed."""
+    return _trimmed(shared_layout, reached=0, in_slabs=True)[1]
 
 
-def _trimmed(shared_layout: SharedLayout, reached: int) -> int | None:
-    """The bytes in a slot, if it can do without its padding."""
-    shape = shared_layout.shape
+def _trimmed(layout: SharedLayout, reached: int, in_slabs: bool) -> tuple[SharedLayout, int]:
+    """The layout without the padding that it can spare, and the bytes of a slot."""
+    shape, end = layout.shape, layout.bytes
     for extent, stride in zip(shape, bits.strides(shape), strict=True):
         parts, step = extent // bits.lowest_bit(extent), bits.lowest_bit(extent) * stride
-        part = shared_layout.bytes // bits.padded(parts)
-        on_top = all(shared_layout.offset(n * step) == n * part for n in range(1, parts))
-        if parts > 1 and on_top and part > max(reached, SWIZZLE_PERIOD - 1):
-            return parts * part
-    return None
+        part = bits.lowest_bit(layout.offset(step))
+        whole = part * bits.padded(parts)
+        is_even = all(layout.offset(n * step) == n * part for n in range(1, parts))
+        if parts == 1 or not is_even or part < SWIZZLE_PERIOD or reached & whole - part:
+            continue
+        if whole == layout.bytes:
+            end = parts * part
+        elif in_slabs and len(shape) == 2:
+            layout = replace(layout, slab=whole, pitch=parts * part)
+    return layout, layout.placed(end)

@@ -93,7 +93,7 @@ def _load_tile(t: PtxThread, op: hopper.LoadTile) -> None:
         share = b.binary("add", share, b.binary("mul", rank, box.bytes))
     for column in slabs:
         within[box.axis] = integer(column)
-        offset = layout.offset(column * bits.strides(view.shape)[box.axis])
+        offset = layout.placed(layout.offset(column * bits.strides(view.shape)[box.axis]))
         into, source = ptx.Address(b.binary("add", share, offset)), mapped.at(within)
         ptx.emit(b, opcode + mapped.hint, into, source, full, *receivers, *mapped.policy, when=when)
 

@@ -45,7 +45,7 @@ class _Descriptors:
         buffer = transfers.allocation(view)
         width = shared.slab_width(buffer.shape[view.order[major]], size)
         rows = buffer.shape[view.order[1 - major]]
-        to_next_slab = bits.padded(rows) * width if self.transposed else _UNIT
+        to_next_slab = shared_layout.placed(bits.padded(rows) * width) if self.transposed else _UNIT
         assert buffer.offset is not None
         self.constant = (
             (buffer.offset + sum(transfers.corner(view))) // _UNIT  # the hardware swizzles the sum
@@ -60,10 +60,13 @@ class _Descriptors:
         warps = needed_by(t.layout(op), view.shape, Side(index)).warp
         for bit in range(_WARPGROUP_BITS, len(warps)):
             chosen = b.binary("and", b.binary("lshr", t.warp(), bit), 1)
-            moved = b.binary("mul", chosen, shared_layout.offset(warps[bit]) // _UNIT)
+            moved = b.binary("mul", chosen, self._units(warps[bit]))
             start = b.binary("add", start, moved)
         slot = b.binary("mul", t.scalar(view.slot), buffer.slot_bytes // _UNIT)
         self.varying = b.binary("add", start, slot)
+
+    def _units(self, position: int) -> int:
+        return self.shared_layout.placed(self.shared_layout.offset(position)) // _UNIT
 
     def at(self, register: int, k: int) -> Scalar:
         """Fragments start on a multiple of eight rows, where the swizzle changes nothing."""
@@ -73,9 +76,9 @@ class _Descriptors:
         if is_block(op.a) and (row := bits.coordinate(op.shape, 0, register)):
             seed = b.binary("add", self.t.isa.program_id(0), row)
             (varying,) = self.t.isa.copies([varying], seed)
-        offset = self.shared_layout.offset(operand_position(op, self.index, register, k))
+        units = self._units(operand_position(op, self.index, register, k))
         # Not pure: hoisted from a loop, descriptors would outnumber the uniform registers.
-        constant = f"{self.constant + offset // _UNIT:#x}"
+        constant = f"{self.constant + units:#x}"
         return ptx.emit(b, "add.u64", ptx.Out("i64"), b.resize(varying, "i64"), constant)[0]
 
 
