@@ -18,4 +18,5 @@ FAMILIES = (
     "backward",
     "decode",
     "sampling",
+    "clusters",
 )

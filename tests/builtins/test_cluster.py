@@ -1,5 +1,7 @@
 """Exchanges and reductions across the programs of a cluster."""
 
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -74,6 +76,23 @@ def test_a_gather_keeps_every_type_and_the_order(build, rng, name, dtype):
     build(source).k(x, blocks := np.zeros((4, 4, 40), dtype), firsts := np.zeros((4, 4), dtype))
     assert np.array_equal(blocks, np.stack([x] * 4))
     assert np.array_equal(firsts, np.stack([x[:, 0]] * 4))
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("bf16", ml_dtypes.bfloat16), ("i8", np.int8)])
+@pytest.mark.parametrize("scatter", [None, 1])
+def test_a_large_narrow_block_travels_packed_and_is_summed_wide(build, rng, name, dtype, scatter):
+    x = rng.integers(-128, 128, (4, 64, 48)).astype(dtype)
+    want = x.astype(np.float32).sum(axis=0).astype(np.int32 if name == "i8" else dtype)
+    source = f"""
+    kernel k(x: {name}[4, 64, 48], out: f32[64, 48]):
+        grid(4)
+        options(cluster=4)
+        total = cluster_sum(load(x[program_id(0), :, :]), {scatter})
+        first = program_id(0) * total.shape[1]
+        store(out[:, first : first + total.shape[1]], total)
+    """
+    build(source, fast_only=True).k(x, out := np.zeros((64, 48), np.float32))
+    assert np.array_equal(out, want.astype(np.float32))
 
 
 def test_reductions_have_the_types_and_order_of_those_of_a_block(build):
@@ -153,6 +172,16 @@ def test_split_k_in_a_persistent_loop(build, rng, rows, columns, size):
     kernels = build(SPLIT_K, {"BM": rows, "BN": columns, "S": size}, fast_only=True)
     kernels.k(a, b, c := np.zeros((300, columns - 8), np.float16))
     assert np.array_equal(c, a.astype(np.float32) @ b)
+
+
+def test_the_example_of_long_rows(build, rng, close):
+    path = Path(__file__).parents[2] / "examples" / "long_softmax.tk"
+    kernel = build(path, {"T": "f32", "BLOCK": 256}).long_softmax
+    for columns in 1, 700, 2048:
+        x = 30 * rng.standard_normal((2, columns)).astype(np.float32)
+        kernel(x, out := np.zeros_like(x))
+        e = np.exp(x - x.max(axis=1, keepdims=True).astype(np.float64))
+        close(out, e / e.sum(axis=1, keepdims=True), 1e-5)
 
 
 def compiled(write, tmp_path, source):

@@ -13,6 +13,7 @@ from tkc.ir.core import Op
 from tkc.ir.types import F32, I32
 
 _FIRST_SM = 90
+_LEAST_PACKED = 1024  # elements. Packing may cost a change of layout, and fewer travel as fast.
 
 
 @builtin()
@@ -32,7 +33,8 @@ def cluster_exchange(b: Context, x: Object, scatter: int | None = None) -> Objec
         if x == ():
             raise SourceError("there is nothing to exchange in an empty tuple")
         inputs = [b.materialize(as_operand(each)) for each in as_tuple(x)]
-        elements = [number_type(each) for each in inputs]
+        for each in inputs:
+            number_type(each)
     sent = inputs if scatter is None else [_in_parts(b, each, scatter, size) for each in inputs]
     if size == 1:
         return (tuple(inputs) if isinstance(x, tuple) else inputs[0],)
@@ -43,9 +45,7 @@ def cluster_exchange(b: Context, x: Object, scatter: int | None = None) -> Objec
         )
     words = tuple(_as_words(b, each) for each in sent)
     results = iter(b.results(ops.Exchange(words, size, scattered=scatter is not None)))
-    received = [
-        tuple(narrow_back(b, next(results), element) for element in elements) for _ in range(size)
-    ]
+    received = [tuple(_from_words(b, next(results), each) for each in sent) for _ in range(size)]
     return tuple(each if isinstance(x, tuple) else each[0] for each in received)
 
 
@@ -61,7 +61,20 @@ def _in_parts(b: Context, x: Op, axis: int, size: int) -> Op:
     return b.emit(ops.Permute(cut, (axis, *others))) if axis else cut
 
 
+def _is_packed(x: Op) -> bool:
+    is_large = x.block.numel >= _LEAST_PACKED
+    return is_large and not x.number.is_bool and x.shape[-1] * x.number.bits % I32.bits == 0
+
+
 def _as_words(b: Context, x: Op) -> Op:
     if x.number.bits >= I32.bits:
         return x
+    if _is_packed(x):
+        return b.reinterpret(x, I32)
     return b.cast(x, F32 if x.number.is_float else I32)
+
+
+def _from_words(b: Context, words: Op, sent: Op) -> Op:
+    if _is_packed(sent):
+        return b.reinterpret(words, sent.element)
+    return narrow_back(b, words, sent.number)
