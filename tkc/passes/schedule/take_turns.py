@@ -11,6 +11,8 @@ it issues dots, and does its other work, the *gap*, during the others' turns:
         take; acc = dot(p, v, acc)
     pass
 
+Every heavy gap of a loop lies outside the turn, and that may include the one round its end.
+
 Warps that fill their own channels do not do so in the gap. The first group would wait there until
 the last had released the slot, and so fall back into step. It fills after the dot that follows.
 
@@ -20,7 +22,7 @@ only if the kernel with them is proved free of deadlock.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -42,11 +44,10 @@ _MAY_WAIT = "a warpgroup could wait for another in its turn on the tensor cores,
 class _Gap(NamedTuple):
     """The work between two ops that are or hold dots."""
 
-    loop: Op
     passed_after: Op
     taken_before: Op
-    work: int
     refills: list[Op]
+    wraps: bool = False  # round the end of the loop's body
 
 
 def take_turns(kernel: Kernel, threads: Threads, group_warps: int, most_groups: int) -> Kernel:
@@ -55,45 +56,61 @@ def take_turns(kernel: Kernel, threads: Threads, group_warps: int, most_groups: 
         return kernel
     if channels.team_count(kernel) > 1:  # their sections are turns already
         return kernel
-    best, kept, remarks = kernel, list[_Gap](), []
-    for gap in _heaviest_gaps(kernel.body):
-        if barrier := _barrier_in(gap.loop):
-            remarks.append(Remark(gap.loop.span, _BARRIER, barrier.span, "turns"))
+    best, kept, remarks = kernel, dict[Op, list[_Gap]](), []
+    for loop, gaps in _gaps_by_loop(kernel.body).items():
+        if barrier := _barrier_in(loop):
+            remarks.append(Remark(loop.span, _BARRIER, barrier.span, "turns"))
             continue
-        trial = _with_turns(kernel, [*kept, gap])
+        trial = _with_turns(kernel, kept | {loop: gaps})
         try:
             prove_no_deadlock(trial, threads)
         except Deadlock as cycle:
             at_slot = isinstance(cycle.op, channels.Acquire | channels.Await)
             rule = _NO_SLOT if at_slot else _MAY_WAIT
-            remarks.append(Remark(gap.loop.span, rule, cycle.op.span, "turns"))
+            remarks.append(Remark(loop.span, rule, cycle.op.span, "turns"))
         else:
-            best = trial
-            kept.append(gap)
+            best, kept[loop] = trial, gaps
     return replace(best, remarks=(*best.remarks, *remarks)) if remarks else best
 
 
-def _heaviest_gaps(region: Region) -> list[_Gap]:
-    """One for each loop that has a heavy gap, unless a loop inside it has one."""
-    found = []
+def _gaps_by_loop(region: Region) -> dict[Op, list[_Gap]]:
+    """For each loop that has heavy gaps, unless a loop inside it has."""
+    found: dict[Op, list[_Gap]] = {}
     for op in region.ops:
-        inner = [gap for each in op.regions for gap in _heaviest_gaps(each)]
-        if inner or not isinstance(op, ops.For | ops.Loop):
-            found += inner
-        elif gap := max(_heavy_gaps(op, op.body), key=lambda gap: gap.work, default=None):
-            found.append(gap)
+        inner = {loop: x for each in op.regions for loop, x in _gaps_by_loop(each).items()}
+        if inner or not isinstance(op, ops.AnyLoop):
+            found |= inner
+        elif gaps := list(_heavy_gaps(op.body)):
+            # With only the gap at the end, the groups fall out of step by themselves.
+            found[op] = [*gaps, *_gap_at_end(op.body)]
     return found
 
 
-def _heavy_gaps(loop: Op, region: Region) -> Iterator[_Gap]:
-    dots = {index: dot for index, op in enumerate(region.ops) if (dot := _last_dot(op))}
+def _dots(region: Region) -> dict[int, Op]:
+    return {index: dot for index, op in enumerate(region.ops) if (dot := _last_dot(op))}
+
+
+def _heavy_gaps(region: Region) -> Iterator[_Gap]:
+    dots = _dots(region)
     for first, second in pairwise(dots):
-        between = region.ops[first + 1 : second]
-        if (work := _registers(between)) >= _HEAVY * _registers([dots[first]]):
-            yield _Gap(loop, region.ops[first], region.ops[second], work, _refills(between))
+        if _is_heavy(between := region.ops[first + 1 : second], dots[first]):
+            yield _Gap(region.ops[first], region.ops[second], _refills(between))
     for index in dots:
         for inner in region.ops[index].regions:
-            yield from _heavy_gaps(loop, inner)
+            yield from _heavy_gaps(inner)
+
+
+def _gap_at_end(body: Region) -> Iterator[_Gap]:
+    dots = _dots(body)
+    first, last = min(dots), max(dots)
+    around = body.ops[last + 1 :] + body.ops[:first]
+    is_awaited = any(isinstance(op, channels.WaitDots) and dots[last] in op.values for op in around)
+    if is_awaited and _is_heavy(around, dots[last]):
+        yield _Gap(body.ops[last], body.ops[first], [], wraps=True)
+
+
+def _is_heavy(gap: Iterable[Op], dot: Op) -> bool:
+    return _registers(gap) >= _HEAVY * _registers([dot])
 
 
 def _refills(gap: Iterable[Op]) -> list[Op]:
@@ -120,9 +137,11 @@ def _barrier_in(loop: Op) -> Op | None:
     return next((op for op in body if any(isinstance(x, Sync) for x in op.effects())), None)
 
 
-def _with_turns(kernel: Kernel, gaps: list[_Gap]) -> Kernel:
-    takes = {op for gap in gaps for op in (gap.loop, gap.taken_before)}
-    passes = {op for gap in gaps for op in (gap.loop, gap.passed_after)}
+def _with_turns(kernel: Kernel, loops: Mapping[Op, list[_Gap]]) -> Kernel:
+    gaps = [gap for each in loops.values() for gap in each]
+    in_turn = {loop for loop, own in loops.items() if not any(gap.wraps for gap in own)}
+    takes = in_turn.union(gap.taken_before for gap in gaps)
+    passes = in_turn.union(gap.passed_after for gap in gaps)
     refills = {gap.taken_before: gap.refills for gap in gaps}
     delayed = {op for gap in gaps for op in gap.refills}
 

@@ -8,6 +8,7 @@ from typing import assert_never
 from tkc.backends.nvidia.hardware import TURN_BARRIERS, WARP_SIZE, WARPGROUP
 from tkc.backends.nvidia.instructions import ptx
 from tkc.backends.nvidia.instructions.thread import PtxThread
+from tkc.backends.nvidia.workarounds.hide_values import end_block
 from tkc.ir import turns
 
 _MEETING = 2 * WARPGROUP * WARP_SIZE  # threads
@@ -18,6 +19,7 @@ def lower_turn(t: PtxThread, op: turns.TurnOp) -> None:
         case turns.StartTurns():
             t.b.branch(t.b.compare("uge", t.warp(), t.num_warps - WARPGROUP), partial(_pass, t))
         case turns.TakeTurn():
+            end_block(t.b)  # or the gap's work would be done in the turn
             _take(t)
         case turns.PassTurn():
             _pass(t)

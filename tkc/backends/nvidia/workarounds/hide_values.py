@@ -37,6 +37,16 @@ def hidden_truth(b: Function) -> Scalar:
     return b.compare("eq", _hidden_zero(b, ptx.special(b, "ctaid.x"), shift_in_ptx=True), 0)
 
 
+def end_block(b: Function) -> None:
+    """`ptxas` hoists a wait above all the arithmetic of its basic block. So end that block.
+
+    The branch skips a loop, since `ptxas` would make anything simpler a predicated instruction.
+    """
+    loop = "again: mov.u32 now, %clock; setp.eq.u32 more, now, 0; @more bra again;"
+    text = f"{{ .reg .b32 now; .reg .pred more; @$0 bra onward; {loop} onward: }}"
+    ptx.assembly(b, text, ["b"], [], [hidden_truth(b)], pure=False)
+
+
 def disguise(b: Function, op: ops.Elementwise, operands: list[list[Scalar]]) -> list[list[Scalar]]:
     match op:
         case ops.Compare(predicate, a) if a.element.is_float and predicate not in ("eq", "ne"):
