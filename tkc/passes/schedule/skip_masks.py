@@ -22,10 +22,18 @@ _MOST_DEPTH = 8
 
 
 def skip_masks(kernel: Kernel) -> Kernel:
-    loops = [op for op in kernel.body.walk() if isinstance(op, ops.For)]
-    busy = (loop.body.ops for loop in loops if any(isinstance(x, ops.Dot) for x in loop.body.ops))
-    selects = {op for body in busy for op in body if isinstance(op, ops.Select)}
+    selects: set[ops.Select] = set()
+    for region in kernel.body.nested():
+        for loop in region.ops:
+            if isinstance(loop, ops.For) and _multiplies(loop.body):
+                # Dots beside the loop are those of an iteration that was peeled off it.
+                around = region.ops if _multiplies(region) else ()
+                selects.update(x for x in (*loop.body.ops, *around) if isinstance(x, ops.Select))
     return _Skipper(selects).run(kernel) if selects else kernel
+
+
+def _multiplies(region: Region) -> bool:
+    return any(isinstance(op, ops.Dot) for op in region.ops)
 
 
 class _Bounds(NamedTuple):
@@ -64,12 +72,23 @@ class _Skipper(Rewriter):
                 first, second = self._always(a, depth - 1), self._always(b, depth - 1)
                 return first and second and self.binary("and", first, second)
             case ops.Compare("lt" | "le" as predicate, a, b):
-                return self._ordered(predicate, a, b)
+                return self._ordered(predicate, a, b, depth)
             case ops.Compare("gt" | "ge" as predicate, a, b):
-                return self._ordered("lt" if predicate == "gt" else "le", b, a)
+                return self._ordered("lt" if predicate == "gt" else "le", b, a, depth)
         return None
 
-    def _ordered(self, predicate: ops.Predicate, a: Value, b: Value) -> Value | None:
+    def _ordered(self, predicate: ops.Predicate, a: Value, b: Value, depth: int) -> Value | None:
+        match _elements(a), _elements(b):
+            case ops.Binary("max", x, y), _ if depth:
+                pairs = (x, b), (y, b)
+            case _, ops.Binary("min", x, y) if depth:
+                pairs = (a, x), (a, y)
+            case _:
+                return self._apart(predicate, a, b)
+        first, second = (self._ordered(predicate, *pair, depth - 1) for pair in pairs)
+        return first and second and self.binary("and", first, second)
+
+    def _apart(self, predicate: ops.Predicate, a: Value, b: Value) -> Value | None:
         lesser, greater = self._bounds(a, _MOST_DEPTH), self._bounds(b, _MOST_DEPTH)
         if lesser is None or greater is None:
             return None
@@ -99,3 +118,10 @@ class _Skipper(Rewriter):
                         self.binary(function, left.low, low), self.binary(function, left.high, high)
                     )
         return None
+
+
+def _elements(value: Value) -> Value:
+    """The block whose elements `value` only rearranges."""
+    while isinstance(value, ops.Broadcast | ops.Reshape | ops.Permute):
+        value = value.x
+    return value

@@ -218,6 +218,8 @@ def _dot_layout(value: Value, following: Mapping[Value, Value], threads: Threads
                 sources, moves = (x,), (op, *moves)
             case ops.Slice(x) if op.part.is_aligned:
                 sources, moves = (x,), (op, *moves)
+            case ops.Cat() if len({x.shape for x in op.operands}) == 1:
+                sources, moves = op.operands, (op, *moves)
             case ops.Elementwise():
                 sources = op.operands
             case ops.Result(ops.For() | ops.Loop() as loop, index):

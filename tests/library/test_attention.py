@@ -1,0 +1,82 @@
+"""The library's attention against NumPy."""
+
+from itertools import pairwise
+
+import ml_dtypes
+import numpy as np
+import pytest
+from simulator.harness import aligned
+
+DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f8e4m3": ml_dtypes.float8_e4m3fn}
+SCALE, NO_WINDOW = 0.11, 2**30
+
+pytestmark = pytest.mark.parametrize("sm", [80, 90])
+
+
+@pytest.fixture
+def kernel(build):
+    def kernel(name, **defines):
+        return build(f"from tkc.attention import {name}", defines, fast_only=True)[name]
+
+    return kernel
+
+
+@pytest.fixture
+def normal(rng):
+    return lambda element, *shape: aligned(rng.standard_normal(shape).astype(DTYPES[element]))
+
+
+def reference(q, k, v, causal, window):
+    """The result and the log-sum-exp of one sequence, given as [heads, tokens, size]."""
+    k, v = (np.repeat(x.astype(np.float64), len(q) // len(x), axis=0) for x in (k, v))
+    queries, keys = q.shape[1], k.shape[1]
+    behind = np.arange(queries)[:, None] + keys - queries - np.arange(keys)
+    is_seen = (behind < window) & ((behind >= 0) | (not causal))
+    weights = np.exp(SCALE * q.astype(np.float64) @ k.swapaxes(1, 2)) * is_seen
+    total = weights.sum(-1)
+    with np.errstate(divide="ignore"):
+        return weights @ v / np.where(total, total, 1)[..., None], np.log(total)
+
+
+def test_sequences_of_one_length(kernel, normal, close):
+    attention = kernel("attention", T="f16", KV="f16", D=64, lse="present")
+    for batch, queries, keys, causal, window in [
+        (2, 70, 70, True, NO_WINDOW),
+        (1, 130, 300, True, 90),
+        (1, 150, 20, True, 2**31 - 1),  # the first queries see nothing
+        (1, 5, 260, False, NO_WINDOW),
+    ]:
+        q = normal("f16", batch, queries, 4, 64).swapaxes(1, 2)
+        k, v = normal("f16", 2, batch, 2, keys, 64)
+        out, lse = aligned(np.full(q.shape, np.nan, np.float16)), np.zeros(q.shape[:3], np.float32)
+        attention(q, k, v, out, lse, SCALE, causal, window)
+        for b in range(batch):
+            result, sums = reference(q[b], k[b], v[b], causal, window)
+            close(out[b], result, 2e-3)
+            np.testing.assert_allclose(lse[b], sums, atol=1e-3)
+
+
+@pytest.mark.parametrize(("cache", "size"), [("f8e4m3", 128), ("bf16", 256)])
+def test_a_scaled_cache(kernel, normal, close, cache, size):
+    attention = kernel("attention", T="bf16", KV=cache, D=size, lse=None)
+    q, (k, v) = normal("bf16", 1, 1, 40, size), normal(cache, 2, 1, 1, 270, size)
+    out = aligned(np.full(q.shape, np.nan, q.dtype))
+    attention(q, k, v, out, None, SCALE, causal=True, v_scale=0.5)
+    close(out[0], 0.5 * reference(q[0], k[0], v[0], True, NO_WINDOW)[0], 1e-2)
+
+
+def test_a_ragged_batch_takes_nothing_from_a_neighbour(kernel, normal, close):
+    attention = kernel("attention_ragged", T="f16", KV="f16", D=128, lse="present")
+    q_starts, k_starts = np.array(
+        [[0, 140, 143, 143, 160, 162], [0, 290, 330, 335, 352, 352]], "i4"
+    )
+    q, (k, v) = normal("f16", 162, 2, 128), normal("f16", 2, 352, 1, 128)
+    q[140:143] = k[290:335] = v[290:335] = np.nan
+    out, lse = aligned(np.full(q.shape, np.nan, np.float16)), np.zeros((2, 162), np.float32)
+    attention(q, k, v, out, lse, q_starts, k_starts, 140, SCALE, causal=True, window=200)
+    spans = list(zip(pairwise(q_starts), pairwise(k_starts), strict=True))
+    for (first, last), (start, stop) in (spans[0], *spans[3:]):
+        own = (x.swapaxes(0, 1) for x in (q[first:last], k[start:stop], v[start:stop]))
+        result, sums = reference(*own, True, 200)
+        close(out[first:last].swapaxes(0, 1), result, 2e-3)
+        np.testing.assert_allclose(lse[:, first:last], sums, atol=1e-3)
