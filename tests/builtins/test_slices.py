@@ -207,3 +207,17 @@ def test_80_rows_take_only_the_shared_memory_that_they_fill(build, tmp_path, rng
     (kernel,) = read_artifact(next(tmp_path.glob("out*/*.yaml"))).manifest.kernels
     stages, scratch = 1 if shift else 2, 64 * 128 * 2
     assert kernel.entries[0].shared_bytes <= (2 * 64 + stages * 80) * 192 * 2 + scratch + 1024
+
+
+def test_one_element_of_a_block_is_a_scalar_like_any_other(build, rng):
+    source = """
+    kernel k(x: i32[8, 32], out: i32[8, 32], parts: u8[4]):
+        grid(1)
+        v = load(x[:, :])
+        store(out[:, :], v + v[2, 3])
+        store(parts[:], (v + 1)[7, -1].to(u8, bitcast=True))
+    """
+    x = rng.integers(-(2**29), 2**29, (8, 32), np.int32)
+    build(source).k(x, out := np.zeros_like(x), parts := np.zeros(4, np.uint8))
+    assert np.array_equal(out, x + x[2, 3])
+    assert np.array_equal(parts, (x[7, -1:] + 1).view(np.uint8))

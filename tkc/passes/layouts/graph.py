@@ -89,7 +89,7 @@ class Graph:
                     self._op(op, weight)
 
     def _op(self, op: Op, weight: float) -> None:
-        placed = any(operand in self.node_of for operand in op.operands)
+        placed = any(is_block(operand) and operand in self.node_of for operand in op.operands)
         blocks = [value for value in (op, *op.operands) if is_block(value)]
         if not blocks:
             return
@@ -128,7 +128,8 @@ class Graph:
         return self.nodes[-1]
 
     def _edge(self, value: Value, target: Node, index: int = 0) -> None:
-        if source := self.node_of.get(value):
+        # A scalar that is taken from a block has a node, but every thread then holds it.
+        if is_block(value) and (source := self.node_of.get(value)):
             # A conversion is placed where the value is made.
             self.edges.append(Edge(value, source, target, index, self._weight_of[value]))
             source.edges.append(self.edges[-1])
