@@ -124,7 +124,10 @@ class Isa(ABC):
 
     @abstractmethod
     def pick_bytes(self, low: Scalar, high: Scalar, selector: Scalar) -> Scalar:
-        """Four of the eight bytes of two `i32`, each numbered by a nibble of `selector`."""
+        """Four of the eight bytes of two `i32`, each numbered by a nibble of `selector`.
+
+        Adding 8 to a number gives eight copies of that byte's top bit instead.
+        """
 
     def xor_masked(self, base: Scalar, word: Scalar, mask: int) -> Scalar:
         """`base ^ word & mask`, on `i32`."""

@@ -12,6 +12,7 @@ Which two elements make a pair is up to whatever reads the words in the end, suc
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from tkc.layout import bits
@@ -22,6 +23,8 @@ from tkc.lower.thread import Thread
 
 HALF_BITS = WORD_BITS // 2
 _HALF = (1 << HALF_BITS) - 1
+_NIBBLE_BITS = 4
+_LOW_NIBBLES = 0x000F000F
 
 
 def merge_moves(t: Thread, halves: Sequence[Scalar]) -> list[Scalar]:
@@ -46,7 +49,10 @@ def pair(t: Thread, low: Fields, high: Fields, type: str) -> Scalar:
     """A vector of two halves of `type`."""
     direct = union([low, high.shifted(HALF_BITS)])
     ways = list(_gathers(low, high))
-    if ways and _gather_cost(best := min(ways, key=_gather_cost)) < _cost(direct):
+    if (spread := _spread(low)) and (other := _spread(high)) and spread.factor == other.factor:
+        copies = t.b.binary("mul", _nibbles(t, spread, other), spread.factor)
+        word = t.isa.xor_masked(integer(direct.ones), copies, sum(x.mask for x in direct.moves))
+    elif ways and _gather_cost(best := min(ways, key=_gather_cost)) < _cost(direct):
         word = _gathered(t, *best)
     else:
         word = _word(t, direct)
@@ -74,6 +80,44 @@ def _source_word(t: Thread, source: Source) -> Scalar:
 
 def _shift(t: Thread, word: Scalar, shift: int) -> Scalar:
     return t.b.binary("shl" if shift > 0 else "lshr", word, abs(shift))
+
+
+class _Spread(NamedTuple):
+    """A half whose moves all take parts of one nibble. One product makes a copy for each."""
+
+    word: Scalar
+    start: int  # of the nibble
+    factor: int
+
+
+def _spread(half: Fields) -> _Spread | None:
+    if len(half.moves) < 2 or len({move.source for move in half.moves}) > 1:
+        return None
+    (word, amount), needed = half.moves[0].source, _Gather(half, 0).needed
+    start = bits.log2(bits.lowest_bit(needed)) // _NIBBLE_BITS * _NIBBLE_BITS
+    places = sorted(start + move.shift for move in half.moves)
+    gaps = (second - first for first, second in pairwise((*places, HALF_BITS)))
+    if amount or needed >> start + _NIBBLE_BITS or places[0] < 0 or min(gaps) < _NIBBLE_BITS:
+        return None
+    return _Spread(word, start, sum(1 << place for place in places))
+
+
+def _nibbles(t: Thread, low: _Spread, high: _Spread) -> Scalar:
+    """A word with each of the two at the bottom of its half, and zeros elsewhere."""
+    b, first, second = t.b, _source_word(t, Source(low.word)), _source_word(t, Source(high.word))
+    if low.word == high.word:
+        if high.start == low.start + HALF_BITS:
+            return b.binary("and", _shift(t, first, -low.start), _LOW_NIBBLES)
+        is_lone_byte = width(low.word.type) < WORD_BITS
+        if is_lone_byte and (low.start, high.start) == (0, _NIBBLE_BITS):
+            copies = b.binary("mul", b.binary("and", first, 0xFF), 0x1001)
+            return b.binary("and", copies, _LOW_NIBBLES)
+    # Masked first, which serves four pairs, the bytes have a top bit that gives the zeros.
+    even, odd = (
+        b.binary("and", _shift(t, word, -(each.start % 8)), 0x0F0F0F0F)
+        for word, each in ((first, low), (second, high))
+    )
+    return t.isa.pick_bytes(even, odd, integer(0x8480 + low.start // 8 + (high.start // 8 << 8)))
 
 
 class _Gather(NamedTuple):
