@@ -166,7 +166,7 @@ class Ptx(Isa):
         words = word_types(type, count)
         into = [ptx.Out(word) if place.when == TRUE else ptx.Tied(zero(word)) for word in words]
         opcode = _shared_opcode("ld", form, len(words), stored_size(type) * count)
-        return ptx.emit(self.b, opcode, into, place)
+        return ptx.emit(self.b, opcode, into, ptx.displaced(self.b, place.address), when=place.when)
 
     def store_shared(self, form: Instruction, place: Place, words: list[Scalar], size: int) -> None:
         ptx.emit(self.b, _shared_opcode("st", form, len(words), size), place, words)

@@ -17,6 +17,7 @@ from tkc.lower.llvm import TRUE, Function, Scalar, quoted, width
 from tkc.support.records import record
 
 _CONSTRAINTS = {1: "b", 16: "h", 32: "r", 64: "l"}  # by width
+_FURTHEST_OFFSET = 1 << 23  # that an instruction holds; negative numbers lie beyond
 _FLOAT_CONSTRAINTS = {"float": "f", "double": "d"}
 
 
@@ -38,6 +39,15 @@ class Tied:
 class Address:
     base: Scalar
     coordinates: Sequence[Scalar] = ()  # in a tensor map
+    offset: int = 0
+
+
+def displaced(b: Function, address: Scalar) -> Address:
+    """With its constant term apart. LLVM might make that an `or`, which takes an instruction."""
+    match b.definition(address):
+        case "add", [base, Scalar(known=int(offset))] if offset < _FURTHEST_OFFSET:
+            return Address(base, offset=offset)
+    return Address(address)
 
 
 Operand = Scalar | Out | Tied | Address | Place | int | str | Sequence["Operand"]
@@ -104,8 +114,8 @@ class _Statement:
                 return f"${next(self.numbers)}"
             case Place(address):
                 return f"[{self.render(address)}]"
-            case Address(base, coordinates):
-                inside = self.render(base)
+            case Address(base, coordinates, offset):
+                inside = self.render(base) + (f"+{offset}" if offset else "")
                 return f"[{inside}, {self.render(coordinates)}]" if coordinates else f"[{inside}]"
             case int() | str():
                 return str(operand)
