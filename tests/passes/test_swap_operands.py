@@ -79,27 +79,54 @@ def expected(body, a, q, b):
     return scope["acc"]
 
 
+@pytest.fixture
+def compiled(write, tmp_path):
+    """The manifest, and the shapes of the matrix instructions."""
+
+    def compiled(body, rows):
+        manifest = tkc.compile(write(source(body, rows)), sm=90, out_dir=tmp_path, fast_only=True)
+        ptx = manifest.with_suffix(".sm_90.ptx").read_text()
+        return manifest, set(re.findall(r"mma\S*\.(m\d+n\d+)", ptx))
+
+    return compiled
+
+
 @pytest.mark.parametrize("name", SWAPPED)
-def test_the_result(name, build, rng):
-    a, (q, b) = rng.integers(-3, 4, (13, 192)), rng.integers(-9, 10, (2, 192, 64))
-    out = aligned(np.zeros((13, 64), np.float32))
-    inputs = a.astype(np.float16), q.astype(np.int8), b.astype(np.float16)
-    build(source(SWAPPED[name], 16), fast_only=True).k(*map(aligned, inputs), out)
-    assert np.array_equal(out, expected(SWAPPED[name], a, q, b))
-
-
-@pytest.mark.parametrize("name", [*SWAPPED, *KEPT])
-def test_which_side_the_weights_take(name, write, tmp_path):
-    text = source((SWAPPED | KEPT)[name], 16)
-    manifest = tkc.compile(write(text), sm=90, out_dir=tmp_path, fast_only=True)
-    ptx = manifest.with_suffix(".sm_90.ptx").read_text()
-    shapes = set(re.findall(r"mma\S*\.(m\d+n\d+)", ptx))
-    assert shapes == ({"m64n16"} if name in SWAPPED else {"m16n8"})
+def test_the_weights_become_the_left_operand(name, compiled):
+    manifest, shapes = compiled(SWAPPED[name], rows=32)
+    assert shapes == {"m64n32"}
     assert operand_faults(manifest.with_suffix(".sm_90.cubin")) == []
 
 
-def test_the_larger_of_two_computed_operands_stays_in_registers(write, tmp_path):
+@pytest.mark.parametrize("name", SWAPPED)
+def test_the_result(name, build, rng):
+    a, (q, b) = rng.integers(-3, 4, (29, 192)), rng.integers(-9, 10, (2, 192, 64))
+    out = aligned(np.zeros((29, 64), np.float32))
+    inputs = a.astype(np.float16), q.astype(np.int8), b.astype(np.float16)
+    build(source(SWAPPED[name], 32), fast_only=True).k(*map(aligned, inputs), out)
+    assert np.array_equal(out, expected(SWAPPED[name], a, q, b))
+
+
+@pytest.mark.parametrize("name", KEPT)
+def test_other_products_keep_their_sides(name, compiled):
+    assert compiled(KEPT[name], rows=32)[1] == {"m16n8"}
+
+
+@pytest.mark.parametrize(("rows", "shape"), [(32, "m64n32"), (128, "m64n64")])
+def test_the_larger_of_two_computed_operands_stays_in_registers(rows, shape, compiled):
     body = "for n in range(0, K, 64):\n STEP\n acc = dot(x * 2, wide(w), acc)"
-    for rows, shape in (32, "m64n32"), (128, "m64n64"):
-        manifest = tkc.compile(write(source(body, rows)), sm=90, out_dir=tmp_path, fast_only=True)
-        assert shape in manifest.with_suffix(".sm_90.ptx").read_text()
+    assert compiled(body, rows)[1] == {shape}
+
+
+def test_eight_rows_take_half_the_instructions_of_sixteen(compiled):
+    counts = []
+    for rows in (8, 16):
+        manifest, _ = compiled(SWAPPED["a sum"], rows)
+        counts.append(manifest.with_suffix(".sm_90.ptx").read_text().count("mma.sync"))
+    assert counts[1] == 2 * counts[0] > 0
+
+
+def test_the_first_products_start_before_the_last_weights_are_widened(compiled):
+    manifest, _ = compiled(SWAPPED["a sum"], rows=32)
+    steps = re.findall(r"wgmma\.(\w+)", manifest.with_suffix(".sm_90.ptx").read_text())
+    assert steps[:7] == [*2 * ["fence", "mma_async", "mma_async"], "commit_group"]

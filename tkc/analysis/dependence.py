@@ -10,7 +10,7 @@ from tkc.analysis.points_to import PointsTo, may_alias
 from tkc.ir import ops
 from tkc.ir.atoms import ThreadFma
 from tkc.ir.core import Effect, Fence, Kernel, Op, Region, Sync, Value, Write
-from tkc.ir.transfers import StoreAsync
+from tkc.ir.transfers import ReadShared, StoreAsync
 
 
 def sources(values: Iterable[Value]) -> list[Op]:
@@ -29,8 +29,19 @@ def is_widened(operand: Value) -> bool:
     """Whether it is computed, element by element, from loads of fewer bytes than its own."""
     found = sources([operand])
     loaded = sum(x.block.numel * x.element.size for x in found)
-    has_loads = any(isinstance(x, ops.Load) for x in found)
+    has_loads = any(isinstance(x, ops.Load | ReadShared) for x in found)
     return has_loads and loaded < operand.block.numel * operand.element.size
+
+
+def has_widened(dot: ops.Dot) -> bool:
+    return any(is_block(operand) and is_widened(operand) for operand in (dot.a, dot.b))
+
+
+def packed_loads(everything: Iterable[Op]) -> set[Op]:
+    """Those that dots read by way of registers: a widened operand's, and the other operand's."""
+    dots = (op for op in everything if isinstance(op, ops.Dot) and has_widened(op))
+    found = sources(x for dot in dots for x in (dot.a, dot.b) if is_block(x))
+    return {op for op in found if isinstance(op, ops.Load)}
 
 
 def in_loops(region: Region) -> dict[Op, ops.For | ops.Loop]:

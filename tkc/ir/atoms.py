@@ -40,6 +40,10 @@ class MmaAtom(ABC):
         """In registers, with elements of `size` bytes."""
         return matrices.needed_by(accumulator, shape, side)
 
+    def dealings(self, depth: int, size: int) -> list[MmaAtom]:
+        """Itself, and its forms that deal `depth` elements of `size` out to lanes in other ways."""
+        return [self]
+
     def can_read(self, shared_layout: SharedLayout, side: Side) -> bool:
         return True
 

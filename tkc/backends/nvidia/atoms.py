@@ -13,7 +13,7 @@ from tkc.analysis.demands import is_block
 from tkc.backends.nvidia.hardware import WARPGROUP, thread_registers
 from tkc.backends.nvidia.register_writes import depends_on, is_written_after, may_be_carried
 from tkc.ir import ops
-from tkc.ir.atoms import MatrixAtom
+from tkc.ir.atoms import MatrixAtom, MmaAtom
 from tkc.ir.core import Op, Region
 from tkc.ir.types import F16, I8, Number, Shape
 from tkc.layout import bits, matrices
@@ -27,6 +27,7 @@ FRAGMENT_COLUMNS = 8
 FRAGMENT_DEPTH_BYTES = 32
 WGMMA_MAX_COLUMNS = 256
 WGMMA_SLAB_COLUMNS = 64  # an instruction starts on a slab of the right operand, or lies in one
+_ROW_LANES = 4  # that share a row of a fragment
 _SPARE_REGISTERS = 32  # for addresses, counters and the like
 _REGISTERS_OF_WGMMA = 26  # that `ptxas` asks for beside the accumulators and A
 
@@ -40,12 +41,21 @@ def _is_f8(element: Number) -> bool:
     return element.is_float and element.bits == 8
 
 
-class _TensorCoreAtom(MatrixAtom):
+class TensorCoreAtom(MatrixAtom):
     columns = FRAGMENT_COLUMNS
     depth_bytes = FRAGMENT_DEPTH_BYTES
 
+    def run(self, size: int) -> int:
+        """How many neighbours along K a lane holds together."""
+        return WORD // size
+
+    def depth_at(self, k: int, size: int) -> int:
+        """Where the operands have what the instructions, in turn, take for depth `k` in lane 0."""
+        runs, within = divmod(k // _ROW_LANES, self.run(size))
+        return runs * self.run(size) * _ROW_LANES + within
+
     def operand_layout(self, accumulator: Layout, shape: Shape, size: int, side: Side) -> Layout:
-        held = WORD // size
+        held = self.run(size)
         if side is Side.LEFT:
             lane = _fragment_lanes(shape, held)
         else:
@@ -56,9 +66,21 @@ class _TensorCoreAtom(MatrixAtom):
         return Layout(shape, lane, matrices.needed_by(accumulator, shape, side).warp)
 
 
-class MmaSync(_TensorCoreAtom):
+@record
+class MmaSync(TensorCoreAtom):
+    """Both operands pass through registers, so lanes may share K out in any way, if alike."""
+
+    words: int = 1  # of a row, that a lane takes before the next lane's begin
+
     rows = FRAGMENT_ROWS
     spaces = ("either", "either")
+
+    def run(self, size: int) -> int:
+        return self.words * WORD // size
+
+    def dealings(self, depth: int, size: int) -> list[MmaAtom]:
+        most = max(bits.lowest_bit(depth) * size // (_ROW_LANES * WORD), 1)
+        return [MmaSync(words) for words in bits.bits_of(2 * most - 1)]
 
     def operand_type(self, element: Number) -> Number:
         return F16 if _is_f8(element) else element  # so that sums keep their full precision
@@ -84,7 +106,7 @@ class MmaSync(_TensorCoreAtom):
 
 
 @record
-class Wgmma(_TensorCoreAtom):
+class Wgmma(TensorCoreAtom):
     """Hopper's instruction, which a warpgroup issues. Its fields work round limits of `ptxas`.
 
     `ptxas` waits after every `wgmma` of a function, with a warning C75xx, if it cannot keep one

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from tkc.analysis.alias import sweeps
 from tkc.analysis.demands import POINTWISE
-from tkc.analysis.dependence import fills_zeros
+from tkc.analysis.dependence import fills_zeros, packed_loads
 from tkc.analysis.points_to import may_alias
 from tkc.analysis.vectorization import width
 from tkc.analysis.windows import pieces
@@ -87,6 +87,7 @@ class Loads:
         self.vector_each = target.threads(num_warps).count * target.vector_bytes
         self.all = [op for op in graph.ops if isinstance(op, ops.Load)]
         self.has_dots = any(isinstance(op, ops.Dot) and op.atom != ThreadFma() for op in graph.ops)
+        self.packed = packed_loads(graph.ops)
         self.remarks: list[Remark] = []
         self.earliest = _earliest(graph)
         self.leading = {load for load in self.all if self._can_lead(load)}
@@ -266,13 +267,14 @@ class Loads:
         for copy in copies:
             load, task = copy.load, graph.tasks[copy.load]
             can_produce, is_small = self._can_produce(load), not self.is_large(load)
-            stands_alone = not (copy.buffer or is_small)  # so that it can be left out
+            is_operand = bool(copy.buffer) or (load in self.packed and not is_small)
+            stands_alone = not (is_operand or is_small)  # so that it can be left out
             key = (task.region, copy.vector_width is None, load in self.leading, can_produce)
             members = None if stands_alone else latest.get(key)
             if members:
                 first = graph.tasks[members[0].load].first
                 is_near = not any(first < n < task.first for n in breaks)
-                if self.ready(load) <= first and (is_near or not copy.buffer):
+                if self.ready(load) <= first and (is_near or not is_operand):
                     members.append(copy)
                     continue
             found.append(([copy], can_produce))

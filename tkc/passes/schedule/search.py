@@ -55,6 +55,8 @@ def _without_engine(model: Model) -> Model | None:
     copies = [copy for group in model.loads.groups if group.by_engine for copy in group.copies]
     if not copies or (model.runs_long and min(copy.bytes for copy in copies) >= _LARGE_TILE):
         return None
+    if model.runs_long and any(copy.load in model.loads.packed for copy in copies):
+        return None  # warps that widen have no issue slots to spare for copies
     if any(copy.load.eviction for copy in copies):  # the threads' copies would lose the hint
         return None
     other = Model(model.graph, replace(model.target, copy_engine=None), model.threads.num_warps)

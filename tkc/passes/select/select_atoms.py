@@ -22,6 +22,7 @@ from tkc.layout.matrices import Side
 from tkc.passes.canonical.simplify import constant
 
 _TF32_DROPPED_BITS = 13
+_FEW_COLUMNS = 16
 _LEAST_MMA_PRODUCTS = 128  # in one instruction; about where multiply-adds take as long
 
 
@@ -101,6 +102,8 @@ class _Selector(Rewriter):
         longest = atom.longest_sum(dot.a.number)
         if longest and dot.a.shape[-1] > longest and not dot.fast_accum:
             rule = rule or f"the faster instruction would sum over {longest} products imprecisely"
+        if atom.reads_in_place and is_bound_by_widening(dot):
+            rule = rule or "with so few columns, it gains more from widening whole words"
         return rule
 
     def _padded(self, x: Value, axis: int, multiple: int) -> Value:
@@ -142,6 +145,11 @@ class _Selector(Rewriter):
 
 def _keeps_full_precision(dot: ops.Dot) -> bool:
     return dot.a.element == F64 or (dot.a.element == F32 and dot.precision == "ieee")
+
+
+def is_bound_by_widening(dot: ops.Dot) -> bool:
+    """Whether its products take less time than making its left operand. See `deal_depth`."""
+    return dot.shape[-1] <= _FEW_COLUMNS and dot.a.element.size == 2 and is_widened(dot.a)
 
 
 def is_tiny_batch(dot: ops.Dot, target: Target) -> bool:

@@ -19,7 +19,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
-from tkc.analysis.dependence import sources
+from tkc.analysis.dependence import has_widened, sources
 from tkc.analysis.vectorization import width
 from tkc.ir import ops, transfers
 from tkc.ir.core import Kernel, Op, Param, Region, Value
@@ -38,6 +38,10 @@ from tkc.passes.canonical.dead_code import remove_dead_code
 def select_spaces(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
     if not any(isinstance(op, ops.Dot) for op in kernel.body.walk()):
         return kernel
+    if any(isinstance(op, ops.Dot) and has_widened(op) for op in kernel.body.walk()):
+        from tkc.passes.select.deal_depth import deal_depth  # few kernels need it
+
+        kernel = deal_depth(kernel, target, num_warps)
     selector = _Selector(kernel, target, num_warps)
     selected = remove_dead_code(selector.run(kernel))
     return replace(selected, remarks=(*kernel.remarks, *selector.remarks))

@@ -1,7 +1,8 @@
-"""Compute a product transposed, where that keeps a widened operand out of shared memory.
+"""Compute a product transposed, so that a widened operand is on the left.
 
 Some atoms take only their left operand from registers. Weights that are loaded narrow and widened
-on the right would have to be written out again, at several times their size. So they change sides:
+on the right would have to be written out again, at several times their size. Every atom also has
+more rows than columns, which a few rows of activations would leave empty. So they change sides:
 
     for ...:                                    for ...:
         acc = dot(a, widen(w), acc)     ->          t = dot(widen(w).T, a.T, t)
@@ -22,14 +23,13 @@ from dataclasses import replace
 
 from tkc.analysis.dependence import in_loops, is_widened, sources
 from tkc.ir import ops
-from tkc.ir.atoms import MmaAtom
+from tkc.ir.atoms import MatrixAtom, MmaAtom
 from tkc.ir.core import Kernel, Op, Value
 from tkc.ir.remarks import Remark
 from tkc.ir.rewrite import Replacement, Rewriter
-from tkc.layout.matrices import Side
 
 AtomOf = Callable[[ops.Dot], MmaAtom]
-_REASON = "only a left operand can stay in the registers where it was widened"
+_REASON = "a widened operand is best on the left, where it stays in its registers"
 
 
 def swap_operands(kernel: Kernel, atom_of: AtomOf) -> Kernel:
@@ -62,9 +62,9 @@ def _chained(everything: Sequence[Op]) -> set[Op]:
 
 
 def _gains(dots: Sequence[ops.Dot], repeated: Container[Op], atom_of: AtomOf) -> bool:
-    """Whether the threads would write fewer elements for the atoms to read."""
+    """Whether the right operands would take less computing, with atoms that are no worse."""
 
-    def written(operand: Value) -> int:
+    def computed(operand: Value) -> int:
         source = operand.x if isinstance(operand, ops.Permute) else operand
         is_copied = isinstance(source, ops.Load)
         return source.block.numel if source in repeated and not is_copied else 0
@@ -72,10 +72,12 @@ def _gains(dots: Sequence[ops.Dot], repeated: Container[Op], atom_of: AtomOf) ->
     if any(len(dot.shape) != 2 for dot in dots) or not any(is_widened(dot.b) for dot in dots):
         return False
     for dot in dots:
-        spaces = atom_of(_transposed(dot)).spaces
-        if (spaces[Side.LEFT], spaces[Side.RIGHT]) != ("either", "shared"):
+        before, after = atom_of(dot), atom_of(_transposed(dot))
+        if not isinstance(after, MatrixAtom) or dot.shape[1] < after.rows:
             return False
-    return sum(written(dot.a) for dot in dots) < sum(written(dot.b) for dot in dots)
+        if before.reads_in_place and not after.reads_in_place:
+            return False
+    return sum(computed(dot.a) for dot in dots) < sum(computed(dot.b) for dot in dots)
 
 
 def _transposed(dot: ops.Dot) -> ops.Dot:

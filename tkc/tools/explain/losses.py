@@ -15,7 +15,7 @@ from tkc.ir.atoms import MatrixAtom, SharedFma
 from tkc.ir.core import Kernel, Op, Value
 from tkc.ir.remarks import Decision
 from tkc.layout.shared import WORD
-from tkc.passes.select.select_atoms import is_tiny_batch
+from tkc.passes.select.select_atoms import is_bound_by_widening, is_tiny_batch
 from tkc.support.diagnostics import SourceSpan
 from tkc.support.records import record
 from tkc.tools.explain import flight, on_chip, wording
@@ -88,7 +88,7 @@ class Survey:
             yield Loss(dot, "atom", "not on tensor cores", self.reasons([dot.span], "atom"), 2)
         if not isinstance(dot.atom, MatrixAtom):
             return
-        if self._has_hopper and not dot.atom.is_asynchronous:
+        if self._has_hopper and not dot.atom.is_asynchronous and not is_bound_by_widening(dot):
             yield Loss(dot, "atom", "not on wgmma", self._hopper_reasons(dot, "atom"))
         route = [op for op in self._route(dot) if op in self.loops]
         if crossings := [op for op in route if _crosses(op)]:

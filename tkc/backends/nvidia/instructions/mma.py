@@ -29,9 +29,15 @@ Fragment = Callable[[int, int], list[Scalar]]  # from an accumulator register an
 def fragment_bits(op: ops.Dot, index: int) -> tuple[int, ...]:
     """In operand `index`, one step along K, then the bits that tell a fragment's words apart."""
     shape, per_word = op.operands[index].shape, 4 // op.operands[index].element.size
+    further = _depth_at(op, 4 * per_word)
     if index == 0:
-        return at(shape, 0, 1), at(shape, 8, 0), at(shape, 0, 4 * per_word)
-    return at(shape, 1, 0), at(shape, 4 * per_word, 0)
+        return at(shape, 0, 1), at(shape, 8, 0), at(shape, 0, further)
+    return at(shape, 1, 0), at(shape, further, 0)
+
+
+def _depth_at(op: ops.Dot, k: int) -> int:
+    assert isinstance(op.atom, atoms.TensorCoreAtom)
+    return op.atom.depth_at(k, op.a.element.size)
 
 
 def fragment_source(t: PtxThread, op: ops.Dot, index: int) -> Fragment:
@@ -54,7 +60,7 @@ def fragment_source(t: PtxThread, op: ops.Dot, index: int) -> Fragment:
         return value
 
     def fragment(register: int, k: int) -> list[Scalar]:
-        first = operand_position(op, index, register, k)
+        first = operand_position(op, index, register, _depth_at(op, k))
         if (found := made.get(first)) is None:
             positions = (
                 first | part | i * step for part in bits.span(parts) for i in range(per_word)

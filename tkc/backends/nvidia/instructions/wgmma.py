@@ -10,6 +10,7 @@ from __future__ import annotations
 from math import gcd
 
 from tkc.analysis.demands import is_block
+from tkc.analysis.dependence import is_widened
 from tkc.backends.nvidia import atoms
 from tkc.backends.nvidia.hardware import WARPGROUP
 from tkc.backends.nvidia.instructions import ptx
@@ -31,6 +32,7 @@ _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}  # by the bytes in a slab's row
 _UNIT = 16  # the address and both offsets count in these many bytes
 _ADDRESS_MASK = 0x3FFFF
 _GROUP_ROWS = 8
+_STEPS_IN_A_PART = 2
 _WARPGROUP_BITS = bits.log2(WARPGROUP)
 
 
@@ -103,12 +105,16 @@ def wgmma(t: PtxThread, op: ops.Dot) -> Registers:
     # The first instruction can ignore its accumulator, so zeros need never be written.
     fresh = isinstance(op.acc, ops.Splat) and isinstance(op.acc.scalar, ops.Const)
     fresh = fresh and all(value.known == 0 or value.text == f"0x{0:016x}" for value in acc.values())
-    inputs = [word for each in held.values() for word in each]
-    if not fresh:
-        inputs += acc.values()
-    pinned = iter(ptx.emit(b, "wgmma.fence.sync.aligned", pinned=inputs))
-    held = {key: [next(pinned) for _ in each] for key, each in held.items()}
-    acc = acc if fresh else dict(zip(acc, pinned, strict=True))
+    # An operand that takes long to make is fenced in parts, so that its first products start early.
+    part = _STEPS_IN_A_PART * depth if held and is_widened(op.a) else op.a.shape[1]
+
+    def fence(start: int) -> None:
+        fragments = {key: held[key] for key in held if start <= key[1] < start + part}
+        sums = acc if start == 0 and not fresh else {}
+        inputs = [*(word for each in fragments.values() for word in each), *sums.values()]
+        pinned = iter(ptx.emit(b, "wgmma.fence.sync.aligned", pinned=inputs))
+        held.update((key, [next(pinned) for _ in each]) for key, each in fragments.items())
+        acc.update(zip(sums, pinned, strict=True))
 
     flags: list[int] = [1, 1] if op.element.is_float else []  # neither operand is negated
     if op.a.element.size == 2:
@@ -116,6 +122,8 @@ def wgmma(t: PtxThread, op: ops.Dot) -> Registers:
     total = "f32" if op.element == F32 else "s32"
     types = f"{total}.{ptx.matrix_type(op.a.number)}.{ptx.matrix_type(op.b.number)}"
     for k in steps:
+        if k % part == 0:
+            fence(k)
         for first, registers in tiles.items():
             keeps = not (fresh and k == 0)
             sums = [ptx.Tied(acc[r]) if keeps else ptx.Out(acc[r].type) for r in registers]
