@@ -52,6 +52,8 @@ def cast(
         if is_half or (to.bits == 8 and t.isa.converts_f8):
             return _in_groups(b, singles, 32 // to.bits, type, lambda xs: t.isa.narrow(xs, to))
         return [_round_to_minifloat(b, value, to) for value in singles]
+    if source == F32 and to.is_integer and to.bits == 32:  # LLVM's would add six instructions
+        return [t.isa.convert_toward_zero(value, source, to) for value in values]
     return [_plain(b, value, source, to) for value in values]
 
 
