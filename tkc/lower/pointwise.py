@@ -72,7 +72,7 @@ def _source_registers(t: Thread, op: Op, registers: Sequence[int]) -> Sequence[i
             return [register // op.parts for register in registers]
         case ops.Pack():  # each comes from several
             return [register * op.parts + i for register in registers for i in range(op.parts)]
-        case ops.Compare():  # where it is known to be constant, one element answers for all
+        case ops.Compare() | ops.InBounds():  # where it is constant, one element answers for all
             alike = bits.position_of(op.shape, (axis.constant - 1 for axis in t.known.of(op).axes))
             return [register & ~alike for register in registers]
         case _:
@@ -118,7 +118,7 @@ def _evaluate(t: Thread, op: Op, layout: Layout, registers: tuple[int, ...]) -> 
         case ops.Tile():
             return tiles.addresses(t, op, layout, registers)
         case ops.InBounds(ops.Tile() as tile):
-            return tiles.in_bounds(t, tile, layout, registers)
+            return tiles.in_bounds(t, tile, layout, _source_registers(t, op, registers))
         case ops.Cat():
             return concatenation.cat(t, op, layout, registers)
     sources = _source_registers(t, op, registers)
