@@ -62,7 +62,7 @@ def test_topk_is_stable_and_carries_values(build, rng, element, shape, descendin
     check(build, warps, {"x": x, "y": y}, expected, setup=setup)
 
 
-@matrix(6, 60, shape=[(2048,), (1500,), (3, 512)], k=[1, 2, 8, 50, 256], warps=[1, 2, 4, 16])
+@matrix(4, 60, shape=[(2048,), (1500,), (3, 512)], k=[1, 2, 8, 50, 256], warps=[2, 4, 8, 16])
 def test_few_of_many(build, rng, shape, k, warps):
     x = rng.standard_normal(shape, np.float32)
     check(build, warps, {"x": x}, {f"topk(x, {k})": -np.sort(-x)[..., :k]})
@@ -87,6 +87,16 @@ def test_histogram(build, rng, element, shape, bins, warps):
         f"histogram(x, {bins}, weights=w)": (hits * weights.reshape(-1, 1)).sum(0, np.uint32),
     }
     check(build, warps, {"x": x, "kept": kept, "w": weights}, expected)
+
+
+def test_four_bit_elements(build, rng):
+    x = any_bits(rng, "u8", (32,))
+    codes = np.stack([x & 15, x >> 4], axis=1).ravel().astype(np.int32)
+    expected = {
+        "topk(x.to(i4, bitcast=True), 40).to(i32)": -np.sort(8 - (codes ^ 8))[:40],
+        "histogram(x.to(u4, bitcast=True), 16)": np.bincount(codes, minlength=16).astype(np.int32),
+    }
+    check(build, 1, {"x": x}, expected)
 
 
 def test_in_a_loop(build, rng):

@@ -138,15 +138,18 @@ def take_shared(t: Thread, op: transfers.TakeShared) -> Registers:
 
 
 def add_shared(t: Thread, op: transfers.AddShared) -> None:
+    """An atomic under a predicate takes a branch, so idle lanes add zero, each in its own bank."""
     b, layout, (length,) = t.b, t.layout(op), op.view.shape
     known, terms = t.known.of(op.index), t.registers(op.terms, layout)
+    banks = min(1 << length.bit_length() - 1, t.target.warp_size)
+    idle = b.binary("and", t.index, banks - 1)
     for register, index in t.registers(op.index, layout).items():
-        when = b.all(t.is_owner(layout), t.is_element(layout, register))
+        acts = b.all(t.is_owner(layout), t.is_element(layout, register))
         if known.low < 0 or known.high >= length:
-            when = b.all(when, b.compare("ult", index, length))
-        offset = b.binary("mul", index, op.terms.element.size)
+            acts = b.all(acts, b.compare("ult", index, length))
+        offset = b.binary("mul", b.select(acts, index, idle), op.terms.element.size)
         address = b.binary("add", address_of(t, op.view), offset)
-        t.isa.add_shared(Place(address, when), terms[register])
+        t.isa.add_shared(Place(address), b.select(acts, terms[register], integer(0)))
 
 
 def copy_async(t: Thread, op: transfers.CopyAsync) -> None:

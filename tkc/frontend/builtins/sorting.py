@@ -24,7 +24,6 @@ from tkc.ir.types import (
     F32,
     F64,
     I32,
-    U8,
     U32,
     U64,
     Number,
@@ -109,8 +108,8 @@ def _sort_with_indices(b: Context, keys: Op, axis: int, count: int) -> tuple[Op,
 
 def _to_keys(b: Context, x: Op, descending: bool) -> Op:
     element = x.number
-    if element.is_bool:
-        return _to_keys(b, b.cast(x, U8), descending)
+    if element.bits < 8:
+        return _to_keys(b, b.cast(x, F16), descending)
     keys: Op = b.emit(ops.Bitcast(x, integer(element.bits, signed=False)))
     sign = 1 << element.bits - 1
     if element.is_float:
@@ -126,8 +125,8 @@ def _to_keys(b: Context, x: Op, descending: bool) -> Op:
 
 
 def _from_keys(b: Context, keys: Op, element: Number, descending: bool) -> Op:
-    if element.is_bool:
-        return b.cast(_from_keys(b, keys, U8, descending), BOOL)
+    if element.bits < 8:
+        return b.cast(_from_keys(b, keys, F16, descending), element)
     keys, sign = b.binary("add", keys, _NANS_OF_EACH_SIGN.get(element, 0)), 1 << element.bits - 1
     if descending:
         keys = _inverted(b, keys)
