@@ -90,3 +90,51 @@ def test_a_row_that_only_feeds_two_sums_is_not_recomputed(write, tmp_path):
     source = write(SOFTMAX[: SOFTMAX.index("store")] + sums)
     manifest = tkc.compile(source, out_dir=tmp_path, fast_only=True)
     assert manifest.with_suffix(".sm_80.ptx").read_text().count("ex2.") == 32768 // (16 * 32)
+
+
+ACCUMULATING = """
+kernel k(x: f32[n, 4, 256], out: f32[5], columns: f32[256], rows: f32[4]):
+    grid(1)
+    total, least, seen, watched, count = -0.0, inf, 0.0, 0.0, 7
+    tops, sums = full((256,), -inf, f32), zeros((4,), f32)
+    for i in range(n):
+        v = load(x[i, :, :])
+        total = sum(v) + total + sum(v * v)
+        least = min(least, min(v))
+        count += sum(v > 0)
+        tops, sums = maximum(tops, max(v, axis=0)), sums + sum(v, axis=1)
+        watched += sum(abs(v))  # the next line needs it in each iteration
+        seen += watched
+    for place in static_range(5):
+        store(out[place], (total, least, seen, watched, count)[place])
+    store(columns[:], tops)
+    store(rows[:], sums)
+"""
+
+
+def test_reductions_that_a_loop_accumulates(build, rng):
+    kernel = build(ACCUMULATING, num_warps=4).k
+    for n in (0, 1, 5):
+        x = rng.integers(-9, 9, (n, 4, 256)).astype(np.float32)
+        out, columns, rows = (np.zeros(size, np.float32) for size in (5, 256, 4))
+        kernel(x, out, columns, rows)
+        watched = abs(x).sum((1, 2)).cumsum()
+        want = (x + x * x).sum(), x.min(initial=np.inf), watched.sum(), abs(x).sum()
+        assert out.tolist() == [*want, 7 + (x > 0).sum()]
+        assert np.signbit(out[0]) == (n == 0)
+        assert np.array_equal(columns, x.max((0, 1), initial=-np.inf))
+        assert np.array_equal(rows, x.sum((0, 2)))
+
+
+def test_compaction_does_not_spill(fast_entry):
+    entry = fast_entry("""
+    kernel k(x: f32[n], out: i32[room], floor: f32):
+        grid(1)
+        options(num_warps=16)
+        count = 0
+        for j in range(0, n, 8192):
+            keep = load(x[j : j + 8192], other=-inf) >= floor
+            store(out[count + cumsum(keep) - 1], j + arange(0, 8192), mask=keep)
+            count += sum(keep)
+    """)
+    assert entry.spill_bytes == 0

@@ -138,7 +138,7 @@ class Meeting(NamedTuple):
 def meeting(layout: Layout, axis: int, *, ordered: bool) -> Meeting | None:
     """The exchange of partial results between warps that a reduction or a scan needs.
 
-    Afterwards every warp holds them all: in idle lanes for a reduction, else in registers.
+    Afterwards every warp holds them all, a few in each of its idle lanes.
     """
     while bit := (next_scanned_bit if ordered else next_reduced_bit)(layout, axis):
         layout = layout.halved(axis, bit)
@@ -149,7 +149,8 @@ def meeting(layout: Layout, axis: int, *, ordered: bool) -> Meeting | None:
     for bit in spread:
         goal = goal.with_thread_base(goal.thread.index(bit), 0)
     # Four partial results come in one load, which beats the two shuffles that they would take.
-    idle = [] if ordered else [lane for lane, base in enumerate(goal.lane) if not base]
-    for lane, bit in zip(idle, sorted(spread)[2:], strict=False):
+    held = bits.bits_of(goal.register_mask & bits.field(layout.shape, axis))
+    idle = [lane for lane, base in enumerate(goal.lane) if not base]
+    for lane, bit in zip(idle, held[2:], strict=False):
         goal = goal.with_thread_base(lane, bit)
     return Meeting(layout, goal)

@@ -28,6 +28,7 @@ class Place(NamedTuple):
 
 class Isa(ABC):
     narrowest_swap: ClassVar[int]  # the bits of the smallest `compare_and_swap`
+    folds_in_warps: ClassVar[tuple[Number, ...]] = ()  # the types that `fold_warp` takes
     converts_f8 = False  # whether `narrow` makes 8-bit floats, and there is a `from_f8s`
 
     def __init__(self, target: Target) -> None:
@@ -56,6 +57,10 @@ class Isa(ABC):
 
     @abstractmethod
     def any_lane(self, condition: Scalar) -> Scalar: ...
+
+    def fold_warp(self, function: ops.BinaryFunction, x: Scalar, *, signed: bool) -> Scalar:
+        """The `plain_function` of every lane's `x`."""
+        raise NotImplementedError
 
     # Global memory
 
@@ -116,7 +121,10 @@ class Isa(ABC):
 
     @abstractmethod
     def convert_toward_zero(self, x: Scalar, source: Number, to: Number) -> Scalar:
-        """To or from `f32`. The other type has 32 bits or more."""
+        """To or from `f32`. The other type has 32 bits or more.
+
+        An integer saturates, and one of 32 bits is 0 for a NaN.
+        """
 
     @abstractmethod
     def narrow(self, singles: Sequence[Scalar], to: Number) -> Scalar:

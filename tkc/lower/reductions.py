@@ -5,19 +5,20 @@ lanes, and combines each pair. Bits that differ between warps are first brought 
 one trip through shared memory. A scan then walks back down the same tree, handing each element the
 combination of all that precede it.
 
-The combining region has no identity element, so padding is skipped by predicate.
+Padding is skipped by predicate, unless the combining region is known to have an identity.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tkc.ir import ops
+from tkc.ir import numbers, ops
+from tkc.ir.ops.collectives import identity, plain_function
 from tkc.layout import bits
 from tkc.layout import exchange as plans
 from tkc.layout.distributed import Layout
 from tkc.lower import exchange
-from tkc.lower.llvm import FALSE, TRUE, Scalar
+from tkc.lower.llvm import FALSE, TRUE, Scalar, constant
 from tkc.lower.thread import Registers, Thread
 from tkc.support.records import record
 
@@ -51,7 +52,12 @@ def reduce(t: Thread, op: ops.Reduce) -> list[Registers]:
     level = tree.leaves
     while level.layout.shape[op.axis] > 1:
         bit = plans.next_reduced_bit(level.layout, op.axis)
-        level = tree.halve(level, bit)[0] if bit else tree.meet(level)
+        if bit is None:
+            level = tree.meet(level)
+        elif bit in level.layout.lane and (folded := tree.across_warp(level)):
+            level = folded
+        else:
+            level = tree.halve(level, bit)[0]
     return level.blocks()
 
 
@@ -68,11 +74,15 @@ class _Tree:
         self.t, self.op, layout = t, op, t.layout(op)
         self.leaves = _level(layout, [t.registers(x, layout) for x in op.inputs])
         self.reverse = isinstance(op, ops.Scan) and op.reverse
-        match op.combine.results:
-            case (ops.Binary(function, a, b),) if isinstance(op, ops.Reduce):
-                self.commutes = function in ops.COMMUTATIVE and {a, b} == set(op.combine.params)
-            case _:
-                self.commutes = False
+        self.function = plain_function(op.combine)
+
+    def _maybe(self, present: Scalar, row: _Row) -> _Maybe:
+        """One select here saves two in each combination that it enters."""
+        if self.function is None or present.known is not None:
+            return _Maybe(present, row)
+        element = self.op.inputs[0].number
+        nothing = constant(numbers.convert(identity(self.function, element), element), element)
+        return _Maybe(TRUE, [self.t.b.select(present, row[0], nothing)])
 
     def then(self, first: _Maybe, second: _Maybe) -> _Maybe:
         """Combine whichever of the two are present, in this order."""
@@ -116,8 +126,27 @@ class _Tree:
         t = self.t
         own = _Maybe(TRUE, row)
         other = _Maybe(TRUE, [t.shuffle("xor", value, 1 << lane_bit) for value in row])
-        upper = FALSE if self.commutes and exists == TRUE else t.has_bit(lane_bit)
+        upper = t.has_bit(lane_bit)
+        if self.function and exists == TRUE:
+            # The order is then free, and only the lane that comes second asks what was first.
+            upper = FALSE if self.reverse else TRUE
         return self._either(upper, other, own), _Maybe(exists, self._either(upper, own, other).row)
+
+    def across_warp(self, level: _Level) -> _Level | None:
+        """Fold all of a warp's lanes at once, if one instruction does that."""
+        t, axis, layout = self.t, self.op.axis, level.layout
+        along, element = bits.field(layout.shape, axis), self.op.inputs[0].element
+        is_whole = all(base & along & bits.unpadded_mask(layout.shape) for base in layout.lane)
+        if not (self.function and is_whole and element in t.isa.folds_in_warps):
+            return None
+        rows: dict[int, _Row] = {
+            register: [t.isa.fold_warp(self.function, value, signed=element.is_signed)]
+            for register, (value,) in level.rows.items()
+        }
+        for bit in sorted(layout.lane, reverse=True):
+            layout = layout.halved(axis, bit)
+            rows = {bits.remove(register, bit): row for register, row in rows.items()}
+        return _Level(layout, rows)
 
     def meet(self, level: _Level) -> _Level:
         op = self.op
@@ -133,7 +162,7 @@ class _Tree:
         if layout.shape[self.op.axis] == 1:
             return {register: _Maybe(FALSE, row) for register, row in level.rows.items()}
         if (bit := plans.next_scanned_bit(layout, self.op.axis)) is None:
-            return self._own_warps_share(layout, self.preceding(self.meet(level)))
+            return self._preceding_across_warps(level)
         above, firsts = self.halve(level, bit)
         outer, result = self.preceding(above), {}
         for register in level.rows:
@@ -142,18 +171,20 @@ class _Tree:
             if bit in layout.lane:
                 upper = t.has_bit(layout.lane.index(bit))
             is_second = t.b.negate(upper) if self.reverse else upper
-            first = _Maybe(t.b.all(is_second, firsts[merged].present), firsts[merged].row)
+            first = self._maybe(t.b.all(is_second, firsts[merged].present), firsts[merged].row)
             result[register] = self.then(outer[merged], first)
         return result
 
-    def _own_warps_share(self, layout: Layout, every: dict[int, _Maybe]) -> dict[int, _Maybe]:
-        for index, bit in enumerate(layout.thread):
-            if bit in layout.warp and bit & bits.field(layout.shape, self.op.axis):
-                every = {
-                    register: self._either(
-                        self.t.has_bit(index), every.get(register | bit, low), low
-                    )
-                    for register, low in every.items()
-                    if not register & bit
-                }
-        return every
+    def _preceding_across_warps(self, level: _Level) -> dict[int, _Maybe]:
+        """Every warp scans all the partial results, and then picks out its own."""
+        t, axis, layout, met = self.t, self.op.axis, level.layout, self.meet(level)
+        every = _Level(met.layout, {r: each.row for r, each in self.preceding(met).items()})
+        own = [exchange.within_warps(t, block, met.layout, layout) for block in every.blocks()]
+        result = {}
+        for register, row in _level(layout, own).rows.items():
+            if self.reverse:
+                present = t.is_below(layout, axis, register, layout.shape[axis] - 1)
+            else:
+                present = t.b.negate(t.is_below(layout, axis, register, 1))
+            result[register] = self._maybe(present, row)
+        return result

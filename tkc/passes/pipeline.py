@@ -16,6 +16,7 @@ from tkc.passes.memory.allocate import allocate_shared_memory
 from tkc.passes.memory.barriers import place_barriers
 from tkc.passes.memory.scratch import add_scratch
 from tkc.passes.memory.trim_buffers import trim_buffers
+from tkc.passes.schedule.defer_reductions import defer_reductions
 from tkc.passes.schedule.plan import Request
 from tkc.passes.schedule.rematerialize import rematerialize
 from tkc.passes.schedule.scheduler import schedule_tasks
@@ -96,6 +97,7 @@ def scheduling(target: Target, request: Request, own: BackendPasses) -> list[Pas
         partial(assign_layouts, target=target, num_warps=request.num_warps),
         # No pass below may merge or move blocks.
         partial(rematerialize, target=target),  # `simplify` would merge what it repeats
+        defer_reductions,  # asks which elements share a thread
         skip_masks,  # its branch would have hidden one dot from the next
         *own.after_layouts,  # see operands as they will be lowered
         *arranging,

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from math import nan
 from typing import Literal
 
 from tkc.ir.atoms import MmaAtom, SharedFma
 from tkc.ir.core import Effect, Observable, Op, Read, Region, Sync, Value, Write, define
-from tkc.ir.types import F32, F64, I8, I32, U32, U64, Block, Results, Shape, Type
+from tkc.ir.numbers import Immediate
+from tkc.ir.ops.elementwise import Binary, BinaryFunction
+from tkc.ir.types import F32, F64, I8, I32, U32, U64, Block, Number, Results, Shape, Type
 
 
 def _check_combiner(op: Op, inputs: tuple[Value, ...], axis: int, combine: Region) -> None:
@@ -15,6 +18,21 @@ def _check_combiner(op: Op, inputs: tuple[Value, ...], axis: int, combine: Regio
     scalars = [Block((), x.element) for x in inputs]
     op.check([p.type for p in combine.params] == 2 * scalars, "the region takes two of each input")
     op.check([r.type for r in combine.results] == scalars, "the region gives one of each input")
+
+
+def plain_function(combine: Region) -> BinaryFunction | None:
+    """The function that is all that `combine` does, if it commutes and has an `identity`."""
+    match combine.results:
+        case (Binary("add" | "min" | "max" | "and" | "or" | "xor" as function, a, b),):
+            return function if {a, b} == set(combine.params) else None
+    return None
+
+
+def identity(function: BinaryFunction, element: Number) -> Immediate:
+    """What leaves any other operand of a `plain_function` as it is."""
+    if element.is_float:
+        return -0.0 if function == "add" else nan
+    return {"min": element.highest, "max": element.lowest, "and": -1}.get(function, 0)
 
 
 def _exchange_through(scratch: Value | None) -> tuple[Effect, ...]:

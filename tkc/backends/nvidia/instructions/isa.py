@@ -11,7 +11,7 @@ from tkc.backends.nvidia.instructions import ptx, tanh
 from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.backends.nvidia.workarounds import hide_values
 from tkc.ir import numbers, ops
-from tkc.ir.types import BF16, F32, F64, Number
+from tkc.ir.types import BF16, F32, F64, I32, U32, Number
 from tkc.layout import shared
 from tkc.layout.shared import Instruction
 from tkc.lower.isa import Isa, Place, Shuffle
@@ -49,6 +49,7 @@ _SHUFFLES = {"index": "idx", "xor": "bfly"}
 class Ptx(Isa):
     target: NvidiaTarget
     narrowest_swap = 16
+    folds_in_warps = (I32, U32)
 
     def __init__(self, target: NvidiaTarget) -> None:
         super().__init__(target)
@@ -83,6 +84,10 @@ class Ptx(Isa):
         met again too soon: before the shuffles that lead up to an `stmatrix`.
         """
         return ptx.emit(self.b, "vote.sync.any.pred", ptx.Out("i1"), condition, _ALL_LANES)[0]
+
+    def fold_warp(self, function: ops.BinaryFunction, x: Scalar, *, signed: bool) -> Scalar:
+        type = "b32" if function in ("and", "or", "xor") else "s32" if signed else "u32"
+        return ptx.emit(self.b, f"redux.sync.{function}.{type}", ptx.Out("i32"), x, _ALL_LANES)[0]
 
     # Global memory
 
