@@ -40,8 +40,6 @@ _ADVICE = {
     "num_stages": "open the kernel with `options(num_stages=...)`",
     "ones": "write `full(shape, 1, dtype)`",
     "mean": "divide `sum(x)` by the number of elements",
-    "topk": "write `gather(sort(x, descending=True), arange(0, k))`",
-    "histogram": "write `sum(x[:, None] == arange(0, bins)[None, :], axis=0)`",
     "ndim": "write `len(x.shape)`",
 }
 

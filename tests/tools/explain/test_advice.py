@@ -2,7 +2,6 @@
 
 import re
 
-import numpy as np
 import pytest
 
 import tkc
@@ -388,18 +387,3 @@ def test_the_notes_of_the_error_add_up_with_the_conversions(study):
 def test_a_kernel_is_not_offered_for_a_missing_function(study):
     message = refusal(study, "kernel total(x: *f32):\n    store(x, totals(1.0))\n")
     assert "`totals` is not defined" in message and "`total`" not in message
-
-
-@pytest.mark.parametrize("name", ["topk", "histogram"])
-def test_what_stands_in_for_a_missing_function_works(study, build, name):
-    source = f"""
-        kernel top(p: i32[64], out: i32[8]):
-            grid(1)
-            x, k, bins = load(p[:]), 8, 8
-            store(out[:], {name}(x, 8))
-        """
-    written = re.search(r"write `(.*)`", refusal(study, source))[1]
-    x, out = np.random.default_rng(0).integers(-2, 12, 64, np.int32), np.zeros(8, np.int32)
-    build(source.replace(f"{name}(x, 8)", written)).top(x, out)
-    expected = np.sort(x)[::-1][:8] if name == "topk" else [(x == n).sum() for n in range(8)]
-    assert out.tolist() == list(expected)
