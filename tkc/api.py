@@ -99,12 +99,17 @@ def load(
     if sm is not None and not binaries:
         found = ", ".join(str(binary.sm) for binary in artifact.manifest.binaries)
         raise ArtifactError(f"`{manifest}` has no target {sm!r}; it was compiled for {found}")
+    kernels, ops, callees = (
+        artifact.manifest.kernels,
+        artifact.manifest.ops,
+        artifact.manifest.callees,
+    )
     if device == "cuda":
-        return Kernels(artifact.manifest.kernels, CudaDevice(artifact, binaries))
+        return Kernels(kernels, CudaDevice(artifact, binaries), ops, callees)
 
     from tkc.simulator.device import SimulatorDevice
 
-    return Kernels(artifact.manifest.kernels, SimulatorDevice(artifact, binaries))
+    return Kernels(kernels, SimulatorDevice(artifact, binaries), ops, callees)
 
 
 def interpret(

@@ -198,6 +198,13 @@ def _kernel(span: SourceSpan, *fields: Any) -> object:
     return kernel
 
 
+def _op(span: SourceSpan, *children: Any) -> object:
+    name, generics, parameters, returns, body = children
+    _check_distinct(generics + parameters)
+    results = returns.elements if isinstance(returns, syntax.Tuple) else (returns,)
+    return syntax.Op(name, generics, parameters, body, results if returns else (), span=span)
+
+
 def _helper(span: SourceSpan, *children: Any) -> object:
     name, parameters, _returns, body = children
     _check_distinct(parameters)
@@ -219,6 +226,7 @@ _READ_TOKENS = {
 _ACTIONS: dict[str, Callable[..., object]] = {
     **dict.fromkeys(("module", "suite", "generics", "parameters"), lambda _, *items: items),
     "kernel": _kernel,
+    "op": _op,
     "helper": _helper,
     "variant": _variant,
     "parameter": lambda span, name, written, default: syntax.Parameter(

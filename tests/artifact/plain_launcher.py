@@ -47,11 +47,12 @@ class PlainLauncher:
 
     def __init__(self, path, driver):
         self.driver, self.manifest = driver, yaml.safe_load(path.read_bytes())
-        assert self.manifest["format"] == 1 and self.manifest["end"] is True
-        self.sm = 10 * self.attribute(75) + self.attribute(76)
-        (binary,) = (each for each in self.manifest["binaries"] if each["sm"] == self.sm)
-        cubin = (path.parent / binary["cubin"]).read_bytes()
-        assert hashlib.sha256(cubin).hexdigest() == binary["cubin_sha256"]
+        assert self.manifest["format"] == 2 and self.manifest["end"] is True
+        self.target = f"sm_{self.attribute(75)}{self.attribute(76)}"
+        (binary,) = (each for each in self.manifest["binaries"] if each["target"] == self.target)
+        (image,) = (each for each in binary["images"] if each["kind"] == "cubin")
+        cubin = (path.parent / image["file"]).read_bytes()
+        assert hashlib.sha256(cubin).hexdigest() == image["sha256"]
         self.module = c_void_p()
         self.call("cuModuleLoadData", byref(self.module), cubin)
 
@@ -80,7 +81,7 @@ class PlainLauncher:
         entry = next(
             entry
             for entry in kernel["entries"]
-            if entry["sm"] == self.sm
+            if entry["target"] == self.target
             and set(entry.get("absent", [])) == absent
             and entry.get("generics", {}).items() <= scope.items()
             and entry["shared_bytes"] <= self.attribute(97)

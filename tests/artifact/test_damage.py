@@ -123,7 +123,7 @@ def test_a_manifest_that_was_saved_again_loads(path, resave):
     ("old", "new", "words"),
     [
         ("\n  k:", "\n\tk:", "a tab in its indentation"),
-        ("sm: 80", "sm:\xa080", "a no-break space"),
+        ("target: sm_80", "target:\xa0sm_80", "a no-break space"),
         (" strided", " \xa0strided", "a no-break space"),
         ("n <= 64", "\u201cn <= 64\u201d", "a curly quote"),
         ("kernels:", "<<<<<<< HEAD\nkernels:", "a merge conflict"),

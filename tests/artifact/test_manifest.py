@@ -63,7 +63,7 @@ def test_the_text_is_plain_yaml_and_always_the_same(path, tmp_path):
     first = yaml.safe_load(text)["kernels"]["k"]["entries"][0]
     assert first["grid"] == ["cdiv(n, 64)", 1, 1]
     assert first["args"][0] == {"type": "ptr", "value": "x.ptr"}
-    assert text.startswith("format: 1\n") and text.endswith("\nend: true\n")
+    assert text.startswith("format: 2\n") and text.endswith("\nend: true\n")
     again = read_artifact(path).manifest.kernels
     assert save(tmp_path, *again).read_bytes() == path.read_bytes()
 
@@ -78,14 +78,23 @@ def test_a_cut_anywhere_is_noticed(path):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("format: 1", "format: 99", "format 99, but this tkc reads up to 1"),
-        ("format: 1", "title: notes", "not a tkc manifest"),
-        ("format: 1", "format: [", "not valid YAML"),
-        ("format: 1", "format: !!python/name:os.getcwd", "not valid YAML"),
-        ("cubin: k", "cubin: ../k", "`binaries[0].cubin` should be a path inside"),
-        ("cubin: k", "cubin: /k", "`binaries[0].cubin` should be a path inside"),
-        ("cubin: k", "cubin: other", "other.sm_80.cubin` is missing"),
-        ("ptx_sha256", "other", "`binaries[0].ptx_sha256` is missing"),
+        ("format: 2", "format: 99", "format 99, but this tkc reads up to 2"),
+        ("format: 2", "title: notes", "not a tkc manifest"),
+        ("format: 2", "format: [", "not valid YAML"),
+        ("format: 2", "format: !!python/name:os.getcwd", "not valid YAML"),
+        (
+            "cubin, file: k",
+            "cubin, file: ../k",
+            "`binaries[0].images[0].file` should be a path inside",
+        ),
+        (
+            "cubin, file: k",
+            "cubin, file: /k",
+            "`binaries[0].images[0].file` should be a path inside",
+        ),
+        ("cubin, file: k", "cubin, file: other", "other.sm_80.cubin` is missing"),
+        ("cubin, sha256", "cubin, other", "`binaries[0].images[0].sha256` is missing"),
+        ("target: sm_80", "target: gfx942", "`binaries[0].target` should be a target"),
         ("[128, 1, 1]", "[128, 1]", "`kernels.k.entries[0].block` should have 3 items"),
         ("shared_bytes: 0", "shared_bytes: lots", "shared_bytes` should be an integer"),
         ("n <= 64", "open(n)", "when[0]` should be a launch expression, but is `open(n)`"),

@@ -172,4 +172,4 @@ def test_the_schema_needs_no_cache(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     with pytest.raises(SystemExit):
         main(["where", "schema"])
-    assert '"title": "tkc manifest, format 1"' in Path(capsys.readouterr().out.strip()).read_text()
+    assert '"title": "tkc manifest, format 2"' in Path(capsys.readouterr().out.strip()).read_text()

@@ -39,9 +39,14 @@ def test_options_reach_the_manifest(cli, write, tmp_path):
     kernels = yaml.safe_load((tmp_path / "a/b/kernel.yaml").read_text())["kernels"]
     assert list(kernels) == ["copy"]
     assert [
-        (entry["sm"], entry["generics"], entry["constants"], entry["block"])
+        (
+            entry["target"],
+            entry["generics"],
+            entry["constants"],
+            entry["block"],
+        )
         for entry in kernels["copy"]["entries"]
-    ] == [(sm, {"T": "f32"}, {"BLOCK": 1024}, [64, 1, 1]) for sm in (86, 90)]
+    ] == [(f"sm_{sm}", {"T": "f32"}, {"BLOCK": 1024}, [64, 1, 1]) for sm in (86, 90)]
 
 
 def test_python_and_the_command_give_the_same_bytes(cli, write, tmp_path):

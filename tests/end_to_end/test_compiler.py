@@ -70,11 +70,11 @@ class Compiled:
         self.entries = self.artifact.manifest.kernels[0].entries
         self.guards = [set(map(str, entry.guard)) for entry in self.entries]
         (self.binary,) = self.artifact.manifest.binaries
-        self.ptx = self.artifact.files[self.binary.ptx].decode()
+        self.ptx = self.artifact.files[self.binary.file("ptx")].decode()
         self.fast = self.ptx.split(".entry ")[1]
 
     def simulated(self, ptx=None):
-        files = {self.binary.ptx: (ptx or self.ptx).encode()}
+        files = {self.binary.file("ptx"): (ptx or self.ptx).encode()}
         artifact = Artifact(self.artifact.manifest, files)
         return Kernels(artifact.manifest.kernels, SimulatorDevice(artifact, [self.binary])).k
 
@@ -161,7 +161,7 @@ def test_a_batch_is_on_tensor_cores_unless_its_matrices_are_tiny(compiled, size,
 @pytest.mark.parametrize("sm", SUPPORTED)
 def test_every_target_assembles_and_multiplies(sm, compiled, rng):
     made, (a, b, c) = compiled(MATMUL, sm, fast_only=True), operands(rng)
-    assert made.artifact.files[made.binary.cubin].startswith(b"\x7fELF")
+    assert made.artifact.files[made.binary.file("cubin")].startswith(b"\x7fELF")
     assert ("wgmma" in made.fast) == (sm == 90)
     made.simulated()(a, b, c)
     assert_same(c, a.astype(np.float32) @ b.astype(np.float32) + 0)

@@ -19,6 +19,7 @@ from tkc.artifact.manifest import (
     Dimension,
     Entry,
     Generic,
+    Image,
     KernelSpec,
     Manifest,
     Parameter,
@@ -43,7 +44,7 @@ def entry(symbol="k_0", sm=80, when=(), guard=(), grid=(1, 1, 1), args=(), **res
     pairs = [a.split(" ", 1) if isinstance(a, str) else a for a in args]
     return Entry(
         symbol=symbol,
-        sm=sm,
+        target=f"sm_{sm}",
         when=expressions(*when, *guard),
         guard=expressions(*guard),
         grid=grid and expressions(*grid),
@@ -67,12 +68,12 @@ def save(folder, *kernels, targets=("80",), emit=("cubin", "ptx"), ptx=None, ptx
     """Write an artifact. Unless `ptx` is given, each file holds only its own name."""
     files, binaries = {}, []
     for target in targets:
-        sm, keys = int(target.rstrip("a")), {}
+        sm, images = int(target.rstrip("a")), []
         for kind in emit:
             name = f"k.sm_{sm}.{kind}"
             files[name] = (ptx if kind == "ptx" and ptx else name).encode()
-            keys |= {kind: name, f"{kind}_sha256": sha256(files[name])}
-        binaries.append(Binary(sm=sm, arch=f"sm_{target}", **keys))
+            images.append(Image(kind, name, sha256(files[name])))
+        binaries.append(Binary(target=f"sm_{sm}", arch=f"sm_{target}", images=tuple(images)))
     manifest = Manifest(
         compiler={"tkc": "0.1.3", "ptxas": ptxas},
         source=Source("k.tk", sha256(b"")),

@@ -16,7 +16,7 @@ from tkc.support.errors import ArtifactError
 
 MAX_BYTES = 16 << 20
 MAX_VALUES = 1_000_000  # with aliases expanded; an entry has about 100
-MAX_DEPTH = 32
+MAX_DEPTH = 100
 MAX_NUMBER_LENGTH = 400
 
 CUT = "it is cut short: its last line, `end: true`, is missing"

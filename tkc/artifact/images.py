@@ -15,8 +15,8 @@ _TEGRA = frozenset({87, 101, 110})  # Orin, and Thor under the names of CUDA 12 
 
 
 @record
-class Image:
-    """A cubin or a PTX file."""
+class Loadable:
+    """An image, with what it asks of a GPU."""
 
     binary: Binary
     file: str
@@ -35,22 +35,24 @@ class Image:
         return not self.is_cubin or (sm // 10 == own // 10 and _TEGRA.isdisjoint((own, sm)))
 
 
-def images(artifact: Artifact) -> list[Image]:
+def images(artifact: Artifact) -> list[Loadable]:
     """The best first: cubins before PTX, which the driver must compile, and then later targets."""
     manifest, cubins, ptx = artifact.manifest, [], []
-    entries = [entry for kernel in manifest.kernels for entry in kernel.entries]
+    entries = manifest.functions
     for binary in sorted(manifest.binaries, key=lambda binary: -binary.sm):
         shared = max((entry.shared_bytes for entry in entries if entry.sm == binary.sm), default=0)
-        if binary.cubin:
+        if file := binary.file("cubin"):
             driver = _driver_for_cubin(str(manifest.compiler.get("ptxas")))
-            cubins.append(Image(binary, binary.cubin, True, shared, driver))
-        if binary.ptx:
-            driver = _driver_for_ptx(artifact.files[binary.ptx])
-            ptx.append(Image(binary, binary.ptx, False, shared, driver))
+            cubins.append(Loadable(binary, file, True, shared, driver))
+        if file := binary.file("ptx"):
+            driver = _driver_for_ptx(artifact.files[file])
+            ptx.append(Loadable(binary, file, False, shared, driver))
     return cubins + ptx
 
 
-def best_image(images: Iterable[Image], sm: int, shared_bytes: int, driver: int) -> Image | None:
+def best_image(
+    images: Iterable[Loadable], sm: int, shared_bytes: int, driver: int
+) -> Loadable | None:
     """The first that runs and whose entries all fit `shared_bytes`, or else the least needy.
 
     A later GPU may have less shared memory than an earlier one: sm_120 has less than sm_100.

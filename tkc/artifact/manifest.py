@@ -5,6 +5,8 @@ compiled for one target, one value of each generic, one set of absent optionals 
 A launcher binds the caller's arguments to the parameters, takes the first entry whose conditions
 hold, and evaluates that entry's grid and arguments. Nothing else reaches the GPU.
 
+An *op* is called as a kernel is, but each of its entries is a *body*: steps that call kernels.
+
 These classes state the format. Each field is a key of the file, in order, and `reader`, `writer`
 and `schema` all work from its annotation. So the annotations here are not postponed.
 """
@@ -16,6 +18,7 @@ from dataclasses import field, fields
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from tkc.artifact.expressions import NUM_SMS, Expression, deducible, leaves
+from tkc.artifact.host_steps import Steps
 from tkc.support.records import record
 
 ELEMENT_BYTES = {
@@ -44,6 +47,7 @@ _SWIZZLES = (0, 32, 64, 128)  # in the order of `CUtensorMapSwizzle`
 
 # The value of a generic or a tunable. A type or a helper is given by its name, such as "f16".
 Setting = bool | int | float | str | None | tuple["Setting", ...]
+ImageKind = Literal["cubin", "ptx"]
 Default = bool | int | float | None
 
 
@@ -55,7 +59,6 @@ class Key:
     # An optional key is always written, and a sparse one only if it does not have its default.
     presence: Literal["required", "optional", "sparse"] = "required"
     kinds: Collection[str] = ()  # of the parameters that have it, if not all do
-    goes_with: str = ""  # a key that requires this one
     choices: Collection[object] = ()
     least: int = 0  # of each integer; all are below 2^31
     items: tuple[int, int] | tuple[()] = ()  # the least and the most
@@ -74,10 +77,10 @@ def keys(cls: type) -> dict[str, tuple[Any, Key]]:
 
 
 _ARRAYS = ("pointer", "tensor")
+_TARGET = {"pattern": "^sm_[0-9]{1,4}$"}
 _ARCH = {"pattern": "^sm_[0-9]+a?$"}
 _HASH = {"pattern": "^[0-9a-f]{64}$"}
 _INSIDE = {"not": {"type": "string", "pattern": r"^/|(^|/)\.\.(/|$)"}}
-_File = Annotated[str | None, Key("Inside the manifest's folder.", "sparse", schema=_INSIDE)]
 _Expressions = tuple[Expression, ...]
 _Grid = tuple[Expression, Expression, Expression]
 
@@ -167,15 +170,25 @@ class TensorMap:
 
 
 @record(kw_only=True)
-class Entry:
-    """One function in a binary. Its `constants` are the values of the tunables."""
+class Choice:
+    """When an entry serves a call. Its `constants` are the values of the tunables."""
 
     symbol: str
-    sm: int
+    target: str
     generics: Annotated[Mapping[str, Setting], Key(presence="sparse")] = field(default_factory=dict)
     absent: Annotated[tuple[str, ...], Key("The optional parameters that are None.", "sparse")] = ()
     constants: Mapping[str, Setting] = field(default_factory=dict)
     when: Annotated[_Expressions, Key("All must hold. They are tried in order.")] = ()
+
+    @property
+    def sm(self) -> int:
+        return _capability(self.target)
+
+
+@record(kw_only=True)
+class Entry(Choice):
+    """One function in a binary."""
+
     guard: Annotated[_Expressions, Key("Those of `when` that the compiler added.", "sparse")] = ()
     cost: Annotated[Expression | None, Key("The cheapest is tried first.", "sparse")] = None
     grid: Annotated[_Grid | None, Key("Null if the caller passes it.")] = None
@@ -190,7 +203,14 @@ class Entry:
 
 
 @record(kw_only=True)
-class KernelSpec:
+class Body(Choice):
+    """What an op does for some of its calls."""
+
+    steps: Steps = ()
+
+
+@record(kw_only=True)
+class Signature:
     """What the caller sees, and the entries that serve it: in dispatch order, for all targets.
 
     Unless it `may_overlap`, it has no `barrier()`, so its arrays must not overlap in part.
@@ -202,7 +222,7 @@ class KernelSpec:
     generics: Annotated[tuple[Generic, ...], Key("Their values.", "sparse", by_name=True)] = ()
     dimensions: Annotated[tuple[Dimension, ...], Key("Their types.", "sparse", by_name=True)] = ()
     may_overlap: Annotated[bool, Key("True if left out.", "optional")] = True
-    entries: Annotated[tuple[Entry, ...], Key(schema={"minItems": 1})] = ()
+    entries: tuple[Choice, ...] = ()
 
     @functools.cached_property
     def workspaces(self) -> list[str]:
@@ -233,15 +253,49 @@ class KernelSpec:
 
 
 @record(kw_only=True)
-class Binary:
-    """The files of one target. Each has a name and a hash only if it was emitted."""
+class KernelSpec(Signature):
+    """A kernel: its signature, and its entries in dispatch order, for all targets."""
 
-    sm: int
+    entries: Annotated[tuple[Entry, ...], Key(schema={"minItems": 1})] = ()
+
+
+@record(kw_only=True)
+class OpSpec(Signature):
+    """An op. Its results are dense, and share no memory with each other or with a parameter."""
+
+    entries: Annotated[tuple[Body, ...], Key(schema={"minItems": 1})] = ()
+    results: Annotated[tuple[Parameter, ...], Key(presence="sparse")] = ()
+
+    @property
+    def signature(self) -> str:
+        types = ", ".join(each.declaration.partition(": ")[2] for each in self.results)
+        results = f"({types})" if len(self.results) > 1 else types
+        return f"{super().signature} -> {results}" if results else super().signature
+
+
+@record
+class Image:
+    """A file of code."""
+
+    kind: ImageKind
+    file: Annotated[str, Key("Inside the manifest's folder.", schema=_INSIDE)]
+    sha256: Annotated[str, Key(schema=_HASH)]
+
+
+@record(kw_only=True)
+class Binary:
+    """The images of one target: those that were emitted."""
+
+    target: Annotated[str, Key(schema=_TARGET)]
     arch: Annotated[str, Key("With an `a`, it runs on no other GPU.", schema=_ARCH)]
-    cubin: _File = None
-    cubin_sha256: Annotated[str | None, Key("", "sparse", goes_with="cubin", schema=_HASH)] = None
-    ptx: _File = None
-    ptx_sha256: Annotated[str | None, Key("", "sparse", goes_with="ptx", schema=_HASH)] = None
+    images: tuple[Image, ...] = ()
+
+    def file(self, kind: str) -> str | None:
+        return next((image.file for image in self.images if image.kind == kind), None)
+
+    @property
+    def sm(self) -> int:
+        return _capability(self.target)
 
     @property
     def portable(self) -> bool:
@@ -258,14 +312,21 @@ class Source:
 
 @record(kw_only=True)
 class Manifest:
-    """How to launch the kernels of one .tk file. Unknown keys are ignored."""
+    """How to launch the kernels and ops of one .tk file. Unknown keys are ignored."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     compiler: Annotated[Mapping[str, Setting], Key("Versions.", schema={"required": ["tkc"]})]
     source: Source
     binaries: tuple[Binary, ...]
     kernels: Annotated[tuple[KernelSpec, ...], Key(by_name=True)]
+    ops: Annotated[tuple[OpSpec, ...], Key("", "sparse", by_name=True)] = ()
+    callees: Annotated[tuple[KernelSpec, ...], Key("For ops alone.", "sparse", by_name=True)] = ()
     end: Annotated[Literal[True], Key("Always last, so that a cut file is noticed.")] = True
+
+    @property
+    def functions(self) -> list[Entry]:
+        """All that the binaries hold."""
+        return [entry for kernel in (*self.kernels, *self.callees) for entry in kernel.entries]
 
 
 @record
@@ -274,6 +335,10 @@ class Artifact:
 
     manifest: Manifest
     files: Mapping[str, bytes]
+
+
+def _capability(target: str) -> int:
+    return int(target.removeprefix("sm_"))
 
 
 def integer_range(element: str) -> range:

@@ -49,9 +49,12 @@ class Outputs:
         path = self._folder / f"{stem}.yaml"
         artifact = Artifact(manifest, files)
         if "cubin" not in self._kinds:
-            cubins = {binary.cubin for binary in manifest.binaries}
+            cubins = {binary.file("cubin") for binary in manifest.binaries}
             files = {name: data for name, data in files.items() if name not in cubins}
-            binaries = (replace(b, cubin=None, cubin_sha256=None) for b in manifest.binaries)
+            binaries = (
+                replace(binary, images=tuple(x for x in binary.images if x.kind != "cubin"))
+                for binary in manifest.binaries
+            )
             manifest = replace(manifest, binaries=tuple(binaries))
         text = _loadable_text(manifest)
         if "c" in self._kinds:

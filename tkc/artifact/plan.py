@@ -42,10 +42,12 @@ from tkc.artifact.expressions import (
 from tkc.artifact.manifest import (
     ELEMENT_BYTES,
     FLOAT_TYPES,
+    Body,
+    Choice,
     Entry,
     Generic,
-    KernelSpec,
     Parameter,
+    Signature,
     integer_range,
 )
 from tkc.artifact.steps import (
@@ -68,6 +70,7 @@ from tkc.artifact.steps import (
     Phrase,
     Read,
     Refusal,
+    Run,
     Show,
     Step,
     When,
@@ -76,6 +79,7 @@ from tkc.support.records import record
 
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _NEVER = Constant(0)
+_NO_GRID = Check(Unary("not", HAS_GRID), ("it is an op, so the call must not pass `grid=`",))
 
 
 @record
@@ -84,7 +88,7 @@ class LaunchPlan:
     choose: Choose
 
 
-def launch_plan(kernel: KernelSpec) -> LaunchPlan:
+def launch_plan(kernel: Signature) -> LaunchPlan:
     planner = _Planner(kernel)
     return LaunchPlan(tuple(planner.early()), planner.choose())
 
@@ -94,12 +98,12 @@ def choices(generic: Generic) -> str:
 
 
 class _Planner:
-    def __init__(self, kernel: KernelSpec) -> None:
+    def __init__(self, kernel: Signature) -> None:
         self.kernel, self.workspaces = kernel, kernel.workspaces
         self.arrays = [p for p in kernel.params if p.kind != "scalar"]
         self.generics = {generic.name: generic for generic in kernel.generics}
         self.dimensions = {dimension.name: dimension.type for dimension in kernel.dimensions}
-        self.takes_grid = all(entry.grid is None for entry in kernel.entries)
+        self.takes_grid = all(isinstance(x, Entry) and x.grid is None for x in kernel.entries)
         # Entries repeat each other's grids and conditions.
         self.grid, self.fast_only = functools.cache(_grid), functools.cache(_fast_only)
 
@@ -132,7 +136,7 @@ class _Planner:
         optionals = [p.name for p in self.arrays if p.optional]
         selectors = [TARGET.name, *(f"{name}.choice" for name in self.generics)]
         selectors += (str(IsNone(name)) for name in optionals)
-        groups: dict[tuple[int, ...], list[Entry]] = {}
+        groups: dict[tuple[int, ...], list[Choice]] = {}
         for entry in self.kernel.entries:
             chosen = (each.position(entry.generics[name]) for name, each in self.generics.items())
             absent = (int(name in entry.absent) for name in optionals)
@@ -147,10 +151,15 @@ class _Planner:
         fresh = tuple(_fresh(p) for p in self.arrays if p.name in self.workspaces)
         return Choose(tuple(selectors), cases, no_case, fresh)
 
-    def case(self, entries: Sequence[Entry], late: Step) -> tuple[Candidate, ...]:
+    def case(self, entries: Sequence[Choice], late: Step) -> tuple[Candidate, ...]:
         """A refusal comes from the entry that is nearest to being launched."""
         launches, too_big, fast_only = [], [], []
         for entry in entries:
+            if isinstance(entry, Body):
+                requires = {x: _with_values(x) for x in entry.when}
+                launches.append(Candidate(entry, requires, (), (late, _NO_GRID, Run(entry))))
+                continue
+            assert isinstance(entry, Entry)
             own = len(entry.when) - len(entry.guard)
             requires, guard = {x: _with_values(x) for x in entry.when[:own]}, entry.when[own:]
             fits = _binary(SHARED_BYTES, ">=", entry.shared_bytes)
@@ -159,12 +168,12 @@ class _Planner:
             launches.append(Candidate(entry, requires, (*guard, fits), steps, cost=entry.cost))
             excuse = functools.partial(Candidate, entry, requires, is_excuse=True)
             if entry.shared_bytes:
-                too_big.append(excuse(guard, (_too_big(entry),)))
+                too_big.append((entry.shared_bytes, excuse(guard, (_too_big(entry),))))
             if guard:
                 fast_only.append(excuse((), tuple(map(self.fast_only, guard))))
         launches.sort(key=lambda candidate: candidate.cost is not None)
-        too_big.sort(key=lambda candidate: candidate.entry.shared_bytes)
-        return *launches, *too_big, *fast_only
+        too_big.sort(key=lambda pair: pair[0])
+        return *launches, *(candidate for _, candidate in too_big), *fast_only
 
     def late(self) -> Iterator[Step]:
         """The checks that read the entry's constants."""

@@ -16,17 +16,23 @@ from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from tkc.artifact.document import CUT, MAX_BYTES, likely_cause, load_document
 from tkc.artifact.expressions import GRID, NUM_SMS, Constant, Expression, Name, leaves, parse
+from tkc.artifact.host_steps import Operand, Step
 from tkc.artifact.manifest import (
     ELEMENT_BYTES,
     FLOAT_TYPES,
     Argument,
     Artifact,
+    Body,
+    Choice,
     Default,
     Entry,
     KernelSpec,
     Key,
     Manifest,
+    OpSpec,
+    Parameter,
     Setting,
+    Signature,
     TensorMap,
     keys,
     sha256,
@@ -43,11 +49,8 @@ def read_artifact(path: Path) -> Artifact:
         manifest = parse_manifest(data)
     except ArtifactError as error:
         raise ArtifactError(f"cannot load `{path}`: {error}{likely_cause(data)}") from None
-    files = {}
-    for binary in manifest.binaries:
-        for name, digest in (binary.cubin, binary.cubin_sha256), (binary.ptx, binary.ptx_sha256):
-            if name is not None:
-                files[name] = _verified(path.parent / name, digest, path)
+    images = (image for binary in manifest.binaries for image in binary.images)
+    files = {x.file: _verified(path.parent / x.file, x.sha256, path) for x in images}
     return Artifact(manifest, files)
 
 
@@ -61,7 +64,7 @@ def _read(path: Path, most: int = -1) -> bytes:
         raise ArtifactError(f"cannot read `{path}`: {error.strerror}") from None
 
 
-def _verified(path: Path, digest: str | None, manifest_path: Path) -> bytes:
+def _verified(path: Path, digest: str, manifest_path: Path) -> bytes:
     data = _read(path)
     if sha256(data) == digest:
         return data
@@ -89,6 +92,10 @@ def parse_manifest(data: bytes) -> Manifest:
     if document.get("end") is not True:
         raise ArtifactError(CUT)
     _check_compiler(root["compiler"]["tkc"])
+    if document["format"] == 1:
+        from tkc.artifact.migration import from_format_1
+
+        from_format_1(document)
     manifest: Manifest = root.record(Manifest)
     _check_references(manifest, root)
     return manifest
@@ -168,10 +175,15 @@ class _Node:
         """`values` are the fields that are already known."""
         present = self.typed(dict, "a mapping")
         for name, (hint, key) in keys(cls).items():
-            is_read = key.presence == "required" or name in present or values.get(key.goes_with)
+            is_read = key.presence == "required" or name in present
             if is_read and name not in values and (not key.kinds or values["kind"] in key.kinds):
                 values[name] = self[name].decode(hint, key)
         return cls(**values)
+
+    def variant(self, union: Any) -> Any:
+        """The record of `union` that its `kind` names."""
+        classes = {cls.kind: cls for cls in get_args(union)}
+        return self.record(classes[self["kind"].one_of(classes)])
 
     def named(self, cls: type, name: str) -> Any:
         _, only, *others = keys(cls).values()
@@ -202,11 +214,14 @@ _READERS: dict[object, Callable[[_Node, Key], object]] = {
     bool: lambda node, _: node.typed(bool, "true or false"),
     int: lambda node, key: node.integer(key.least),
     str: lambda node, key: node.typed(str, "text") if key.is_prose else node.text(),
+    float: lambda node, _: node.typed(float, "a float"),
     Default: lambda node, _: node.typed(Default, "a number"),
     Setting: lambda node, _: node.constant(),
     Expression: lambda node, _: node.expression(),
     Expression | None: lambda node, _: node.expression(),  # None is never written
     Argument | TensorMap: lambda node, _: _argument(node),
+    Operand: lambda node, _: node.variant(Operand),
+    **dict.fromkeys((Step, "Step"), lambda node, _: node.variant(Step)),
 }
 
 
@@ -223,26 +238,43 @@ def _argument(node: _Node) -> Any:
 
 def _check_references(manifest: Manifest, root: _Node) -> None:
     """Check what no field can state alone."""
-    targets = [binary.sm for binary in manifest.binaries]
+    targets = [binary.target for binary in manifest.binaries]
     _check_distinct(root["binaries"], targets)
     for binary, node in zip(manifest.binaries, root["binaries"].elements(), strict=True):
-        for key in "cubin", "ptx":
-            path = PurePosixPath(getattr(binary, key) or "")
+        if not re.fullmatch("sm_[0-9]{1,4}", binary.target):
+            node["target"].refuse("a target, such as sm_90")
+        _check_distinct(node["images"], [image.kind for image in binary.images])
+        for image, image_node in zip(binary.images, node["images"].elements(), strict=True):
+            path = PurePosixPath(image.file)
             if path.is_absolute() or ".." in path.parts:
-                node[key].refuse("a path inside the manifest's folder")
-    for kernel in manifest.kernels:
-        node = root["kernels"][kernel.name]
-        named = kernel.params, kernel.generics, kernel.dimensions
-        _check_distinct(node, [item.name for items in named for item in items])
-        if not kernel.entries:
-            raise ArtifactError(f"`{node.place}` has no entries")
-        for entry, entry_node in zip(kernel.entries, node["entries"].elements(), strict=True):
-            entry_node["sm"].one_of(targets)
-            _check_case(kernel, entry, entry_node)
-            _check_names(kernel, entry, entry_node.place)
+                image_node["file"].refuse("a path inside the manifest's folder")
+    _check_distinct(root["kernels"], [each.name for each in (*manifest.kernels, *manifest.ops)])
+    for section, kernels in ("kernels", manifest.kernels), ("callees", manifest.callees):
+        for kernel in kernels:
+            places = _check_signature(kernel, root[section][kernel.name], targets)
+            for entry, place in zip(kernel.entries, places, strict=True):
+                _check_entry(kernel, entry, place)
+    callees = {each.name: each for each in manifest.callees}
+    for op in manifest.ops:
+        places = _check_signature(op, root["ops"][op.name], targets)
+        for body, place in zip(op.entries, places, strict=True):
+            _check_body(op, body, callees, place)
 
 
-def _check_case(kernel: KernelSpec, entry: Entry, node: _Node) -> None:
+def _check_signature(kernel: Signature, node: _Node, targets: Collection[str]) -> list[str]:
+    """Give the place of each entry."""
+    results = kernel.results if isinstance(kernel, OpSpec) else ()
+    named = kernel.params, results, kernel.generics, kernel.dimensions
+    _check_distinct(node, [item.name for items in named for item in items])
+    if not kernel.entries:
+        raise ArtifactError(f"`{node.place}` has no entries")
+    for entry, entry_node in zip(kernel.entries, node["entries"].elements(), strict=True):
+        entry_node["target"].one_of(targets)
+        _check_case(kernel, entry, entry_node)
+    return [each.place for each in node["entries"].elements()]
+
+
+def _check_case(kernel: Signature, entry: Choice, node: _Node) -> None:
     for generic in kernel.generics:
         chosen = node["generics"][generic.name]
         _Node(chosen.constant(), chosen.place).one_of(generic.values)
@@ -256,17 +288,40 @@ def _check_distinct(node: _Node, names: Iterable[object]) -> None:
             raise ArtifactError(f"`{node.place}` names `{name}` twice")
 
 
-def _check_names(kernel: KernelSpec, entry: Entry, place: str) -> None:
-    """Check that launching `entry` can read only what will be bound, and of the right type."""
-    constants = {each.name: entry.generics[each.name] for each in kernel.generics}
-    constants |= entry.constants
+def _settled(kernel: Signature, entry: Choice) -> dict[str, Setting]:
+    return {each.name: entry.generics[each.name] for each in kernel.generics} | {**entry.constants}
+
+
+def _types(
+    parameters: Iterable[Parameter], constants: Mapping[str, Setting], place: str
+) -> dict[str, str]:
     types = {}
-    for parameter in kernel.params:
+    for parameter in parameters:
         element = constants.get(parameter.type, parameter.type)
         if not isinstance(element, str) or element not in ELEMENT_BYTES:
             raise ArtifactError(f"`{place}` gives `{parameter.name}` the unknown type `{element}`")
         types[parameter.name] = element
+    return types
 
+
+def _check_body(op: OpSpec, body: Body, callees: Mapping[str, KernelSpec], place: str) -> None:
+    from tkc.artifact.references import check_steps
+
+    constants, arrays = _settled(op, body), (*op.params, *op.results)
+    if any(each.kind != "tensor" or each.optional for each in op.results):
+        raise ArtifactError(f"`{place}` has a result that is not a tensor")
+    integers = _integer_leaves(op, constants, _types(arrays, constants, place))
+    formulas = [*body.when, *(extent for each in arrays for extent in each.extents)]
+    for name in (str(leaf) for formula in formulas for leaf in leaves(formula)):
+        if name not in integers:
+            raise ArtifactError(f"`{place}` reads `{name}`, which is not a known integer")
+    check_steps(op, body, integers, callees, place)
+
+
+def _check_entry(kernel: KernelSpec, entry: Entry, place: str) -> None:
+    """Check that launching `entry` can read only what will be bound, and of the right type."""
+    constants = _settled(kernel, entry)
+    types = _types(kernel.params, constants, place)
     formulas = [extent for parameter in kernel.params for extent in parameter.extents]
     formulas += entry.grid or ()
     for argument in entry.args:
@@ -292,7 +347,7 @@ def _check_names(kernel: KernelSpec, entry: Entry, place: str) -> None:
 
 
 def _integer_leaves(
-    kernel: KernelSpec, constants: Mapping[str, Setting], types: Mapping[str, str]
+    kernel: Signature, constants: Mapping[str, Setting], types: Mapping[str, str]
 ) -> set[str]:
     known = {NUM_SMS.name, *(dimension.name for dimension in kernel.dimensions)}
     known |= {name for name, value in constants.items() if isinstance(value, int)}

@@ -8,6 +8,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, get_args, get_origin
 
 from tkc.artifact.expressions import Expression
+from tkc.artifact.host_steps import Step
 from tkc.artifact.manifest import Key, Manifest, Setting, keys
 
 _Schema = dict[str, Any]
@@ -34,9 +35,7 @@ def _record(cls: type, definitions: _Schema, skipped: str = "") -> _Schema:
             continue
         about = {"description": key.about} if key.about else {}
         schema["properties"][name] = {**about, **_value(hint, key, definitions), **key.schema}
-        if key.goes_with:
-            schema.setdefault("dependentRequired", {})[key.goes_with] = [name]
-        elif key.presence == "required" and key.kinds:
+        if key.presence == "required" and key.kinds:
             has_it = {"properties": {"kind": {"enum": list(key.kinds)}}}
             schema.setdefault("allOf", []).append({"if": has_it, "then": {"required": [name]}})
         elif key.presence == "required":
@@ -46,6 +45,8 @@ def _record(cls: type, definitions: _Schema, skipped: str = "") -> _Schema:
 
 def _value(hint: Any, key: Key, definitions: _Schema, skipped: str = "") -> _Schema:
     kind, parts = get_origin(hint), get_args(hint)
+    if hint == "Step":  # inside another
+        return _value(Step, key, definitions)
     if key.choices or kind is Literal:
         return {"enum": list(key.choices or parts)}
     if hint in _TYPES:
@@ -68,5 +69,6 @@ def _value(hint: Any, key: Key, definitions: _Schema, skipped: str = "") -> _Sch
         return {"type": "array", "items": _value(parts[0], key, definitions), **lengths}
     name = "Setting" if hint is Setting else hint.__name__
     if name not in definitions:
+        definitions[name] = {}  # a step may hold its own kind
         definitions[name] = _record(hint, definitions, skipped)
     return {"$ref": f"#/$defs/{name}"}

@@ -19,7 +19,7 @@ from itertools import groupby
 from typing import Literal
 
 from tkc.artifact.expressions import Expression, Name
-from tkc.artifact.manifest import Entry, Parameter
+from tkc.artifact.manifest import Body, Choice, Entry, Parameter
 from tkc.support.records import record
 
 HAS_GRID = Name("call.has_grid")
@@ -152,7 +152,7 @@ class When:
 class Candidate:
     """Steps to take with an entry's constants in scope, if all its conditions hold, in order."""
 
-    entry: Entry
+    entry: Choice
     requires: Mapping[Expression, Message]
     guard: tuple[Expression, ...]
     steps: tuple[Step, ...]
@@ -195,4 +195,11 @@ class Launch:
     condition: Expression
 
 
-Step = Read | Convert | Let | Check | Deduce | When | Choose | Launch
+@record
+class Run:
+    """Follow the steps of an op's body."""
+
+    body: Body
+
+
+Step = Read | Convert | Let | Check | Deduce | When | Choose | Launch | Run

@@ -47,7 +47,7 @@ def _plain(value: Any) -> object:
     if isinstance(value, tuple):
         return list(map(_plain, value))
     if isinstance(value, Mapping):
-        return dict(value)
+        return {name: _plain(each) for name, each in value.items()}
     return _record(value) if is_dataclass(value) else value
 
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from tkc.artifact.manifest import ImageKind
 from tkc.support.diagnostics import SourceSpan
 from tkc.support.records import record
 
@@ -44,7 +45,7 @@ class Usage:
 @record
 class Linked:
     arch: str
-    images: dict[str, bytes]  # by kind, which is also the suffix of the file
+    images: dict[ImageKind, bytes]  # by kind, which is also the suffix of the file
     usage: dict[str, Usage]  # by symbol
     tools: dict[str, str]  # the version of each that made it
 

@@ -34,7 +34,8 @@ _SAVED_HEADING = "# The SHA-256 of each array that `tkc run` has saved here, and
 def pick_kernel(kernels: Kernels, name: str | None) -> Kernel:
     names = list(kernels)
     if name in names or (name is None and len(names) == 1):
-        return kernels[name or names[0]]
+        kernel: Kernel = kernels[name or names[0]]
+        return kernel
     message = "name the kernel to run" if name is None else f"there is no kernel `{name}`"
     raise LaunchError(f"{message}; the kernels are {', '.join(names) or 'none'}")
 

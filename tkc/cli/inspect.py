@@ -34,7 +34,7 @@ def _files(artifact: Artifact) -> Iterator[str]:
     yield f"{manifest.source.file}, compiled by {tools}"
     rows = []
     for binary in manifest.binaries:
-        names = [name for name in (binary.cubin, binary.ptx) if name]
+        names = [image.file for image in binary.images]
         rows += [(binary.arch, n, f"{len(artifact.files[n])} bytes, hash verified") for n in names]
         if not names:
             rows.append((binary.arch, "no files", ""))

@@ -11,11 +11,11 @@ same whether `workers` runs the jobs here, in other processes or on other machin
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from tkc.driver.backend import pick_backend, start_backend
 from tkc.support.diagnostics import Diagnostic
@@ -27,8 +27,11 @@ from tkc.version import VERSION
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-    from tkc.artifact.manifest import KernelSpec, Manifest
+    from tkc.artifact.manifest import Manifest, Signature
     from tkc.frontend import Program
+
+
+_Spec = TypeVar("_Spec", bound="Signature")
 
 
 @record(kw_only=True)
@@ -98,27 +101,29 @@ def compile_programs(
     jobs = [
         job(sm, targets[sm], variant, kernel.span)
         for sm, program in programs.items()
-        for kernel in program.kernels
+        for kernel in (*program.kernels, *program.callees)
         for variant in kernel.variants
     ]
     units = iter(
         list(run_jobs(compile_variant, jobs, executor, f"compiling {name}", settings.ptxas))
     )
     builds = [
-        TargetBuild(name, sm, targets[sm], each.kernels, units) for sm, each in programs.items()
+        TargetBuild(name, sm, targets[sm], (*each.kernels, *each.callees), units)
+        for sm, each in programs.items()
     ]
     link, code = partial(backend.link, assembler=settings.ptxas), [b.code() for b in builds]
     linked = list(run_jobs(link, code, executor, f"assembling {name}", settings.ptxas))
     outputs = [b.finish(each, settings.emit) for b, each in zip(builds, linked, strict=True)]
 
-    kernels: dict[str, KernelSpec] = {}
-    for spec in (spec for output in outputs for spec in output.kernels):
-        kernels[spec.name] = _merged(kernels[spec.name], spec) if spec.name in kernels else spec
+    kernels = _merged(spec for output in outputs for spec in output.kernels)
+    private = {each.spec.name for program in programs.values() for each in program.callees}
     manifest = Manifest(
         compiler={"tkc": VERSION, **linked[0].tools},
         source=Source(name, sha256(source)),
         binaries=tuple(output.binary for output in outputs),
-        kernels=tuple(kernels.values()),
+        kernels=tuple(each for each in kernels if each.name not in private),
+        ops=_merged(op.spec for program in programs.values() for op in program.ops),
+        callees=tuple(each for each in kernels if each.name in private),
     )
     warnings = [warning for program in programs.values() for warning in program.warnings]
     warnings += (warning for output in outputs for warning in output.warnings)
@@ -130,9 +135,17 @@ def compile_programs(
     )
 
 
-def _merged(a: KernelSpec, b: KernelSpec) -> KernelSpec:
-    """One kernel, as two targets compiled it. A branch on `SM` may write on only one of them."""
-    pairs = zip(a.params, b.params, strict=True)
-    params = tuple(replace(x, written=x.written or y.written) for x, y in pairs)
-    may_overlap = a.may_overlap or b.may_overlap
-    return replace(a, params=params, entries=a.entries + b.entries, may_overlap=may_overlap)
+def _merged(specs: Iterable[_Spec]) -> tuple[_Spec, ...]:
+    """Each kernel or op once, for all targets. A branch on `SM` may write on only one of them."""
+    by_name: dict[str, _Spec] = {}
+    for spec in specs:
+        if earlier := by_name.get(spec.name):
+            pairs = zip(earlier.params, spec.params, strict=True)
+            params = tuple(replace(x, written=x.written or y.written) for x, y in pairs)
+            entries, may_overlap = (
+                earlier.entries + spec.entries,
+                earlier.may_overlap or spec.may_overlap,
+            )
+            spec = replace(spec, params=params, entries=entries, may_overlap=may_overlap)
+        by_name[spec.name] = spec
+    return tuple(by_name.values())

@@ -9,7 +9,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 
-from tkc.artifact.manifest import Binary, Entry, KernelSpec, sha256
+from tkc.artifact.host_steps import source_name
+from tkc.artifact.manifest import Binary, Entry, Image, KernelSpec, sha256
 from tkc.backends import Code, Linked
 from tkc.driver.variant import Unit, with_symbols
 from tkc.frontend import KernelDefinition, Variant
@@ -54,7 +55,9 @@ class TargetBuild:
         self._parts: list[_Part] = []
         counts = Counter[str]()
         for kernel in kernels:
-            stem = re.sub(r"[^A-Za-z0-9_]", lambda c: f"u{ord(c[0]):04x}", kernel.spec.name)
+            stem = re.sub(
+                r"[^A-Za-z0-9_]", lambda c: f"u{ord(c[0]):04x}", source_name(kernel.spec.name)
+            )
             for variant in kernel.variants:
                 unit = next(units)
                 symbols = tuple(f"{stem}_{counts[stem] + n}" for n in range(len(unit.entries)))
@@ -73,18 +76,18 @@ class TargetBuild:
         if "llvm" in emit:
             modules = [(part.unit.module, part.rename) for part in self._parts if part.unit.module]
             files[f"{stem}.ll"] = Module.joined(modules).text().encode()
-        listed: dict[str, str] = {}
-        for kind, data in linked.images.items():
+        images = []
+        for kind, data in sorted(linked.images.items()):
             if kind in emit:
                 files[f"{stem}.{kind}"] = data
-                listed |= {kind: f"{stem}.{kind}", f"{kind}_sha256": sha256(data)}
+                images.append(Image(kind, f"{stem}.{kind}", sha256(data)))
 
         entries: dict[str, list[Entry]] = {}
         for part in self._parts:
             entries.setdefault(part.kernel.spec.name, []).extend(_entries(part, linked))
         specs = {part.kernel.spec.name: part.kernel.spec for part in self._parts}
         return Output(
-            Binary(sm=self._sm, arch=linked.arch, **listed),
+            Binary(target=f"sm_{self._sm}", arch=linked.arch, images=tuple(images)),
             files,
             tuple(replace(spec, entries=tuple(entries[name])) for name, spec in specs.items()),
             tuple(each for part in self._parts for each in self._slowness(part, linked)),

@@ -82,7 +82,7 @@ def _block_ir(kernels: Sequence[core.Kernel]) -> str:
 def _entry(job: Job, scheduled: Scheduled, symbol: str, parameters: Sequence[Parameter]) -> Entry:
     return job.variant.entry(
         symbol=symbol,
-        sm=job.sm,
+        target=f"sm_{job.sm}",
         guard=scheduled.guard,
         block=(scheduled.num_threads, 1, 1),
         num_warps=scheduled.num_warps,

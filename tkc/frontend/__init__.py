@@ -10,10 +10,12 @@ ops, and helpers are inlined. From the outside in:
     exchanges                         that all of a cluster's programs come to each exchange
     kernels, program                  each variant's IR, and the form in which it is handed on
     statements, assignments           a body
+    host                              an op's body
     flow, loops, merging              run-time control flow, without jumps
     expressions, calls, attributes    an expression
     operators, indexing, builtins     the IR for each operation
     constants, promotion, polynomials the rules that those follow
+    formulas                          launch expressions, folded as they are built
     context, values                   what all of them share
     errors, error_collector           an error, and which ones to report
     suggestions                       advice for names from Triton, NumPy and Python
@@ -23,7 +25,9 @@ ops, and helpers are inlined. From the outside in:
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tkc import syntax
 from tkc.frontend.context import Translation
@@ -38,6 +42,9 @@ from tkc.frontend.statements import evaluate_constants
 from tkc.frontend.values import Helper
 from tkc.parser import parse_file
 from tkc.support.options import Options
+
+if TYPE_CHECKING:
+    from tkc.frontend.host.ops import PlannedOp
 
 __all__ = ["KernelDefinition", "Program", "Variant", "translate"]
 
@@ -68,39 +75,81 @@ def translate(
         module.check()
         declared = module.kernels()
         preferred = _read_variants(module, declared, variants)
-        selected = _select(module, declared, kernels)
-        check_names(defines, {name: kernel.definition for name, kernel in declared.items()})
+        selected = _select(module, declared if kernels else module.exports(), kernels)
+        has_ops = any(isinstance(each.definition, syntax.Op) for each in declared.values())
+        definable = loader.all_kernels() if has_ops else declared
+        check_names(defines, {name: kernel.definition for name, kernel in definable.items()})
     errors.report()
 
+    lines = [VariantLine(line, module) for line in preferred]
     plans: dict[int, PlannedKernel] = {}
     for position, kernel in enumerate(selected):
         name = kernel.definition.name
-        lines = [VariantLine(line, module) for line in preferred if line.kernel.text == name.text]
         with errors.collecting(position):
-            plans[position] = PlannedKernel(kernel, options, defines, lines)
+            own = [each for each in lines if each.line.kernel.text == name.text]
+            plans[position] = PlannedKernel(kernel, options, defines, own)
             translation.budget.add_variants(len(plans[position].candidates), name.span)
-    try:
-        _compile_bodies(plans, translation.budget, errors)
-    finally:
-        for line in (line for plan in plans.values() for line in plan.printed()):
-            print(line)
-    errors.report()
+    ops = {
+        n: plans.pop(n)
+        for n, x in list(plans.items())
+        if isinstance(x.declared.definition, syntax.Op)
+    }
+    _compile_bodies(plans, translation.budget, errors)
     definitions = tuple(plan.definition() for plan in plans.values())
+    program = Program(definitions, (), ())
+    if ops:
+        program = _with_ops(program, ops, module, options, defines, lines, errors)
     sources = (*loader.sources, *map(Path, variants))
-    return Program(definitions, translation.warnings(), sources)
+    return replace(program, warnings=translation.warnings(), sources=sources)
+
+
+def _with_ops(
+    program: Program,
+    plans: Mapping[int, PlannedKernel],
+    module: Module,
+    options: Options,
+    defines: Mapping[str, object],
+    preferred: Sequence[VariantLine],
+    errors: ErrorCollector,
+) -> Program:
+    """The ops are traced first, since their calls say what to compile of each kernel."""
+    from tkc.frontend.host.callees import Callees
+    from tkc.frontend.host.ops import PlannedOp
+
+    budget, callees = module.loader.translation.budget, Callees(module, options, defines, preferred)
+    ops = {position: PlannedOp(plan, callees) for position, plan in plans.items()}
+    _compile_bodies(ops, budget, errors)
+    called = {call.callee for op in ops.values() for call in op.calls()}
+    reached = [each for name, each in callees.reached().items() if name in called]
+    with errors.collecting():
+        if not (reached or program.kernels):
+            raise SourceError("no op of this file launches a kernel", next(iter(ops.values())).span)
+        for each in reached:
+            each.plan.candidates = [each.plan.candidates[n] for n in sorted(each.candidates)]
+            budget.add_variants(len(each.candidates), each.plan.span)
+    errors.report()
+    _compile_bodies({n: each.plan for n, each in enumerate(reached)}, budget, errors)
+    definitions = {each.name: each.definition() for each in reached}
+    finished = tuple(op.definition(definitions) for op in ops.values())
+    return replace(program, ops=finished, callees=tuple(definitions.values()))
 
 
 def _compile_bodies(
-    plans: Mapping[int, PlannedKernel], budget: Budget, errors: ErrorCollector
+    plans: Mapping[int, PlannedKernel | PlannedOp], budget: Budget, errors: ErrorCollector
 ) -> None:
     bodies = [
         (position, n) for position, plan in plans.items() for n in range(len(plan.candidates))
     ]
-    for done, (position, number) in enumerate(sampling_order(bodies)):
-        if not errors.has_earlier(position, number):
-            plan, remaining = plans[position], len(bodies) - done
-            with errors.collecting(position, number), budget.for_variant(remaining, plan.span):
-                plan.compile(number)
+    try:
+        for done, (position, number) in enumerate(sampling_order(bodies)):
+            if not errors.has_earlier(position, number):
+                plan, remaining = plans[position], len(bodies) - done
+                with errors.collecting(position, number), budget.for_variant(remaining, plan.span):
+                    plan.compile(number)
+    finally:
+        for line in (line for plan in plans.values() for line in plan.printed()):
+            print(line)
+    errors.report()
 
 
 def _select(

@@ -22,15 +22,15 @@ def assign(scope: Scope, statement: syntax.Assign) -> None:
         with located(statement.value.span):
             value = _pin(scope, statement.annotation, value)
     for target in statement.targets:
-        _unpack(scope, target, value)
+        scope.variables.update(unpack(target, value))
 
 
-def _unpack(scope: Scope, target: syntax.Expression, value: Object) -> None:
+def unpack(target: syntax.Expression, value: Object) -> dict[str, Object]:
+    """The names that assigning `value` to `target` binds."""
     if isinstance(target, syntax.Starred):
         target = target.value
     if isinstance(target, syntax.Name):
-        scope.variables[target.text] = value
-        return
+        return {target.text: value}
     assert isinstance(target, syntax.Tuple)
     if not isinstance(value, tuple):
         raise mismatch("a tuple to unpack", value, span=target.span)
@@ -43,8 +43,7 @@ def _unpack(scope: Scope, target: syntax.Expression, value: Object) -> None:
     if len(items) != len(target.elements):
         names = count(len(target.elements), "name")
         raise SourceError(f"cannot unpack {count(len(value), 'value')} into {names}", target.span)
-    for element, item in zip(target.elements, items, strict=True):
-        _unpack(scope, element, item)
+    return dict(pair for each in map(unpack, target.elements, items) for pair in each.items())
 
 
 def is_const(annotation: syntax.Annotation | None) -> bool:

@@ -24,7 +24,9 @@ class Argument(NamedTuple):
 
 
 @record
-class _Signature:
+class Form:
+    """Which arguments a function takes, and how."""
+
     name: str
     positional: Sequence[str]
     required: Sequence[str]
@@ -58,7 +60,7 @@ class _Signature:
 def call_helper(
     b: Context, helper: Helper, arguments: Sequence[Argument], keywords: Mapping[str, Argument]
 ) -> Object:
-    bound = _signature(helper).bind(arguments, keywords)
+    bound = form_of(helper).bind(arguments, keywords)
     return b.inline(helper, {name: argument.value for name, argument in bound.items()})
 
 
@@ -66,16 +68,16 @@ def match_syntax(helper: Helper, call: syntax.Call) -> dict[str, syntax.Expressi
     """The arguments of `call` by parameter, as they are written."""
     arguments = [Argument(None, each.span) for each in call.arguments]
     keywords = {x.name.text: Argument(None, x.value.span, x.name.span) for x in call.keywords}
-    (form := _signature(helper)).bind(arguments, keywords)
+    (form := form_of(helper)).bind(arguments, keywords)
     positional = dict(zip(form.positional, call.arguments, strict=False))
     return positional | {each.name.text: each.value for each in call.keywords}
 
 
-def _signature(helper: Helper) -> _Signature:
+def form_of(helper: Helper) -> Form:
     parameters = helper.definition.parameters
     names = [parameter.name.text for parameter in parameters]
     required = [parameter.name.text for parameter in parameters if parameter.default is None]
-    return _Signature(helper.name, names, required)
+    return Form(helper.name, names, required)
 
 
 def call_builtin(
@@ -100,11 +102,11 @@ def call_builtin(
 
 
 @cache
-def _inspect(builtin: Builtin) -> tuple[_Signature, dict[str, str]]:
+def _inspect(builtin: Builtin) -> tuple[Form, dict[str, str]]:
     """A builtin's signature is that of its Python function, less the context."""
     _, *parameters = signature(builtin.function).parameters.values()
     named = [each for each in parameters if each.kind is not Parameter.VAR_POSITIONAL]
-    form = _Signature(
+    form = Form(
         builtin.name,
         [each.name for each in named if each.kind is not Parameter.KEYWORD_ONLY],
         [each.name for each in named if each.default is Parameter.empty],

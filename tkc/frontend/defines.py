@@ -32,6 +32,11 @@ class Overrides:
     generics: dict[str, tuple[Object, ...]] = field(default_factory=dict)
     absent: dict[str, tuple[bool, ...]] = field(default_factory=dict)
 
+    def then(self, later: Overrides) -> Overrides:
+        """Where both set a name, `later` wins."""
+        settings, generics = self.settings | later.settings, self.generics | later.generics
+        return Overrides(settings, generics, self.absent | later.absent)
+
 
 def check_option(name: str, value: Object) -> None:
     if (wanted := option_violation(name, value)) is not None:

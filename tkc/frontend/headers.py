@@ -38,6 +38,10 @@ def read_headers(scope: Scope, kernel: syntax.Kernel) -> Headers | SourceSpan:
             case _:
                 break
 
+    for name, found in calls.items():
+        if found and name != "require" and isinstance(kernel, syntax.Op):
+            raise SourceError(f"an op has no `{name}`: each kernel has its own", found[0].span)
+
     # Requirements go first: the other headers need make sense only where they hold.
     lowering, requirements = Lowering(scope), list[Expression]()
     for call in calls["require"]:

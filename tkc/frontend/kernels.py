@@ -10,7 +10,7 @@ from typing import Any
 from tkc import syntax
 from tkc.analysis.points_to import written_arguments
 from tkc.artifact import manifest
-from tkc.frontend.defines import read_overrides
+from tkc.frontend.defines import Overrides, read_overrides
 from tkc.frontend.modules import DeclaredKernel, VariantLine
 from tkc.frontend.program import KernelDefinition, Variant
 from tkc.frontend.signature import Signature, public_value, read_signature
@@ -32,13 +32,22 @@ class PlannedKernel:
         options: Options,
         defines: Mapping[str, object],
         preferred: Sequence[VariantLine],
+        fixed: Overrides | None = None,
     ) -> None:
+        """`fixed` is what an op's call settles, whatever the `defines` say."""
+        self.declared = declared
         scope, kernel = new_scope(declared.home), declared.definition
-        self._kernel, self._signature = kernel, read_signature(scope, kernel)
-        overrides = read_overrides(scope, kernel.name.text, self._signature, options, defines)
-        self.candidates = Planner(declared, self._signature, overrides).plan(preferred)
+        self._kernel, self.signature = kernel, read_signature(scope, kernel)
+        if fixed:
+            settled = {*fixed.generics, *fixed.absent}
+            defines = {
+                key: x for key, x in defines.items() if key.rpartition(".")[2] not in settled
+            }
+        overrides = read_overrides(scope, kernel.name.text, self.signature, options, defines)
+        overrides = overrides.then(fixed) if fixed else overrides
+        self.candidates = Planner(declared, self.signature, overrides).plan(preferred)
         self.span = kernel.name.span
-        self._set_by_lines = frozenset(
+        self.set_by_lines = frozenset(
             setting.name.text for each in declared.lines for setting in each.line.settings
         )
         self._variants: dict[int, Variant] = {}
@@ -46,11 +55,14 @@ class PlannedKernel:
             candidate.scope.b.printed.clear()  # a header may have been evaluated several times
 
     def compile(self, number: int) -> None:
-        self._variants[number] = _compile(self._kernel, self._signature, self.candidates[number])
+        self._variants[number] = _compile(self._kernel, self.signature, self.candidates[number])
 
     def printed(self) -> list[str]:
         """What `static_print` has said, variant by variant."""
         return [line for candidate in self.candidates for line in candidate.scope.b.printed]
+
+    def spec(self, written: set[str]) -> manifest.KernelSpec:
+        return _spec(self._kernel, self.signature, written)
 
     def definition(self) -> KernelDefinition:
         variants = tuple(self._variants[number] for number in range(len(self.candidates)))
@@ -62,8 +74,8 @@ class PlannedKernel:
         has_barrier = any(
             isinstance(op, ops.Barrier) for variant in variants for op in variant.kernel.body.walk()
         )
-        spec = replace(_spec(self._kernel, self._signature, written), may_overlap=has_barrier)
-        return KernelDefinition(spec, variants, self.span, self._set_by_lines)
+        spec = replace(self.spec(written), may_overlap=has_barrier)
+        return KernelDefinition(spec, variants, self.span, self.set_by_lines)
 
 
 def _compile(kernel: syntax.Kernel, signature: Signature, candidate: Candidate) -> Variant:

@@ -17,7 +17,7 @@ from functools import partial, reduce
 from tkc import syntax
 from tkc.artifact import expressions
 from tkc.artifact.expressions import Binary, Constant, Expression, IsNone, Name, Select, Unary
-from tkc.frontend import calls, limits
+from tkc.frontend import calls, formulas, limits
 from tkc.frontend.errors import SourceError, located
 from tkc.frontend.expressions import Scope
 from tkc.frontend.modules import Module
@@ -25,8 +25,6 @@ from tkc.frontend.statements import add_call
 from tkc.frontend.values import Helper, Object, Tensor, Unusable, describe, is_constant
 from tkc.ir import ops
 from tkc.ir.core import Argument
-from tkc.ir.types import I64
-from tkc.support.errors import LaunchError
 from tkc.support.records import record
 
 _FORMS = (
@@ -43,7 +41,7 @@ _FORMULA = Unusable("{} is known only to the launcher", _FORMS)
 class Lowering:
     scope: Scope
     undecided: Collection[str] = ()  # optional parameters whose presence the launcher must test
-    formulas: Mapping[str, Expression] = field(default_factory=dict)  # of a helper's names
+    named: Mapping[str, Expression] = field(default_factory=dict)  # of a helper's names
     depth: int = 0  # of the calls of helpers
 
     def number(self, node: syntax.Expression) -> Expression:
@@ -85,24 +83,26 @@ class Lowering:
     def _operation(self, node: syntax.Expression, as_truth: bool) -> Expression | None:
         number, truth = partial(self._lower, as_truth=False), partial(self._lower, as_truth=True)
         match node:
-            case syntax.Name(name) if name in self.formulas:
-                return self.formulas[name]
+            case syntax.Name(name) if name in self.named:
+                return self.named[name]
             case syntax.Name("NUM_SMS"):
                 return expressions.NUM_SMS
             case syntax.Unary("+", operand):
                 return number(operand)
             case syntax.Unary(symbol, operand):
                 x = (truth if symbol == "not" else number)(operand)
-                return _fold(Unary("not" if symbol == "~" and self._is_bool(x) else symbol, x))
+                return formulas.fold(
+                    Unary("not" if symbol == "~" and self._is_bool(x) else symbol, x)
+                )
             case syntax.Binary(_, "/", _):
                 raise SourceError("a launch expression has no `/`", help="write `//` or `cdiv`")
             case syntax.Binary(left, symbol, right) if symbol not in ("**", "@"):
-                return _fold(Binary(symbol, number(left), number(right)))
+                return formulas.fold(Binary(symbol, number(left), number(right)))
             case syntax.Logical(left, symbol, right):
                 return self._either(left, symbol, right, as_truth)
             case syntax.Compare(operands, symbols):
                 links = map(self._comparison, operands, symbols, operands[1:])
-                return reduce(partial(_logical, "and"), links)
+                return reduce(partial(formulas.logical, "and"), links)
             case syntax.Conditional(then, condition, otherwise):
                 if isinstance(holds := truth(condition), Constant):
                     return self._lower(then if holds.value else otherwise, as_truth=as_truth)
@@ -112,10 +112,10 @@ class Lowering:
             case syntax.Call(syntax.Name(name), arguments, ()) if self._is_builtin(name):
                 match name, len(arguments):
                     case "next_power_of_2", 1:
-                        return _fold(Unary(name, number(arguments[0])))
+                        return formulas.fold(Unary(name, number(arguments[0])))
                     case ("cdiv", 2) | ("min" | "max", _) if len(arguments) > 1:
-                        terms = map(number, arguments)
-                        return reduce(lambda x, y: _fold(Binary(name, x, y)), terms)
+                        parts = map(number, arguments)
+                        return reduce(lambda x, y: formulas.fold(Binary(name, x, y)), parts)
         return None
 
     def _helper(self, name: str) -> Helper | None:
@@ -145,7 +145,7 @@ class Lowering:
 
     def _assigned(self, name: str, node: syntax.Expression, source: Lowering) -> Lowering:
         """With `name` standing for what `node` is in `source`."""
-        formulas = {other: x for other, x in self.formulas.items() if other != name}
+        named = {other: x for other, x in self.named.items() if other != name}
         value: Object | Unusable
         try:
             with source.scope.b.nested():
@@ -157,9 +157,9 @@ class Lowering:
             if isinstance(formula := source.number(node), Constant):
                 value = formula.value
             else:
-                value, formulas[name] = _FORMULA, formula
+                value, named[name] = _FORMULA, formula
         scope = replace(self.scope, variables={**self.scope.variables, name: value})
-        return replace(self, scope=scope, formulas=formulas)
+        return replace(self, scope=scope, named=named)
 
     def _result(self, body: syntax.Suite) -> Expression:
         """What the rest of a helper returns."""
@@ -199,7 +199,7 @@ class Lowering:
         if isinstance(first, Constant):
             return second
         if as_truth or (self._is_bool(first) and self._is_bool(second)):
-            return _logical(symbol, first, second)
+            return formulas.logical(symbol, first, second)
         holds = self._lower(left, as_truth=True)
         return (
             Select(holds, first, second) if symbol == "or" else Select(holds, second, Constant(0))
@@ -213,7 +213,7 @@ class Lowering:
                 return isinstance(value, Argument) and value.element.is_bool
             case Binary("&" | "|" | "^" | "min" | "max", x, y) | Select(_, x, y):
                 return self._is_bool(x) and self._is_bool(y)
-        return _is_truth(expression)
+        return formulas.is_truth(expression)
 
     def _is_builtin(self, name: str) -> bool:
         return name not in self.scope.variables and name not in self.scope.module.names
@@ -234,9 +234,11 @@ class Lowering:
                     raise SourceError(f"expected a tuple, found {describe(choices)}", right.span)
                 found: Expression = Constant(False)
                 for choice in choices:
-                    found = _logical("or", found, _fold(Binary("==", item, _leaf(choice))))
-                return found if symbol == "in" else _fold(Unary("not", found))
-        return _fold(Binary(symbol, number(left), number(right)))
+                    found = formulas.logical(
+                        "or", found, formulas.fold(Binary("==", item, _leaf(choice)))
+                    )
+                return found if symbol == "in" else formulas.fold(Unary("not", found))
+        return formulas.fold(Binary(symbol, number(left), number(right)))
 
 
 def _check_length(node: syntax.Expression) -> None:
@@ -247,19 +249,8 @@ def _check_length(node: syntax.Expression) -> None:
 
 def _check_inlined_length(formula: Expression) -> None:
     """A helper's name may be used many times, so a short source can stand for a long formula."""
-    if _terms(formula) > _MAX_TERMS:
+    if formulas.terms(formula) > _MAX_TERMS:
         raise SourceError(f"with its helpers inlined, {_TOO_LONG}")
-
-
-def _terms(formula: Expression) -> int:
-    match formula:
-        case Unary(_, x):
-            return 1 + _terms(x)
-        case Binary(_, x, y):
-            return _terms(x) + _terms(y)
-        case Select(condition, x, y):
-            return _terms(condition) + _terms(x) + _terms(y)
-    return 1
 
 
 def _leaf(value: Object) -> Expression:
@@ -269,37 +260,7 @@ def _leaf(value: Object) -> Expression:
         return expressions.parse(value.name)
     if not isinstance(value, int):
         raise SourceError(f"a launch expression works on integers, not on {describe(value)}")
-    if not I64.lowest <= value <= I64.highest:
-        raise SourceError(f"`{value}` does not fit in the 64 bits of a launch expression")
-    return Constant(value)
-
-
-def _fold(expression: Unary | Binary) -> Expression:
-    if next(expressions.leaves(expression), None) is not None:
-        return expression
-    try:
-        return Constant(expressions.evaluate(expression, {}))
-    except LaunchError as error:
-        raise SourceError(str(error)) from None
-
-
-def _logical(symbol: str, left: Expression, right: Expression) -> Expression:
-    for known, other in ((left, right), (right, left)):
-        if isinstance(known, Constant):
-            if bool(known.value) == (symbol == "or"):
-                return Constant(symbol == "or")
-            return other if _is_truth(other) else _fold(Binary("!=", other, Constant(0)))
-    return Binary(symbol, left, right)
-
-
-def _is_truth(expression: Expression) -> bool:
-    """Whether the expression can only be 0 or 1."""
-    match expression:
-        case IsNone() | Unary("not") | Constant(bool()):
-            return True
-        case Binary("==" | "!=" | "<" | "<=" | ">" | ">=" | "and" | "or"):
-            return True
-    return False
+    return formulas.constant(value)
 
 
 def _conjuncts(expression: Expression) -> Iterator[Expression]:
@@ -307,7 +268,7 @@ def _conjuncts(expression: Expression) -> Iterator[Expression]:
         case Binary("and", left, right):
             yield from _conjuncts(left)
             yield from _conjuncts(right)
-        case Binary("&", left, right) if _is_truth(left) and _is_truth(right):
+        case Binary("&", left, right) if formulas.is_truth(left) and formulas.is_truth(right):
             yield from _conjuncts(Binary("and", left, right))
         case _:
             yield expression

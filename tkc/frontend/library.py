@@ -10,6 +10,7 @@ from tkc.parser import parse_file
 from tkc.support.diagnostics import SourceSpan
 
 _FOLDER = Path(__file__).parent.with_name("std")
+HOST = _FOLDER / "host.tk"
 _PUBLIC = re.compile(r"^(?:def +([A-Za-z]\w*)|([A-Za-z]\w*) *=)", re.MULTILINE)
 statements = cache(parse_file)  # of one of its files
 

@@ -17,6 +17,7 @@ MAX_SEQUENCE_LENGTH = 4096  # of a string, or of a tuple with the tuples inside 
 MAX_UNROLL = 4096  # iterations of one `static_range`
 MAX_INLINE_DEPTH = 64
 MAX_NESTING = 100  # of run-time branches and loops
+MAX_OP_NESTING = 40  # the same, in an op: each takes two levels of the manifest
 MAX_STEPS = 100_000  # of one variant, after unrolling and inlining
 ITEMS_PER_STEP = 128  # a long tuple, or a scope with many variables, takes longer to handle
 MAX_FILE_STEPS = 1_000_000  # in all the variants of a file

@@ -87,7 +87,7 @@ class Module:
                 case syntax.Evaluate(syntax.Literal(str())):
                     pass
                 case _:
-                    advice = "a file holds kernels, helpers, constants, variants and imports"
+                    advice = "a file holds kernels, ops, helpers, constants, variants and imports"
                     message = "this statement belongs inside a kernel or a helper"
                     raise SourceError(message, statement.span, help=advice)
 
@@ -104,9 +104,21 @@ class Module:
 
     def kernels(self) -> dict[str, DeclaredKernel]:
         """Those that it defines or imports, in order."""
-        return {name: kernel for name in self.names if (kernel := self._kernel(name))}
+        return {name: kernel for name in self.names if (kernel := self.kernel(name))}
 
-    def _kernel(
+    def exports(self) -> dict[str, DeclaredKernel]:
+        """Its kernels and ops, less those that it imports for its own ops to call."""
+        kernels = self.kernels()
+        own = [x for x in self._kernels.values() if isinstance(x, syntax.Op)]
+        if own and self._imports:
+            helpers = (x for x in self._values.values() if isinstance(x, Helper))
+            bodies = [*own, *(each.definition for each in helpers if each.module is self)]
+            for name in (name.text for body in bodies for name in syntax.variables(body)):
+                if name in self._imports:
+                    kernels.pop(name, None)
+        return kernels
+
+    def kernel(
         self, name: str, importers: tuple[tuple[Module, str], ...] = ()
     ) -> DeclaredKernel | None:
         lines = tuple(VariantLine(x, self) for x in self.variants if x.kernel.text == name)
@@ -115,7 +127,7 @@ class Module:
         if name not in self._imports or (self, name) in importers:
             return None
         module, original = self._imports[name]
-        if (imported := module._kernel(original, (*importers, (self, name)))) is None:
+        if (imported := module.kernel(original, (*importers, (self, name)))) is None:
             return None
         # Like a kernel's defaults, the imported lines serve the calls that these leave.
         if all(each.line.condition is not None for each in lines):
@@ -136,7 +148,9 @@ class Module:
             return self._values[name]
         if not isinstance(builtin := self.builtin(name), Undefined):
             return builtin
-        if self._kernel(name):
+        if declared := self.kernel(name):
+            if isinstance(declared.definition, syntax.Op):
+                return Unusable("{} is an op, which only the host and other ops can call")
             advice = "move the code that is to be shared into a helper `def`"
             return Unusable("{} is a kernel, which only the host can launch", advice)
         return Unusable("{} is defined in terms of itself") if name in self.names else builtin
@@ -145,7 +159,7 @@ class Module:
         if wanted.text not in self.names:
             message = f"`{self.path}` does not define `{wanted.text}`"
             raise SourceError(message, wanted.span, help=suggest(wanted.text, self.names))
-        if self._kernel(wanted.text):
+        if self.kernel(wanted.text):
             return {}
         value = self.lookup(wanted.text)
         assert not isinstance(value, Undefined)
@@ -183,6 +197,11 @@ class Loader:
     @property
     def sources(self) -> list[Path]:
         return [module.path for module in self._modules.values() if not module.is_standard]
+
+    def all_kernels(self) -> dict[str, DeclaredKernel]:
+        """Those of every file that has been read. Of one name, the main file's."""
+        modules = reversed(self._modules.values())
+        return {name: kernel for module in modules for name, kernel in module.kernels().items()}
 
     def load(self, path: Path, *, is_standard: bool = False) -> Module:
         if (key := path if is_standard else path.resolve()) not in self._modules:

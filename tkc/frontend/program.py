@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tkc.artifact.expressions import Expression
-from tkc.artifact.manifest import Entry, KernelSpec, Setting
+from tkc.artifact.manifest import Entry, KernelSpec, OpSpec, Setting
 from tkc.ir.core import Kernel
 from tkc.support.diagnostics import Diagnostic, SourceSpan
 from tkc.support.options import Options
@@ -53,7 +53,16 @@ class KernelDefinition:
 
 
 @record
+class OpDefinition:
+    spec: OpSpec  # with the bodies of this target
+    span: SourceSpan
+    set_by_lines: frozenset[str]
+
+
+@record
 class Program:
     kernels: tuple[KernelDefinition, ...]
     warnings: tuple[Diagnostic, ...]
     sources: tuple[Path, ...]  # the user's files that were read, the main one first
+    ops: tuple[OpDefinition, ...] = ()
+    callees: tuple[KernelDefinition, ...] = ()  # the kernels as the ops call them

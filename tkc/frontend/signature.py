@@ -13,7 +13,7 @@ from typing import Literal
 
 from tkc import syntax
 from tkc.artifact import manifest
-from tkc.artifact.expressions import Binary, Constant, Expression, Name, deducible
+from tkc.artifact.expressions import NUM_SMS, Binary, Constant, Expression, Name, deducible, leaves
 from tkc.frontend.assignments import is_const
 from tkc.frontend.context import check_fits
 from tkc.frontend.errors import SourceError, located
@@ -66,6 +66,7 @@ class Signature:
     tunables: dict[str, syntax.Parameter]
     parameters: tuple[Parameter, ...]
     dimensions: dict[str, Number]
+    results: tuple[Parameter, ...] = ()  # of an op
 
     @property
     def optionals(self) -> list[str]:
@@ -99,7 +100,35 @@ def read_signature(scope: Scope, kernel: syntax.Kernel) -> Signature:
                 f"or pass it, as `{name}: i32`",
             )
     types = {name: element for name, (_, element) in dimensions.items()}
-    return Signature(generics, tunables, tuple(parameters), types)
+    signature = Signature(generics, tunables, tuple(parameters), types)
+    if isinstance(kernel, syntax.Op):
+        results = _results(before_variants, lowering, kernel, signature)
+        return replace(signature, results=tuple(results))
+    return signature
+
+
+def _results(
+    scope: Scope, lowering: Lowering, op: syntax.Op, signature: Signature
+) -> Iterator[Parameter]:
+    """Each is like a parameter, so that C can take it as one."""
+    taken = {*lowering.scope.variables}
+    for position, node in enumerate(op.results):
+        name = "result" if len(op.results) == 1 else f"result_{position}"
+        while name in taken:
+            name += "_"
+        if not isinstance(node, syntax.Subscript):
+            raise SourceError("a result is a tensor, such as `f32[n]`", node.span)
+        annotation = syntax.Annotation(node, span=node.span)
+        written = syntax.Parameter(
+            syntax.Name(name, span=node.span), annotation, None, span=node.span
+        )
+        result = _parameter(scope, written, [*signature.generics, *signature.tunables])
+        extents = tuple(lower_extent(lowering, extent) for extent in result.extents)
+        read = {result.public.type, *(str(leaf) for each in extents for leaf in leaves(each))}
+        if late := sorted(read & {NUM_SMS.name, *signature.tunables}):
+            advice = "a framework must know its shape before a variant is chosen"
+            raise SourceError(f"a result cannot depend on `{late[0]}`", node.span, help=advice)
+        yield replace(result, public=replace(result.public, extents=extents))
 
 
 def _check_unreserved(name: syntax.Name, role: str) -> None:

@@ -39,15 +39,17 @@ def interpret(
     for diagnostic in program.warnings:
         warnings.warn(diagnostic.render(), CompileWarning, stacklevel=3)
     code, specs = {}, []
-    for definition in program.kernels:
+    for definition in (*program.kernels, *program.callees):
         entries = []
         for index, variant in enumerate(definition.variants):
             symbol = f"{definition.spec.name}_{index}"
             code[symbol] = variant.kernel
             args = tuple(map(_as_launched, variant.kernel.arguments))
-            entries.append(variant.entry(symbol=symbol, sm=sm, args=args))
+            entries.append(variant.entry(symbol=symbol, target=f"sm_{sm}", args=args))
         specs.append(replace(definition.spec, entries=tuple(entries)))
-    return Kernels(specs, InterpreterDevice(code, sm, check))
+    public, callees = specs[: len(program.kernels)], specs[len(program.kernels) :]
+    ops = [each.spec for each in program.ops]
+    return Kernels(public, InterpreterDevice(code, sm, check), ops, callees)
 
 
 def _as_launched(argument: Argument) -> manifest.Argument:

@@ -15,18 +15,25 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from tkc.artifact.manifest import KernelSpec
+from tkc.artifact.manifest import Signature
 from tkc.support.errors import LaunchError
 
 _ADVICE = "call it under `torch.no_grad()`, or inside a `torch.autograd.Function` that gives one"
 
 
-def note_writes(kernel: KernelSpec, args: Sequence[Any], named: Mapping[str, Any]) -> None:
+def note_writes(
+    kernel: Signature,
+    args: Sequence[Any],
+    named: Mapping[str, Any],
+    results: Mapping[str, Any] = {},
+) -> None:
     """Call this before the launch. It refuses a write that PyTorch's own operators would."""
     torch = sys.modules["torch"]
     given = {p.name: value for p, value in zip(kernel.params, args, strict=False)} | dict(named)
+    given |= results
     tensors = {name: value for name, value in given.items() if isinstance(value, torch.Tensor)}
     written = [p.name for p in kernel.params if p.written and p.name in tensors]
+    written += (name for name in results if name in tensors)
     if not written:
         return
     for name, tensor in tensors.items():

@@ -19,9 +19,9 @@ from tkc.artifact.manifest import (
     ELEMENT_BYTES,
     FLOAT_TYPES,
     Generic,
-    KernelSpec,
     Parameter,
     Setting,
+    Signature,
     same,
 )
 from tkc.artifact.plan import choices
@@ -52,7 +52,7 @@ class Binding:
 
 
 def start_binding(
-    kernel: KernelSpec,
+    kernel: Signature,
     args: Sequence[Description],
     named: Mapping[str, Description],
     grid: Grid | None,
@@ -78,7 +78,7 @@ def start_binding(
 
 
 def _match(
-    kernel: KernelSpec, args: Sequence[Description], named: Mapping[str, Description]
+    kernel: Signature, args: Sequence[Description], named: Mapping[str, Description]
 ) -> dict[str, Description]:
     names = [parameter.name for parameter in kernel.params]
     if len(args) > len(names):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tkc.artifact.images import best_image, images
-from tkc.artifact.manifest import Artifact, Binary, Entry
+from tkc.artifact.manifest import Artifact, Binary, Entry, Parameter
 from tkc.artifact.steps import Refusal
-from tkc.runtime.device import Launch, Limits
+from tkc.runtime.device import Array, Launch, LaunchesOn, Limits
 from tkc.runtime.driver import Gpu, Launcher, open_driver
 from tkc.support.errors import ArtifactError, DeviceError
 
@@ -48,9 +48,38 @@ class CudaDevice:
         def run_on_copies(stream: int) -> None:
             with on_copies(launch, processor, stream) as moved:
                 self._runner(moved, processor)(stream)
-                copy_back(launch, moved, processor, stream)
+                copy_back(launch.kernel.params, launch.arrays, moved.arrays, processor, stream)
 
         return run_on_copies
+
+    def prepare_sequence(
+        self,
+        arrays: Mapping[str, Array],
+        written: Sequence[Parameter],
+        launches: LaunchesOn,
+        gpu: int | None,
+    ) -> Callable[[int], None]:
+        processor = self._gpu(gpu)
+        if all(array.gpu is not None for array in arrays.values()):
+            return self._sequence(launches(arrays), processor)
+
+        from tkc.runtime.host_copies import copies, copy_back
+
+        def run_on_copies(stream: int) -> None:
+            with copies(arrays, processor, stream) as moved:
+                self._sequence(launches(moved), processor)(stream)
+                copy_back(written, arrays, moved, processor, stream)
+
+        return run_on_copies
+
+    def _sequence(self, launches: Sequence[Launch], gpu: Gpu) -> Callable[[int], None]:
+        runners = [self._runner(launch, gpu) for launch in launches]
+
+        def run(stream: int) -> None:
+            for runner in runners:
+                runner(stream)
+
+        return run
 
     def seconds(self, launch: Launch, gpu: int | None, cold: bool) -> float:
         """The time of `launch` on the GPU. Host arrays are copied once, and do not change."""

@@ -12,11 +12,11 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tkc.artifact.expressions import Scope, evaluator
-from tkc.artifact.manifest import ELEMENT_BYTES, Entry, KernelSpec, TensorMap
+from tkc.artifact.manifest import ELEMENT_BYTES, Entry, KernelSpec, Parameter, TensorMap
 from tkc.runtime.elements import pack
 from tkc.support.records import record
 
@@ -116,6 +116,10 @@ class Launch:
         return [encode(x) if isinstance(x, EncodedMap) else pack(x, arg.type) for arg, x in pairs]
 
 
+# An op's launches, given where its arrays are. It raises `LaunchError` if one is refused.
+LaunchesOn = Callable[[Mapping[str, Array]], Sequence[Launch]]
+
+
 class Device(Protocol):
     """`gpu` is the ordinal of the GPU that holds the arrays, or None for host memory."""
 
@@ -126,6 +130,15 @@ class Device(Protocol):
 
     def prepare(self, launch: Launch, gpu: int | None) -> Callable[[int], None]:
         """A function that runs `launch` on the stream that it is given. It may be kept."""
+
+    def prepare_sequence(
+        self,
+        arrays: Mapping[str, Array],
+        written: Sequence[Parameter],
+        launches: LaunchesOn,
+        gpu: int | None,
+    ) -> Callable[[int], None]:
+        """Likewise for an op, whose launches reach only `arrays`."""
 
 
 class HostDevice(ABC):
@@ -149,3 +162,18 @@ class HostDevice(ABC):
 
     def prepare(self, launch: Launch, gpu: int | None) -> Callable[[int], None]:
         return lambda stream: self.run(launch)
+
+    def prepare_sequence(
+        self,
+        arrays: Mapping[str, Array],
+        written: Sequence[Parameter],
+        launches: LaunchesOn,
+        gpu: int | None,
+    ) -> Callable[[int], None]:
+        checked = launches(arrays)
+
+        def run(stream: int) -> None:
+            for launch in checked:
+                self.run(launch)
+
+        return run

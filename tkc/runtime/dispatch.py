@@ -8,7 +8,7 @@ from typing import Any, assert_never
 
 from tkc.artifact import steps
 from tkc.artifact.expressions import GRID, NUM_SMS, Scope, evaluator, ranker, size_evaluator
-from tkc.artifact.manifest import KernelSpec, Parameter, Setting
+from tkc.artifact.manifest import KernelSpec, Parameter, Setting, Signature
 from tkc.artifact.plan import launch_plan
 from tkc.artifact.steps import HAS_GRID, IS_PLAN, SHARED_BYTES, TARGET, Refusal
 from tkc.runtime.arrays import Description
@@ -34,7 +34,7 @@ _Action = Callable[[Binding], Any]
 
 
 class Dispatcher:
-    def __init__(self, kernel: KernelSpec, device: Device) -> None:
+    def __init__(self, kernel: Signature, device: Device) -> None:
         self.kernel, self.device = kernel, device
         self.plan = launch_plan(kernel)
         self._generics = {generic.name: generic for generic in kernel.generics}
@@ -47,13 +47,15 @@ class Dispatcher:
         grid: Grid | None = None,
         *,
         is_plan: bool = False,
+        gpu: int | None = None,
     ) -> Binding:
+        """`gpu` is where an op has already placed the call."""
         binding = start_binding(self.kernel, args, named, grid, is_plan)
         self._early(binding)
         for name, generic in self._generics.items():
             binding.generics[name] = value = binding.scope[name]
             binding.scope[f"{name}.choice"] = generic.position(value)
-        binding.scope["gpu.ordinal"] = gpu = self._place(binding)
+        binding.scope["gpu.ordinal"] = gpu = self._place(binding) if gpu is None else gpu
         limits = self.device.limits(gpu)
         known = {TARGET.name: limits.sm, SHARED_BYTES.name: limits.shared_bytes}
         binding.scope.update({NUM_SMS.name: limits.num_sms, **known})
@@ -80,7 +82,10 @@ class Dispatcher:
         return current if gpu is None else gpu
 
     def choose(self, binding: Binding) -> Any:
-        """The `Plan` that the call asks for, or else its `Launch`, or None for an empty grid."""
+        """The `Plan` that the call asks for, or else its `Launch`, or None for an empty grid.
+
+        For an op it is the body, with the binding that has its constants.
+        """
         return self._choose(binding.within(binding.scope.copy()))
 
     def _action(self, plan: Iterable[steps.Step]) -> _Action:
@@ -115,6 +120,8 @@ class Dispatcher:
                 return self._choice(step)
             case steps.Launch():
                 return self._launch(step)
+            case steps.Run(body):
+                return lambda binding: (body, binding)
             case _:
                 assert_never(step)
 
@@ -179,6 +186,7 @@ class Dispatcher:
                 known = grid if entry.grid or scope[HAS_GRID.name] else None
                 return Plan(entry.symbol, dict(entry.constants), known, self._shapes(binding))
             if holds(scope):
+                assert isinstance(self.kernel, KernelSpec)
                 return Launch(self.kernel, entry, grid, values(scope), binding.arrays, scope)
             return None
 

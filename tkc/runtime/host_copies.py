@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tkc.artifact.manifest import ELEMENT_BYTES
+from tkc.artifact.manifest import ELEMENT_BYTES, Parameter
 from tkc.host_memory import host_bytes
 from tkc.runtime.device import Array, Launch, argument_evaluator
 from tkc.runtime.driver import Gpu
@@ -25,10 +25,10 @@ _ALIGNMENT = 256  # of a GPU's allocations
 
 
 @contextlib.contextmanager
-def on_copies(launch: Launch, gpu: Gpu, stream: int) -> Iterator[Launch]:
-    """The same launch on copies of its host arrays, which last as long as the `with` block."""
-    hosted = {name: a for name, a in launch.arrays.items() if a.gpu is None and a.span}
-    arrays, scope = dict(launch.arrays), dict(launch.scope)
+def copies(arrays: Mapping[str, Array], gpu: Gpu, stream: int) -> Iterator[dict[str, Array]]:
+    """`arrays`, with copies for those in host memory, which last as long as the `with` block."""
+    hosted = {name: a for name, a in arrays.items() if a.gpu is None and a.span}
+    moved = dict(arrays)
     with contextlib.ExitStack() as allocations:
         for region in _regions(array.span for array in hosted.values()):
             padding = region.start % _ALIGNMENT
@@ -36,21 +36,35 @@ def on_copies(launch: Launch, gpu: Gpu, stream: int) -> Iterator[Launch]:
             gpu.upload(copy, region.start, len(region), stream)
             for name, array in hosted.items():
                 if array.address in region:
-                    address = copy + array.address - region.start
-                    arrays[name] = array._replace(address=address)
-                    scope[name] = scope[f"{name}.ptr"] = address
-        values = argument_evaluator(launch.entry)(scope)
-        yield replace(launch, values=values, arrays=arrays, scope=scope)
+                    moved[name] = array._replace(address=copy + array.address - region.start)
+        yield moved
         gpu.synchronize(stream)
 
 
-def copy_back(launch: Launch, moved: Launch, gpu: Gpu, stream: int) -> None:
-    """Bring home what the kernel may have written."""
-    for parameter in launch.kernel.params:
-        array = launch.arrays.get(parameter.name)
+@contextlib.contextmanager
+def on_copies(launch: Launch, gpu: Gpu, stream: int) -> Iterator[Launch]:
+    """The same launch on such copies."""
+    with copies(launch.arrays, gpu, stream) as arrays:
+        scope = dict(launch.scope)
+        for name, array in arrays.items():
+            scope[name] = scope[f"{name}.ptr"] = array.address
+        values = argument_evaluator(launch.entry)(scope)
+        yield replace(launch, values=values, arrays=arrays, scope=scope)
+
+
+def copy_back(
+    parameters: Iterable[Parameter],
+    arrays: Mapping[str, Array],
+    moved: Mapping[str, Array],
+    gpu: Gpu,
+    stream: int,
+) -> None:
+    """Bring home what may have been written."""
+    for parameter in parameters:
+        array = arrays.get(parameter.name)
         if array is None or array.gpu is not None or not parameter.written or not array.span:
             continue
-        source = moved.arrays[parameter.name].span.start
+        source = moved[parameter.name].span.start
         if parameter.kind == "pointer":
             gpu.download(array.span.start, source, len(array.span), stream)
         else:

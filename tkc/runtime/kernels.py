@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tkc.artifact.manifest import KernelSpec
+from tkc.artifact.manifest import KernelSpec, OpSpec, Signature
 from tkc.runtime.arrays import Description, current_streams, describe, stream_handle
 from tkc.runtime.autograd import note_writes
 from tkc.runtime.binding import Binding, parse_grid
@@ -61,7 +61,7 @@ class Kernel:
             else:
                 own = current_streams((*args, *named.values()) if named else args)
                 handle, loans = own[0] if own else 0, Loans(own)
-            described, keywords = _describe(args, named, handle, loans)
+            described, keywords = describe_call(args, named, handle, loans)
             extents = parse_grid(grid)
             key = (extents, *described, *keywords.items())
             if (prepared := self._prepared.get(key)) is None:
@@ -81,7 +81,7 @@ class Kernel:
         """What the same call would launch. Workspaces may be left out, or be None."""
         try:
             handle = 0 if stream is None else stream_handle(stream)
-            described = _describe(args, named, handle, Loans())
+            described = describe_call(args, named, handle, Loans())
             binding = self._dispatcher.bind(*described, parse_grid(grid), is_plan=True)
             plan: Plan = self._dispatcher.choose(binding)
             return plan
@@ -107,19 +107,19 @@ class Kernel:
         return prepared
 
 
-def _describe(
+def describe_call(
     args: Sequence[Any], named: Mapping[str, Any], stream: int, loans: Loans
 ) -> tuple[list[Description], dict[str, Description]]:
     described = [describe(value, stream, loans) for value in args]
     return described, {name: describe(value, stream, loans) for name, value in named.items()}
 
 
-def refusal(kernel: KernelSpec, error: LaunchError) -> LaunchError:
+def refusal(kernel: Signature, error: LaunchError) -> LaunchError:
     return LaunchError(f"cannot launch `{kernel.name}`: {error}")
 
 
 def bind(kernel: Kernel, named: Mapping[str, Any], grid: Any, loans: Loans) -> Binding:
-    return kernel._dispatcher.bind(*_describe((), named, 0, loans), parse_grid(grid))
+    return kernel._dispatcher.bind(*describe_call((), named, 0, loans), parse_grid(grid))
 
 
 def gpu_seconds(
@@ -141,22 +141,32 @@ def _nothing(stream: int) -> None:
 
 
 class Kernels:
-    """The kernels of one file, as attributes and by name. Iterating gives the names.
+    """The kernels and ops of one file, as attributes and by name. Iterating gives the names.
 
     It has no other attribute, so that a kernel may have any name.
     """
 
-    def __init__(self, specs: Iterable[KernelSpec], device: Device) -> None:
+    def __init__(
+        self,
+        specs: Iterable[KernelSpec],
+        device: Device,
+        ops: Sequence[OpSpec] = (),
+        callees: Iterable[KernelSpec] = (),
+    ) -> None:
         vars(self).update({spec.name: Kernel(spec, device) for spec in specs})
+        if ops:
+            from tkc.runtime.operations import Op
 
-    def __getattr__(self, name: str) -> Kernel:
+            by_name = {spec.name: spec for spec in callees}
+            vars(self).update({spec.name: Op(spec, by_name, device) for spec in ops})
+
+    def __getattr__(self, name: str) -> Any:
         raise AttributeError(_unknown(name, self))
 
-    def __getitem__(self, name: str) -> Kernel:
+    def __getitem__(self, name: str) -> Any:
         if name not in vars(self):
             raise KeyError(_unknown(name, self))
-        kernel: Kernel = vars(self)[name]
-        return kernel
+        return vars(self)[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(vars(self))

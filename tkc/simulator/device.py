@@ -16,7 +16,7 @@ class SimulatorDevice(HostDevice):
     """Runs the PTX of the first of `binaries` that has any."""
 
     def __init__(self, artifact: Artifact, binaries: Sequence[Binary]) -> None:
-        runnable = [(binary.sm, binary.ptx) for binary in binaries if binary.ptx]
+        runnable = [(each.sm, file) for each in binaries if (file := each.file("ptx"))]
         if not runnable:
             raise ArtifactError(
                 f"the simulator runs PTX, and `{artifact.manifest.source.file}` was compiled "

@@ -193,6 +193,12 @@ class Kernel(Node):
     body: Suite
 
 
+class Op(Kernel):
+    """Host code with a kernel's signature, which is all that most of the front end sees of it."""
+
+    results: tuple[Expression, ...]
+
+
 class Variant(Node):
     kernel: Name
     settings: tuple[Keyword, ...]

@@ -56,7 +56,7 @@ def explain(tokens: list[Token], accepted: set[str]) -> Diagnostic:
         case ["@"]:
             return say("there are no decorators", _DECORATOR_HELP)
         case ["NAME", "NAME"] if line[0].span.column == 1:
-            advice = "a definition begins with `kernel`, `def` or `variant`"
+            advice = "a definition begins with `kernel`, `op`, `def` or `variant`"
             return Diagnostic(f"`{line[0].text}` begins no statement", line[0].span, help=advice)
         case ["else"]:
             return say("this `else` follows no `if`", "loops take no `else`")

@@ -38,7 +38,7 @@ _TOKEN = re.compile(
 )
 _NEXT_WORD = re.compile(r"[ \t]+([^\W\d]\w*)")
 _INDENTATION = re.compile(r"[ \t]*")
-_SOFT_KEYWORDS = {"kernel": "_KERNEL", "variant": "_VARIANT", "strided": "_STRIDED"}
+_SOFT_KEYWORDS = {"kernel": "_KERNEL", "op": "_OP", "variant": "_VARIANT", "strided": "_STRIDED"}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 # What word processors and web pages put in place of the ASCII character.

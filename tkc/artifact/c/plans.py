@@ -19,6 +19,8 @@ from tkc.artifact.expressions import GRID, NUM_SMS, Binary, Constant, leaves
 from tkc.artifact.manifest import FLOAT_TYPES, Generic, Parameter, Setting, TensorMap
 from tkc.artifact.plan import choices, launch_plan
 from tkc.artifact.steps import Message, Step
+from tkc.support.diagnostics import Diagnostic
+from tkc.support.errors import CompileError
 
 _MEMBERS = {
     NUM_SMS.name: "call->gpu.num_sms",
@@ -87,6 +89,8 @@ class PlanPrinter:
                     yield from self._choice(step)
                 case steps.Launch():
                     yield from self._launch(step)
+                case steps.Run():
+                    raise CompileError(Diagnostic("an op cannot be written as C"))
                 case _:
                     assert_never(step)
 

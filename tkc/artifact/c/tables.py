@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from tkc.artifact.c import spelling
 from tkc.artifact.c.spelling import braces, string
-from tkc.artifact.images import Image, images
+from tkc.artifact.images import Loadable, images
 from tkc.artifact.manifest import ELEMENT_BYTES, Artifact, Entry, KernelSpec
 from tkc.support.arithmetic import FLOAT_FORMATS
 
@@ -76,7 +76,7 @@ def _entry(kernel: KernelSpec, entry: Entry, define: Definitions) -> str:
     return braces(string(entry.symbol), entry.sm, *sizes, define.array("tkc_constant", rows))
 
 
-def _image(image: Image, data: bytes, define: Definitions) -> str:
+def _image(image: Loadable, data: bytes, define: Definitions) -> str:
     sm = image.binary.sm
     runs_on = sum(1 << step for step in range(64) if image.runs_on(sm + step))
     needs = image.shared_bytes, image.least_driver

@@ -9,6 +9,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from tkc.artifact.manifest import ImageKind
 from tkc.backends import Code, Linked, Usage
 from tkc.backends.nvidia.toolkit import RELEASE, Ptxas, find_ptxas, quote, run_ptxas
 from tkc.support.diagnostics import Diagnostic
@@ -47,7 +48,7 @@ def _assemble(source: Code, ptxas: Ptxas) -> Linked:
         raise _failure(status, report, source, ptxas)
     if not (usage := _usage(report)):
         raise CompileError(Diagnostic(f"`{ptxas.path}` did not report on what it assembled"))
-    images = {"ptx": source.text.encode(), "cubin": cubin}
+    images: dict[ImageKind, bytes] = {"ptx": source.text.encode(), "cubin": cubin}
     return Linked(source.arch, images, usage, {"ptxas": ptxas.version})
 
 

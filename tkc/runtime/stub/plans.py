@@ -87,6 +87,8 @@ class _Printer:
                     self.choose(step)
                 case steps.Launch():
                     self.launch(step)
+                case steps.Run():
+                    raise AssertionError("an op has no stub")
                 case _:
                     assert_never(step)
 

@@ -1,0 +1,170 @@
+"""Compile an op: trace each variant's body, place its results, and find what it writes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tkc.artifact import host_steps as host
+from tkc.artifact import manifest
+from tkc.artifact.expressions import Constant, Expression, Name, Stride
+from tkc.frontend import formulas
+from tkc.frontend.errors import SourceError
+from tkc.frontend.host import lifetimes
+from tkc.frontend.host.callees import Callees
+from tkc.frontend.host.steps import Steps
+from tkc.frontend.host.tracer import Tracer
+from tkc.frontend.host.values import Formula, Given, Variables, View
+from tkc.frontend.kernels import PlannedKernel
+from tkc.frontend.program import KernelDefinition, OpDefinition
+from tkc.frontend.signature import Signature, public_value
+from tkc.frontend.values import Tensor, Unusable, pointee
+from tkc.frontend.variants import Candidate
+from tkc.ir.core import Argument
+from tkc.ir.types import Number
+from tkc.support.diagnostics import SourceSpan
+
+_COPIED_AXES = 4  # of `copy` in `std/host.tk`
+
+
+class PlannedOp:
+    """Its variants are planned as a kernel's are."""
+
+    def __init__(self, plan: PlannedKernel, callees: Callees) -> None:
+        self.plan, self._callees = plan, callees
+        self.candidates, self.span, self.printed = plan.candidates, plan.span, plan.printed
+        self._bodies: dict[int, manifest.Body] = {}
+
+    def compile(self, number: int) -> None:
+        op, signature, candidate = self.plan.declared, self.plan.signature, self.candidates[number]
+        parameters = (each.public.name for each in (*signature.parameters, *signature.results))
+        taken = {*parameters, *signature.generics, *signature.tunables, *signature.dimensions}
+        steps = Steps(b := candidate.scope.b, taken)
+        constants = candidate.case.generics | candidate.tunables
+        known = {name: Constant(x) for name, x in constants.items() if isinstance(x, int)}
+        tracer = Tracer(steps, self._callees, op.home, {})
+        given = _parameters(signature, candidate, known)
+        steps.naturals.update(n for x in given.values() if isinstance(x, View) for n in x.shape)
+        results = tracer.body(op, signature, candidate, given, known | _themselves(signature))
+        placed: dict[str, str] = {}  # the result that each of some allocations is made in
+        for result, declared in zip(results, signature.results, strict=True):
+            if result.whole_of and result.whole_of.isdisjoint(placed):
+                placed |= dict.fromkeys(result.whole_of, declared.public.name)
+            else:
+                _copy(tracer, result, declared.public.name, declared.name.span)
+        sm = b.translation.sm
+        self._bodies[number] = manifest.Body(
+            symbol=f"{op.definition.name.text}_{number}",
+            target=f"sm_{sm}",
+            generics={name: public_value(x) for name, x in candidate.case.generics.items()},
+            absent=candidate.case.absent,
+            constants={name: public_value(x) for name, x in candidate.tunables.items()},
+            when=candidate.when,
+            steps=lifetimes.settle(_in_place(tuple(steps.current), placed)),
+        )
+
+    def calls(self) -> Iterator[host.Call]:
+        for body in self._bodies.values():
+            yield from (step for step in host.walk(body.steps) if isinstance(step, host.Call))
+
+    def definition(self, callees: Mapping[str, KernelDefinition]) -> OpDefinition:
+        bodies = tuple(self._bodies[number] for number in range(len(self.candidates)))
+        written = set[str]().union(*(_written(body, callees) for body in bodies))
+        public = self.plan.spec(written)
+        results = tuple(replace(x.public, written=True) for x in self.plan.signature.results)
+        spec = manifest.OpSpec(
+            name=public.name,
+            doc=public.doc,
+            params=public.params,
+            generics=public.generics,
+            dimensions=public.dimensions,
+            may_overlap=True,  # each launch checks its own arrays
+            entries=bodies,
+            results=results,
+        )
+        return OpDefinition(spec, self.span, self.plan.set_by_lines)
+
+
+def _themselves(signature: Signature) -> dict[str, Expression]:
+    """The leaves that the launcher binds for the op's own call."""
+    known: dict[str, Expression] = {name: Name(name) for name in signature.dimensions}
+    for each in (parameter.public for parameter in signature.parameters):
+        known[each.name] = Name(each.name)
+        known |= {f"{each.name}.shape[{i}]": extent for i, extent in enumerate(each.extents)}
+    return known
+
+
+def _parameters(
+    signature: Signature, candidate: Candidate, known: Mapping[str, Expression]
+) -> Variables:
+    traced = candidate.scope.variables
+    bound = (name for name in signature.dimensions if not isinstance(traced[name], Unusable))
+    variables: Variables = {name: Formula(Name(name)) for name in bound}
+    for public in (parameter.public for parameter in signature.parameters):
+        name, value = public.name, traced[public.name]
+        if isinstance(value, Tensor):
+            shape = tuple(formulas.substitute(extent, known) for extent in public.extents)
+            strides = tuple(
+                formulas.ONE if stride == 1 else Stride(name, axis)
+                for axis, stride in enumerate(value.strides)
+            )
+            variables[name] = View(name, value.element, formulas.ZERO, shape, strides)
+        elif isinstance(value, Argument) and public.kind == "pointer":
+            variables[name] = Given(name, pointee(value), is_pointer=True)
+        elif isinstance(value, Argument) and value.number.is_float:
+            variables[name] = Given(name, value.number, is_pointer=False)
+        elif isinstance(value, Argument):
+            variables[name] = Formula(Name(name), value.number.is_bool)
+    return variables
+
+
+def _copy(tracer: Tracer, x: View, result: str, span: SourceSpan) -> None:
+    """Fill a result from a tensor that could not be made in its place."""
+    axes = [axis for axis in zip(x.shape, x.strides, strict=True) if axis[0] != formulas.ONE]
+    if len(axes) > _COPIED_AXES:
+        message = f"this result needs a copy, which is over the limit of {_COPIED_AXES} axes"
+        raise SourceError(message, span, help="return the whole of a tensor that the op makes")
+    shape, strides = zip(
+        *[(formulas.ONE, formulas.ONE)] * (_COPIED_AXES - len(axes)), *axes, strict=True
+    )
+    bits = Number(f"u{8 * x.element.size}")
+    source = View(x.base, bits, x.offset, shape, strides)
+    target = View(result, bits, formulas.ZERO, (formulas.product(shape),), (formulas.ONE,))
+    tracer.launch("copy", {"source": source, "target": target}, span)
+
+
+def _in_place(steps: host.Steps, placed: Mapping[str, str]) -> host.Steps:
+    """No loop holds such an allocation, since what leaves a loop is the whole of none."""
+
+    def place(step: host.Step) -> host.Step:
+        if isinstance(step, host.Allocate) and step.name in placed:
+            return host.Alias(step.name, placed[step.name])
+        if isinstance(step, host.If):
+            sides = _in_place(step.then, placed), _in_place(step.otherwise, placed)
+            return host.If(step.condition, *sides)
+        return step
+
+    return tuple(map(place, steps))
+
+
+def roots(steps: host.Steps) -> Mapping[str, set[str]]:
+    """For each base that an `Alias` sets, all that it may stand for."""
+    aliases = [step for step in host.walk(steps) if isinstance(step, host.Alias)]
+    found = defaultdict[str, set[str]](set)
+    while pending := [x for x in aliases if not {x.base, *found[x.base]} <= found[x.name]]:
+        for alias in pending:
+            found[alias.name] |= {alias.base, *found[alias.base]}
+    return found
+
+
+def _written(body: manifest.Body, callees: Mapping[str, KernelDefinition]) -> set[str]:
+    stands_for, written = roots(body.steps), set[str]()
+    for call in (step for step in host.walk(body.steps) if isinstance(step, host.Call)):
+        for parameter in callees[call.callee].spec.params:
+            operand = call.args.get(parameter.name)
+            if parameter.written and isinstance(operand, host.View):
+                written |= {operand.base, *stands_for[operand.base]}
+            elif parameter.written and isinstance(operand, host.Passed):
+                written.add(operand.name)
+    return written

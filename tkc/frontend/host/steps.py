@@ -1,0 +1,90 @@
+"""The steps of one body, as they are written."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import PurePath
+
+from tkc.artifact import host_steps as host
+from tkc.artifact.expressions import NUM_SMS, Binary, Constant, Expression, Name
+from tkc.frontend import formulas, limits
+from tkc.frontend.context import Context
+from tkc.frontend.errors import SourceError
+from tkc.support.diagnostics import SourceSpan
+
+_LONGEST_FORMULA = 24  # terms; a longer one gets a name, so that reuse cannot double its length
+
+
+class Steps:
+    def __init__(self, b: Context, taken: Collection[str]) -> None:
+        """`b` works out the constants. `taken` are the names of the op's signature."""
+        self.b = b
+        self.current: list[host.Step] = []
+        self._taken, self._numbers = taken, count()
+        self.naturals: set[Expression] = {NUM_SMS}  # the leaves that are never negative
+        self._calls: list[SourceSpan] = []
+        self._nesting = 0
+
+    def name(self, letter: str) -> str:
+        names = (f"{letter}{number}" for number in self._numbers)
+        return next(name for name in names if name not in self._taken)
+
+    def emit(self, step: host.Step) -> None:
+        self.b.step()
+        self.current.append(step)
+
+    @contextmanager
+    def nested(self) -> Iterator[list[host.Step]]:
+        if self._nesting == limits.MAX_OP_NESTING:
+            limit = f"the limit of {limits.MAX_OP_NESTING}"
+            raise SourceError(f"an op's branches and loops nest deeper than {limit}")
+        outer, self.current = self.current, []
+        self._nesting += 1
+        try:
+            yield self.current
+        finally:
+            self.current = outer
+            self._nesting -= 1
+
+    @contextmanager
+    def calling(self, call: SourceSpan) -> Iterator[None]:
+        if len(self._calls) == limits.MAX_INLINE_DEPTH:
+            message = f"calls nest deeper than the limit of {limits.MAX_INLINE_DEPTH}"
+            raise SourceError(message, help="recursion must end on a constant condition")
+        self._calls.append(call)
+        try:
+            yield
+        finally:
+            self._calls.pop()
+
+    def place(self, span: SourceSpan) -> str:
+        """The lines from the op's own inward. A folder leaves no trace in the manifest."""
+        return ", ".join(f"{PurePath(x.path).name}:{x.line}" for x in (*self._calls, span))
+
+    def short(self, formula: Expression) -> Expression:
+        if formulas.terms(formula) <= _LONGEST_FORMULA:
+            return formula
+        self.emit(host.Let(name := self.name("n"), formula))
+        return Name(name)
+
+    def is_natural(self, formula: Expression) -> Expression:
+        """The condition that `formula` is not negative. Most extents are sure to meet it."""
+        match formula:
+            case Binary("+" | "*" | "//" | "%" | "cdiv" | "min" | "max", x, y):
+                if formulas.is_true(self.is_natural(x)) and formulas.is_true(self.is_natural(y)):
+                    return Constant(True)
+            case _ if formula in self.naturals:
+                return Constant(True)
+        return formulas.compare(formula, ">=", formulas.ZERO)
+
+    def require(
+        self, condition: Expression, span: SourceSpan, message: str, values: dict[str, Expression]
+    ) -> None:
+        """What can never hold is an error now, and what may not is checked at each call."""
+        if formulas.is_false(condition):
+            shown = ", ".join(f"{name} is {value}" for name, value in values.items())
+            raise SourceError(f"{message} ({shown})" if shown else message, span)
+        if not formulas.is_true(condition):
+            self.emit(host.Require(condition, self.place(span), message, values))
