@@ -10,7 +10,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from tkc.support.diagnostics import Diagnostic
 from tkc.support.errors import ArtifactError, CompileError, CompileWarning, DeviceError
@@ -169,7 +169,7 @@ def _native_target() -> int:
     return driver.gpu(driver.current_gpu()).sm
 
 
-def _options(**values: int | None) -> Options:
+def _options(**values: Any) -> Options:
     for name, value in values.items():
         if value is not None and (expected := option_violation(name, value)):
             raise CompileError(Diagnostic(f"`{name}` must be {expected}, but is `{value!r}`"))

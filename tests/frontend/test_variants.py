@@ -287,3 +287,30 @@ def test_a_helper_that_the_launcher_cannot_run_is_refused(variants, body, messag
     source = f"def f(n):\n    {body}\nkernel k(x: f32[n]):\n    grid(f(n))\n"
     with pytest.raises(CompileError, match=message):
         variants(source=source)
+
+
+FAST_ONLY = """
+kernel k(x: f32[n], BLOCK: const = 512):
+    grid(cdiv(n, BLOCK))
+    store(x[program_id(0) * BLOCK : (program_id(0) + 1) * BLOCK], BLOCK)
+
+variant k(BLOCK=1024, fast_only=True)
+variant k(BLOCK=512)
+"""
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("device", ["sim"])
+@pytest.mark.parametrize(("defines", "blocks"), [({}, (1024, 512)), ({"BLOCK": 256}, (256, 256))])
+def test_what_a_fast_only_variant_refuses_goes_to_the_next(build, defines, blocks):
+    kernel, memory = build(FAST_ONLY, defines).k, np.zeros(72, np.float32)
+    first = -memory.ctypes.data % 16 // 4
+    for skew, block in enumerate(blocks):
+        kernel(x := memory[first + skew :][:64])
+        assert (x == block).all()
+
+
+def test_a_list_of_imports_may_end_in_a_comma(variants, write):
+    write("ONE = 1\nTWO = 2\n", "numbers.tk")
+    lines = "from numbers import (\n    ONE,\n    TWO,\n)\nvariant k(A=ONE + TWO)"
+    assert variants(lines) == ["A=3, B=6"]

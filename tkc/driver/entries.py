@@ -62,6 +62,7 @@ def schedule(
     variant: Variant, backend: Backend, target: Target, span: SourceSpan, *, fast_only: bool
 ) -> list[Scheduled]:
     """The entries of `variant`, fastest first."""
+    fast_only = fast_only or bool(variant.options.fast_only)
     check_code_size(variant, target, span)
     kernel = guards.assuming(variant.kernel, guards.required(variant.kernel, variant.when))
     kernel = pipeline.run(kernel, pipeline.tidying())

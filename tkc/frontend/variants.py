@@ -68,7 +68,17 @@ class Candidate:
 
     def same_code(self, other: Candidate) -> bool:
         values = tuple(self.tunables.values()), tuple(other.tunables.values())
-        return identical(*values) and self.options == other.options
+        ours, theirs = (each.options | {"fast_only": False} for each in (self, other))
+        return identical(*values) and ours == theirs
+
+    @property
+    def is_fast_only(self) -> bool:
+        return bool(self.options.get("fast_only"))
+
+    def takes_all_of(self, other: Candidate) -> bool:
+        """Whether it admits every launch that `other` does."""
+        may_be_narrower = self.is_fast_only and not (other.is_fast_only and self.same_code(other))
+        return not may_be_narrower and _covers(self.when, other.when)
 
 
 def describe_variant(values: Constants) -> str:
@@ -221,7 +231,7 @@ class Planner:
         return tunables
 
     def _add(self, kept: list[Candidate], candidate: Candidate, settings: str) -> None:
-        earlier = [each for each in kept if _covers(each.when, candidate.when)]
+        earlier = [each for each in kept if each.takes_all_of(candidate)]
         if any(each.same_code(candidate) for each in earlier) or (earlier and not candidate.line):
             return
         if candidate.line is not None:
@@ -234,7 +244,8 @@ class Planner:
             else:
                 self._hidden.setdefault(key, hiders[0])
         if kept and kept[-1].same_code(candidate) and kept[-1].competes == candidate.competes:
-            kept[-1] = replace(kept[-1], condition=_either(kept[-1].condition, candidate.condition))
+            wider = candidate if kept[-1].is_fast_only else kept[-1]
+            kept[-1] = replace(wider, condition=_either(kept[-1].condition, candidate.condition))
         else:
             # One that is hidden stays: a device may lack the shared memory for those before it.
             kept.append(candidate)

@@ -12,10 +12,13 @@ class Options:
     num_warps: int | None = None
     num_stages: int | None = None
     cluster: int | None = None  # programs along the first axis that share tiles and values
+    fast_only: bool | None = None  # calls that its fast entry does not admit go to other variants
 
 
 def option_violation(name: str, value: object) -> str | None:
     """Say what `value` should have been, if the option cannot take it."""
+    if name == "fast_only":
+        return None if type(value) is bool else "`True` or `False`"
     number = value if type(value) is int else 0
     if name == "num_warps":
         return None if number in (1, 2, 4, 8, 16, 32) else "a power of two from 1 to 32"

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 from tkc.backends.nvidia.backend import Nvidia
 from tkc.backends.nvidia.hardware import WARPGROUP
@@ -177,7 +178,8 @@ class Diagnosis:
 
     def _compile(self, remedies: tuple[_Remedy, ...]) -> tuple[Scheduled, Survey] | None:
         variant, target = self.case.variant, self.case.target
-        options = replace(variant.options, **dict(x.option for x in remedies if x.option))
+        changes: dict[str, Any] = dict(x.option for x in remedies if x.option)
+        options = replace(variant.options, **changes)
         variant = replace(variant, kernel=_Doctor(remedies).run(self.kernel), options=options)
         if any(each.lifts_portable for each in remedies):
             target = target_for(target.sm)
