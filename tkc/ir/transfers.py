@@ -74,6 +74,10 @@ class Alloc(Op):
     def bytes(self) -> int:
         return self.slot_bytes * self.slots
 
+    def overlaps(self, other: Alloc) -> bool:
+        assert self.offset is not None and other.offset is not None
+        return self.offset < other.offset + other.bytes and other.offset < self.offset + self.bytes
+
 
 @define
 class View(Op):
@@ -144,7 +148,10 @@ class WriteShared(Op):
 
 @define
 class ReadShared(Op):
+    """One that `is_deferred` is made in parts, by the op that in the end uses what comes of it."""
+
     view: Value
+    is_deferred: bool = False
 
     def infer(self) -> Type:
         return _contents(self, self.view)

@@ -109,7 +109,9 @@ class KernelLowering(ABC):
         t = self.t
         match op:
             case _ if isinstance(op, POINTWISE):
-                if op.layout or not op.shape:  # any other is evaluated by its users
+                if not t.deferred.isdisjoint(op.operands):
+                    t.deferred.add(op)
+                elif op.layout or not op.shape:  # any other is evaluated by its users
                     layout = t.layout(op)
                     values = pointwise.evaluate(t, op, layout, layout.registers)
                     return dict(zip(layout.registers, values, strict=True))
@@ -163,6 +165,8 @@ class KernelLowering(ABC):
                 return exchange.convert(t, op)
             case transfers.Rematerialize():
                 return exchange.rematerialize(t, op)
+            case transfers.ReadShared(is_deferred=True):
+                t.deferred.add(op)
             case transfers.ReadShared(view):
                 return shared_memory.Reader.of(t, view, t.layout(op)).some(t.layout(op).registers)
             case transfers.WriteShared():

@@ -1,7 +1,8 @@
 """Evaluate pointwise ops, in any layout and for any of its registers.
 
 A block that was given no layout is a function of its coordinates. It is computed where it is used,
-for just the registers that are asked for, and remembered for as long as that point dominates.
+for just the registers that are asked for, and remembered for as long as that point dominates. So is
+what comes of a deferred read.
 """
 
 from __future__ import annotations
@@ -10,12 +11,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tkc.analysis.demands import demand, inverse
-from tkc.ir import ops
+from tkc.ir import ops, transfers
 from tkc.ir.core import Op, Value
 from tkc.ir.types import BF16, F16
 from tkc.layout import bits
 from tkc.layout.distributed import Layout
-from tkc.lower import arithmetic, concatenation, packing, pairs, tiles
+from tkc.lower import arithmetic, concatenation, packing, pairs, shared_memory, tiles
 from tkc.lower.llvm import FALSE, TRUE, Scalar
 from tkc.lower.thread import Thread
 
@@ -45,7 +46,7 @@ def _lookup(t: Thread, request: _Request) -> list[Scalar] | None:
     value, layout, registers = request
     if not value.shape:
         return [t.scalar(value)] * len(registers)
-    if value.layout is None:
+    if value.layout is None or value in t.deferred:
         found: list[Scalar] | None = t.b.recall(request)
         return found
     if value.layout != layout:
@@ -82,7 +83,7 @@ def _source_registers(t: Thread, op: Op, registers: Sequence[int]) -> Sequence[i
 
 def _needs(t: Thread, request: _Request) -> list[_Request]:
     op, layout, registers = request
-    if isinstance(op, ops.Tile | ops.InBounds) or _settled(t, op):
+    if isinstance(op, ops.Tile | ops.InBounds | transfers.ReadShared) or _settled(t, op):
         return []
     if isinstance(op, ops.Cat):
         return [_Request(*need) for need in concatenation.needs(op, layout, registers)]
@@ -119,6 +120,8 @@ def _evaluate(t: Thread, op: Op, layout: Layout, registers: tuple[int, ...]) -> 
             return tiles.addresses(t, op, layout, registers)
         case ops.InBounds(ops.Tile() as tile):
             return tiles.in_bounds(t, tile, layout, _source_registers(t, op, registers))
+        case transfers.ReadShared(view):
+            return list(shared_memory.Reader.of(t, view, layout).some(registers).values())
         case ops.Cat():
             return concatenation.cat(t, op, layout, registers)
     sources = _source_registers(t, op, registers)

@@ -30,6 +30,7 @@ class Thread:
         self.index = isa.thread_id()
         self.team = integer(0)
         self.values: dict[Value, Registers] = {}
+        self.deferred: set[Value] = set()  # blocks with layouts that their users evaluate even so
         self.results: dict[Op, list[Registers]] = {}  # of the ops that have several
         self.fuses = True  # whether a multiply and an add may become one instruction
 

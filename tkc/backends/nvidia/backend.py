@@ -19,6 +19,7 @@ from tkc.backends.nvidia.join_ptx import join_ptx
 from tkc.backends.nvidia.passes.multicast import multicast
 from tkc.backends.nvidia.passes.narrow_dots import narrow_dots
 from tkc.backends.nvidia.passes.select_stores import select_stores, store_candidates
+from tkc.backends.nvidia.passes.stream_stores import stream_stores
 from tkc.backends.nvidia.target import NvidiaTarget, target_for
 from tkc.backends.nvidia.workarounds.hide_accumulators import hide_accumulators
 from tkc.backends.nvidia.workarounds.renew_operands import renew_operands
@@ -52,13 +53,14 @@ class Nvidia(Backend):
                 partial(narrow_dots, num_warps=num_warps),  # asks where the left operand is
                 renew_operands,  # likewise
             ],
-            after_barriers=[  # which a turn must not hold
-                partial(
+            after_barriers=[
+                stream_stores,  # asks which buffers share bytes
+                partial(  # a turn must not hold a barrier
                     take_turns,
                     threads=target.threads(num_warps),
                     group_warps=WARPGROUP,
                     most_groups=len(TURN_BARRIERS),
-                )
+                ),
             ],
         )
 

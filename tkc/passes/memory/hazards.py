@@ -251,7 +251,4 @@ def _barriers(channel: Value) -> transfers.Alloc:
 
 
 def _shared_conflict(old: SharedAccess, new: SharedAccess) -> bool:
-    a, b = old.buffer, new.buffer
-    assert a.offset is not None and b.offset is not None
-    share_bytes = a.offset < b.offset + b.bytes and b.offset < a.offset + a.bytes
-    return share_bytes and (old.writes or new.writes)
+    return (old.writes or new.writes) and old.buffer.overlaps(new.buffer)

@@ -28,7 +28,9 @@ class PtxLowering(KernelLowering):
 
     def thread(self, kernel: Kernel, target: Target, num_warps: int) -> PtxThread:
         assert isinstance(target, NvidiaTarget)
-        return PtxThread(kernel, target, num_warps)
+        t = PtxThread(kernel, target, num_warps)
+        tma.prefetch_maps(t, kernel.body)
+        return t
 
     def arch(self) -> str:
         return self.t.target.name + ("a" if self.t.needs_sm90a else "")

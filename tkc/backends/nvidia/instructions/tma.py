@@ -10,9 +10,11 @@ from tkc.backends.nvidia.hardware import LANE_BITS
 from tkc.backends.nvidia.instructions import ptx, roles
 from tkc.backends.nvidia.instructions.thread import ANCHOR, PtxThread
 from tkc.ir import ops, transfers
+from tkc.ir.core import Region
 from tkc.layout import bits, shared
 from tkc.lower import shared_memory
 from tkc.lower.llvm import TRUE, Scalar, integer
+from tkc.lower.thread import Registers
 
 
 class _Mapped:
@@ -23,18 +25,14 @@ class _Mapped:
     ) -> None:
         tile = op.pointer
         assert isinstance(tile, ops.Tile)
-        self.t, self.tile = t, tile
+        self.t, self.tile, self.map = t, tile, _map_of(t, op)
         if op.roves:
             t.roves = True
-            spec = tensor_maps.roving_map(tile, box, t.known)
             self.axes = tensor_maps.roving_axes(tile, box.axis)
             self.starts, self.further = self._roving_corner(box.size)
         else:
-            spec = tensor_maps.own_map(tile, box)
             self.axes = tensor_maps.tensor_axes(tile, box.axis)
             self.starts, self.further = [t.scalar(start) for start in tile.starts], []
-        adds = isinstance(op, hopper.StoreTile) and op.adds
-        self.map = t.tensor_map(tensor_maps.for_sums(spec) if adds else spec)
         self.policy = t.isa.cache_policy(op.eviction)
         self.hint = ".L2::cache_hint" if self.policy else ""
         self.rank = len(self.axes) + len(self.further)
@@ -62,6 +60,29 @@ class _Mapped:
         pairs = zip(self.starts, self.tile.sizes, strict=True)
         point = [b.binary("add", start, next(steps) if size else 0) for start, size in pairs]
         return ptx.Address(self.map, [*(point[axis] for axis in self.axes), *self.further])
+
+
+def _map_of(t: PtxThread, op: hopper.LoadTile | hopper.StoreTile) -> Scalar:
+    tile, box = op.pointer, op.box(op.cluster) if isinstance(op, hopper.LoadTile) else op.box
+    assert isinstance(tile, ops.Tile) and box
+    spec = (
+        tensor_maps.roving_map(tile, box, t.known) if op.roves else tensor_maps.own_map(tile, box)
+    )
+    adds = isinstance(op, hopper.StoreTile) and op.adds
+    return t.tensor_map(tensor_maps.for_sums(spec) if adds else spec)
+
+
+def prefetch_maps(t: PtxThread, body: Region) -> None:
+    """A map's first use would wait for memory. This hides that behind the program's set-up."""
+    users = (op for op in body.walk() if isinstance(op, hopper.LoadTile | hopper.StoreTile))
+    maps = list(dict.fromkeys(_map_of(t, op) for op in users))
+
+    def prefetch() -> None:
+        for each in maps:
+            ptx.emit(t.b, "prefetch.tensormap", ptx.Address(each))
+
+    if maps:
+        t.b.branch(t.b.compare("eq", t.index, 0), prefetch)
 
 
 def load_tile(t: PtxThread, op: hopper.LoadTile) -> None:
@@ -116,12 +137,11 @@ def store_tile(t: PtxThread, op: hopper.StoreTile) -> None:
     first_buffer = b.binary("add", shared_memory.address_of(t, op.scratch), own)
     by_warp, axes = (0,) * LANE_BITS + layout.warp, range(len(shape))
     origin = [t.linear([bits.coordinate(shape, axis, x) for x in by_warp]) for axis in axes]
-    block = t.registers(op.value, layout)
     is_owner = t.is_owner(layout)
 
-    def write(first: int, buffer: Scalar) -> None:
-        part = {register: value for register, value in block.items() if register & ~inside == first}
-        shared_memory.write(t, buffer, shared_layout, layout, part)
+    def contents(first: int) -> Registers:
+        registers = [register for register in layout.registers if register & ~inside == first]
+        return dict(zip(registers, t.fetch(op.value, layout, registers), strict=True))
 
     def send(first: int, buffer: Scalar) -> None:
         within = [
@@ -133,17 +153,18 @@ def store_tile(t: PtxThread, op: hopper.StoreTile) -> None:
         start = partial(ptx.emit, b, opcode, target, ptx.Address(buffer), *mapped.policy, when=when)
         b.branch(t.elect(), start)
 
-    firsts = dict.fromkeys(register & ~inside for register in block)
+    firsts = dict.fromkeys(register & ~inside for register in layout.registers)
     places = (b.binary("add", first_buffer, n % buffers * box.bytes) for n in range(len(firsts)))
     turns = list(zip(firsts, places, strict=True))
     # Each fence stalls the warp, so boxes that all have buffers share one.
     batches = [turns] if len(turns) <= buffers else [[turn] for turn in turns]
     for number, batch in enumerate(batches):
+        parts = [(contents(first), buffer) for first, buffer in batch]  # while the last box leaves
         if number >= buffers:
             ptx.emit(b, "cp.async.bulk.wait_group.read", buffers - 1)
         t.isa.warp_barrier()
-        for first, buffer in batch:
-            write(first, buffer)
+        for part, buffer in parts:
+            shared_memory.write(t, buffer, shared_layout, layout, part)
         ptx.emit(b, "fence.proxy.async.shared::cta")
         t.isa.warp_barrier()
         for first, buffer in batch:
