@@ -200,6 +200,7 @@ class Bench:
 def run_race(bench: Bench, race: Race) -> bool:
     # Without its `variant` lines, an example has one fast entry for each choice of generics.
     source = VARIANT.sub("", (EXAMPLES / f"{race.kernel}.tk").read_text())
+    source += f"\nvariant {race.kernel}()\n"  # which takes the place of a library's lines
     flags = [f"--sm={race.sm}", f"--kernel={race.kernel}"]
     flags += [f"-D{name}={value}" for name, value in (race.generics | race.tunables).items()]
     flags += [f"--{name.replace('_', '-')}={value}" for name, value in race.options.items()]

@@ -141,8 +141,7 @@ def test_transpose(example, normal, element):
         assert np.array_equal(out, x.T)
 
 
-@pytest.mark.parametrize("element", ["f16", "bf16"])
-@on_both_targets
+@pytest.mark.parametrize(("sm", "element"), [(80, "f16"), (90, "bf16")])
 def test_matmul(example, normal, close, element):
     matmul = example("matmul", T=element)
     for m, n, k in MATMUL_SIZES:
@@ -151,8 +150,7 @@ def test_matmul(example, normal, close, element):
         close(c, exact(a) @ exact(b), TOLERANCES[element])
 
 
-@pytest.mark.parametrize("element, result", [("bf16", "bf16"), ("f8e4m3", "f16")])
-@on_both_targets
+@pytest.mark.parametrize("sm, element, result", [(80, "bf16", "bf16"), (90, "f8e4m3", "f16")])
 def test_matmul_nt(example, normal, close, element, result):
     matmul_nt = example("matmul", "matmul_nt", T=element, OUT=result)
     for m, n, k in MATMUL_SIZES:
@@ -162,8 +160,8 @@ def test_matmul_nt(example, normal, close, element, result):
 
 
 def test_matmul_visits_every_tile_when_the_last_band_is_short(example, normal, close):
-    a, b, c = normal("f16", 290, 32), normal("f16", 32, 40), blank("f16", 290, 40)
-    example("matmul", T="f16", BM=16, BN=32, BK=32)(a, b, c)
+    a, b, c = normal("f16", 1100, 32), normal("f16", 32, 40), blank("f16", 1100, 40)
+    example("matmul", T="f16", BM=64, BN=32, BK=32)(a, b, c)
     close(c, exact(a) @ exact(b), TOLERANCES["f16"])
 
 

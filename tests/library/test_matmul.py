@@ -1,0 +1,120 @@
+"""The library's dense matmuls and linear layers against NumPy."""
+
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from simulator.harness import aligned
+
+import tkc
+
+LIBRARY = Path(tkc.__file__).with_name("library")
+DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f8e4m3": ml_dtypes.float8_e4m3fn}
+
+
+@pytest.fixture
+def normal(rng):
+    return lambda element, *shape: aligned(rng.standard_normal(shape).astype(DTYPES[element]))
+
+
+@pytest.fixture
+def kernel(build):
+    """With one tile, in place of the whole menu."""
+
+    def kernel(stem, name, tile, **defines):
+        source = f"from tkc.{stem} import {name}\nvariant {name}({tile})"
+        return build(source, defines, fast_only=True)[name]
+
+    return kernel
+
+
+def blank(element, *shape):
+    return aligned(np.full(shape, np.nan, DTYPES[element]))
+
+
+def exact(x):
+    return x.astype(np.float64)
+
+
+# Each result has several tiles, of which the top ones overlap those below.
+@pytest.mark.parametrize(
+    ("sm", "tile", "m", "n"),
+    [
+        (80, "BM=16, BN=64", 21, 72),
+        (80, "BM=64, BN=128", 70, 136),
+        (90, "BM=8, BN=64", 11, 72),
+        (90, "BM=96, BN=128", 100, 136),
+        (90, "BM=32, BN=64, SPLIT=4", 37, 72),
+        (90, "BM=64, BN=64, SPLIT=2", 70, 72),
+        (90, "BM=128, BN=96", 130, 104),
+        (90, "BM=128, BN=64, CLUSTER=2", 260, 72),
+    ],
+)
+def test_each_kind_of_tile(kernel, normal, close, tile, m, n):
+    plain = kernel("matmul", "matmul", tile, T="f16")
+    transposed = kernel("matmul", "matmul_nt", tile, T="f8e4m3", OUT="bf16")
+    for rows, k in (m, 272), (3, 16):
+        a, b, c = normal("f16", rows, k), normal("f16", k, n), blank("f16", rows, n)
+        plain(a, b, c)
+        close(c, exact(a) @ exact(b), 2e-3)
+        a, b, c = normal("f8e4m3", rows, k), normal("f8e4m3", n, k), blank("bf16", rows, n)
+        transposed(a, b, c)
+        close(c, exact(a) @ exact(b).T, 1e-2)
+
+
+def test_the_launcher_fits_the_tile_to_the_shape():
+    matmul = tkc.interpret(LIBRARY / "matmul.tk", defines={"T": "f16"}, sm=90).matmul_nt
+
+    def plan(m, n, k):
+        a, b, c = (np.empty(shape, np.float16) for shape in ((m, k), (n, k), (m, n)))
+        return matmul.plan(a, b, c)
+
+    assert plan(1, 4096, 4096).constants["BM"] <= 16
+    assert plan(8192, 8192, 1024).constants["BN"] >= 192
+
+
+def gelu(x):
+    return 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+
+
+TILES = [(80, "BM=64, BN=128"), (90, "BM=32, BN=64"), (90, "BM=128, BN=256")]
+
+
+@pytest.mark.parametrize(("sm", "tile"), TILES)
+def test_bias_gelu_and_residual(kernel, normal, close, tile):
+    linear = kernel("linear", "linear_gelu", tile, T="f16", bias="present", residual="present")
+    x, w = normal("f16", 133, 72), aligned(normal("f16", 264, 72) / 8)
+    bias, residual, out = normal("f16", 264), normal("f16", 133, 264), blank("f16", 133, 264)
+    want = gelu(exact(x) @ exact(w).T + bias) + residual
+    linear(x, w, bias, residual, out)
+    close(out, want, 2e-3)
+    linear(x, w, bias, residual, residual)
+    close(residual, want, 2e-3)
+
+
+@pytest.mark.parametrize("sm", [90])
+def test_bias_and_residual_may_be_left_out(kernel, normal, close):
+    linear = kernel("linear", "linear", "BM=64, BN=64", T="bf16")
+    x, w, out = normal("bf16", 70, 24), normal("bf16", 72, 24), blank("bf16", 70, 72)
+    for bias in None, normal("bf16", 72):
+        for residual in None, normal("bf16", 70, 72):
+            linear(x, w, bias, residual, out)
+            terms = (exact(term) for term in (bias, residual) if term is not None)
+            close(out, sum(terms, exact(x) @ exact(w).T), 1e-2)
+
+
+def test_no_program_reads_a_residual_that_another_overwrites(write, normal):
+    source = write("from tkc.linear import linear\nvariant linear(BM=64, BN=64)")
+    linear = tkc.check(source, defines={"T": "f16"}, sm=90).linear
+    x, w, residual = normal("f16", 70, 24), normal("f16", 72, 24), normal("f16", 70, 72)
+    linear(x, w, None, residual, residual)
+
+
+@pytest.mark.parametrize(("sm", "tile"), TILES)
+def test_swiglu(kernel, normal, close, tile):
+    swiglu = kernel("linear", "linear_swiglu", tile, T="f16")
+    x, (gate, up) = normal("f16", 133, 72), aligned(normal("f16", 2, 136, 72) / 8)
+    swiglu(x, gate, up, out := blank("f16", 133, 136))
+    gated = exact(x) @ exact(gate).T
+    close(out, gated / (1 + np.exp(-gated)) * (exact(x) @ exact(up).T), 2e-3)
