@@ -37,6 +37,9 @@ def any_schedule(seed):
         with_teams = [each for each in schedules if each.producer and each.producer.dealing]
         if with_teams and rng.random() < 0.6:  # few kernels allow them
             return rng.choice(with_teams)
+        widening = [each for each in schedules if any(x.group.widens for x in each.channels)]
+        if widening and rng.random() < 0.7:
+            return rng.choice(widening)
         if rng.random() < 0.35:
             return cheapest(schedules)
         producer = rng.choice(list(dict.fromkeys(each.producer for each in schedules)))

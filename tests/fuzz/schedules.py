@@ -32,7 +32,7 @@ def generate_schedule(seed):
 
 
 def _draw(seed, w):
-    w.wide = w.chance(0.02)
+    w.wide, w.narrow = w.chance(0.02), seed % 8 == 6
     options = {"num_warps": w.pick(WARPS), "num_stages": w.pick(STAGES)}
     if is_attention := w.chance(0.15):
         options["num_warps"] = w.choice([8, 8, 8, 16])
@@ -266,12 +266,16 @@ class Kernel:
         return write
 
     def _operand(self, shape):
-        w, form = self.w, self.w.pick({"loaded": 14, "converted": 1, "scaled": 1})
+        forms = {"loaded": 14, "converted": 1, "scaled": 1}
+        w, form = self.w, self.w.pick({**forms, "narrow": 30} if self.w.narrow else forms)
         stored = w.choice(["i8", "f32", "f16"]) if form == "converted" else self.element
+        if form == "narrow":
+            stored, form = w.choice(["i8", "f8e4m3", "f8e5m2"]), w.choice([form, form, "scaled"])
         get = self.operands.prepare(stored, shape)
 
         def scaled():
-            text = f"({get()} * clamp({self._row(shape)}, -1, 1)).to({self.element})"
+            x = w.converted(get(), self.element)
+            text = f"({x} * clamp({self._row(shape)}, -1, 1)).to({self.element})"
             return w.define(text, self.element, shape, SMALL)
 
         return scaled if form == "scaled" else lambda: w.converted(get(), self.element)
@@ -381,4 +385,6 @@ class _Attention(Kernel):
         return self.w.pick({self._chain: 5, self._product: 1})()
 
     def _operand(self, shape):
+        if self.w.narrow:
+            return super()._operand(shape)
         return self.operands.prepare(self.element, shape)

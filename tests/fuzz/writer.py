@@ -45,6 +45,7 @@ class Writer(random.Random):
         self.tidy = self.chance(0.5)  # whether to favour the accesses that real kernels make
         self.large = self.chance(0.1)  # whether blocks may be too large to convert in one round
         self.wide = self.chance(0.08)  # whether dimensions may have 64 bits
+        self.narrow = False  # whether most operands of products are stored in 8 bits
         self.scalars = ("n0", "n1", "n2")
         self.lines, self.tensors = [], []
         self.readable, self.writable = [], []  # tensors

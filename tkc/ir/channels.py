@@ -30,6 +30,8 @@ class Channel(Op):
     A slot is free once the consumers of `cluster` programs have released it: one lane for each
     warp, or `each_thread` for itself. If it is filled `by_engine`, only the one warp that starts
     the fills waits for a free slot: nothing would keep the others from being lapped.
+
+    One that names the `producer_warps` is theirs alone: they are its consumers too.
     """
 
     barriers: Value
@@ -37,6 +39,7 @@ class Channel(Op):
     by_engine: bool = False
     each_thread: bool = False
     cluster: int = 1
+    producer_warps: int = 0
 
     def infer(self) -> Type:
         self.check(self.barriers.element == U64, "barriers are 64-bit words")
@@ -142,6 +145,11 @@ class PublishCopies(_GiveSlot):
 
 
 @define
+class PublishWrites(PublishCopies):
+    """The same for threads that have written the slot themselves, so they count at once."""
+
+
+@define
 class Release(_GiveSlot):
     """The consumers have finished with `slot`. A negative one is ignored."""
 
@@ -173,6 +181,10 @@ class WaitDots(Statement):
 
 def is_async_dot(op: Op) -> bool:
     return isinstance(op, Dot) and op.atom.is_asynchronous
+
+
+def is_producers_own(channel: Value) -> bool:
+    return isinstance(channel, Channel) and channel.producer_warps > 0
 
 
 def producer_warps(kernel: Kernel) -> int:

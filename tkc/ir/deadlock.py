@@ -16,6 +16,7 @@ does. So it is enough to find one order for each path through the kernel. We try
 - The producer moves only when the consumers need it to, and catches up with them at each start and
   end of a loop's body or an arm of a branch that they both have. So it is never further behind
   than one straight run of ops, its backlog.
+- In a channel that the producer fills for itself it waits for no one else, so that is proved apart.
 
 The state is each channel's slots in use, the backlog and the turn. It is finite, and `paths` runs
 it along every path. The same run checks what confluence rests on: a slot gets exactly the arrivals
@@ -70,9 +71,23 @@ def prove_no_deadlock(kernel: Kernel, threads: Threads) -> None:
     """Raise `Deadlock` unless the proof goes through. `threads` are those that compute."""
     everything = list(kernel.body.walk())
     steps: set[Op] = {op for op in everything if isinstance(op, _STEPS)}
+    for roles in (op for op in kernel.body.ops if isinstance(op, channels.Roles)):
+        producing = list(roles.producer.walk())
+        own = {op for op in producing if _is_step_in_producers_own(op)}
+        _prove(roles.producer, producing, own, Threads(threads.warp_size, roles.producer_warps))
+        steps -= own
+    for op in filter(_is_step_in_producers_own, steps):
+        raise Deadlock(op, "uses a channel that is the producer's alone")
+    _prove(kernel.body, everything, steps, threads)
+
+
+def _is_step_in_producers_own(op: Op) -> bool:
+    return isinstance(op, _CHANNEL_STEPS) and channels.is_producers_own(op.channel)
+
+
+def _prove(body: Region, everything: list[Op], steps: set[Op], threads: Threads) -> None:
     if steps:
-        proof = _Proof(kernel.body, everything, steps, threads)
-        for end in proof.run(kernel.body, _State()):
+        for end in _Proof(body, everything, steps, threads).run(body, _State()):
             _check_end(end)
 
 

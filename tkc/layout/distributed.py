@@ -159,6 +159,15 @@ def blocked_by_lines(shape: Shape, threads: Threads, axis: int, width: int, line
     )
 
 
+def blocked_down_rows(shape: Shape, threads: Threads, axis: int, width: int) -> Layout:
+    """Neighbouring threads hold the same vector of neighbouring rows.
+
+    A swizzle spreads those over the banks of shared memory, whatever the size of an element.
+    """
+    order, along = bits.minor_to_major(shape, axis), bits.log2(shape[axis])
+    return from_thread_bases(shape, order[along:] + order[bits.log2(width) : along], threads)
+
+
 def blocked_within_warps(like: Layout, axis: int, width: int) -> Layout:
     """As `blocked`, but each warp keeps the elements that it holds in `like`.
 

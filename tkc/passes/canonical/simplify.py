@@ -124,6 +124,9 @@ class _Simplifier(Rewriter):
                 return x
             case ops.Cast(x, to) | ops.Bitcast(x, to) if x.element == to:
                 return x
+            # A dot's operand is transposed for nothing if that comes last.
+            case ops.Cast(ops.Permute(ops.Load() as x, order), to):
+                return self.emit(ops.Permute(self.cast(x, to), order))
             case ops.Cast(ops.Cast(x, wider), to) if _holds_exactly(wider, x.number):
                 # Even back in its own type, an 8-bit float's infinity saturates.
                 return None if to == x.element == F8E5M2 else self.cast(x, to)

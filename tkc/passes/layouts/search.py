@@ -11,7 +11,7 @@ from tkc.ir import ops, transfers
 from tkc.ir.core import Op
 from tkc.ir.target import Target
 from tkc.layout import bits, distributed, shared
-from tkc.layout.distributed import Layout
+from tkc.layout.distributed import Layout, Threads
 from tkc.passes.layouts import costs
 from tkc.passes.layouts.graph import Edge, Graph, Node
 from tkc.passes.layouts.min_cut import Choices
@@ -98,6 +98,8 @@ class Search:
                 axis = transfers.shared_layout(view).major_axis
                 line = shared.LINE // view.element.size
                 return distributed.blocked_by_lines(shape, node.threads, axis, vector, line)
+            case transfers.WriteShared(view) if transfers.allocation(view).channel:
+                return _for_widening(op, node.threads)
         return None if shape else distributed.replicated(shape, node.threads)
 
     def _preferred(self, node: Node) -> Layout:
@@ -176,3 +178,14 @@ def _counting_lines(node: Node, axis: int) -> int:
     if bits.lowest_bit(shape[axis]) * size < shared.LINE:
         return 0
     return bits.field(shape, axis) & ~bits.unpadded_mask(shape)
+
+
+def _for_widening(op: transfers.WriteShared, threads: Threads) -> Layout:
+    """A producer reads whole vectors of the narrow type, and writes several of the wide one."""
+    shape, axis = op.view.shape, transfers.shared_layout(op.view).major_axis
+    narrow = max(sources([op.value]), key=lambda x: x.block.numel)
+    vector = min(shared.CHUNK // narrow.element.size, bits.lowest_bit(shape[axis]))
+    if isinstance(narrow, transfers.ReadShared):
+        return distributed.blocked_down_rows(shape, threads, axis, vector)
+    line = shared.LINE // op.view.element.size
+    return distributed.blocked_by_lines(shape, threads, axis, vector, line)

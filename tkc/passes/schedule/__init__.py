@@ -7,6 +7,6 @@ search      each division into `roles`, at each occupancy ...
   costs     ... and an estimate of its time. The cheapest is the `plan.Schedule`.
 order       the steps of each region
 expand      the computing warps' code, with the `stages` of each pipelined loop
-producer    the loading warps' code
+producer    the loading warps' code, and in `widener` that for the operands that they widen
 teams       a second set of computing warps, to overlap an epilogue with the next products
 """

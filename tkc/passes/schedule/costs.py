@@ -19,7 +19,7 @@ from tkc.ir.target import Target
 from tkc.layout import bits
 from tkc.passes.schedule.graph import USUAL_TRIPS, Graph
 from tkc.passes.schedule.loads import Copy, Loads
-from tkc.passes.schedule.plan import Channel, Cycles, Schedule
+from tkc.passes.schedule.plan import Channel, Cycles, Producer, Schedule
 from tkc.passes.schedule.pressure import (
     held_blocks,
     is_tiny,
@@ -27,6 +27,7 @@ from tkc.passes.schedule.pressure import (
     share,
     shared_pressure,
 )
+from tkc.passes.schedule.widening import WideningLoad
 
 _BESIDE_SUMS = 40  # the registers that one asynchronous dot needs beside its accumulators
 _SAMPLES = (0.125, 0.375, 0.625, 0.875)
@@ -199,7 +200,8 @@ class _Timeline:
         self.model, self.graph, self.schedule = model, model.graph, schedule
         self.latency = model.costs.load_latency
         self.issues = self.engine = 0.0  # what the loads add to the work of these two
-        self.in_step = False  # whether barriers in a loop keep the warps together
+        # Whether barriers in a loop keep the warps together.
+        self.in_step = bool(model.loads.widenings)
         self.clock_at: dict[int, float] = {0: 0}
         self.extra = defaultdict[int, float](float)  # work that the schedule adds, by position
         # The start and the latency of each load, by the position at which it is needed.
@@ -230,6 +232,8 @@ class _Timeline:
             boxes = costs.engine_issue * sum(copy.slabs for copy in group.copies)
         self.issues += costs.copy_issue * vectors * self.graph.tasks[first].weight
         self.engine += boxes * self.graph.tasks[first].weight
+        if group.widens and loop and self.schedule.producer:
+            self._widening(group.copies[0], loop, self.schedule.producer)
         if producer := channel.filler == "producer" and self.schedule.producer:
             if loop:
                 self.producing[loop] += costs.copy_time * vectors / producer.warps + boxes
@@ -248,6 +252,17 @@ class _Timeline:
                 self.drains.add(loop)
             if channel.depth < self.graph.likely_trips(loop):
                 self._ahead(loop, model.latency(first), channel.depth - 1)
+
+    def _widening(self, copy: Copy, loop: Op, producer: Producer) -> None:
+        model, load = self.model, copy.load
+        assert isinstance(load, WideningLoad)
+        issues = len(load.chain) * load.block.numel / model.threads.warp_size
+        self.issues += issues * self.graph.tasks[load].weight
+        self.producing[loop] += issues / producer.warps * model.costs.lone_warp
+        if copy.staging:
+            self._ahead(loop, model.latency(load), 1)
+        else:
+            self.producing[loop] += model.latency(load) / 2
 
     def _load(self, load: ops.Load) -> None:
         model, task = self.model, self.graph.tasks[load]

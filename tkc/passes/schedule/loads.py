@@ -23,6 +23,7 @@ from tkc.layout import shared
 from tkc.layout.shared import SharedLayout
 from tkc.passes.memory.trim_buffers import least_bytes
 from tkc.passes.schedule.graph import Edge, Graph
+from tkc.passes.schedule.widening import WideningLoad, widening_of
 from tkc.support.records import record
 
 _CHEAP = (*POINTWISE, ops.Const, ops.ProgramId, ops.NumPrograms, transfers.View)
@@ -37,6 +38,7 @@ class Copy:
     vector_width: int | None  # of each thread's copies; `None` if the copy engine makes it
     buffer: transfers.Alloc | None = None  # where dots read the load, if the copy can fill that
     is_ragged: bool = False  # whether its mask may end within a thread's copy
+    staging: SharedLayout | None = None  # in which the engine brings what is to be widened
 
     @property
     def bytes(self) -> int:
@@ -45,6 +47,11 @@ class Copy:
     @property
     def pieces(self) -> int:
         return len(pieces(self.load))
+
+    @property
+    def widens(self) -> bool:
+        """Whether it is no copy after all, but passes through a producer's registers."""
+        return isinstance(self.load, WideningLoad)
 
     @property
     def slabs(self) -> int:
@@ -76,6 +83,10 @@ class Group:
         return sum(copy.bytes for copy in self.copies)
 
     @property
+    def widens(self) -> bool:
+        return self.copies[0].widens
+
+    @property
     def is_operand(self) -> bool:
         """Whether dots read it in place, so that it takes shared memory in any case."""
         return any(copy.buffer for copy in self.copies)
@@ -99,6 +110,7 @@ class Loads:
         copies = [copy for load in wanted if (copy := self._copy(load))]
         self.indices = set[Op]().union(*(graph.addressing(copy.load) for copy in copies))
         self.groups = list(self._groups([x for x in copies if x.load not in self.indices]))
+        self.widenings = list(self._widenings())  # that are left to the computing warps
 
     def is_large(self, load: ops.Load) -> bool:
         return load.block.numel * load.element.size >= self.vector_each
@@ -128,6 +140,15 @@ class Loads:
                 return False
         return True
 
+    def _widenings(self) -> Iterator[WideningLoad]:
+        """Those that a producer could make, by whole vectors."""
+        produced = (x.load for group in self.groups if group.can_produce for x in group.copies)
+        for load in filter(fills_zeros, produced):
+            if not isinstance(load, WideningLoad) and (widening := widening_of(self.graph, load)):
+                vector = width(load, self.graph.known, self.target).contiguous * load.element.size
+                if vector == self.target.vector_bytes:
+                    yield widening
+
     def ready(self, load: ops.Load) -> int:
         """The earliest position in its region at which `load` can be made."""
         graph, region = self.graph, self.graph.tasks[load].region
@@ -156,6 +177,8 @@ class Loads:
         if load.races or load.element.is_bool:
             self._refuse(load, "lead", "it is volatile" if load.races else "no copy takes `bool`s")
             return None
+        if isinstance(load, WideningLoad):
+            return self._widening(load)
         if (copy := self._by_engine(load) or self._by_threads(load)) is None:
             return None
         if not fills_zeros(load):
@@ -165,7 +188,15 @@ class Loads:
         fitting = (each for each in buffers if each.shared_layout == copy.shared_layout)
         return replace(copy, buffer=next(fitting, None))
 
-    def _writes(self, load: ops.Load) -> list[transfers.WriteShared]:
+    def _widening(self, load: WideningLoad) -> Copy:
+        buffer, task = transfers.allocation(self._writes(load)[0].view), self.graph.tasks[load]
+        vector_width = self.target.vector_bytes // load.accessed.element.size
+        is_regular = load in self.leading and task.parent is task.loop
+        staged = self._by_engine(load.narrow()) if is_regular else None
+        staging = staged.shared_layout if staged else None
+        return Copy(load, buffer.shared_layout, vector_width, buffer, staging=staging)
+
+    def _writes(self, load: Op) -> list[transfers.WriteShared]:
         return [op for op in self.graph.users[load] if isinstance(op, transfers.WriteShared)]
 
     def _by_engine(self, load: ops.Load) -> Copy | None:
@@ -269,6 +300,7 @@ class Loads:
             can_produce, is_small = self._can_produce(load), not self.is_large(load)
             is_operand = bool(copy.buffer) or (load in self.packed and not is_small)
             stands_alone = not (is_operand or is_small)  # so that it can be left out
+            stands_alone |= copy.widens  # so that a producer holds one tile at a time
             key = (task.region, copy.vector_width is None, load in self.leading, can_produce)
             members = None if stands_alone else latest.get(key)
             if members:

@@ -8,20 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tkc.ir import channels, transfers
+from tkc.ir import channels, ops, transfers
 from tkc.ir.core import Op, Region, Value
-from tkc.ir.rewrite import Duplicator, Rewriter
+from tkc.ir.rewrite import Duplicator, Replacement, Rewriter
 from tkc.passes.canonical.dead_code import keep_only
 from tkc.passes.schedule.order import Fill, Step
 from tkc.passes.schedule.plan import Channel
 from tkc.passes.schedule.slots import Slots
 from tkc.passes.schedule.stages import Early
+from tkc.passes.schedule.widener import Widener
 
 _FILLING = (
     channels.Acquire,
+    channels.Await,
+    channels.Release,
     channels.FillSlot,
     channels.PublishCopies,
     transfers.CopyAsync,
+    transfers.ProxyFence,
     transfers.CommitCopies,
     transfers.WaitCopies,
 )
@@ -36,7 +40,7 @@ def producer_role(
         if b.copies:  # a copy must not outlive its thread
             b.emit(transfers.CommitCopies())
             b.emit(transfers.WaitCopies(0, ()))
-    return keep_only(whole.finish(), lambda op: isinstance(op, _FILLING))
+    return keep_only(whole.finish(), lambda op: isinstance(op, _FILLING) or op in b.writes)
 
 
 class _Producer(Duplicator):
@@ -45,6 +49,8 @@ class _Producer(Duplicator):
     ) -> None:
         super().__init__(into)
         self.steps, self.slots, self.copies = steps, slots, False
+        self.writes: set[Op] = set()  # into slots
+        self.wideners: dict[Channel, Widener] = {}
 
     def inline(self, region: Region, arguments: Sequence[Value] = ()) -> tuple[Value, ...]:
         self.mapping.update(zip(region.params, arguments, strict=True))
@@ -55,9 +61,38 @@ class _Producer(Duplicator):
                 self._fill(step.channels[0])
         return self.all(region.results)
 
+    def visit(self, op: Op) -> Replacement:
+        fills = self.steps.get(op.body, ()) if isinstance(op, ops.AnyLoop) else ()
+        staged = [x.channels[0] for x in fills if isinstance(x, Fill)]
+        if not (staged := [x for x in staged if x in self.slots.staging]):
+            return self.copy(op)
+        assert isinstance(op, ops.AnyLoop)
+        wideners = [self._widener(channel) for channel in staged]
+        for widener in wideners:
+            widener.start()
+        variables = [x for widener in wideners for x in widener.stage.variables]
+        own, init = len(op.body.params), (*self.all(op.init), *(x.value for x in variables))
+        with self.region(*(x.block for x in (*op.body.params, *init[len(op.init) :]))) as body:
+            for variable, value in zip(variables, body.params[own:], strict=True):
+                variable.value = value
+            results = self.inline(op.body, body.params[:own])
+            body.results = (*results, *(variable.value for variable in variables))
+        ends = self.results(op.clone(self.__getitem__, init=init, body=body.finish()))
+        for widener in wideners:
+            widener.finish()
+        return ends[: len(op.init)]
+
+    def _widener(self, channel: Channel) -> Widener:
+        if channel not in self.wideners:
+            self.wideners[channel] = Widener(self, self.slots, channel)
+        return self.wideners[channel]
+
     def _fill(self, channel: Channel) -> None:
         loads, queue = [copy.load for copy in channel.group.copies], self.slots.queues[channel]
         with self.at(loads[0].span):
+            if channel.group.widens:
+                self.writes.add(self._widener(channel).step())
+                return
             slot = self.emit(channels.Acquire(queue))
             early = {load: Early(load.clone(self.__getitem__), None) for load in loads}
             self.slots.copy(self, channel, slot, early)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from math import ceil
 
 from tkc.ir.core import Op
+from tkc.layout.shared import WORD
 from tkc.passes.schedule.costs import Model
 from tkc.passes.schedule.plan import Dealing, Producer
 from tkc.passes.schedule.teams import dealing
@@ -39,7 +40,18 @@ class Division:
         vectors = _busiest_loop(model, produced=True, others=False) / self.warps
         copies = sum(len(group.copies) for group in model.loads.groups if group.can_produce)
         more = min(2 * step + ceil(_COPY_REGISTERS * (vectors + copies)), _MOST_COPY_REGISTERS)
+        if any(group.widens for group in model.loads.groups):
+            more = self._widening_registers(model, more)
         return least + more + -more % step
+
+    def _widening_registers(self, model: Model, addressing: int) -> int:
+        """For one narrow tile at a time. The engine's copies need no addresses."""
+        copies = [x for group in model.loads.groups if group.can_produce for x in group.copies]
+        tiles = (x.load.accessed for x in copies if x.widens)
+        each = model.target.threads(self.warps).count * WORD
+        held = ceil(max((x.numel * x.element.size for x in tiles), default=0) / each)
+        has_addresses = any(x.vector_width and not x.staging for x in copies)
+        return held + addressing // 2 if has_addresses else held
 
     def addressing_registers(self, model: Model) -> int:
         """What a computing thread needs for the copies that are left to it."""

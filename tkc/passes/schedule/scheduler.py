@@ -34,7 +34,7 @@ def schedule_tasks(kernel: Kernel, target: Target, request: Request) -> Kernel:
     budget = Budget(programs, chosen.registers, chosen.shared_bytes, loss)
     remarks = (*kernel.remarks, *chosen.loads.remarks, *chosen.remarks)
     remarks += tuple(search.reasons(request, candidates, chosen))
-    return replace(apply(model, chosen), budget=budget, remarks=remarks)
+    return replace(apply(chosen), budget=budget, remarks=remarks)
 
 
 def _has_choices(kernel: Kernel, threads: Threads) -> bool:
@@ -49,11 +49,12 @@ def _has_choices(kernel: Kernel, threads: Threads) -> bool:
     return False
 
 
-def apply(model: Model, schedule: Schedule) -> Kernel:
-    kernel, steps = model.graph.kernel, order(schedule)
+def apply(schedule: Schedule) -> Kernel:
+    graph, steps = schedule.loads.graph, order(schedule)
+    kernel = graph.kernel
     if not (steps or schedule.prefetched):
         return kernel
-    slots = Slots(model.graph, model.target)
+    slots = Slots(graph, schedule.loads.target)
     b = Expander(schedule, steps, slots)
     slots.set_up(b, schedule)
     if role := schedule.producer:

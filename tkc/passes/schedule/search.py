@@ -15,10 +15,12 @@ from tkc.ir import ops
 from tkc.ir.core import Op
 from tkc.ir.remarks import Remark
 from tkc.passes.schedule.costs import Model
+from tkc.passes.schedule.graph import Graph
 from tkc.passes.schedule.plan import Producer, Request, Schedule
 from tkc.passes.schedule.roles import Division, divisions
 from tkc.passes.schedule.sizing import Sizing
 from tkc.passes.schedule.teams import for_teams, why_one_team
+from tkc.passes.schedule.widening import fuse
 
 _USUAL_STAGES = 4  # enough to cover the latency of global memory
 _STREAMING_STAGES = 3  # with no dot, other programs cover the rest, and need the room
@@ -42,12 +44,30 @@ def candidates(model: Model, request: Request) -> list[Schedule]:
     ]
     if by_threads := _without_engine(model):
         found += _at_each_occupancy(by_threads, Division(), stages, request)
-    if request.num_stages and found:  # the author may have measured, which the model has not
-        deepest = max(each.stages for each in found)
-        found = [each for each in found if each.stages == deepest]
+    found = _deepest(found, request)
+    found += _deepest(list(_widened_by_producer(model, stages, request)), request)
     if request.cluster > 1:  # only a producer shares its tiles with the other programs
         found = [each for each in found if each.producer] or found
     return found or [Sizing(model, None, 1, 0, 0).schedule()]
+
+
+def _deepest(schedules: list[Schedule], request: Request) -> list[Schedule]:
+    """An author who sets `num_stages` may have measured, which the model has not."""
+    deepest = max((each.stages for each in schedules), default=0)
+    return [each for each in schedules if each.stages == deepest or not request.num_stages]
+
+
+def _widened_by_producer(model: Model, stages: int, request: Request) -> Iterator[Schedule]:
+    if not (widenings := model.loads.widenings):
+        return
+    graph = Graph(fuse(model.graph.kernel, widenings))
+    fused = Model(graph, model.target, model.threads.num_warps)
+    for division in divisions(fused):
+        if division.moves_registers and not division.single:
+            for schedule in _at_each_occupancy(fused, division, stages, request):
+                produced = (x for x in schedule.channels if x.filler == "producer")
+                if sum(x.group.widens for x in produced) == len(widenings):
+                    yield schedule
 
 
 def _without_engine(model: Model) -> Model | None:

@@ -14,6 +14,7 @@ from tkc.ir import channels, ops, transfers
 from tkc.ir.core import Op
 from tkc.ir.remarks import Remark
 from tkc.ir.target import KIB
+from tkc.passes.memory.trim_buffers import least_bytes
 from tkc.passes.schedule.costs import Model
 from tkc.passes.schedule.loads import Group
 from tkc.passes.schedule.plan import Channel, Producer, Schedule
@@ -73,7 +74,7 @@ class Sizing:
         for group in self.loads.groups:
             if group.can_produce and not (self.producer.single and group.needs_threads):
                 form = tuple(
-                    (x.load.element, x.shared_layout, x.vector_width, x.pieces)
+                    (x.load.element, x.shared_layout, x.vector_width, x.pieces, x.widens, x.staging)
                     for x in group.copies
                 )
                 ranks[group.region, form] += 1
@@ -170,6 +171,7 @@ class Sizing:
         for channel in some:
             group, amount = channel.group, channel.depth * channel.group.bytes
             if channel.filler == "producer":
+                amount += sum(least_bytes(x.staging) for x in group.copies if x.staging)
                 outermost = tasks[self.graph.outermost(group.copies[0].load)]
                 ends[amount] = max(ends[amount], group.done, outermost.last)
             elif channel.filler == "ahead" and group.loop:

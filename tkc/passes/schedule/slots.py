@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 from tkc.ir import channels, ops, transfers
 from tkc.ir.core import Op, Value
@@ -12,9 +13,16 @@ from tkc.ir.transfers import view_of
 from tkc.ir.types import U64
 from tkc.layout import shared
 from tkc.passes.schedule.graph import Graph
-from tkc.passes.schedule.loads import writes_to
-from tkc.passes.schedule.plan import Channel, Schedule
+from tkc.passes.schedule.loads import Copy, writes_to
+from tkc.passes.schedule.plan import Channel, Producer, Schedule
 from tkc.passes.schedule.stages import Early, masked
+
+
+class Staging(NamedTuple):
+    """A channel that the producer fills for itself."""
+
+    buffer: Value
+    queue: channels.Channel
 
 
 class Slots:
@@ -22,6 +30,7 @@ class Slots:
         self.graph, self.target = graph, target
         self.buffers: dict[Op, Value] = {}  # by load
         self.queues: dict[Channel, Value] = {}  # the `Channel` op of each that has barriers
+        self.staging: dict[Channel, Staging] = {}
 
     def set_up(self, b: Rewriter, schedule: Schedule) -> None:
         """All barriers, and the producer's buffers, are there from the start of the program."""
@@ -49,6 +58,9 @@ class Slots:
                 view_of(b, b.emit(barriers)), arrivals, group.by_engine, each_thread
             )
             self.queues.update(dict.fromkeys((first, *others), b.emit(queue)))
+            if schedule.producer and group.copies[0].staging:
+                staging = _staging(b, group.copies[0], schedule.producer)
+                self.staging.update(dict.fromkeys((first, *others), staging))
             for other in others:
                 for copy, like in zip(other.group.copies, group.copies, strict=True):
                     self.buffers[copy.load] = self.buffers[like.load]
@@ -94,3 +106,12 @@ class Slots:
             using = (*users[copy.load], *(op for view in views for op in users[view]))
             found += [op for op in using if not writes_to(op, copy.buffer)]
         return found
+
+
+def _staging(b: Rewriter, copy: Copy, producer: Producer) -> Staging:
+    assert copy.staging
+    narrow = copy.load.accessed.element
+    buffer = b.emit(transfers.Alloc(narrow, copy.staging, channel=True, span=copy.load.span))
+    barriers = view_of(b, b.emit(transfers.Alloc(U64, shared.row_major((2,), U64.size))))
+    queue = channels.Channel(barriers, copy.pieces, by_engine=True, producer_warps=producer.warps)
+    return Staging(buffer, b.emit(queue))

@@ -57,6 +57,14 @@ def _unsliced(value: Value) -> Value:
     return value.x if isinstance(value, ops.Slice) else value
 
 
+def _before_widening(value: Value) -> Value:
+    """The narrower block that `value` is made from, element by element; or else itself."""
+    source = value
+    while isinstance(source, ops.Elementwise):
+        source = source.operands[0]
+    return source if source.element.size < value.element.size else value
+
+
 class _Choice(NamedTuple):
     """The block that is written to shared memory for an operand, and the part that is read."""
 
@@ -93,9 +101,9 @@ class _Selector(Rewriter):
         if atom.spaces[side] == "either" and not (gains or self._must_cross_warps(dot, side)):
             return
         axis = rank - 1
-        if isinstance(whole, ops.Load):
-            axis = width(whole, self.known, self.target).axis
-        else:
+        if isinstance(loaded := _before_widening(whole), ops.Load):
+            axis = width(loaded, self.known, self.target).axis
+        if not isinstance(whole, ops.Load):
             operand = f"its {side.name.lower()} operand, which is computed,"
             self._remark(dot, f"the instruction reads {operand} only from shared memory")
         shared_layout = shared.slabs(whole.shape, source.element.size, axis)

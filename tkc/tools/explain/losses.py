@@ -43,7 +43,9 @@ class Survey:
         dots = [op for op in self.ops if isinstance(op, ops.Dot)]
         self.has_matrix_dots = any(isinstance(dot.atom, MatrixAtom) for dot in dots)
         self._has_hopper = target_for(target.sm).has_wgmma
-        self._writes = [op for op in self.ops if isinstance(op, transfers.WriteShared)]
+        writes = (op for op in self.ops if isinstance(op, transfers.WriteShared))
+        # What the loading warps write into a channel holds up no dot.
+        self._writes = [op for op in writes if not transfers.allocation(op.view).channel]
         self.losses = [
             *(loss for each in self.transfers.values() for loss in self._of_transfer(each)),
             *(loss for dot in dots for loss in self._of_dot(dot)),

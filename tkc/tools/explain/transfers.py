@@ -139,9 +139,15 @@ class _Timer:
         )
 
     def is_prologue(self, op: Op) -> bool:
+        if isinstance(op, channels.FillSlot) and channels.is_producers_own(op.channel):
+            fills = (x for x in self.users[op.channel] if isinstance(x, channels.FillSlot))
+            return self._nesting(op) < max(self._nesting(x) for x in fills if x.span == op.span)
         loops = {self.loops[load] for load in self.fetched if load.span == op.span}
         is_own = isinstance(op, ops.Load) and op not in self.produced
         return is_own and bool(loops) and self.loops.get(op) not in loops
+
+    def _nesting(self, op: Op) -> int:
+        return 1 + self._nesting(self.loops[op]) if op in self.loops else 0
 
     def timing(self, op: ops.Access, buffer: transfers.Alloc | None) -> tuple[str | None, bool]:
         """How it is made ahead of its use, if it is; and whether a loop still waits for it."""
@@ -149,6 +155,8 @@ class _Timer:
         if not (buffer or isinstance(op, ops.Load)):
             return None, False
         warps = "loading" if op in self.produced else "computing"
+        if isinstance(op, channels.FillSlot) and channels.is_producers_own(op.channel):
+            return "fetched ahead and widened by the loading warps", False
         if buffer and buffer.slots > 1:
             return f"pipelined in {buffer.slots} stages by the {warps} warps", False
         if op in self.fetched:

@@ -69,7 +69,8 @@ def barrier(t: PtxThread, channel: Value, slot: Scalar, *, full: bool) -> ptx.Ad
 
 
 def set_up(t: PtxThread, channel: channels.Channel) -> None:
-    b, readers = t.b, t.num_warps * channel.cluster * (WARP_SIZE if channel.each_thread else 1)
+    b, warps = t.b, channel.producer_warps or t.num_warps
+    readers = warps * channel.cluster * (WARP_SIZE if channel.each_thread else 1)
 
     def initialise() -> None:
         for slot in map(integer, range(channel.slots)):
@@ -105,7 +106,10 @@ def take_slot(t: PtxThread, op: channels.Acquire | channels.Await) -> Scalar:
 
 def publish_copies(t: PtxThread, op: channels.PublishCopies) -> None:
     full = barrier(t, op.channel, t.scalar(op.slot), full=True)
-    ptx.emit(t.b, "cp.async.mbarrier.arrive.noinc.shared::cta.b64", full)
+    if isinstance(op, channels.PublishWrites):
+        ptx.emit(t.b, "mbarrier.arrive.shared::cta.b64", "_", full)
+    else:
+        ptx.emit(t.b, "cp.async.mbarrier.arrive.noinc.shared::cta.b64", full)
 
 
 def release(t: PtxThread, op: channels.Release) -> None:

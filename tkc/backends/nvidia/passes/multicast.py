@@ -35,6 +35,7 @@ def multicast(kernel: Kernel, cluster: int, threads: Threads) -> Kernel:
         for op in everything
         if isinstance(op, hopper.LoadTile)
         if agreement.on(op.pointer, op.when) and op.box(cluster)
+        if not channels.is_producers_own(op.channel)
     ]
     shared = list(dict.fromkeys(load.channel for load in loads))
 
