@@ -18,6 +18,7 @@ class Build:
     settings: tuple[tuple[str, str], ...]  # generics, tunables and options
     sm: int | None = None  # None: the target of the whole run
     environment: tuple[tuple[str, str], ...] = ()  # the compiler's, such as another PYTHONPATH
+    fast_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ def example(stem: str, kernel: str = "", *, sm: int | None = None, **settings: o
 def compile_build(build: Build, default_sm: int, out_dir: Path) -> Artifact:
     command = [sys.executable, "-m", "tkc", "compile", str(build.file), "--kernel", build.kernel]
     command += ["--sm", str(build.sm or default_sm), "-o", str(out_dir)]
+    if build.fast_only:
+        command.append("--fast-only")
     for name, value in build.settings:
         command += (
             [OPTION_FLAGS[name], value] if name in OPTION_FLAGS else ["-D", f"{name}={value}"]

@@ -85,9 +85,16 @@ def compile(
 
 
 def load(
-    manifest: StrPath, *, device: Literal["cuda", "sim"] = "cuda", sm: int | None = None
+    manifest: StrPath,
+    *,
+    device: Literal["cuda", "sim"] = "cuda",
+    sm: int | None = None,
+    overlap: bool = True,
 ) -> Kernels:
-    """Load compiled kernels onto the GPU or the simulator. `sm` picks one of several targets."""
+    """Load compiled kernels onto the GPU or the simulator. `sm` picks one of several targets.
+
+    Without `overlap`, each launch of an op starts only when the one before it has ended.
+    """
     from tkc.artifact.reader import read_artifact
     from tkc.runtime.cuda import CudaDevice
     from tkc.runtime.kernels import Kernels
@@ -105,11 +112,11 @@ def load(
         artifact.manifest.callees,
     )
     if device == "cuda":
-        return Kernels(kernels, CudaDevice(artifact, binaries), ops, callees)
+        return Kernels(kernels, CudaDevice(artifact, binaries), ops, callees, overlap)
 
     from tkc.simulator.device import SimulatorDevice
 
-    return Kernels(kernels, SimulatorDevice(artifact, binaries), ops, callees)
+    return Kernels(kernels, SimulatorDevice(artifact, binaries), ops, callees, overlap)
 
 
 def interpret(

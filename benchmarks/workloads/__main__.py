@@ -43,6 +43,7 @@ def parse_arguments() -> argparse.Namespace:
         help=f"one of {', '.join(FAMILIES)}, or the dotted name of any module with `WORKLOADS`",
     )
     parser.add_argument("--dry", action="store_true", help="check on the simulator; time nothing")
+    parser.add_argument("--fast-only", action="store_true", help="compile less; may refuse a shape")
     parser.add_argument("--json", type=Path, help="write every time to this file")
     parser.add_argument("-j", "--jobs", type=int, default=os.cpu_count(), help="builds at once")
     return parser.parse_args()
@@ -54,11 +55,14 @@ def select(families: Sequence[str], words: Sequence[str]) -> list[Workload]:
     return [each for each in workloads if any(word in each.title for word in words)]
 
 
-def build_all(workloads: Sequence[Workload], folder: Path, jobs: int) -> dict[Build, Artifact]:
+def build_all(
+    workloads: Sequence[Workload], folder: Path, jobs: int, fast_only: bool = False
+) -> dict[Build, Artifact]:
     builds = list(dict.fromkeys(x for workload in workloads for x in workload.builds.values()))
     with ThreadPoolExecutor(jobs) as pool:
         folders = (folder / str(number) for number in range(len(builds)))
-        artifacts = pool.map(lambda build, into: compile_build(build, SM, into), builds, folders)
+        wanted = (dataclasses.replace(build, fast_only=fast_only) for build in builds)
+        artifacts = pool.map(lambda build, into: compile_build(build, SM, into), wanted, folders)
         return dict(zip(builds, artifacts, strict=True))
 
 
@@ -68,7 +72,8 @@ def main() -> int:
         sys.exit("no workload's title contains any of those words")
     results = []
     with tempfile.TemporaryDirectory() as folder:
-        course = Course(build_all(workloads, Path(folder), options.jobs), options.dry, LOCK)
+        artifacts = build_all(workloads, Path(folder), options.jobs, options.fast_only)
+        course = Course(artifacts, options.dry, LOCK)
         for result in run_workloads(workloads, course):
             print(line(result), flush=True)
             results.append(result)

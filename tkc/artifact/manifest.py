@@ -195,6 +195,7 @@ class Entry(Choice):
     block: Annotated[tuple[int, int, int], Key(least=1)] = (128, 1, 1)
     num_warps: Annotated[int, Key(least=1)] = 4
     cluster: Annotated[int, Key("Blocks along x. The binary declares it.", "optional", least=1)] = 1
+    overlaps: Annotated[bool, Key("It waits for earlier launches by itself.", "sparse")] = False
     num_stages: int = 1
     shared_bytes: Annotated[int, Key("Dynamic shared memory to pass at launch.")] = 0
     registers: int = 0

@@ -81,6 +81,11 @@ def schedule(
         stages = variant.options.num_stages
         request = Request(num_warps, stages, target.shared_limit, cluster, exchanges, is_small)
         guarded = guards.assuming(kernel, guard)
+        if variant.settled is not None and target.overlap:
+            from tkc.passes.schedule.overlap import prefetches
+
+            settled = variant.settled if guard else ()  # the general entry is not worth the code
+            request = replace(request, prefetches=prefetches(guarded, settled, target.overlap))
         fitted = _fit(guarded, backend, target, request)
         verify(fitted, target.threads(num_warps))  # only now must every wait be in place
         verify_registers(fitted, target, num_warps)

@@ -114,7 +114,7 @@ def _with_ops(
 ) -> Program:
     """The ops are traced first, since their calls say what to compile of each kernel."""
     from tkc.frontend.host.callees import Callees
-    from tkc.frontend.host.ops import PlannedOp
+    from tkc.frontend.host.ops import PlannedOp, with_settled
 
     budget, callees = module.loader.translation.budget, Callees(module, options, defines, preferred)
     ops = {position: PlannedOp(plan, callees) for position, plan in plans.items()}
@@ -131,7 +131,9 @@ def _with_ops(
     _compile_bodies({n: each.plan for n, each in enumerate(reached)}, budget, errors)
     definitions = {each.name: each.definition() for each in reached}
     finished = tuple(op.definition(definitions) for op in ops.values())
-    return replace(program, ops=finished, callees=tuple(definitions.values()))
+    unsettled = {pair for op in ops.values() for pair in op.unsettled(definitions)}
+    kernels = tuple(with_settled(each, unsettled) for each in definitions.values())
+    return replace(program, ops=finished, callees=kernels)
 
 
 def _compile_bodies(

@@ -29,6 +29,8 @@ class Variant:
     cost: Expression | None = None  # the launcher tries those that have one cheapest first
     grid: Grid | None  # None: the caller passes it
     description: str  # such as "T=f16, BLOCK=256"; empty if the kernel has nothing to settle
+    # If an op launches it: its pointers to data that no launch of that op writes.
+    settled: frozenset[str] | None = None
 
     def entry(self, *, guard: tuple[Expression, ...] = (), **fields: Any) -> Entry:
         """The manifest's entry for this variant. `guard` is the compiler's own conditions."""

@@ -93,9 +93,13 @@ class CudaDevice:
                 return processor.seconds(run, min(repeats + 3, _MOST_COLD_REPEATS), cold=True)
             return processor.seconds(run, min(repeats + 1, _MOST_REPEATS))
 
-    def launcher(self, entry: Entry, codes: tuple[str, ...], gpu: int) -> Launcher:
+    def launcher(
+        self, entry: Entry, codes: tuple[str, ...], gpu: int, overlaps: bool = False
+    ) -> Launcher:
         processor = self._gpu(gpu)
-        return processor.launcher(self._images[processor], entry.symbol, entry.shared_bytes, codes)
+        return processor.launcher(
+            self._images[processor], entry.symbol, entry.shared_bytes, codes, overlaps
+        )
 
     def _gpu(self, ordinal: int | None) -> Gpu:
         return self._driver.gpu(self.current_gpu() if ordinal is None else ordinal)
@@ -103,7 +107,7 @@ class CudaDevice:
     def _runner(self, launch: Launch, gpu: Gpu) -> Callable[[int], None]:
         params = launch.packed(lambda x: gpu.encoder(x.spec)(x.base, *x.dims, *x.strides))
         codes = tuple(f"{len(param)}s" for param in params)
-        entry, run = launch.entry, self.launcher(launch.entry, codes, gpu.ordinal)
+        entry, run = launch.entry, self.launcher(launch.entry, codes, gpu.ordinal, launch.overlaps)
         return lambda stream: run(*launch.grid, *entry.block, entry.shared_bytes, stream, *params)
 
     def _no_binary(self, gpu: Gpu) -> ArtifactError | DeviceError:

@@ -101,6 +101,7 @@ class Launch:
     arrays: Mapping[str, Array]
     # Each launch-expression leaf by its text, such as "M", "eps", "x.ptr" or "x.strides[0]".
     scope: Mapping[str, Any]
+    overlaps: bool = False  # it may start before the launch before it has ended
 
     def spans(self) -> list[Span]:
         """Its host memory. Only what the manifest calls written is copied back from a GPU."""
@@ -171,9 +172,8 @@ class HostDevice(ABC):
         gpu: int | None,
     ) -> Callable[[int], None]:
         checked = launches(arrays)
+        return lambda stream: self.run_sequence(checked)
 
-        def run(stream: int) -> None:
-            for launch in checked:
-                self.run(launch)
-
-        return run
+    def run_sequence(self, launches: Sequence[Launch]) -> None:
+        for launch in launches:
+            self.run(launch)

@@ -32,6 +32,10 @@ _MAP_CODE = f"{_MAP_BYTES}s"
 _REMEMBERED_MAPS = 1024  # for each kind of map
 # `CUlaunchConfig`: the grid, the block, the shared bytes, the stream, and no attributes.
 _LAUNCH_CONFIGURATION = "<3I3II4xQ16x"
+_ATTRIBUTES = struct.Struct("<QI4x")  # its last 16 bytes: their address, and how many there are
+# A `CUlaunchAttribute` that sets `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`.
+_OVERLAP = ctypes.create_string_buffer(struct.pack("<I4xi60x", 6, 1))
+_CAPTURES_OVERLAP = 12030  # an earlier driver cannot put such a launch in a graph
 # With no argument types, `ctypes` passes each argument as the type that it has, which is quickest.
 _Function = ctypes.CFUNCTYPE(ctypes.c_int)
 _Pointer = ctypes.c_void_p
@@ -305,7 +309,13 @@ class Launcher:
     """
 
     def __init__(
-        self, gpu: Gpu, image: bytes, symbol: str, shared_bytes: int, codes: tuple[str, ...]
+        self,
+        gpu: Gpu,
+        image: bytes,
+        symbol: str,
+        shared_bytes: int,
+        codes: tuple[str, ...],
+        overlaps: bool,
     ) -> None:
         self._driver, self._offsets, layout = gpu.driver, list[int](), _LAUNCH_CONFIGURATION
         self._find = functools.partial(gpu.function, image, symbol, shared_bytes)
@@ -315,6 +325,7 @@ class Launcher:
             layout += f"{padding}x{code}"
             self._offsets.append(end + padding)
         self._size, self.fill = struct.calcsize(layout), struct.Struct(layout).pack_into
+        self._overlaps = overlaps and gpu.driver.version >= _CAPTURES_OVERLAP
         self.idle: list[_Frame] = []
         self.retry = functools.partial(gpu.retry, _LAUNCH)
 
@@ -328,6 +339,9 @@ class Launcher:
         except IndexError:
             memory, launch = frame = self.new_frame()
         self.fill(memory, 0, *fields)
+        if self._overlaps:
+            position = struct.calcsize(_LAUNCH_CONFIGURATION) - _ATTRIBUTES.size
+            _ATTRIBUTES.pack_into(memory, position, ctypes.addressof(_OVERLAP), 1)
         if status := launch():
             self.retry(status, launch)
         self.idle.append(frame)

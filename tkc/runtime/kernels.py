@@ -152,13 +152,14 @@ class Kernels:
         device: Device,
         ops: Sequence[OpSpec] = (),
         callees: Iterable[KernelSpec] = (),
+        overlap: bool = True,
     ) -> None:
         vars(self).update({spec.name: Kernel(spec, device) for spec in specs})
         if ops:
             from tkc.runtime.operations import Op
 
             by_name = {spec.name: spec for spec in callees}
-            vars(self).update({spec.name: Op(spec, by_name, device) for spec in ops})
+            vars(self).update({spec.name: Op(spec, by_name, device, overlap) for spec in ops})
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(_unknown(name, self))

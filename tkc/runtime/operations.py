@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tkc.artifact import host_steps as host
@@ -44,10 +45,12 @@ class OpPlan:
 class Op:
     """One op on one device. Any number of threads may call it at once."""
 
-    def __init__(self, spec: OpSpec, callees: Mapping[str, KernelSpec], device: Device) -> None:
+    def __init__(
+        self, spec: OpSpec, callees: Mapping[str, KernelSpec], device: Device, overlap: bool
+    ) -> None:
         self.spec = spec
         self.__doc__ = spec.doc
-        self._device = device
+        self._device, self._overlap = device, overlap
         self._callee = functools.cache(lambda name: Dispatcher(callees[name], device))
         self._expander = functools.cache(lambda index: expander(spec.entries[index].steps))
 
@@ -147,7 +150,12 @@ class Op:
         workspace = arrays[_WORKSPACE].address if _WORKSPACE in arrays else host.ALIGNMENT
         calls = self._expand(body, binding, arrays).calls
         found = (self._dispatch(call, workspace, binding, False) for call in calls)
-        return [launch for launch in found if launch is not None]
+        launches: list[Launch] = []
+        for launch in filter(None, found):
+            # The first comes after the caller's own work in the ordinary way.
+            overlaps = self._overlap and launch.entry.overlaps and bool(launches)
+            launches.append(replace(launch, overlaps=True) if overlaps else launch)
+        return launches
 
     def _dispatch(self, call: Expanded, workspace: int, binding: Binding, is_plan: bool) -> Any:
         dispatcher = self._callee(call.step.callee)

@@ -12,7 +12,7 @@ of closures; `scheduler` runs that on each `cluster`, whose threads are the lane
     memory      `spaces`, `variables`, `tensor_map`
     waiting     `barriers`, `pending`, `register_pool`
     races       `ordering`, `shadow` and `visits` for shared memory; `global_races` and
-                `bulk_races` for global
+                `bulk_races` for global; `predecessors` between launches
 
 `docs/simulator.md` lists what is checked, and what is assumed beyond the PTX ISA.
 """

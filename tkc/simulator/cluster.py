@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from tkc.host_memory import HostMemory
+from tkc.host_memory import HostMemory, Span
 from tkc.simulator.barriers import ClusterBarrier, Mbarrier, NamedBarriers
 from tkc.simulator.datatypes import Addresses, Array, Indices
 from tkc.simulator.geometry import Dim3, Geometry
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.ordering import Ordering
 from tkc.simulator.pending import BulkStore, Copy, Groups, Warpgroup
+from tkc.simulator.predecessors import Predecessors
 from tkc.simulator.register_pool import RegisterPool
 from tkc.simulator.spaces import GenericSpace, GlobalSpace, LocalSpace, SharedSpace, Space
 from tkc.simulator.syntax import Statement
@@ -41,6 +42,7 @@ class Launch:
     local_size: int
     register_limit: int | None  # for each thread, until a `setmaxnreg`
     has_bulk_copies: bool
+    unfinished: Sequence[Span]  # the arrays of earlier launches that may still be running
 
 
 class Cluster:
@@ -54,8 +56,13 @@ class Cluster:
         self.ticks = 0  # what `%clock` reads
 
         self.ordering = Ordering(self.geometry)
+        self.predecessors = Predecessors(launch.unfinished, self.width)
         self.global_space = GlobalSpace(
-            launch.memory, self.geometry, self.ordering, has_bulk_copies=launch.has_bulk_copies
+            launch.memory,
+            self.geometry,
+            self.ordering,
+            self.predecessors,
+            has_bulk_copies=launch.has_bulk_copies,
         )
         self._spaces: dict[str, Space] = {
             "global": self.global_space,

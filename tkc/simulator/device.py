@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from tkc.artifact.manifest import Artifact, Binary
-from tkc.host_memory import HostMemory
+from tkc.host_memory import HostMemory, Span
 from tkc.runtime.device import EncodedMap, HostDevice, Launch
 from tkc.simulator import Module, encode_tensor_map
 from tkc.support.errors import ArtifactError
@@ -30,11 +30,23 @@ class SimulatorDevice(HostDevice):
     def _module(self) -> Module:
         return Module(self._ptx.decode(errors="replace"))
 
-    def run(self, launch: Launch) -> None:
+    def run_sequence(self, launches: Sequence[Launch]) -> None:
+        unfinished: dict[Span, None] = {}
+        for launch in launches:
+            self.run(launch, list(unfinished) if launch.overlaps else ())
+            unfinished |= dict.fromkeys(launch.spans())
+
+    def run(self, launch: Launch, unfinished: Sequence[Span] = ()) -> None:
         memory = HostMemory(launch.spans())
         entry, params = launch.entry, launch.packed(_encode)
         self._module.launch(
-            entry.symbol, launch.grid, entry.block, entry.shared_bytes, params, memory
+            entry.symbol,
+            launch.grid,
+            entry.block,
+            entry.shared_bytes,
+            params,
+            memory,
+            unfinished=unfinished,
         )
 
 

@@ -8,7 +8,7 @@ from operator import mod
 
 import numpy as np
 
-from tkc.host_memory import HostMemory
+from tkc.host_memory import HostMemory, Span
 from tkc.simulator.cluster import Cluster, Launch
 from tkc.simulator.fault import Fault
 from tkc.simulator.geometry import Dim3, Geometry
@@ -46,8 +46,11 @@ class Module:
         params: Sequence[bytes],
         memory: HostMemory,
         cluster: Dim3 = (1, 1, 1),
+        unfinished: Sequence[Span] = (),
     ) -> None:
         """Run an entry to its end. `params` holds the little-endian bytes of each parameter.
+
+        `unfinished` are the arrays of the launches that this one overlaps.
 
         Raises `LaunchError` for a launch that the driver would refuse, and `KernelFault` for
         anything that the kernel does wrong or that the simulator does not support.
@@ -68,6 +71,7 @@ class Module:
             program.local_size,
             limit_at_entry(entry.directives),
             program.has_bulk_copies,
+            unfinished,
         )
         template = program.registers.template(geometry.width)
         clusters = (

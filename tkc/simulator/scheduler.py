@@ -151,6 +151,7 @@ class _Runner:
             cluster.barriers.notice_exit(cluster.live.mask)
         else:
             cluster.global_space.log.settle(wide=True)
+            cluster.predecessors.check_exit()
             finish_asynchronous_work(cluster)
 
     def _locate(self, fault: Fault) -> KernelFault:

@@ -22,6 +22,7 @@ from tkc.simulator.fault import Fault, forbid
 from tkc.simulator.geometry import Geometry
 from tkc.simulator.global_races import Access, GlobalLog
 from tkc.simulator.ordering import Ordering
+from tkc.simulator.predecessors import Predecessors
 from tkc.simulator.shadow import Shadow
 from tkc.simulator.visits import Visits
 
@@ -203,9 +204,15 @@ def load_prefixes(
 
 class GlobalSpace:
     def __init__(
-        self, memory: HostMemory, geometry: Geometry, ordering: Ordering, *, has_bulk_copies: bool
+        self,
+        memory: HostMemory,
+        geometry: Geometry,
+        ordering: Ordering,
+        predecessors: Predecessors,
+        *,
+        has_bulk_copies: bool,
     ) -> None:
-        self.memory = memory
+        self.memory, self._predecessors = memory, predecessors
         between_ctas = GlobalLog(memory, geometry.cta_width) if geometry.ctas > 1 else None
         self.log = GlobalLog(memory, WARP, between_ctas)
         self.bulk_races = BulkRaces(memory, ordering)
@@ -217,6 +224,7 @@ class GlobalSpace:
         )
 
     def load(self, addresses: Addresses, size: int, threads: Indices, atomic: bool) -> Bytes:
+        self._predecessors.check(addresses, size, threads, write=False)
         with blaming(threads):
             memory = self._in_pairs if atomic and size == 2 else self.memory
             data = memory.load_vectors(addresses, np.uint8, size)
@@ -231,6 +239,7 @@ class GlobalSpace:
             self.bulk_races.record("load", addresses, size, agents)
 
     def store(self, addresses: Addresses, data: Bytes, threads: Indices, atomic: bool) -> None:
+        self._predecessors.check(addresses, data.shape[1], threads, write=True)
         with blaming(threads):
             memory = self._in_pairs if atomic and data.shape[1] == 2 else self.memory
             memory.store_vectors(addresses, data)

@@ -66,7 +66,18 @@ class PlannedOp:
 
     def calls(self) -> Iterator[host.Call]:
         for body in self._bodies.values():
-            yield from (step for step in host.walk(body.steps) if isinstance(step, host.Call))
+            yield from _calls(body)
+
+    def unsettled(self, callees: Mapping[str, KernelDefinition]) -> Iterator[tuple[str, str]]:
+        """Each callee and parameter that is given something which a launch of this op writes."""
+        for body in self._bodies.values():
+            stands_for, written = _roots(body.steps), _written(body, callees)
+            for call in _calls(body):
+                for name, operand in call.args.items():
+                    if (base := _base(operand)) and not written.isdisjoint(
+                        {base, *stands_for[base]}
+                    ):
+                        yield call.callee, name
 
     def definition(self, callees: Mapping[str, KernelDefinition]) -> OpDefinition:
         bodies = tuple(self._bodies[number] for number in range(len(self.candidates)))
@@ -148,7 +159,7 @@ def _in_place(steps: host.Steps, placed: Mapping[str, str]) -> host.Steps:
     return tuple(map(place, steps))
 
 
-def roots(steps: host.Steps) -> Mapping[str, set[str]]:
+def _roots(steps: host.Steps) -> Mapping[str, set[str]]:
     """For each base that an `Alias` sets, all that it may stand for."""
     aliases = [step for step in host.walk(steps) if isinstance(step, host.Alias)]
     found = defaultdict[str, set[str]](set)
@@ -159,12 +170,25 @@ def roots(steps: host.Steps) -> Mapping[str, set[str]]:
 
 
 def _written(body: manifest.Body, callees: Mapping[str, KernelDefinition]) -> set[str]:
-    stands_for, written = roots(body.steps), set[str]()
-    for call in (step for step in host.walk(body.steps) if isinstance(step, host.Call)):
+    stands_for, written = _roots(body.steps), set[str]()
+    for call in _calls(body):
         for parameter in callees[call.callee].spec.params:
-            operand = call.args.get(parameter.name)
-            if parameter.written and isinstance(operand, host.View):
-                written |= {operand.base, *stands_for[operand.base]}
-            elif parameter.written and isinstance(operand, host.Passed):
-                written.add(operand.name)
+            if parameter.written and (base := _base(call.args.get(parameter.name))):
+                written |= {base, *stands_for[base]}
     return written
+
+
+def _calls(body: manifest.Body) -> Iterator[host.Call]:
+    return (step for step in host.walk(body.steps) if isinstance(step, host.Call))
+
+
+def _base(operand: host.Operand | None) -> str | None:
+    if isinstance(operand, host.View):
+        return operand.base
+    return operand.name if isinstance(operand, host.Passed) else None
+
+
+def with_settled(callee: KernelDefinition, unsettled: set[tuple[str, str]]) -> KernelDefinition:
+    arrays = (p for p in callee.spec.params if (callee.spec.name, p.name) not in unsettled)
+    pointers = frozenset(f"{p.name}.ptr" if p.kind == "tensor" else p.name for p in arrays)
+    return replace(callee, variants=tuple(replace(x, settled=pointers) for x in callee.variants))

@@ -25,6 +25,7 @@ class Request:
     cluster: int = 1
     exchanges: bool = False  # whether the kernel has any `Exchange`
     is_grid_small: bool = False  # so that no two programs will share a multiprocessor
+    prefetches: tuple[Op, ...] | None = None  # if its launch may overlap the one before
 
 
 class Cycles(NamedTuple):

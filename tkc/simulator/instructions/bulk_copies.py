@@ -201,6 +201,8 @@ def _start_load(
     shared, memory, offsets = cluster.shared, cluster.launch.memory, transfer.offsets + shift
     barrier = find_barrier(cluster, barrier_offset + shift, thread)
     transfer.fetch(memory, thread)  # so that a fault names this line
+    read = transfer.addresses[transfer.lengths > 0]
+    cluster.predecessors.check(read, _CHUNK, thread, write=False)
     cluster.global_space.bulk_races.check("load", transfer.addresses, transfer.lengths, thread)
     shared.shadow.begin_bulk_write(offsets, _CHUNK, thread)
     statement = cluster.statement
@@ -225,6 +227,7 @@ def _store(instruction: Instruction, plan: _Plan, reduction: _Reduction | None) 
         offsets, addresses = transfer.offsets, transfer.addresses[transfer.whole]
         with blaming(thread):
             memory.check(addresses, _CHUNK, write=True)
+        cluster.predecessors.check(addresses, _CHUNK, thread, write=True)
         cluster.global_space.bulk_races.check("store", transfer.addresses, transfer.lengths, thread)
         shared.shadow.begin_read(offsets, _CHUNK, thread)
         combine = reduction(transfer) if reduction else None

@@ -49,6 +49,8 @@ def _copy(instruction: Instruction) -> None:
         forbid(lengths > size, threads, "the source size is larger than the copy")
         forbid((sources % size != 0) & (lengths > 0), threads, "the source is misaligned")
         load_prefixes(space.memory, sources, lengths, size, threads)  # to fault at this line
+        reads = lengths > 0
+        cluster.predecessors.check(sources[reads], size, threads[reads], write=False)
         if (whole := lengths == size).any():
             space.log.add(Access(cluster.statement, sources[whole], threads[whole], size))
         shared.shadow.begin_write(offsets, size, threads)

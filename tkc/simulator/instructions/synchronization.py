@@ -80,6 +80,13 @@ def _warp_barrier(instruction: Instruction) -> None:
             cluster.ordering.synchronize((team >> 32) * WARP + named)
 
 
+@decodes("griddepcontrol")
+def _grid_dependency(instruction: Instruction) -> None:
+    """Launches run one after another here, so the next is always taken to have been admitted."""
+    if instruction.modifiers.require("wait", "launch_dependents") == "wait":
+        instruction.step(lambda cluster, lanes: cluster.predecessors.wait(lanes.threads))
+
+
 @decodes("barrier.cluster")
 def _cluster_barrier(instruction: Instruction) -> None:
     modifiers = instruction.modifiers

@@ -12,7 +12,7 @@ from tkc.backends.nvidia.instructions.thread import ANCHOR, PtxThread
 from tkc.backends.nvidia.instructions.turns import lower_turn
 from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.backends.nvidia.tensor_maps import anchor_address
-from tkc.ir import channels, mailbox, ops, teams, transfers, turns
+from tkc.ir import channels, launches, mailbox, ops, teams, transfers, turns
 from tkc.ir.core import Kernel
 from tkc.ir.target import Target
 from tkc.ir.types import I32
@@ -93,6 +93,11 @@ class PtxLowering(KernelLowering):
                 from tkc.backends.nvidia.instructions.mailbox import lower_mail
 
                 return lower_mail(t, op, self.kernel)
+
+            case launches.AdmitSuccessor():
+                ptx.emit(t.b, "griddepcontrol.launch_dependents")
+            case launches.AwaitPredecessor():
+                ptx.emit(t.b, "griddepcontrol.wait")
 
             case transfers.ProxyFence(space):
                 tma.proxy_fence(t, space)
