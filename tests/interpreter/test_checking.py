@@ -151,6 +151,7 @@ OVERFLOWS = {
         "a, b = split(join(i, big * 4 + i).T.T.reshape((2, 4, 2)))\nload(x + b)",
         "a, b = split(join(i, big * 4 + i).T.T.reshape((2, 4, 2)))\nload(x + a)",
     ),
+    "slices": ("load(x + cat(i, big * 4 + i)[-2:])", "load(x + cat(i, big * 4 + i)[:2])"),
 }
 
 
