@@ -97,7 +97,9 @@ class _Selector(Rewriter):
             return
         # Loaded outside the loop, what must reach registers is better converted once and kept.
         whole = _unsliced(source)
-        gains = isinstance(whole, ops.Load) and (atom.reads_in_place or whole in region.ops)
+        gains = isinstance(whole, ops.Load) and (
+            atom.reads_in_place or whole in region.ops or self._is_too_large_to_keep(dot, side)
+        )
         if atom.spaces[side] == "either" and not (gains or self._must_cross_warps(dot, side)):
             return
         axis = rank - 1
@@ -135,6 +137,13 @@ class _Selector(Rewriter):
 
     def _remark(self, dot: ops.Dot, rule: str) -> None:
         self.remarks.append(Remark(dot.span, rule, None, "space"))
+
+    def _is_too_large_to_keep(self, dot: ops.Dot, side: Side) -> bool:
+        """Whether the operand would take over half of a thread's registers."""
+        operand, result = dot.operands[side], dot.atom.result_layout(dot.shape, self.threads)
+        layout = dot.atom.operand_layout(result, operand.shape, operand.element.size, side)
+        words = len(layout.registers) * operand.element.size // shared.WORD
+        return 2 * words > self.target.thread_registers(self.threads.num_warps)
 
     def _must_cross_warps(self, dot: ops.Dot, side: Side) -> bool:
         """Whether several warps need each element, which one of them has computed."""
