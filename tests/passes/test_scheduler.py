@@ -205,6 +205,33 @@ def test_independent_dots_are_issued_together(scheduled):
     assert re.findall(r"= dot|exp2", text) == ["= dot", "= dot", "exp2"]
 
 
+def test_a_slot_is_not_held_for_a_dot_that_its_iteration_awaits(scheduled):
+    """Two warpgroups share the second dot's left operand, which the next iteration writes again."""
+    lines = [
+        "for k in range(0, K, 64):",
+        "    x = load(a[:, k : k + 64])",
+        "    acc = dot(exp2(dot(x, x.T)).to(f16), x, acc)",
+    ]
+    source = source_of(lines).replace("num_warps=4", "num_warps=8")
+    text = print_ir(scheduled(source, 90, first_with_producer).kernel)
+    assert re.findall(r"= dot|release", text) == ["= dot", "= dot", "release"]
+
+
+@pytest.mark.parametrize(("depth", "is_kept"), [(128, True), (576, False)])
+def test_an_invariant_operand_is_kept_in_registers_if_it_leaves_room(depth, is_kept, scheduled):
+    source = f"""
+    kernel k(q: f16[16, {depth}], keys: f16[n, {depth}], out: f32[16, 32]):
+        grid(1)
+        options(num_warps=4)
+        x, acc = load(q[:, :]), zeros((16, 32), f32)
+        for i in range(0, n, 32):
+            acc = dot(x, load(keys[i : i + 32, :]).T, acc)
+        store(out[:, :], acc)
+    """
+    (dot,) = every(scheduled(source, 80), ops.Dot)
+    assert isinstance(dot.a, transfers.View) != is_kept
+
+
 def test_a_load_outside_the_loop_starts_before_it(scheduled):
     entry = scheduled(
         source_of([*LOOPS["for"], "acc += dot(load(a[:, :16]), load(b[:16, :]))"]), 80

@@ -17,7 +17,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tkc.ir import ops
-from tkc.ir.channels import is_async_dot
+from tkc.ir.channels import buffers, is_async_dot
 from tkc.ir.core import Op, Region
 from tkc.ir.rewrite import inputs
 from tkc.passes.schedule.loads import writes_to
@@ -138,7 +138,7 @@ class _Order:
         loop = channel.group.loop
         can_hold = loop is not None and self.region is loop.body and channel.depth > 1
         refill = 0
-        if end is None and can_hold:
+        if end is None and can_hold and not self._awaits_its_last_dot():
             refill = self._after_first_dot()
             self.steps.insert(refill, Give((channel,), is_previous=True))
             refill += 1
@@ -146,6 +146,12 @@ class _Order:
             self.steps.insert(len(self.steps) if end is None else end, Give((channel,)))
         if channel.filler == "ahead":
             self.steps.insert(refill, Fill((channel,)))
+
+    def _awaits_its_last_dot(self) -> bool:
+        """Whether that reads what threads wrote in this iteration, and will write in the next."""
+        dots = [step for step in self.steps if isinstance(step, Op) and is_async_dot(step)]
+        written = set(self.region.ops) - self.load_of.keys()
+        return bool(dots) and not written.isdisjoint(buffers(dots[-1]))
 
     def _refill_ring(self) -> None:
         """The barrier after its wait frees the previous slots, unless a dot still reads them."""
