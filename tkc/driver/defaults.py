@@ -40,7 +40,7 @@ def _multiplying_warps(kernel: Kernel, target: Target) -> int:
 
     operands |= {x.x for x in operands if isinstance(x, ops.Permute)}
     sliced = {x for x in operands if isinstance(x, ops.Slice) and isinstance(x.x, ops.Load)}
-    in_shared = {x for x in operands if isinstance(x, ops.Load | ops.Permute)}
+    in_shared: set[Value] = {x for x in operands if isinstance(x, ops.Load | ops.Permute)}
     in_shared |= sliced | {x.x for x in sliced}
     held = held_blocks(graph) - in_shared
     # Once the register file is what limits a thread, more warps would only divide it further.
