@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 from tkc.ir import numbers
 from tkc.ir.types import BF16, F4E2M1, F8E4M3, F8E5M2, F16, F32, F64, I4, I8, U4, U8, Number
-from tkc.lower import widening, words
+from tkc.lower import words
 from tkc.lower.llvm import Function, Scalar, constant, integer, type_of, zero
 from tkc.lower.thread import Thread
 
@@ -33,8 +33,10 @@ def cast(
     if source == I4:
         return cast(t, [b.binary("sub", b.binary("xor", x, 8), 8) for x in values], I8, to, bounds)
     if source == F4E2M1:
+        from tkc.lower.widening import from_f4  # few kernels need it
+
         half = BF16 if to == BF16 else F16
-        return cast(t, widening.from_f4(t, values, half), half, to)
+        return cast(t, from_f4(t, values, half), half, to)
     if to in (I4, U4):
         return [
             _to_nibble(b, x, to, saturates=source.is_float) for x in cast(t, values, source, I8)
@@ -45,8 +47,11 @@ def cast(
     if source == BF16:
         return cast(t, _widen_bf16(b, values), F32, to)
     is_half = to in (F16, BF16)
-    if bounds and is_half and (halves := widening.from_integers(t, values, source, bounds, to)):
-        return halves
+    if bounds and is_half:
+        from tkc.lower.widening import from_integers
+
+        if halves := from_integers(t, values, source, bounds, to):
+            return halves
     if to.is_float and to.bits < 32:
         singles = [_to_odd_f32(t, value, source, bounds) for value in values]
         if is_half or (to.bits == 8 and t.isa.converts_f8):

@@ -16,7 +16,7 @@ from tkc.ir.core import Op, Value
 from tkc.ir.types import BF16, F16
 from tkc.layout import bits
 from tkc.layout.distributed import Layout
-from tkc.lower import arithmetic, concatenation, packing, pairs, shared_memory, tiles
+from tkc.lower import arithmetic, concatenation, packing, shared_memory, tiles
 from tkc.lower.llvm import FALSE, TRUE, Scalar
 from tkc.lower.thread import Thread
 
@@ -105,7 +105,9 @@ def evaluate(t: Thread, op: Op, layout: Layout, registers: tuple[int, ...]) -> l
     in_pairs = tuple(sorted(registers, key=lambda register: (register & ~bit, register)))
     values = _evaluate(t, op, layout, in_pairs)
     if isinstance(op, ops.Bitcast | ops.Join):
-        values = pairs.merge_moves(t, values)
+        from tkc.lower.pairs import merge_moves  # few kernels need it
+
+        values = merge_moves(t, values)
     made = dict(zip(in_pairs, values, strict=True))
     return [made[register] for register in registers]
 
