@@ -1,4 +1,8 @@
-"""Decoding from a paged cache: grouped-query attention, and multi-head latent attention."""
+"""Decoding from a paged cache: grouped-query attention, and multi-head latent attention.
+
+The library's ops choose their own splits. Triton's twins take those given here, and always combine
+them in a second launch.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,9 +18,8 @@ QUERY_HEADS, KEY_HEADS, DEPTH = 32, 8, 128
 LATENT, ROPE, LATENT_PAGE, LATENT_SCALE = 512, 64, 64, 192**-0.5
 TOLERANCE = 0.01
 
-COMBINE = library("decode", "combine_splits", T="bf16")
-PAGED = {"library": library("decode", "paged_decode", T="bf16", D=DEPTH), "combine": COMBINE}
-MLA = {"library": library("decode", "mla_decode", T="bf16"), "combine": COMBINE}
+PAGED = {"library": library("decode", "paged_decode", T="bf16", D=DEPTH)}
+MLA = {"library": library("decode", "mla_decode", T="bf16")}
 
 
 class Sequences:
@@ -37,18 +40,13 @@ class Sequences:
 
 
 class Results:
-    """What a decoding kernel writes, with so many splits of each sequence."""
+    """What a twin writes, with so many splits of each sequence."""
 
     def __init__(self, bench: Bench, batch: int, splits: int, heads: int, depth: int) -> None:
-        self.bench, self.splits = bench, splits
+        self.splits = splits
         self.out = bench.output(batch, heads, depth)
         self.parts = bench.output(batch, splits, heads, depth, dtype=torch.float32)
         self.lse = bench.output(batch, splits, heads, dtype=torch.float32)
-
-    def by_tkc(self, name: str, inputs: tuple[torch.Tensor, ...], scale: float) -> torch.Tensor:
-        self.bench.kernel(name)(*inputs, self.out, self.parts, self.lse, scale)
-        self.bench.kernel("combine")(self.parts, self.lse, self.out)
-        return self.out
 
     def by_triton(self, launch: Callable[[torch.Tensor, torch.Tensor], object]) -> torch.Tensor:
         from benchmarks.workloads import decode_twins  # a dry run needs no Triton
@@ -59,14 +57,10 @@ class Results:
         return self.out
 
 
-def contenders(bench: Bench) -> list[str]:
-    return [name for name in bench.builds if name != "combine"]
-
-
 def paged(batch: int, length: int, page: int, splits: int, bench: Bench) -> Race:
     key_heads, group, scale = KEY_HEADS, QUERY_HEADS // KEY_HEADS, DEPTH**-0.5
     if bench.dry:
-        batch, length, key_heads, splits = 1, 150, 1, min(splits, 4)
+        batch, length, key_heads = 1, 300, 1
     sequences, q = (
         Sequences(bench, batch, length, page),
         bench.randn(batch, key_heads * group, DEPTH),
@@ -77,7 +71,7 @@ def paged(batch: int, length: int, page: int, splits: int, bench: Bench) -> Race
     results = Results(bench, batch, splits, key_heads * group, DEPTH)
 
     def run(name: str, call: int) -> torch.Tensor:
-        return results.by_tkc(name, (q, *caches(call), table, lengths), scale)
+        return bench.kernel(name)(q, *caches(call), table, lengths, scale)
 
     def cudnn(call: int) -> torch.Tensor:
         """On a copy of the cache that is not paged."""
@@ -99,7 +93,7 @@ def paged(batch: int, length: int, page: int, splits: int, bench: Bench) -> Race
         for rows, k, v in zip(grouped, *dense(0), strict=True)
     ]
     return Race(
-        contenders={name: partial(run, name) for name in contenders(bench)},
+        contenders={name: partial(run, name) for name in bench.builds},
         peers={"cudnn": cudnn, "triton": twin},
         error=worst_row(torch.stack(expected)),
         tolerance=TOLERANCE,
@@ -116,7 +110,7 @@ def mla(heads: int, splits: int, bench: Bench) -> Race:
     finer = Results(bench, batch, 2 * splits, heads, LATENT)
 
     def run(name: str, call: int) -> torch.Tensor:
-        return results.by_tkc(name, (q, cache, table, lengths), LATENT_SCALE)
+        return bench.kernel(name)(q, cache, table, lengths, LATENT_SCALE)
 
     def twin(into: Results, keys: int, stages: int, call: int) -> torch.Tensor:
         from benchmarks.workloads import decode_twins
@@ -132,7 +126,7 @@ def mla(heads: int, splits: int, bench: Bench) -> Race:
     keys = sequences.in_order(cache)[:, 0].float()
     expected = (q.float() @ keys.mT * LATENT_SCALE).softmax(-1) @ keys[..., :LATENT]
     return Race(
-        contenders={name: partial(run, name) for name in contenders(bench)},
+        contenders={name: partial(run, name) for name in bench.builds},
         peers={
             "triton": partial(twin, results, 64, 2),
             "triton, 32 keys": partial(twin, results if heads > 16 else finer, 32, 3),

@@ -57,23 +57,23 @@ def check(kernels, decode, inputs, splits, expected, close):
         pytest.param(80, "bf16", 256, (17, 1), 16, [45], (2,), marks=pytest.mark.full),
     ],
 )
-def test_paged_decode(build, rng, close, sm, element, depth, heads, page, lengths, splits):
-    source = "from tkc.decode import combine_splits, paged_decode"
-    kernels = build(source, {"T": element, "paged_decode.D": depth}, fast_only=True)
+def test_paged_splits(build, rng, close, sm, element, depth, heads, page, lengths, splits):
+    source = "from tkc.decode import combine_splits, paged_splits"
+    kernels = build(source, {"T": element, "paged_splits.D": depth}, fast_only=True)
     cache = Cache(rng, lengths, page)
     (k, keys), (v, values) = (cache.filled(element, heads[1], depth) for _ in "kv")
     q = aligned(rng.standard_normal((len(lengths), heads[0], depth)).astype(k.dtype))
     expected = list(map(attend, q, keys, values))
     for count in splits:
         inputs = q, k, v, cache.table, cache.lengths
-        check(kernels, kernels.paged_decode, inputs, count, expected, close)
+        check(kernels, kernels.paged_splits, inputs, count, expected, close)
 
 
 @pytest.mark.parametrize(
     ("sm", "cases"), [(90, [(24, [135], 1), (5, [0, 66], 2)]), (80, [(17, [40], 2)])]
 )
-def test_mla_decode(build, rng, close, sm, cases):
-    source = "from tkc.decode import combine_splits, mla_decode"
+def test_mla_splits(build, rng, close, sm, cases):
+    source = "from tkc.decode import combine_splits, mla_splits"
     kernels = build(source, {"T": "bf16"}, fast_only=True)
     for heads, lengths, splits in cases:
         cache = Cache(rng, lengths, 64)
@@ -81,4 +81,21 @@ def test_mla_decode(build, rng, close, sm, cases):
         q = aligned(rng.standard_normal((len(lengths), heads, 576)).astype(pages.dtype))
         expected = [attend(x, own, own[..., :512]) for x, own in zip(q, keys, strict=True)]
         inputs = q, pages, cache.table, cache.lengths
-        check(kernels, kernels.mla_decode, inputs, splits, expected, close)
+        check(kernels, kernels.mla_splits, inputs, splits, expected, close)
+
+
+@pytest.mark.parametrize("sm", [90])
+def test_the_ops_split_a_long_sequence_and_combine_it(build, rng, close):
+    source = "from tkc.decode import mla_decode, paged_decode"
+    ops = build(source, {"T": "f16", "paged_decode.D": 64}, fast_only=True)
+    cache = Cache(rng, [290], 64)
+    (k, keys), (v, values) = (cache.filled("f16", 1, 64) for _ in "kv")
+    q = aligned(rng.standard_normal((1, 3, 64)).astype(np.float16))
+    out = ops.paged_decode(q, k, v, cache.table, cache.lengths, SCALE)
+    close(out[0], attend(q[0], keys[0], values[0])[0], 1e-2)
+
+    pages, (keys,) = cache.filled("f16", 1, 576)
+    q = aligned(rng.standard_normal((1, 2, 576)).astype(np.float16))
+    arguments = q, pages, cache.table, cache.lengths, SCALE
+    close(ops.mla_decode(*arguments)[0], attend(q[0], keys, keys[..., :512])[0], 1e-2)
+    assert ops.mla_decode.plan(*arguments).launches[0].plan.grid == (1, 2, 1)
