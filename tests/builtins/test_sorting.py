@@ -127,15 +127,21 @@ def test_in_a_loop(build, rng):
         ("sort(i, 1)", "no axis 1"),
         ("sort(())", "nothing to sort"),
         ("sort(p + i)", "expected a number"),
+        ("reduce(i, 0, median)", "cannot work across a block of its own"),
         ("histogram(i * 0.5, 4)", "expected a block of integers"),
         ("histogram(i, 0)", "must be positive"),
         ("histogram(i, 4, weights=0.5)", "expected integers of up to 32 bits"),
         ("histogram(i, 4, arange(0, 4) > 1)", "cannot broadcast"),
     ],
 )
-def test_refusals(tmp_path, expression, message):
-    (path := tmp_path / "k.tk").write_text(
-        f"kernel k(p: *i32):\n    i = arange(0, 8)\n    y = {expression}\n"
-    )
+def test_refusals(write, tmp_path, expression, message):
+    path = write(f"""
+    def median(a, b):
+        return sort(a + b * arange(0, 3))[1]
+
+    kernel k(p: *i32):
+        i = arange(0, 8)
+        y = {expression}
+    """)
     with pytest.raises(tkc.CompileError, match=message):
         tkc.compile(path, out_dir=tmp_path)

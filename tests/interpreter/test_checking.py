@@ -133,6 +133,7 @@ OVERFLOWS = {
     "negation": ("load(t[-(big * -2)])", "load(t[big * -2])"),
     "8 bits": ("load(t[i.to(i8) * 19])", "load(t[i.to(i8) * 18])"),
     "an index": ("gather(i, i + big * 4, 0)", "gather(i + big * 4, i, 0)"),
+    "a bin": ("histogram(i + big * 4, 8)", "histogram(i + big * 4, 8, mask=i < 0)"),
     "a loop": (
         "j = 0\nfor _ in range(4): j += big\nload(x + j)",
         "j = 0\nfor _ in range(4): j += big; j = 0\nload(x + j)",

@@ -146,6 +146,8 @@ def _apply(b: Context, helper: Helper, *scalars: Op) -> list[Op]:
             raise refuse(f"`{name}` combines elements, so it cannot touch memory, print or assume")
         if isinstance(op, ops.Assert) and op.condition.shape:
             raise refuse(f"`{name}` combines elements, so it can assert only of scalars")
+        if isinstance(op, ops.Meeting | ops.Take | ops.Dot):
+            raise refuse(f"`{name}` combines elements, so it cannot work across a block of its own")
     results = as_tuple(returned)
     if len(results) != len(inputs) or not all(map(_can_replace, results, inputs)):
         wanted = show(tuple(inputs) if len(inputs) > 1 else inputs[0])
