@@ -130,3 +130,17 @@ def test_operands_come_from_slabs_by_ldmatrix_with_no_conflicts(side, axis, exte
     assert access.instruction == ("matrix" if axis == side.depth_axis(2) else "matrix.trans")
     assert len(access.moved) == 3
     assert counted_conflicts(access, shared_layout) == 1
+
+
+def test_staggered_lanes_write_a_dots_sums_to_a_swizzled_box_with_no_conflict():
+    layout = atoms.MmaSync().result_layout((16, 32), Threads(32, 1))
+    box = shared.slabs(layout.shape, 4, 1)
+    access = shared.plan_access(layout, box, matrices=False)
+
+    def passes(lane_bit, register):
+        positions = (layout.position(register * (lane >> lane_bit & 1), lane) for lane in range(16))
+        return max(Counter(box.offset(x) // 4 % 32 for x in positions).values())
+
+    assert passes(0, 0) == 2
+    assert passes(*shared.stagger(access, box, bits.bits_of(layout.register_mask))) == 1
+    assert shared.stagger(access, box, ()) is None

@@ -18,6 +18,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import product
 from operator import or_
 from typing import Literal, NamedTuple
 
@@ -228,6 +229,23 @@ def conflicts(access: SharedAccess, shared: SharedLayout) -> int:
     """How many times each phase runs."""
     words = [shared.offset(bit) // WORD for bit in access.phase]
     return 1 << bits.rank(words) - bits.rank(word % (LINE // WORD) for word in words)
+
+
+def stagger(
+    access: SharedAccess, shared: SharedLayout, registers: Sequence[int]
+) -> tuple[int, int] | None:
+    """A bit of the lane's number and one of `registers`, that together cure a two-way conflict.
+
+    The lanes with that bit take each two registers that differ in the other in the opposite order.
+    """
+    if access.instruction != "vector" or conflicts(access, shared) != 2:
+        return None
+    free = [bit for bit in registers if bit not in access.moved]
+    for lane, register in product(range(len(access.phase)), free):
+        phase = tuple(bit ^ register if n == lane else bit for n, bit in enumerate(access.phase))
+        if conflicts(replace(access, phase=phase), shared) == 1:
+            return lane, register
+    return None
 
 
 def access_cost(access: SharedAccess, layout: Layout, shared: SharedLayout) -> float:

@@ -98,18 +98,37 @@ class Reader:
 
 
 def write(
-    t: Thread, base: Scalar, shared_layout: SharedLayout, layout: Layout, block: Registers
+    t: Thread,
+    base: Scalar,
+    shared_layout: SharedLayout,
+    layout: Layout,
+    block: Registers,
+    *,
+    offset: int = 0,
+    may_stagger: Sequence[int] = (),
 ) -> None:
-    """Write the registers in `block`. Of the threads that hold an element, only its owner does."""
+    """Write the registers in `block`. Of the threads that hold an element, only its owner does.
+
+    `offset` is added last, so that writes which differ only in it share their addresses' registers.
+    To avoid bank conflicts, some lanes may reverse their order along a register bit of
+    `may_stagger`. That takes a select for each element.
+    """
     matrices = t.target.matrix_moves.can_write(layout)
     access = shared.plan_access(layout, shared_layout, matrices=matrices)
+    addressed = list(access.addressed + layout.warp)
+    if stagger := shared.stagger(access, shared_layout, may_stagger):
+        lane, bit = stagger
+        addressed[lane] ^= bit
+        block = {r: t.b.select(t.has_bit(lane), block[r ^ bit], block[r]) for r in block}
     moved, type = bits.span(access.moved), next(iter(block.values())).type
     size = stored_size(type) * len(moved)
     for first in block:
         if first & sum(access.moved):
             continue
         packed = words.pack(t.b, [block.get(first | register, zero(type)) for register in moved])
-        address = element_address(t, base, shared_layout, access.addressed + layout.warp, first)
+        address = t.b.binary(
+            "add", element_address(t, base, shared_layout, addressed, first), offset
+        )
         t.isa.store_shared(access.instruction, Place(address, t.is_owner(layout)), packed, size)
 
 

@@ -138,37 +138,40 @@ def store_tile(t: PtxThread, op: hopper.StoreTile) -> None:
     by_warp, axes = (0,) * LANE_BITS + layout.warp, range(len(shape))
     origin = [t.linear([bits.coordinate(shape, axis, x) for x in by_warp]) for axis in axes]
     is_owner = t.is_owner(layout)
+    # The hardware's swizzle suits 16 bytes from each row, and a dot's 32-bit results come in 32.
+    in_box = bits.bits_of(inside & layout.register_mask)
+    write = partial(shared_memory.write, t, first_buffer, shared_layout, layout, may_stagger=in_box)
 
     def contents(first: int) -> Registers:
         registers = [register for register in layout.registers if register & ~inside == first]
         return dict(zip(registers, t.fetch(op.value, layout, registers), strict=True))
 
-    def send(first: int, buffer: Scalar) -> None:
+    def send(first: int, offset: int) -> None:
         within = [
             b.binary("add", origin[axis], bits.coordinate(shape, axis, first)) for axis in axes
         ]
         target = mapped.at(within)
         inward = () if op.roves else (b.compare("sge", x, 0) for x in target.coordinates)
         when = b.all(is_owner, t.is_element(layout, first), *inward)
-        start = partial(ptx.emit, b, opcode, target, ptx.Address(buffer), *mapped.policy, when=when)
+        buffer = ptx.Address(b.binary("add", first_buffer, offset))
+        start = partial(ptx.emit, b, opcode, target, buffer, *mapped.policy, when=when)
         b.branch(t.elect(), start)
 
     firsts = dict.fromkeys(register & ~inside for register in layout.registers)
-    places = (b.binary("add", first_buffer, n % buffers * box.bytes) for n in range(len(firsts)))
-    turns = list(zip(firsts, places, strict=True))
+    turns = [(first, n % buffers * box.bytes) for n, first in enumerate(firsts)]
     # Each fence stalls the warp, so boxes that all have buffers share one.
     batches = [turns] if len(turns) <= buffers else [[turn] for turn in turns]
     for number, batch in enumerate(batches):
-        parts = [(contents(first), buffer) for first, buffer in batch]  # while the last box leaves
+        parts = [(contents(first), offset) for first, offset in batch]  # while the last box leaves
         if number >= buffers:
             ptx.emit(b, "cp.async.bulk.wait_group.read", buffers - 1)
         t.isa.warp_barrier()
-        for part, buffer in parts:
-            shared_memory.write(t, buffer, shared_layout, layout, part)
+        for part, offset in parts:
+            write(part, offset=offset)
         ptx.emit(b, "fence.proxy.async.shared::cta")
         t.isa.warp_barrier()
-        for first, buffer in batch:
-            send(first, buffer)
+        for first, offset in batch:
+            send(first, offset)
         ptx.emit(b, "cp.async.bulk.commit_group")
 
 
