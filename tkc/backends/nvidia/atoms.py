@@ -11,7 +11,12 @@ from __future__ import annotations
 
 from tkc.analysis.demands import is_block
 from tkc.backends.nvidia.hardware import WARPGROUP, thread_registers
-from tkc.backends.nvidia.register_writes import depends_on, is_written_after, may_be_carried
+from tkc.backends.nvidia.register_writes import (
+    depends_on,
+    is_written_after,
+    makes_operand_after,
+    may_be_carried,
+)
 from tkc.ir import ops
 from tkc.ir.atoms import MatrixAtom, MmaAtom
 from tkc.ir.core import Op, Region
@@ -184,6 +189,8 @@ class Wgmma(TensorCoreAtom):
         if not is_block(dot.a):
             return None
         dots = [op for op in body.walk() if isinstance(op, ops.Dot) and op.atom.is_asynchronous]
+        if makes_operand_after(dot, dots, body):  # C7513, unless this one is awaited in time
+            return "its left operand is in registers, and the next dot's is made while it runs"
         # A wait for any of `dots` retires this one, and a copy is made where its own dot stands.
         copying = {op for op in dots if isinstance(op.atom, Wgmma) and op.atom.copies_left}
         if all(

@@ -6,7 +6,8 @@ it as early as its operands allow.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import dropwhile
 
 from tkc.analysis.demands import is_block
 from tkc.ir import ops, transfers
@@ -32,6 +33,17 @@ def depends_on(value: Value, anchors: Iterable[Value], body: Region) -> bool:
         if not later.isdisjoint(inputs(op)):
             later.add(op)
     return value in later
+
+
+def makes_operand_after(dot: ops.Dot, dots: Sequence[ops.Dot], body: Region) -> bool:
+    """Whether a result of `dots` is awaited between `dot` and one with an operand in registers."""
+    has_waited = False
+    for op in dropwhile(lambda op: op is not dot, body.walk()):
+        if not isinstance(op, ops.Dot):
+            has_waited |= any(x in dots for x in op.operands)
+        elif has_waited and is_block(op.a):
+            return True
+    return False
 
 
 def may_be_carried(value: Value) -> bool:
