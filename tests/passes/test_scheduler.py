@@ -232,6 +232,37 @@ def test_an_invariant_operand_is_kept_in_registers_if_it_leaves_room(depth, is_k
     assert isinstance(dot.a, transfers.View) != is_kept
 
 
+def test_a_dot_that_only_sums_runs_while_the_next_ones_result_is_used(scheduled):
+    lines = [
+        "for k in range(0, K, 32):",
+        "    x, y = load(a[:, k : k + 32]), load(b[k : k + 32, :])",
+        "    acc = dot(x, y, acc)",
+        "    store(count[0], max(dot(y.T, x.T)))",
+    ]
+    entry = scheduled(source_of(lines), 90)
+    first, second = every(entry, ops.Dot)
+    assert first.span.line > second.span.line and every(entry, channels.WaitDots)[0].pending == 1
+
+
+def test_operands_that_a_loop_keeps_leave_the_registers_if_they_would_spill(write, tmp_path):
+    source = """
+    kernel k(a: f16[2, 128, 256], b: f16[N, 256], c: f32[N, 128], ROWS: const):
+        grid(1)
+        options(num_warps=4, num_stages=1)
+        one, two = load(a[0, :ROWS, :]), load(a[1, :ROWS, :])
+        for n in range(0, N, 16):
+            y = load(b[n : n + 16, :]).T
+            store(c[n : n + 16, :ROWS], (dot(one, y) * dot(two, y)).T)
+    """
+    for rows, are_kept in (64, True), (128, False):
+        path = write(source)
+        manifest = tkc.compile(
+            path, sm=80, out_dir=tmp_path, fast_only=True, defines={"ROWS": rows}
+        )
+        (entry,) = tkc.load(manifest, device="sim").k.spec.entries
+        assert entry.spill_bytes == 0 and (entry.shared_bytes < rows * 1024) == are_kept
+
+
 def test_a_load_outside_the_loop_starts_before_it(scheduled):
     entry = scheduled(
         source_of([*LOOPS["for"], "acc += dot(load(a[:, :16]), load(b[:16, :]))"]), 80

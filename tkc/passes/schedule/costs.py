@@ -97,7 +97,7 @@ class Model:
                 time = op.block.numel * a.shape[-1] * a.element.size / 2 / rate
                 self.products += weight * time
                 delay = time * max(self.schedulers / self.threads.num_warps, 1) + costs.dot_latency
-                if (loop := self.graph.tasks[op].loop) and is_async and self._only_sums(op, loop):
+                if (loop := self.graph.tasks[op].loop) and is_async and self.only_sums(op):
                     self.in_flight[loop] += time
                     delay = 0
             case ops.Dot(a):
@@ -127,8 +127,10 @@ class Model:
         self.issues += weight * issues
         self.alone[op] = self.issue_time(issues) + delay
 
-    def _only_sums(self, dot: ops.Dot, loop: ops.AnyLoop) -> bool:
-        return dot.acc in loop.carried and self.graph.users[dot] == [loop]
+    def only_sums(self, dot: ops.Dot) -> bool:
+        """Whether its loop does nothing with its result but add to it again."""
+        loop = self.graph.tasks[dot].loop
+        return loop is not None and dot.acc in loop.carried and self.graph.users[dot] == [loop]
 
     def access_issues(self, size: int) -> float:
         return self.costs.copy_issue * size / (self.target.vector_bytes * self.threads.warp_size)

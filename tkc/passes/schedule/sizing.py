@@ -203,24 +203,47 @@ class Sizing:
         return frozenset(chosen)
 
     def _start_dots(self) -> dict[ops.Load | ops.Dot, int]:
-        """An asynchronous dot that needs nothing of the one before it is issued beside that."""
+        """An asynchronous dot that needs nothing of the one before it is issued beside that.
+
+        If it would be awaited with nothing behind it, it goes before a dot that only sums, which
+        then runs on while the warps use its result.
+        """
         graph, tasks = self.graph, self.graph.tasks
         starts: dict[ops.Load | ops.Dot, int] = {}
-        previous: dict[object, int] = {}  # for each region, the position after its last dot
+        previous: dict[object, ops.Dot] = {}  # for each region, its last dot
         for dot in graph.ops:
             if dot.region_fields and not isinstance(dot, ops.Reduce | ops.Scan):
                 previous.pop(tasks[dot].region, None)
             if not (isinstance(dot, ops.Dot) and channels.is_async_dot(dot)):
                 continue
-            own, start = tasks[dot], previous.get(tasks[dot].region)
-            previous[own.region] = own.first + 1
-            if start is None or self._operands_ready(dot) > start:
+            own, last = tasks[dot], previous.get(tasks[dot].region)
+            previous[own.region] = dot
+            if last is None:
                 continue
             size = share(dot, self.model.threads) if isinstance(dot.acc, ops.Splat) else 0
-            if self.registers.room_from(start, own.first, size, self.register_budget) == start:
-                self.registers.add(start, own.first - 1, size)
-                starts[dot] = previous[own.region] = start
+            in_its_place, beside = (starts.get(last, tasks[last].first + n) for n in (0, 1))
+            overtakes = self.model.only_sums(last) and self._runs_alone(dot)
+            if overtakes and self._reserve(dot, in_its_place, size):
+                starts.pop(last, None)  # those that start at one place keep the order of this table
+                starts[dot] = starts[last] = in_its_place
+            elif self._reserve(dot, beside, size):
+                starts[dot] = beside
         return starts
+
+    def _reserve(self, dot: ops.Dot, start: int, size: int) -> bool:
+        """Take the registers for `dot` to be issued at `start`, if it can be."""
+        written = self.graph.tasks[dot].first
+        has_room = self.registers.room_from(start, written, size, self.register_budget) == start
+        if can_start := has_room and self._operands_ready(dot) <= start:
+            self.registers.add(start, written - 1, size)
+        return can_start
+
+    def _runs_alone(self, dot: ops.Dot) -> bool:
+        """Whether its result is used in its own iteration, before any later dot is issued."""
+        graph, own = self.graph, self.graph.tasks[dot]
+        places = (graph.tasks[user].first for user in graph.users[dot])
+        used = min((place for place in places if place > own.first), default=None)
+        return bool(used) and not any(map(channels.is_async_dot, graph.ops[own.first + 1 : used]))
 
     def _operands_ready(self, dot: ops.Dot) -> int:
         graph, region = self.graph, self.graph.tasks[dot].region

@@ -15,7 +15,9 @@ The scheduler then sees every such move, and may let an asynchronous copy do the
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
@@ -31,8 +33,10 @@ from tkc.ir.types import I32
 from tkc.layout import bits, shared
 from tkc.layout.matrices import Side, needed_by
 from tkc.layout.parts import Part
-from tkc.layout.shared import SharedLayout
+from tkc.layout.shared import WORD, SharedLayout
 from tkc.passes.canonical.dead_code import remove_dead_code
+
+_FOR_BLOCKS = 0.625  # of the registers; the rest go to addresses and to operands on their way
 
 
 def select_spaces(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
@@ -65,6 +69,10 @@ def _before_widening(value: Value) -> Value:
     return source if source.element.size < value.element.size else value
 
 
+def _bytes(block: Value) -> int:
+    return block.block.numel * block.element.size
+
+
 class _Choice(NamedTuple):
     """The block that is written to shared memory for an operand, and the part that is read."""
 
@@ -85,21 +93,45 @@ class _Selector(Rewriter):
         dots = (op for op in kernel.body.walk() if isinstance(op, ops.Dot))
         self.readers = Counter(_unsliced(_unpermuted(x)[0]) for op in dots for x in (op.a, op.b))
         for region in kernel.body.nested():
-            for op in region.ops:
-                if isinstance(op, ops.Dot):
-                    for side in Side:
-                        self._choose(op, side, region)
+            own = [op for op in region.ops if isinstance(op, ops.Dot)]
+            kept = self._kept_in_registers(own, region)
+            for dot in own:
+                for side in Side:
+                    self._choose(dot, side, kept)
 
-    def _choose(self, dot: ops.Dot, side: Side, region: Region) -> None:
+    def _kept_in_registers(self, dots: list[ops.Dot], region: Region) -> set[Value]:
+        """Loaded outside a loop, what must reach registers is better converted once and kept.
+
+        No operand may take half the registers. Nor may all of them crowd out the dots' results, if
+        shared memory has room for them beside two stages of the others.
+        """
+        registers = self.target.thread_registers(self.threads.num_warps)
+        words: dict[tuple[Value, Side], int] = {}  # of a thread
+        loads: set[Value] = set()
+        for dot, side in product(dots, Side):
+            if isinstance(load := _unsliced(_unpermuted(dot.operands[side])[0]), ops.Load):
+                loads.add(load)
+                if load not in region.ops and not dot.atom.reads_in_place:
+                    words[load, side] = self._operand_words(dot, side)
+        sums = sum(_bytes(x) for x in dots if x.acc not in dots) // (WORD * self.threads.count)
+        needed = sum(_bytes(load) * (2 if load in region.ops else 1) for load in loads)
+        is_crowded = sums + sum(words.values()) > registers * _FOR_BLOCKS
+        if is_crowded and needed <= self.target.shared_limit:
+            return set()
+        return {load for (load, _), count in words.items() if 2 * count <= registers}
+
+    def _operand_words(self, dot: ops.Dot, side: Side) -> int:
+        operand, result = dot.operands[side], dot.atom.result_layout(dot.shape, self.threads)
+        layout = dot.atom.operand_layout(result, operand.shape, operand.element.size, side)
+        return len(layout.registers) * operand.element.size // WORD
+
+    def _choose(self, dot: ops.Dot, side: Side, kept: Container[Value]) -> None:
         source, order = _unpermuted(dot.operands[side])
         atom, rank = dot.atom, len(order)
         if atom.spaces[side] == "registers":
             return
-        # Loaded outside the loop, what must reach registers is better converted once and kept.
         whole = _unsliced(source)
-        gains = isinstance(whole, ops.Load) and (
-            atom.reads_in_place or whole in region.ops or self._is_too_large_to_keep(dot, side)
-        )
+        gains = isinstance(whole, ops.Load) and (atom.reads_in_place or whole not in kept)
         if atom.spaces[side] == "either" and not (gains or self._must_cross_warps(dot, side)):
             return
         axis = rank - 1
@@ -137,13 +169,6 @@ class _Selector(Rewriter):
 
     def _remark(self, dot: ops.Dot, rule: str) -> None:
         self.remarks.append(Remark(dot.span, rule, None, "space"))
-
-    def _is_too_large_to_keep(self, dot: ops.Dot, side: Side) -> bool:
-        """Whether the operand would take over half of a thread's registers."""
-        operand, result = dot.operands[side], dot.atom.result_layout(dot.shape, self.threads)
-        layout = dot.atom.operand_layout(result, operand.shape, operand.element.size, side)
-        words = len(layout.registers) * operand.element.size // shared.WORD
-        return 2 * words > self.target.thread_registers(self.threads.num_warps)
 
     def _must_cross_warps(self, dot: ops.Dot, side: Side) -> bool:
         """Whether several warps need each element, which one of them has computed."""
