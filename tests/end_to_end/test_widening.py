@@ -25,6 +25,7 @@ kernel k(
         if {condition}:
             keys = {keys}
             acc = dot(dot(queries, keys.T).to(bf16), load(x[i : i + 32, :]), acc)
+        {aside}
         i += 32
     store(out[program_id(0), :, :], acc)
 """
@@ -33,6 +34,7 @@ PLAIN = {
     "cluster": 1,
     "loop": "for i in range(0, n, 32):",
     "condition": "True",
+    "aside": "pass",
     "keys": "load(x[i : i + 32, :])",
 }
 SCALED = "(load(x[i : i + 32, :]).to(f32) * load(scales[i : i + 32])[:, None]).to(bf16)"
@@ -41,6 +43,8 @@ FORMS = {
     "while": {"element": "i8", "loop": "while i < n:"},
     "skipping": {"condition": "i != 32"},
     "gathered": {"element": "f8e5m2", "keys": "load(x[load(rows[i : i + 32]), :])"},
+    # The computing warps write a buffer of their own, which must not take a staging slot's bytes.
+    "beside a buffer": {"aside": "acc = dot(queries, (acc * 0).to(bf16), acc)"},
     "scaled": {"keys": SCALED, "cluster": 2},
 }
 

@@ -120,7 +120,9 @@ def _live_ranges(body: Region) -> dict[Op, Buffer]:
         elif isinstance(op, transfers.Alloc) and op.set_aside:
             lives[op].first, lives[op].last = 0, end
         elif isinstance(op, channels.Channel):
-            lives[transfers.allocation(op.barriers)].last = end
+            staged = filled[op] if channels.is_producers_own(op) else ()
+            for buffer in (transfers.allocation(op.barriers), *staged):
+                lives[buffer].last = end
         elif isinstance(op, channels.Roles):
             for buffer in lives.keys() & set(op.producer.walk()):
                 lives[buffer].last = end

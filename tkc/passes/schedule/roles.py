@@ -16,6 +16,7 @@ from tkc.support.records import record
 
 _COPY_REGISTERS = 2  # hold the address of each vector that a thread copies in an iteration
 _MOST_COPY_REGISTERS = 64  # past this, addresses are worked out afresh
+_LEAST_WIDENING = 16  # registers, however small the tile
 _MOST_VECTORS = 24  # for a thread of a producer; with more it falls behind
 
 
@@ -51,7 +52,7 @@ class Division:
         each = model.target.threads(self.warps).count * WORD
         held = ceil(max((x.numel * x.element.size for x in tiles), default=0) / each)
         has_addresses = any(x.vector_width and not x.staging for x in copies)
-        return held + addressing // 2 if has_addresses else held
+        return held + addressing // 2 if has_addresses else max(held, _LEAST_WIDENING)
 
     def addressing_registers(self, model: Model) -> int:
         """What a computing thread needs for the copies that are left to it."""
