@@ -221,3 +221,15 @@ def test_one_element_of_a_block_is_a_scalar_like_any_other(build, rng):
     build(source).k(x, out := np.zeros_like(x), parts := np.zeros(4, np.uint8))
     assert np.array_equal(out, x + x[2, 3])
     assert np.array_equal(parts, (x[7, -1:] + 1).view(np.uint8))
+
+
+def test_slices_that_overlap_share_their_buffer(write, tmp_path):
+    source = """
+    kernel k(q: f16[64, 192], kv: f16[64, 256], out: f32[64, 64]):
+        grid(1)
+        x, keys = load(q[:, :]), load(kv[:, :])
+        store(out[:, :], dot(x, keys[:, :192].T, dot(x[:, :128], keys[:, 128:].T)))
+    """
+    manifest = tkc.compile(write(source), sm=90, out_dir=tmp_path, fast_only=True)
+    (kernel,) = read_artifact(manifest).manifest.kernels
+    assert kernel.entries[0].shared_bytes < 64 * (192 + 192 + 128) * 2

@@ -36,6 +36,11 @@ class Part:
     def is_aligned(self) -> bool:
         return all(map(self.is_aligned_along, range(len(self.shape))))
 
+    def pads_within(self, shape: Shape) -> bool:
+        """Whether its padding lies inside that of a block of `shape`."""
+        axes = zip(self.starts, self.shape, shape, strict=True)
+        return all(start + bits.padded(n) <= bits.padded(extent) for start, n, extent in axes)
+
     def along(self, axis: int, start: int, extent: int) -> Part:
         """This part, but for its range along `axis`."""
         return Part(

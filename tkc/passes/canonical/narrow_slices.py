@@ -11,7 +11,7 @@ those parts beside the block, which dies unless it is needed whole too. A slice 
 - arithmetic on indices, which each user works out for itself in any case; and
 - loads, and arithmetic on loads, of which only parts are used.
 
-But a load stays whole if dots take several aligned parts, since those can be views of one buffer.
+But a load stays whole if dots take all of it, in parts that can be views of one buffer.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from tkc.ir import ops
 from tkc.ir.core import Kernel, Op, Value
 from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.ir.types import I64
+from tkc.layout import shared
 from tkc.layout.parts import Part
 
 _MOST_REPEATS = 2  # times that overlapping parts may load and compute each element
@@ -48,8 +49,9 @@ def _narrowed(kernel: Kernel) -> dict[Op, Collection[Part]]:
             return True
         if op not in from_loads or op in whole:
             return False
-        has_views = op in multiplied and len(parts) > 1 and all(x.is_aligned for x in parts)
-        return not has_views and sum(x.numel for x in parts) <= _MOST_REPEATS * op.block.numel
+        if op in multiplied and _are_better_viewed(op, parts):
+            return False
+        return sum(part.numel for part in parts) <= _MOST_REPEATS * op.block.numel
 
     for op in reversed(everything):
         if isinstance(op, ops.Dot):
@@ -70,6 +72,15 @@ def _narrowed(kernel: Kernel) -> dict[Op, Collection[Part]]:
         if op in whole or op not in narrowed:
             whole.update(op.operands)
     return narrowed
+
+
+def _are_better_viewed(operand: Op, parts: Collection[Part]) -> bool:
+    """Whether one buffer would be no larger than one for each part. Rows are likely contiguous."""
+    shape = operand.shape
+    whole = shared.slabs(shape, operand.element.size, len(shape) - 1)
+    if sum(part.numel for part in parts) < operand.block.numel:
+        return False
+    return all(part.pads_within(shape) and whole.can_view(part) for part in parts)
 
 
 def _origins(everything: list[Op]) -> tuple[set[Op], set[Op]]:

@@ -30,7 +30,7 @@ from tkc.ir.rewrite import Replacement, Rewriter
 from tkc.ir.target import Target
 from tkc.ir.transfers import view_of
 from tkc.ir.types import I32
-from tkc.layout import bits, shared
+from tkc.layout import shared
 from tkc.layout.matrices import Side, needed_by
 from tkc.layout.parts import Part
 from tkc.layout.shared import WORD, SharedLayout
@@ -155,9 +155,7 @@ class _Selector(Rewriter):
         """A view, if the whole block may well be in shared memory. Or else a buffer of its own."""
         order, part = _unpermuted(dot.operands[side])[1], op.part
         if isinstance(op.x, ops.Load) or self.readers[op.x] > 1:
-            axes = zip(part.starts, part.shape, whole.shape, strict=True)
-            pads_within = all(start + bits.padded(n) <= bits.padded(end) for start, n, end in axes)
-            is_regular = pads_within and whole.can_view(part)
+            is_regular = part.pads_within(whole.shape) and whole.can_view(part)
             if is_regular and dot.atom.can_read(whole.of_part(part).permuted(order), side):
                 return _Choice(op.x, whole, part)
             rule = "its slice starts at no multiple of its length, of 8 rows, or of 128 bytes"
