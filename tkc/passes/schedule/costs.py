@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from tkc.analysis.demands import POINTWISE
+from tkc.analysis.dependence import has_widened
 from tkc.ir import channels, ops, transfers
 from tkc.ir.atoms import MatrixAtom
 from tkc.ir.core import Op, Region
@@ -97,7 +98,8 @@ class Model:
                 time = op.block.numel * a.shape[-1] * a.element.size / 2 / rate
                 self.products += weight * time
                 delay = time * max(self.schedulers / self.threads.num_warps, 1) + costs.dot_latency
-                if (loop := self.graph.tasks[op].loop) and is_async and self.only_sums(op):
+                runs_on = is_async and self.only_sums(op) and not has_widened(op)
+                if (loop := self.graph.tasks[op].loop) and runs_on:
                     self.in_flight[loop] += time
                     delay = 0
             case ops.Dot(a):

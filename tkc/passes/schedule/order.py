@@ -16,6 +16,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from tkc.analysis.dependence import has_widened
 from tkc.ir import ops
 from tkc.ir.channels import buffers, is_async_dot
 from tkc.ir.core import Op, Region
@@ -148,10 +149,10 @@ class _Order:
             self.steps.insert(refill, Fill((channel,)))
 
     def _awaits_its_last_dot(self) -> bool:
-        """Whether that reads what threads wrote in this iteration, and will write in the next."""
-        dots = [step for step in self.steps if isinstance(step, Op) and is_async_dot(step)]
+        """Whether that reads what threads made in this iteration, and will make in the next."""
+        dots = [step for step in self.steps if isinstance(step, ops.Dot) and is_async_dot(step)]
         written = set(self.region.ops) - self.load_of.keys()
-        return bool(dots) and not written.isdisjoint(buffers(dots[-1]))
+        return bool(dots) and (has_widened(dots[-1]) or not written.isdisjoint(buffers(dots[-1])))
 
     def _refill_ring(self) -> None:
         """The barrier after its wait frees the previous slots, unless a dot still reads them."""

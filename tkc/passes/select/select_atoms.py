@@ -75,9 +75,10 @@ class _Selector(Rewriter):
         return self._on_matrix_unit(op, a, b, acc)
 
     def atom_of(self, dot: ops.Dot) -> MmaAtom:
-        """The one that a dot of rank 2 would get."""
         if _keeps_full_precision(dot):
             return SharedFma()
+        if is_tiny_batch(dot, self.target):
+            return ThreadFma()
         return next(atom for atom in self.target.atoms if not self._misfit(atom, dot))
 
     def _on_matrix_unit(self, dot: ops.Dot, a: Value, b: Value, acc: Value) -> Value:

@@ -65,23 +65,29 @@ def _gains(dots: Sequence[ops.Dot], repeated: Container[Op], atom_of: AtomOf) ->
     """Whether the right operands would take less computing, with atoms that are no worse."""
 
     def computed(operand: Value) -> int:
-        source = operand.x if isinstance(operand, ops.Permute) else operand
-        is_copied = isinstance(source, ops.Load)
-        return source.block.numel if source in repeated and not is_copied else 0
+        while isinstance(operand, ops.Permute | ops.Reshape):
+            operand = operand.x
+        is_copied = isinstance(operand, ops.Load)
+        return operand.block.numel if operand in repeated and not is_copied else 0
 
-    if any(len(dot.shape) != 2 for dot in dots) or not any(is_widened(dot.b) for dot in dots):
+    if not any(is_widened(dot.b) for dot in dots):
         return False
     for dot in dots:
         before, after = atom_of(dot), atom_of(_transposed(dot))
-        if not isinstance(after, MatrixAtom) or dot.shape[1] < after.rows:
+        if not isinstance(after, MatrixAtom) or dot.shape[-1] < after.rows:
             return False
         if before.reads_in_place and not after.reads_in_place:
             return False
     return sum(computed(dot.a) for dot in dots) < sum(computed(dot.b) for dot in dots)
 
 
+def _transposition(x: Value) -> ops.Permute:
+    *batch, rows, columns = range(len(x.shape))
+    return ops.Permute(x, (*batch, columns, rows))
+
+
 def _transposed(dot: ops.Dot) -> ops.Dot:
-    a, b, acc = (ops.Permute(x, (1, 0)) for x in dot.operands)
+    a, b, acc = map(_transposition, dot.operands)
     return dot.clone(a=b, b=a, acc=acc)
 
 
@@ -102,7 +108,7 @@ class _Swapper(Rewriter):
         return self.copy(op)
 
     def _transpose(self, x: Value) -> Value:
-        return self.emit(ops.Permute(x, (1, 0)))
+        return self.emit(_transposition(x))
 
     def _is_transposed(self, value: Value) -> bool:
         match value:
