@@ -217,7 +217,8 @@ def test_the_launcher_takes_the_first_variant_that_holds(build):
 MENU = """
 def waste(n, BLOCK, start=3):
     \"\"\"Elements beyond the end, and something for each program.\"\"\"
-    programs = cdiv(n, BLOCK)
+    programs, n = n, cdiv(n, BLOCK)
+    programs, n = n, programs
     if programs == 1:
         return BLOCK - n
     elif BLOCK > 8:

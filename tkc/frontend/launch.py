@@ -33,7 +33,7 @@ _FORMS = (
 )
 _MAX_TERMS = 150  # the manifest's reader refuses much deeper trees
 _TOO_LONG = f"this launch expression is over the limit of {_MAX_TERMS} terms"
-_STATEMENTS = "there, a helper may assign to single names, branch with `if`, and `return`"
+_STATEMENTS = "there, a helper may give each name an expression, branch with `if`, and `return`"
 _FORMULA = Unusable("{} is known only to the launcher", _FORMS)
 
 
@@ -168,8 +168,10 @@ class Lowering:
             match statement:
                 case syntax.Return(value) if value is not None:
                     return state.number(value)
-                case syntax.Assign((syntax.Name(name),), value, None):
-                    state = state._assigned(name, value, state)
+                case syntax.Assign((target,), value, None) if pairs := _pairs(target, value):
+                    before = state
+                    for name, part in pairs:
+                        state = state._assigned(name, part, before)
                 case syntax.If():
                     return state._choice(statement, body[position:])
                 case syntax.Pass() | syntax.Evaluate(syntax.Literal()):
@@ -239,6 +241,19 @@ class Lowering:
                     )
                 return found if symbol == "in" else formulas.fold(Unary("not", found))
         return formulas.fold(Binary(symbol, number(left), number(right)))
+
+
+def _pairs(
+    target: syntax.Expression, value: syntax.Expression
+) -> list[tuple[str, syntax.Expression]]:
+    """Each name that an assignment binds, with its own expression; none if it has another form."""
+    match target, value:
+        case syntax.Name(name), _:
+            return [(name, value)]
+        case syntax.Tuple(targets), syntax.Tuple(values) if len(targets) == len(values):
+            each = list(map(_pairs, targets, values))
+            return [pair for pairs in each for pair in pairs] if all(each) else []
+    return []
 
 
 def _check_length(node: syntax.Expression) -> None:
