@@ -10,7 +10,7 @@ LAYER = """
 kernel k(a: f16[M, K], w: f16[256, K], bias: f16[256], r: f16[M, 256], c: f16[M, 256], top: f32[M],
          BM: const = 64, KEEPS: const = False):
     grid(1)
-    options(num_warps=BM // 16, num_stages=3)
+    options(num_warps=BM // 16, num_stages=4)
     for m in range(0, M, BM):
         acc = zeros((BM, 256), f32)
         for k in range(0, K, 64):
@@ -23,9 +23,10 @@ kernel k(a: f16[M, K], w: f16[256, K], bias: f16[256], r: f16[M, 256], c: f16[M,
 
 
 @pytest.mark.filterwarnings("error::tkc.support.errors.CompileWarning")
-def test_a_residual_takes_no_registers_beside_the_widest_accumulators(write, tmp_path):
+def test_a_residual_gets_a_stages_room_and_takes_no_registers(write, tmp_path):
     options = {"sm": 90, "out_dir": tmp_path, "defines": {"BM": 128}, "fast_only": True}
     ptx = tkc.compile(write(LAYER), **options).with_suffix(".sm_90.ptx").read_text()
+    assert "ld.global" not in ptx
     assert ptx.index("stmatrix") < ptx.rindex("ldmatrix") < ptx.rindex("stmatrix")
 
 

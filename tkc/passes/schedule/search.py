@@ -45,6 +45,8 @@ def candidates(model: Model, request: Request) -> list[Schedule]:
     if by_threads := _without_engine(model):
         found += _at_each_occupancy(by_threads, Division(), stages, request)
     found = _deepest(found, request)
+    if found:
+        found += _with_room_for_epilogue(cheapest(found), model, request)
     found += _deepest(list(_widened_by_producer(model, stages, request)), request)
     if request.cluster > 1:  # only a producer shares its tiles with the other programs
         found = [each for each in found if each.producer] or found
@@ -68,6 +70,23 @@ def _widened_by_producer(model: Model, stages: int, request: Request) -> Iterato
                 produced = (x for x in schedule.channels if x.filler == "producer")
                 if sum(x.group.widens for x in produced) == len(widenings):
                     yield schedule
+
+
+def _with_room_for_epilogue(deep: Schedule, model: Model, request: Request) -> Iterator[Schedule]:
+    """With a stage fewer, if that makes room for a load that `deep` has no channel for."""
+    role = deep.producer
+    if role is None or deep.stages < _USUAL_STAGES or not (missed := _left_out(deep)):
+        return
+    division = Division(role.warps, role.single, role.registers is not None, role.dealing)
+    shallow = _at_each_occupancy(model, division, deep.stages - 1, request)
+    yield from (x for x in shallow if x.programs == deep.programs and _left_out(x) < missed)
+
+
+def _left_out(schedule: Schedule) -> int:
+    """How many large loads have no channel, though the copy engine could make them."""
+    kept, loads = {channel.group for channel in schedule.channels}, schedule.loads
+    missed = (x for x in loads.groups if x.by_engine and x.can_produce and x not in kept)
+    return sum(loads.is_large(group.copies[0].load) for group in missed)
 
 
 def _without_engine(model: Model) -> Model | None:
