@@ -22,3 +22,32 @@ def test_each_block_takes_its_experts_weights(build, rng, close, block):
         out = aligned(np.full(want.shape, 7, np.float16))
         grouped(left, w, indices, experts, out, BM=block)
         close(out, want, 2e-3)
+
+
+def layer(x, logits, gate, up, down, top):
+    out = np.zeros(x.shape)
+    for token, row in enumerate(x.astype(np.float64)):
+        chosen = np.argsort(-logits[token])[:top]
+        odds = np.exp(logits[token, chosen])
+        for expert, weight in zip(chosen, odds / odds.sum(), strict=True):
+            gated = gate[expert] @ row
+            out[token] += (
+                weight * down[expert] @ (gated / (1 + np.exp(-gated)) * (up[expert] @ row))
+            )
+    return out
+
+
+@pytest.mark.parametrize("sm", [80, 90])
+def test_a_whole_layer(build, rng, close):
+    moe = build("from tkc.moe import moe", {"T": "f16", "TOP": 2}, fast_only=True).moe
+
+    def normal(*shape):
+        return aligned(rng.standard_normal(shape).astype(np.float16) / 4)
+
+    gate, up, down = normal(4, 40, 24), normal(4, 40, 24), normal(4, 24, 40)
+    for tokens in 8, 32, 120:  # one for each height of block
+        x, logits = normal(tokens, 24), normal(tokens, 4).astype(np.float32)
+        if tokens == 32:
+            logits[:, 1] = -np.inf  # an expert that gets no token
+        want = layer(x, logits, gate, up, down, top=2)
+        close(moe(x, aligned(logits), gate, up, down, TOP=2), want, 4e-3)
