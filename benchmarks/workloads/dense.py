@@ -34,7 +34,9 @@ def random_shapes(seed: int, count: int) -> list[Shape]:
 def dense(shape: Shape, bench: Bench) -> Race:
     m, n, k = DRY_SHAPE if bench.dry else shape
     a, out = bench.randn(m, k), bench.output(m, n)
-    weights = bench.rotate(bench.randn(n, k, scale=k**-0.5))
+    # A kernel that streams its weights past L2 must not find there what the peer has left.
+    w = bench.randn(n, k, scale=k**-0.5)
+    weights, peers_weights = bench.rotate(w), bench.rotate(w.clone())
 
     def run(name: str, call: int) -> torch.Tensor:
         bench.kernel(name)(a, *weights(call), out)
@@ -42,8 +44,8 @@ def dense(shape: Shape, bench: Bench) -> Race:
 
     return Race(
         contenders={name: partial(run, name) for name in bench.builds},
-        peers={"cublas": lambda call: torch.mm(a, weights(call)[0].t(), out=out)},
-        error=worst_row(product(a, *weights(0))),
+        peers={"cublas": lambda call: torch.mm(a, peers_weights(call)[0].t(), out=out)},
+        error=worst_row(product(a, w)),
         tolerance=TOLERANCE,
     )
 

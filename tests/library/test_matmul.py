@@ -1,5 +1,6 @@
 """The library's dense matmuls and linear layers against NumPy."""
 
+from itertools import product
 from pathlib import Path
 
 import ml_dtypes
@@ -8,6 +9,7 @@ import pytest
 from simulator.harness import aligned
 
 import tkc
+from tkc.runtime.device import HostDevice
 
 LIBRARY = Path(tkc.__file__).with_name("library")
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f8e4m3": ml_dtypes.float8_e4m3fn}
@@ -63,15 +65,17 @@ def test_each_kind_of_tile(kernel, normal, close, tile, m, n):
         close(c, exact(a) @ exact(b).T, 1e-2)
 
 
-def test_the_launcher_fits_the_tile_to_the_shape():
-    matmul = tkc.interpret(LIBRARY / "matmul.tk", defines={"T": "f16"}, sm=90).matmul_nt
-
-    def plan(m, n, k):
-        a, b, c = (np.empty(shape, np.float16) for shape in ((m, k), (n, k), (m, n)))
-        return matmul.plan(a, b, c)
-
-    assert plan(1, 4096, 4096).constants["BM"] <= 16
-    assert plan(8192, 8192, 1024).constants["BN"] >= 192
+@pytest.mark.parametrize("multiprocessors", [114, 132])
+def test_the_launcher_fills_the_gpu_with_tiles_that_fit_the_shape(monkeypatch, multiprocessors):
+    monkeypatch.setattr(HostDevice, "NUM_SMS", multiprocessors)
+    source, defines = LIBRARY / "matmul.tk", {"T": "f16", "OUT": "f16"}
+    matmul = tkc.interpret(source, defines=defines, sm=90).matmul_nt
+    for m, n in product([1, 17, 40, 100, 300, 700, 2500, 9000], [2560, 5120, 11008]):
+        a, b, c = (np.empty(shape, np.float16) for shape in ((m, 2048), (n, 2048), (m, n)))
+        plan = matmul.plan(a, b, c)
+        rows = plan.constants["BM"]
+        assert plan.grid[0] >= multiprocessors / 2, (m, n, plan)
+        assert -(-m // rows) * rows <= max(2 * m, 16), (m, n, plan)
 
 
 def gelu(x):
@@ -118,3 +122,16 @@ def test_swiglu(kernel, normal, close, tile):
     swiglu(x, gate, up, out := blank("f16", 133, 136))
     gated = exact(x) @ exact(gate).T
     close(out, gated / (1 + np.exp(-gated)) * (exact(x) @ exact(up).T), 2e-3)
+
+
+@pytest.mark.parametrize("sm", [80, 90])
+def test_the_ops_split_a_long_sum_through_a_workspace(build, normal, close, sm, device):
+    one_tile = {"T": "f16", "BM": 64, "BN": 64, "SPLIT": 1, "CLUSTER": 1}
+    ops = build("from tkc.mm import mm, mm_nt", one_tile, fast_only=True)
+    has_few_multiprocessors = sm == 90 and device != "cuda"  # too few to split past a cluster
+    long = [] if has_few_multiprocessors else [(8200 if sm == 90 else 1032, 2)]
+    for k, launches in (72, 1), *long:
+        a, b = normal("f16", 5, k), normal("f16", k, 24)
+        assert len(ops.mm.plan(a, b).launches) == launches
+        close(ops.mm(a, b), exact(a) @ exact(b), 2e-3)
+        close(ops.mm_nt(a, aligned(b.T.copy())), exact(a) @ exact(b), 2e-3)

@@ -45,8 +45,8 @@ def candidates(model: Model, request: Request) -> list[Schedule]:
     if by_threads := _without_engine(model):
         found += _at_each_occupancy(by_threads, Division(), stages, request)
     found = _deepest(found, request)
-    if found:
-        found += _with_room_for_epilogue(cheapest(found), model, request)
+    if produced := [each for each in found if each.producer]:
+        found += _with_room_for_epilogue(min(produced, key=lambda x: x.cycles), model, request)
     found += _deepest(list(_widened_by_producer(model, stages, request)), request)
     if request.cluster > 1:  # only a producer shares its tiles with the other programs
         found = [each for each in found if each.producer] or found
