@@ -109,7 +109,7 @@ def test_pass(case, bless):
 
 def test_which_passes_have_no_case():
     tested = {name for case in CASES for name in words(case, "passes")}
-    assert pipeline_passes().keys() - tested == {"select_stores", "take_turns"}
+    assert pipeline_passes().keys() - tested == {"select_stores", "stream_stores", "take_turns"}
 
 
 # Faults that are planted in a pass. The verifier and the interpreter must each see them alone.

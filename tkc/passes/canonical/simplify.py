@@ -138,6 +138,8 @@ class _Simplifier(Rewriter):
                 return a
             case "mul" | "and", 0:
                 return b
+            case "rem", 1:
+                return self.like(a, 0)
             case "and" | "or", True if a.element.is_bool:
                 return a if function == "and" else b
             case "and" | "or" | "min" | "max", _ if a is b:
