@@ -45,8 +45,7 @@ def candidates(model: Model, request: Request) -> list[Schedule]:
     if by_threads := _without_engine(model):
         found += _at_each_occupancy(by_threads, Division(), stages, request)
     found = _deepest(found, request)
-    if produced := [each for each in found if each.producer]:
-        found += _with_room_for_epilogue(min(produced, key=lambda x: x.cycles), model, request)
+    found = _with_room_for_epilogue(found, model, request)
     found += _deepest(list(_widened_by_producer(model, stages, request)), request)
     if request.cluster > 1:  # only a producer shares its tiles with the other programs
         found = [each for each in found if each.producer] or found
@@ -72,14 +71,26 @@ def _widened_by_producer(model: Model, stages: int, request: Request) -> Iterato
                     yield schedule
 
 
-def _with_room_for_epilogue(deep: Schedule, model: Model, request: Request) -> Iterator[Schedule]:
-    """With a stage fewer, if that makes room for a load that `deep` has no channel for."""
+def _with_room_for_epilogue(
+    found: list[Schedule], model: Model, request: Request
+) -> list[Schedule]:
+    """Give up a stage, if the best producer can then make a large load that it had no room for.
+
+    Where a program is alone, the computing warps' own load idles the matrix units for thousands of
+    cycles, most of them in a conversion that the model does not see. A fourth stage gains little.
+    """
+    deep = min((each for each in found if each.producer), key=lambda x: x.cycles, default=None)
+    if deep is None or deep.programs > 1 or deep.stages < _USUAL_STAGES:
+        return found
+    if not (missed := _left_out(deep)):
+        return found
     role = deep.producer
-    if role is None or deep.stages < _USUAL_STAGES or not (missed := _left_out(deep)):
-        return
+    assert role
     division = Division(role.warps, role.single, role.registers is not None, role.dealing)
-    shallow = _at_each_occupancy(model, division, deep.stages - 1, request)
-    yield from (x for x in shallow if x.programs == deep.programs and _left_out(x) < missed)
+    shallow = next(_at_each_occupancy(model, division, deep.stages - 1, request), None)
+    if shallow is None or _left_out(shallow) >= missed:
+        return found
+    return [*(each for each in found if _left_out(each) < missed), shallow]
 
 
 def _left_out(schedule: Schedule) -> int:
