@@ -78,11 +78,17 @@ def test_the_launcher_fills_the_gpu_with_tiles_that_fit_the_shape(monkeypatch, m
         assert -(-m // rows) * rows <= max(2 * m, 16), (m, n, plan)
 
 
+def test_the_programs_of_a_cluster_load_their_right_operand_once(write, tmp_path):
+    source = write("from tkc.matmul import matmul\nvariant matmul(BN=64, CLUSTER=2)")
+    manifest = tkc.compile(source, sm=90, out_dir=tmp_path, defines={"T": "f16"}, fast_only=True)
+    assert ".multicast" in manifest.with_suffix(".sm_90.ptx").read_text()
+
+
 def gelu(x):
     return 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
 
 
-TILES = [(80, "BM=64, BN=128"), (90, "BM=32, BN=64"), (90, "BM=128, BN=256")]
+TILES = [(80, "BM=64, BN=128"), (90, "BM=32, BN=64"), (90, "BM=128, BN=256, CLUSTER=2")]
 
 
 @pytest.mark.parametrize(("sm", "tile"), TILES)
