@@ -77,8 +77,8 @@ class Graph:
         start, stop, step = map(self.known.of, (loop.start, loop.stop, loop.step))
         if not step.value:
             return None
-        length = _terms(loop.stop)
-        length.subtract(_terms(loop.start))
+        length = terms(loop.stop)
+        length.subtract(terms(loop.start))
         if any(factor for term, factor in length.items() if term is not None):
             longest = stop.high - start.low if step.value > 0 else stop.low - start.high
             trips = -(-longest // step.value)
@@ -182,19 +182,19 @@ class Graph:
         return self.slice(roots, lambda op: op in own or self.holds(loop, op)) - {loop}
 
 
-def _terms(value: Value, depth: int = 6) -> Counter[Value | None]:
+def terms(value: Value, depth: int = 6) -> Counter[Value | None]:
     """`value` as a sum of other values, each with its factor. `None` stands for 1."""
     match value:
         case ops.Const(int(number)):
             return Counter({None: number})
         case ops.Promise(x) if depth:
-            return _terms(x, depth - 1)
+            return terms(x, depth - 1)
         case ops.Binary("add", a, b) if depth:
-            (total := _terms(a, depth - 1)).update(_terms(b, depth - 1))
+            (total := terms(a, depth - 1)).update(terms(b, depth - 1))
             return total
         case ops.Binary("sub", a, b) if depth:
-            (total := _terms(a, depth - 1)).subtract(_terms(b, depth - 1))
+            (total := terms(a, depth - 1)).subtract(terms(b, depth - 1))
             return total
         case ops.Binary("mul", a, ops.Const(int(times))) if depth:
-            return Counter({term: times * n for term, n in _terms(a, depth - 1).items()})
+            return Counter({term: times * n for term, n in terms(a, depth - 1).items()})
     return Counter({value: 1})
