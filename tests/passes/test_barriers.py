@@ -148,3 +148,19 @@ def test_tma_loads_after_an_acquire_are_fenced_once(before, fences, write, tmp_p
         manifest = tkc.compile(write(text), sm=90, out_dir=tmp_path, fast_only=True)
     ptx = manifest.with_suffix(".sm_90.ptx").read_text()
     assert ptx[: ptx.index("wgmma")].count("fence.proxy.async.global") == fences
+
+
+@pytest.mark.parametrize(("row", "meets"), [("* 128", False), ("* 64", True)])
+def test_tiles_that_are_the_same_or_apart_need_no_barrier(row, meets, write, tmp_path):
+    source = f"""
+    kernel k(a: f16[128, 64], b: f16[n, 64, 64], at: u8[n], out: f16[M, 64]):
+        grid(1)
+        options(num_warps=8)
+        x = load(a[:, :])
+        for i in range(n):
+            m = load(at[i]).to(i32) {row}
+            store(out[m : m + 128, :], dot(x, load(b[i, :, :])))
+    """
+    with mock.patch.object(search, "cheapest", lambda some: next(x for x in some if x.producer)):
+        manifest = tkc.compile(write(source), sm=90, out_dir=tmp_path, fast_only=True, emit="ir")
+    assert ("barrier(" in manifest.with_suffix(".sm_90.tkir").read_text()) == meets

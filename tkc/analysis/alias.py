@@ -50,6 +50,18 @@ def same_threads(
     return start is not None and start == _start(b.pointer, known, changed)
 
 
+def stays_on_a_grid(store: ops.Access, known: AxisAnalysis) -> bool:
+    """Whether any two tiles that `store` writes are the same or apart.
+
+    Each element then has one place in them all, and so one writer.
+    """
+    tile = store.pointer
+    if not (isinstance(tile, ops.Tile) and tile.of_parameter and isinstance(tile.base, Argument)):
+        return False
+    axes = zip(map(known.of, tile.starts), tile.sizes, strict=True)
+    return all(not size or at.value is not None or at.divisor % size == 0 for at, size in axes)
+
+
 def sweeps(pointer: Value, loop: ops.For, known: AxisAnalysis) -> bool:
     """Whether each iteration of `loop` has a block of addresses that its neighbours lack."""
     inside, step = {*loop.body.params, *loop.body.walk()}, known.of(loop.step).value

@@ -16,7 +16,7 @@ from collections.abc import Container, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from tkc.analysis.alias import may_be_one_array, same_threads
+from tkc.analysis.alias import may_be_one_array, same_threads, stays_on_a_grid
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.points_to import PointsTo, may_alias
 from tkc.ir import channels, mailbox, ops, transfers
@@ -59,6 +59,7 @@ class Step(NamedTuple):
 
 
 _ACQUIRED = Step(Fence(releases=False), is_checked=False, by_channel=True)
+_STORES = (ops.Store, transfers.StoreAsync)
 _STARTS = (channels.FillSlot, transfers.CopyAsync, transfers.StoreAsync)
 
 
@@ -139,6 +140,9 @@ class Hazards:
                 if not in_one_channel and _shared_conflict(old, new):
                     return self._sharing_warps(old, new)
             case GlobalAccess(), GlobalAccess():
+                is_one_store = old.op is new.op and isinstance(new.op, _STORES)
+                if is_one_store and stays_on_a_grid(new.op, self._known):
+                    return 0
                 if self._global_conflict(old, new):
                     is_alike = is_by_threads(old) and is_by_threads(new)
                     is_alike = is_alike and same_threads(old.op, new.op, self._known, changed)
