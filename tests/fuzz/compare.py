@@ -35,11 +35,12 @@ def any_schedule(seed):
     def choose(schedules):
         rng = random.Random(f"schedule {seed}")
         with_teams = [each for each in schedules if each.producer and each.producer.dealing]
-        if with_teams and rng.random() < 0.6:  # few kernels allow them
-            return rng.choice(with_teams)
+        skewed = [each for each in schedules if each.skews]
+        relaying = [each for each in schedules if each.relayed]
         widening = [each for each in schedules if any(x.group.widens for x in each.channels)]
-        if widening and rng.random() < 0.7:
-            return rng.choice(widening)
+        for rare in (with_teams, widening, skewed, relaying):  # few kernels allow them
+            if rare and rng.random() < 0.6:
+                return rng.choice(rare)
         if rng.random() < 0.35:
             return cheapest(schedules)
         producer = rng.choice(list(dict.fromkeys(each.producer for each in schedules)))

@@ -22,7 +22,7 @@ from fuzz.schedules import generate_schedule
 
 import tkc
 from tkc.driver import entries
-from tkc.ir import channels, ops, transfers, turns
+from tkc.ir import channels, ops, relay, transfers, turns
 from tkc.ir.core import Region
 from tkc.ir.rewrite import Rewriter, inputs, rewrite
 from tkc.ir.text import print_ir
@@ -35,8 +35,9 @@ from tkc.support.errors import InternalError
 
 ACCEPTED, REFUSED = "accepted", "refused"
 ENDS, HANGS, FAULTS = "ends", "hangs", "faults in another way"
-_SIGNALS = channels.Release | channels.FillSlot | channels.PublishCopies | turns.PassTurn
-_WAITS = channels.Acquire | channels.Await | turns.TakeTurn
+_FILLS = channels.FillSlot | channels.PublishCopies
+_SIGNALS = _FILLS | channels.Release | relay.Post | turns.PassTurn
+_WAITS = channels.Acquire | channels.Await | relay.Collect | turns.TakeTurn
 
 
 class _Reordered(Rewriter):

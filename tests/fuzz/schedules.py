@@ -35,7 +35,7 @@ def _draw(seed, w):
     w.wide, w.narrow = w.chance(0.02), seed % 8 == 6
     options = {"num_warps": w.pick(WARPS), "num_stages": w.pick(STAGES)}
     if is_attention := w.chance(0.15):
-        options["num_warps"] = w.choice([8, 8, 8, 16])
+        options["num_warps"] = w.choice([4, 8, 8, 8, 16])
     w.warps = options["num_warps"] or w.choice([4, 8])
     if w.chance(0.12):
         w.programs, w.cluster = w.choice([(2, 2), (2, 2), (4, 2), (4, 4), (3, 2)])
@@ -161,6 +161,10 @@ class Kernel:
         w = self.w
         if w.chance(0.1):
             return w.define(self.operands.looked_up(), "i32", ())
+        if self.totals and w.chance(0.05):  # which only the computing warps can know
+            top = f"max(abs({w.choice(self.totals)}))"
+            counts = f"{top}.to(i32) % 4", f"({top} > 3).to(i32) + 1", f"{top}.to(i64).to(i32) % 3"
+            return w.define(w.choice(counts), "i32", ())
         few = ["n1", "n1", "n2", "n2", f"({self.operands.number()} % 4)", 0, 1, 1, 2, 3, 4]
         return w.choice(few if w.counters else [*few, *["many"] * 8, 7, 18])
 
@@ -372,7 +376,7 @@ class _Quantized(Kernel):
 
 
 class _Attention(Kernel):
-    """Chains with few barriers, since only those let warpgroups take turns."""
+    """Chains with few barriers, since only those can take turns or be skewed."""
 
     def __init__(self, w):
         super().__init__(w)

@@ -87,6 +87,11 @@ MAILBOX = """
     %sides = alloc(u64, SharedLayout([2], 8, [8])) %both = view(%sides, %zero, [0])
     %mail = mailbox(%both, 2)
 """
+RELAY = """
+    %held = alloc(u64, SharedLayout([3], 8, [8, 16])) %words = view(%held, %zero, [0])
+    %relay = relay(%words, 1)
+"""
+POST, COLLECT = "post(%relay, %n) ", "collect(%relay, i32) "
 OPEN, RECEIVE = "%side = open(%mail) ", "receive(%mail, []) "
 
 
@@ -174,6 +179,9 @@ ENDING = {
     "polling between turns": in_turn("", POLL),
     "teams": dealt(COUNT, stores=POLL),
     "rounds in a gap": MAILBOX + in_turn("", OPEN + RECEIVE),
+    "a work queue": RELAY
+    + paired(t.repeat(t.loop(t.fill("a")) + COLLECT), t.repeat(t.use_late("a") + POST)),
+    "scalars in a row": RELAY + paired(3 * COLLECT + t.fill("a"), 3 * POST + t.use("a")),
     "a cluster": shared_by_a_cluster(2),
     "a guard round a loop": guarded("%runs"),
     "polling after the last shared slot": shared_by_a_cluster(2, after=POLL),
@@ -187,6 +195,16 @@ ENDING = {
 RELEASED, FILLED = "released later, if at all", "filled later, if at all"
 FAULTS = {
     "too few slots for a late release": (late_release(1), RELEASED),
+    "a scalar that is posted after the slot is needed": (
+        RELAY + paired(COLLECT + t.fill("a"), t.use("a") + POST), "posted later, if at all",
+    ),
+    "a scalar that is never collected": (
+        RELAY + paired(t.fill("a"), POST + POST + t.use("a")), "collected later, if at all",
+    ),
+    "a scalar of another type": (
+        RELAY + paired("collect(%relay, i64) " + t.fill("a"), POST + t.use("a")),
+        "meant for another",
+    ),
     "too few slots to run ahead": (own_channel(2, 2, 2), RELEASED),
     "no release": (paired(t.loop(t.fill("a")), t.loop("await(%a)")), RELEASED),
     "a release in one arm": (

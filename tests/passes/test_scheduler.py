@@ -103,8 +103,6 @@ def depths(entry):
 )
 @pytest.mark.parametrize("name", LOOPS)
 def test_a_loop_is_pipelined_and_right(name, sm, choose, scheduled, build, rng):
-    if name == "work queue" and choose is first_with_producer:
-        pytest.skip("a producer cannot know what an atomic gives")
     source = source_of(LOOPS[name])
     entry = scheduled(source, sm, choose)
     assert depths(entry) == [2 if name == "two trips" else 3] * 2

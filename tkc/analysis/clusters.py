@@ -19,6 +19,7 @@ from collections.abc import Iterable
 from tkc.analysis.points_to import PointsTo, may_alias
 from tkc.ir import ops
 from tkc.ir.core import Kernel, Op, Value, Write
+from tkc.ir.relay import Collect
 from tkc.ir.types import I32, I64
 
 
@@ -66,7 +67,7 @@ class Agreement:
 
     def _is_agreed(self, op: Op) -> bool:
         match op:
-            case ops.ProgramId(0) | ops.InlineAsm() | ops.Atomic():
+            case ops.ProgramId(0) | ops.InlineAsm() | ops.Atomic() | Collect():
                 return False
             case ops.Load(pointer) if op.races or may_alias(
                 self._points_to[pointer], self._written

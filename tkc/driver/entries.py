@@ -80,6 +80,7 @@ def schedule(
     def entry(guard: guards.Guard, cluster: int, *, is_small: bool = is_small) -> Scheduled:
         stages = variant.options.num_stages
         request = Request(num_warps, stages, target.shared_limit, cluster, exchanges, is_small)
+        request = replace(request, is_fallback=guard is not best)
         guarded = guards.assuming(kernel, guard)
         if variant.settled is not None and target.overlap:
             from tkc.passes.schedule.overlap import prefetches

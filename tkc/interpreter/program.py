@@ -12,6 +12,7 @@ another program changes what it polls. The `Pause` says so, and `grid` can then 
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import field, replace
@@ -27,7 +28,7 @@ from tkc.interpreter.in_flight import ChannelState, InFlight, poison
 from tkc.interpreter.inline_asm import run_inline_asm
 from tkc.interpreter.mail import Mail
 from tkc.interpreter.numerics import Array, dtype_of
-from tkc.ir import channels, mailbox, ops, teams, transfers
+from tkc.ir import channels, mailbox, ops, relay, teams, transfers
 from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.numbers import Immediate
 from tkc.ir.op_set import ControlOp, KnownOp, as_known
@@ -40,7 +41,7 @@ Grid = tuple[int, int, int]
 # The ops that have regions, or that may have to wait.
 Entered = (
     ControlOp | ops.Reduce | ops.Scan | ops.Exchange | mailbox.Receive
-    | channels.Roles | channels.Acquire | channels.Await
+    | channels.Roles | channels.Acquire | channels.Await | relay.Collect
 )  # fmt: skip
 
 
@@ -69,6 +70,7 @@ class Program:
         self._polls = self._rounds = 0
         self._sends: list[mailbox.Send] = []  # of the round that is open
         self._channels: dict[Value, ChannelState] = {}
+        self._posted = deque[Array]()
         self._copies, self._dots = InFlight(), InFlight()
         self._producer: Iterator[Pause] = iter(())
         self._values: dict[Value, Any] = {}  # an array, or a tuple of them for `Results`
@@ -238,7 +240,9 @@ class Program:
             case channels.Release(channel, slot):
                 if value[slot] >= 0:
                     self._channels[channel].released += 1
-            case mailbox.Mailbox():
+            case relay.Post(_, scalar):
+                self._posted.append(value[scalar])
+            case mailbox.Mailbox() | relay.Relay():
                 pass
             case mailbox.Open():
                 self._sends = []
@@ -277,6 +281,10 @@ class Program:
                 queue.fills[slot].commit()
                 queue.fills[slot].wait(0)
                 return np.array(slot, np.int32)
+            case relay.Collect():
+                while not self._posted:
+                    yield Pause(op, stuck=True)
+                return self._posted.popleft()
             case ops.Exchange(inputs, programs, scattered):
                 received = yield from self._exchange(op, inputs, programs, scattered)
                 return tuple(x for each in received for x in each)

@@ -163,13 +163,15 @@ class WaitDots(Statement):
 
     The result of such a dot may go only here, or to another as its accumulator. One that was
     left running reads its operands until here, so the wait names those `views`. A wait that
-    `is_unseen` only frees those: it is hidden from the assembler, which would miscount it.
+    `is_unseen` only frees those: it is hidden from the assembler, which would miscount it. One that
+    `keeps_place` is not hoisted above the arithmetic that was meant to run beside the dots.
     """
 
     values: tuple[Value, ...]
     pending: int = 0
     views: tuple[Value, ...] = ()
     is_unseen: bool = False
+    keeps_place: bool = False
 
     def infer(self) -> Type:
         self.check(not (self.is_unseen and self.values), "an unseen wait gives nothing back")

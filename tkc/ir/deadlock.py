@@ -1,9 +1,9 @@
 """Prove that no thread of a kernel can wait for ever.
 
-Threads wait for one another at channels, barriers, turns and exchanges. Each wait is for signals
-that count up and that no other thread can use up, so a wait that can end stays so, whatever the
-others do next. Such a system is confluent: if one order of its steps reaches the end, every order
-does. So it is enough to find one order for each path through the kernel. We try this one:
+Threads wait for one another at channels, relays, barriers, turns and exchanges. Each wait is for
+signals that count up and that no other thread can use up, so a wait that can end stays so, whatever
+the others do next. Such a system is confluent: if one order of its steps reaches the end, every
+order does. So it is enough to find one order for each path through the kernel. We try this one:
 
 - The warps of a role, and the programs of a cluster, keep in step. So they count as one agent,
   and neither a barrier nor an exchange ever stops them.
@@ -18,10 +18,10 @@ does. So it is enough to find one order for each path through the kernel. We try
   than one straight run of ops, its backlog.
 - In a channel that the producer fills for itself it waits for no one else, so that is proved apart.
 
-The state is each channel's slots in use, the backlog and the turn. It is finite, and `paths` runs
-it along every path. The same run checks what confluence rests on: a slot gets exactly the arrivals
-that fill it and one release, turns are taken and passed by turns, and no program ends while a copy
-or another program may still signal it.
+The state is each channel's slots in use, the scalar in the relay, the backlog and the turn. It is
+finite, and `paths` runs it along every path. The same run checks what confluence rests on: a slot
+gets exactly the arrivals that fill it and one release, turns are taken and passed by turns, and no
+program ends while a copy or another program may still signal it.
 
 It assumes that:
 
@@ -29,8 +29,8 @@ It assumes that:
    cluster that share a channel, which `multicast` proves, and those that exchange values, which
    the front end proves.
 2. The two roles take the same path. Their loops and branches are paired in order, and their bounds
-   and conditions are compared, but a value that is loaded or carried is taken to be the same in
-   both.
+   and conditions are compared, but a value that is loaded, carried or relayed is taken to be
+   the same in both.
 3. Copies and dots finish by themselves, and the kernel's own loops end if nothing here ties its
    warps or programs together. So a loop that polls memory is refused in a turn, before a slot that
    another program needs, and in a team but for its section of stores. The front end refuses one
@@ -44,7 +44,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tkc.ir import channels, mailbox, ops, teams, transfers, turns
+from tkc.ir import channels, mailbox, ops, relay, teams, transfers, turns
 from tkc.ir.builder import Builder
 from tkc.ir.core import Argument, Kernel, Op, Region, Sync, Value
 from tkc.ir.counting import has_first
@@ -56,7 +56,8 @@ _CHANNEL_STEPS = (
     | channels.Await | channels.Release
 )  # fmt: skip
 _ROUND_STEPS = mailbox.Open | mailbox.Send | mailbox.Receive
-_STEPS = _CHANNEL_STEPS | _ROUND_STEPS | turns.TurnOp | teams.SectionOp
+_BETWEEN_ROLES = _CHANNEL_STEPS | relay.Post | relay.Collect
+_STEPS = _BETWEEN_ROLES | _ROUND_STEPS | turns.TurnOp | teams.SectionOp
 
 
 class Deadlock(Exception):
@@ -138,6 +139,7 @@ class _State(State):
     backlog: tuple[Op, ...] = ()
     turn: Op | None = None  # the last `TurnOp`
     has_polled: bool = False
+    posted: relay.Post | None = None  # and not yet collected
     round: Op | None = None  # the `Open` that no `Receive` has followed
 
     @property
@@ -194,6 +196,8 @@ class _Proof(Paths[_State]):
                 self.produced.add(op.channel)
             elif isinstance(op, channels.Await | channels.Release | turns.TurnOp | _ROUND_STEPS):
                 raise Deadlock(op, "is in the producer, which only fills channels")
+            elif isinstance(op, relay.Post):
+                raise Deadlock(op, "is in the producer, which only collects")
         for op in self._steps_in(self.outlines[roles.consumer].ops):
             if isinstance(op, channels.Acquire) and op.channel in self.produced:
                 raise Deadlock(op, "fills a channel of the producer's")
@@ -215,7 +219,7 @@ class _Proof(Paths[_State]):
                 may_await = not may_await
             elif isinstance(op, channels.Await) and not may_await:
                 raise Deadlock(op, "is outside the section that hands on its channel")
-            elif isinstance(op, channels.Acquire | turns.TurnOp | _ROUND_STEPS):
+            elif isinstance(op, channels.Acquire | relay.Post | turns.TurnOp | _ROUND_STEPS):
                 raise Deadlock(op, "is no step for a team")
 
     def _check_polls_of_teams(self, roles: channels.Roles, iteration: Region) -> None:
@@ -235,8 +239,12 @@ class _Proof(Paths[_State]):
                 yield op
 
     def _awaits_producer(self, some: Iterable[Op]) -> bool:
-        awaits = (op for op in self._steps_in(some) if isinstance(op, channels.Await))
-        return any(op.channel in self.produced for op in awaits)
+        return any(
+            op.channel in self.produced
+            if isinstance(op, channels.Await)
+            else isinstance(op, relay.Post)
+            for op in self._steps_in(some)
+        )
 
     def _pair(self, producer: list[Op], consumer: Region) -> None:
         shared = (op for op in self.outlines[consumer].ops if isinstance(op, Control))
@@ -247,9 +255,9 @@ class _Proof(Paths[_State]):
         place: Region | Op = consumer
         self.backlogs[place] = ()
         for op in producer:
-            if isinstance(op, _CHANNEL_STEPS):
+            if isinstance(op, _BETWEEN_ROLES):
                 self.backlogs[place] += (op,)
-            elif any(isinstance(x, _CHANNEL_STEPS) for x in self._steps_in([op])):
+            elif any(isinstance(x, _BETWEEN_ROLES) for x in self._steps_in([op])):
                 if not twins:
                     raise Deadlock(op, "fills slots, and the consumers have nothing like it")
                 place = twins.pop(0)
@@ -324,7 +332,10 @@ class _Proof(Paths[_State]):
 
     def _produce(self, state: _State) -> None:
         op, state.backlog = state.backlog[0], state.backlog[1:]
-        _fill(op, state, self.producer_threads, in_turn=False)
+        if isinstance(op, relay.Collect):
+            _collect(op, state)
+        else:
+            _fill(op, state, self.producer_threads, in_turn=False)
 
     def step(self, op: Op, state: _State) -> None:
         match op:
@@ -346,6 +357,14 @@ class _Proof(Paths[_State]):
                 raise Deadlock(op, "may wait for warps that are waiting for the turn")
             case _ if isinstance(op, _ROUND_STEPS):
                 _round(op, state)
+            case relay.Post():
+                while state.posted and state.backlog:
+                    self._produce(state)
+                if state.posted:
+                    raise Deadlock(op, "waits for a scalar to be collected later, if at all")
+                state.posted = op
+            case relay.Collect():
+                raise Deadlock(op, "is not in the producer")
             case _ if op in self.polls:
                 state.has_polled = True
 
@@ -441,6 +460,14 @@ def _release(op: channels.Release, state: _State) -> None:
         raise Deadlock(op, "releases a slot with no `Await`, or twice")
     state.replace(ticket, _Slot(0, awaited=True, released=True, in_turn=state.holds_turn))
     state.free_released(op.channel)
+
+
+def _collect(op: relay.Collect, state: _State) -> None:
+    if state.posted is None:
+        raise Deadlock(op, "waits for a scalar that is posted later, if at all")
+    if state.posted.value.type != op.type:
+        raise Deadlock(op, f"collects the scalar of {state.posted!r}, which is meant for another")
+    state.posted = None
 
 
 def _turn(op: Op, state: _State) -> None:

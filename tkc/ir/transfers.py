@@ -57,7 +57,7 @@ class Alloc(Op):
     shared_layout: SharedLayout
     slots: int = 1
     channel: bool = False  # its own protocol orders the accesses to it, so they need no barriers
-    set_aside: bool = False  # other programs may write it at any time, so it shares no bytes
+    set_aside: bool = False  # other programs or roles may write it at any time: it shares no bytes
     trimmed: int | None = None  # the bytes in a slot, if it can do without its padding
     offset: int | None = None  # in bytes; set by `allocate_shared_memory`
     team_stride: int = 0  # how much further on the second team's copy lies, if it has its own

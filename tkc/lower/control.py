@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tkc.analysis.carried_operands import replaced_operands, unconverted
 from tkc.analysis.repeats import repeating_axes
 from tkc.ir import ops
 from tkc.ir.core import Op, Region, Value
 from tkc.layout import bits
 from tkc.layout.distributed import Layout
-from tkc.lower.llvm import TRUE, Scalar
+from tkc.lower import words
+from tkc.lower.llvm import TRUE, Scalar, type_of
 from tkc.lower.thread import Registers, Thread
 
 
@@ -24,7 +26,10 @@ def _split(scalars: Sequence[Scalar], layouts: Sequence[Layout]) -> list[Registe
 
 
 class _Carried:
-    """The registers that a loop hands on. One stands for all that are sure to equal it."""
+    """The registers that a loop hands on. One stands for all that are sure to equal it.
+
+    A dot's operand goes round packed, or an assembler would copy it as it packed it again.
+    """
 
     def __init__(self, t: Thread, loop: ops.For | ops.Loop) -> None:
         self.t, self.layouts = t, [t.layout(value) for value in loop.carried]
@@ -36,15 +41,26 @@ class _Carried:
             [register for register in layout.registers if not register & repeats]
             for layout, repeats in zip(self.layouts, self.repeats, strict=True)
         ]
+        operands = {unconverted(dot.a) for dot in replaced_operands(loop)}
+        self.packed = [type_of(x.element) if x in operands else None for x in loop.carried]
 
     def flatten(self, values: Sequence[Value]) -> list[Scalar]:
-        parts = zip(values, self.layouts, self.kept, strict=True)
-        return [x for part in parts for x in self.t.fetch(*part)]
+        scalars: list[Scalar] = []
+        for index, value in enumerate(values):
+            elements = self.t.fetch(value, self.layouts[index], self.kept[index])
+            scalars += words.pack(self.t.b, elements) if self.packed[index] else elements
+        return scalars
 
     def split(self, scalars: Sequence[Scalar]) -> list[Registers]:
         rest, blocks = iter(scalars), []
-        for layout, repeats, kept in zip(self.layouts, self.repeats, self.kept, strict=True):
-            held = {register: next(rest) for register in kept}
+        parts = zip(self.layouts, self.repeats, self.kept, self.packed, strict=True)
+        for layout, repeats, kept, packed in parts:
+            if packed:
+                own = [next(rest) for _ in words.word_types(packed, len(kept))]
+                elements = words.unpack(self.t.b, own, packed, len(kept))
+            else:
+                elements = [next(rest) for _ in kept]
+            held = dict(zip(kept, elements, strict=True))
             blocks.append({register: held[register & ~repeats] for register in layout.registers})
         return blocks
 

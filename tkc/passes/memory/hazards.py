@@ -19,7 +19,7 @@ from typing import Literal, NamedTuple
 from tkc.analysis.alias import may_be_one_array, same_threads, stays_on_a_grid
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.points_to import PointsTo, may_alias
-from tkc.ir import channels, mailbox, ops, transfers
+from tkc.ir import channels, mailbox, ops, relay, transfers
 from tkc.ir.core import Fence, Kernel, Op, Read, Sync, Value, Write
 from tkc.ir.types import Shared
 from tkc.layout import bits
@@ -246,6 +246,8 @@ def _may_acquire(op: Op) -> bool:
             return not placed
         case ops.InlineAsm(pure=pure):
             return not pure
+        case relay.Collect(acquires=acquires):
+            return acquires
     return isinstance(op, ops.Load) and op.races
 
 

@@ -28,6 +28,7 @@ from tkc.passes.schedule.pressure import (
     share,
     shared_pressure,
 )
+from tkc.passes.schedule.skew import possible_skews
 from tkc.passes.schedule.widening import WideningLoad
 
 _BESIDE_SUMS = 40  # the registers that one asynchronous dot needs beside its accumulators
@@ -42,6 +43,7 @@ _EXCHANGE_BARRIERS = 8  # a trip to the other programs of a cluster takes as lon
 _MOVES = (
     ops.Broadcast, ops.Reshape, ops.Permute, ops.Split, ops.Join, ops.Slice, ops.Cat, ops.Result,
 )  # fmt: skip
+_SKEW_GAIN = 0.15  # of what it could overlap: turns hide most of that, and issuing a dot takes time
 _BOUNDS = (ops.If, ops.For, ops.Loop, ops.Meeting, ops.Store, transfers.WriteShared)
 
 
@@ -55,6 +57,7 @@ class Model:
         held = held_blocks(graph)
         self.registers = register_pressure(graph, held, self.threads)
         self.shared = shared_pressure(graph, self.loads, self.threads)
+        self.skews = possible_skews(self.loads)
 
         # An assembler fits each instruction into what a thread has before the roles share out.
         dots = (op for op in graph.ops if isinstance(op, ops.Dot) and channels.is_async_dot(op))
@@ -244,6 +247,8 @@ class _Timeline:
                 self._ahead(loop, model.latency(first), channel.depth - 0.5)
             outermost = self.graph.tasks[self.graph.outermost(first)]
             self.stalls[outermost.first].append((0, self.latency))
+            if loop and group.relayed:
+                self.starts_cold[loop] = self.latency
             return
         copying = costs.copy_time * vectors / model.threads.num_warps + boxes
         self.extra[group.needed] += copying + costs.barrier
@@ -292,6 +297,19 @@ class _Timeline:
         later = max(products, trip / 2)
         return later + (trip - later) / self.graph.likely_trips(loop)
 
+    def _saved_by_skew(self, loop: Op) -> float:
+        """In each trip but the first."""
+        model, skew = self.model, next((x for x in self.schedule.skews if x.loop is loop), None)
+        if skew is None or self.schedule.programs > 1:  # the others fill the same gaps
+            return 0
+        # Groups of warps that start a program in step need turns to part them.
+        if model.threads.num_warps > model.schedulers and self.graph.tasks[loop].weight == 1:
+            return 0
+        early = (op for op in skew.loop.body.ops if op not in skew.late)
+        arithmetic = sum(model.alone.get(op, 0) for op in early if not isinstance(op, ops.Dot))
+        products = sum(model.alone[dot] for dot in skew.dots)
+        return _SKEW_GAIN * (arithmetic + products - model.soft_maximum(arithmetic, products))
+
     def run(self, region: Region, clock: float) -> float:
         for op in region.ops:
             position = self.graph.tasks[op].first
@@ -306,6 +324,7 @@ class _Timeline:
                 beside = self.model.in_flight[op], self.least_trip[op], self.producing[op]
                 trip = self.model.soft_maximum(trip / self.overlap, *beside) * self.overlap
                 clock += self.starts_cold[op] + trip * self.graph.likely_trips(op)
+                clock -= self._saved_by_skew(op) * (self.graph.likely_trips(op) - 1)
             elif isinstance(op, ops.If):
                 clock = max(self.run(arm, clock) for arm in op.regions)
         return clock

@@ -68,6 +68,13 @@ class Expander(Rewriter):
         return self.all(region.results)
 
     def visit(self, op: Op) -> Replacement:
+        new = self._expand(op)
+        if op in self.slots.relayed:
+            assert isinstance(new, Op)
+            self.slots.post(self, new)
+        return new
+
+    def _expand(self, op: Op) -> Replacement:
         match op:
             case ops.Load() if op in self.channel_of:
                 read = self.emit(transfers.ReadShared(self._view(op)))

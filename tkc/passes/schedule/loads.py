@@ -11,17 +11,17 @@ from dataclasses import replace
 from tkc.analysis.alias import sweeps
 from tkc.analysis.demands import POINTWISE
 from tkc.analysis.dependence import fills_zeros, packed_loads
-from tkc.analysis.points_to import may_alias
 from tkc.analysis.vectorization import width
 from tkc.analysis.windows import pieces
 from tkc.ir import ops, transfers
 from tkc.ir.atoms import ThreadFma
-from tkc.ir.core import Op, Region, Write, all_effects
+from tkc.ir.core import Op, Region
 from tkc.ir.remarks import Decision, Remark
 from tkc.ir.target import Target
 from tkc.layout import shared
 from tkc.layout.shared import SharedLayout
 from tkc.passes.memory.trim_buffers import least_bytes
+from tkc.passes.schedule.following import Route, acts, route_to
 from tkc.passes.schedule.graph import Edge, Graph
 from tkc.passes.schedule.widening import WideningLoad, widening_of
 from tkc.support.records import record
@@ -72,6 +72,7 @@ class Group:
     done: int  # the last that reads a slot
     can_lead: bool  # whether they can be made in an earlier iteration
     can_produce: bool  # or by warps of their own
+    relayed: frozenset[Op]  # the scalars that those would have to be sent
     needs_threads: bool  # whether that takes more than one thread
 
     @property
@@ -192,6 +193,8 @@ class Loads:
         buffer, task = transfers.allocation(self._writes(load)[0].view), self.graph.tasks[load]
         vector_width = self.target.vector_bytes // load.accessed.element.size
         is_regular = load in self.leading and task.parent is task.loop
+        if task.loop and (route := self._route(load)):  # a producer cannot get ahead of a relay
+            is_regular &= not any(self.graph.holds(task.loop, op) for op in route.relayed)
         staged = self._by_engine(load.narrow()) if is_regular else None
         staging = staged.shared_layout if staged else None
         return Copy(load, buffer.shared_layout, vector_width, buffer, staging=staging)
@@ -244,7 +247,7 @@ class Loads:
                         rule = "it may not pass what an earlier iteration writes or waits for"
                         self._refuse(load, "lead", rule, edge.source)
                         return False
-            elif isinstance(op, ops.Dot | ops.AnyLoop) or _acts(op):
+            elif isinstance(op, ops.Dot | ops.AnyLoop) or acts(op):
                 self._refuse(
                     load, "lead", "its place depends on work that cannot be done early", op
                 )
@@ -261,32 +264,14 @@ class Loads:
                 return written is read and sweeps(read, loop, self.graph.known)
         return False
 
-    def _can_produce(self, load: ops.Load) -> bool:
-        """Whether a producer may work out its place for itself, and get what the consumers get."""
-        graph = self.graph
+    def _route(self, load: ops.Load) -> Route | None:
+        """How a producer would work out its place, and get what the consumers get."""
         if self.target.producers is None:
-            return False
-        effects = (effect for each in graph.orderings.values() for effect in each)
-        written = [effect.target for effect in effects if isinstance(effect, Write)]
-        for op in (load, *graph.addressing(load)):
-            if isinstance(op, ops.Load):
-                # The caller may pass one array twice, and the two roles read at different times.
-                may_change = op is not load and any(
-                    op.pointer.element == x.element
-                    or may_alias(graph.points_to[op.pointer], graph.points_to[x])
-                    for x in written
-                )
-                if edges := graph.memory_edges(op):
-                    rule = "it may not pass what the computing warps write or wait for"
-                    self._refuse(load, "role", rule, edges[0].source)
-                    return False
-                if op.races or may_change:
-                    self._refuse(load, "role", "its place is loaded from what may change", op)
-                    return False
-            elif isinstance(op, ops.Dot | ops.Meeting | ops.Take) or _acts(op):
-                self._refuse(load, "role", "its place depends on the computing warps' work", op)
-                return False
-        return True
+            return None
+        if isinstance(found := route_to(self.graph, load), Remark):
+            self.remarks.append(found)
+            return None
+        return found
 
     def _groups(self, copies: list[Copy]) -> Iterator[Group]:
         """Neighbours that can be treated alike go together. A small one joins an earlier group."""
@@ -294,10 +279,11 @@ class Loads:
         parts = (ops.Dot, ops.If, ops.For, ops.Loop)
         breaks = [n for n, op in enumerate(graph.ops) if isinstance(op, parts)]
         latest: dict[Hashable, list[Copy]] = {}
-        found: list[tuple[list[Copy], bool]] = []
+        found: list[list[Copy]] = []
+        routes = {copy: self._route(copy.load) for copy in copies}
         for copy in copies:
             load, task = copy.load, graph.tasks[copy.load]
-            can_produce, is_small = self._can_produce(load), not self.is_large(load)
+            can_produce, is_small = routes[copy] is not None, not self.is_large(load)
             is_operand = bool(copy.buffer) or (load in self.packed and not is_small)
             stands_alone = not (is_operand or is_small)  # so that it can be left out
             stands_alone |= copy.widens  # so that a producer holds one tile at a time
@@ -309,18 +295,18 @@ class Loads:
                 if self.ready(load) <= first and (is_near or not is_operand):
                     members.append(copy)
                     continue
-            found.append(([copy], can_produce))
+            found.append([copy])
             if not stands_alone:
-                latest[key] = found[-1][0]
-        return (self._group(*each) for each in found)
+                latest[key] = found[-1]
+        return (self._group(each, [routes[x] for x in each]) for each in found)
 
-    def _group(self, copies: list[Copy], can_produce: bool) -> Group:
+    def _group(self, copies: list[Copy], routes: list[Route | None]) -> Group:
         graph, first = self.graph, copies[0].load
         task = graph.tasks[first]
         readers = [
             graph.tasks[op] for x in copies for op in self.readers(x.load, x.buffer, task.region)
         ]
-        addressing = (op for copy in copies for op in graph.addressing(copy.load))
+        addressing = (op for route in routes if route for op in route.repeated)
         return Group(
             tuple(copies),
             task.region,
@@ -330,7 +316,8 @@ class Loads:
             needed=min(reader.first for reader in readers),
             done=max(reader.last for reader in readers),
             can_lead=first in self.leading,
-            can_produce=can_produce,
+            can_produce=all(routes),
+            relayed=frozenset(op for route in routes if route for op in route.relayed),
             needs_threads=copies[0].vector_width is not None
             or any(isinstance(op, ops.Load | ops.Slice) and op.shape for op in addressing),
         )
@@ -347,11 +334,6 @@ def is_cheap(op: Op) -> bool:
 
 def _is_placed(op: Op) -> bool:
     return not isinstance(op, ops.Splat | transfers.View)
-
-
-def _acts(op: Op) -> bool:
-    """A branch or a loop in a slice stands only for its condition."""
-    return not isinstance(op, ops.If | ops.AnyLoop) and bool(all_effects(op))
 
 
 def _earliest(graph: Graph) -> dict[Op, int]:

@@ -14,15 +14,17 @@ needed. If none is needed in that iteration, the slot is *held* until the next h
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import Literal
 
 from tkc.analysis.dependence import has_widened
 from tkc.ir import ops
 from tkc.ir.channels import buffers, is_async_dot
-from tkc.ir.core import Op, Region
+from tkc.ir.core import Op, Region, define
 from tkc.ir.rewrite import inputs
 from tkc.passes.schedule.loads import writes_to
-from tkc.passes.schedule.plan import Channel, Schedule
+from tkc.passes.schedule.plan import Channel, Schedule, Skew
 from tkc.support.records import record
 
 
@@ -42,6 +44,16 @@ class Give:
     is_previous: bool = False  # the slots are those of the previous iteration
 
 
+PartName = Literal["issue", "compute", "narrow", "lag"]
+
+
+@define
+class Part(ops.Ordering):
+    """The steps that follow belong to this part of a skewed loop. `rotate` takes these out."""
+
+    name: PartName
+
+
 Step = Op | Fill | Take | Give
 
 
@@ -56,7 +68,35 @@ def order(schedule: Schedule) -> dict[Region, list[Step]]:
     tasks = schedule.loads.graph.tasks
     regions = {tasks[op].region for op in schedule.starts}
     regions.update(region for x in schedule.channels for region in (x.group.region, home(x)))
-    return {region: _Order(schedule, region).steps for region in regions}
+    steps = {region: _Order(schedule, region).steps for region in regions}
+    for skew in schedule.skews:
+        body = skew.loop.body
+        steps[body] = list(_in_parts(schedule, skew, steps.get(body, body.ops)))
+    return steps
+
+
+def _in_parts(schedule: Schedule, skew: Skew, steps: Sequence[Step]) -> Iterator[Step]:
+    """A slot is taken for its first reader, and given back after its last."""
+    first, *others = (x for x in steps if isinstance(x, ops.Dot) and x not in skew.late)
+    *_, last = first, *takewhile(schedule.starts.__contains__, others)
+    last_issued = steps.index(last)
+    current = None
+    for index, step in enumerate(steps):
+        if isinstance(step, Op):
+            is_late = step in skew.late
+        else:
+            lagging = skew.parts_reading(step.channels[0].group, schedule.loads)
+            is_late = any(lagging) if isinstance(step, Give) else all(lagging)
+        name: PartName
+        if is_late:
+            name = "lag"
+        elif isinstance(step, Op) and step in skew.narrowing:
+            name = "narrow"
+        else:
+            name = "issue" if index <= last_issued else "compute"
+        if name != current:
+            yield Part(current := name)
+        yield step
 
 
 class _Order:

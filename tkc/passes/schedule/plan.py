@@ -25,6 +25,7 @@ class Request:
     cluster: int = 1
     exchanges: bool = False  # whether the kernel has any `Exchange`
     is_grid_small: bool = False  # so that no two programs will share a multiprocessor
+    is_fallback: bool = False  # so that it is not worth a second copy of a loop's body
     prefetches: tuple[Op, ...] | None = None  # if its launch may overlap the one before
 
 
@@ -76,6 +77,26 @@ class Channel:
 
 
 @record(eq=False)
+class Skew:
+    """A loop, and the ops of its body that run an iteration late."""
+
+    loop: ops.AnyLoop
+    late: frozenset[Op]
+    narrowing: frozenset[Op]  # what makes the late dots' operands, once those before have finished
+    across: frozenset[Op]  # the buffers that both early and late ops read
+
+    @property
+    def dots(self) -> list[ops.Dot]:
+        return [op for op in self.loop.body.ops if isinstance(op, ops.Dot) and op in self.late]
+
+    def parts_reading(self, group: Group, loads: Loads) -> set[bool]:
+        """For each op that reads the slots of `group`, whether it is late."""
+        readers = (loads.readers(x.load, x.buffer, self.loop.body) for x in group.copies)
+        own = (loads.graph.within(x.load, self.loop.body) for x in group.copies)
+        return {op in self.late for some in (*readers, own) for op in some}
+
+
+@record(eq=False)
 class Schedule:
     loads: Loads  # what it was made from
     producer: Producer | None
@@ -88,11 +109,17 @@ class Schedule:
     cycles: float = 0  # what the cost model makes of it, on the grid that was requested
     cycles_alone: float = 0  # and on a small one
     remarks: tuple[Remark, ...] = ()
+    skews: tuple[Skew, ...] = ()
 
     @property
     def stages(self) -> int:
         """Those of its deepest channel of operands."""
         return max((each.depth for each in self.channels if each.group.is_operand), default=1)
+
+    @property
+    def relayed(self) -> set[Op]:
+        """The scalars that the computing warps send to the producer."""
+        return {op for x in self.channels if x.filler == "producer" for op in x.group.relayed}
 
     def __str__(self) -> str:
         roles = "one role"
@@ -102,6 +129,8 @@ class Schedule:
                 roles += " with registers {}/{}".format(*self.producer.registers)
             if self.producer.dealing:
                 roles += " for two teams"
+        if self.skews:
+            roles += ", skewed"
         channels = " ".join(map(str, self.channels))
         return (
             f"{roles}; {channels or 'no channels'}; {self.programs} programs,"

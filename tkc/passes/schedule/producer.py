@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tkc.ir import channels, ops, transfers
+from tkc.ir import channels, ops, relay, transfers
 from tkc.ir.core import Op, Region, Value
 from tkc.ir.rewrite import Duplicator, Replacement, Rewriter
 from tkc.passes.canonical.dead_code import keep_only
-from tkc.passes.schedule.order import Fill, Step
+from tkc.passes.schedule.order import Fill, Part, Step
 from tkc.passes.schedule.plan import Channel
 from tkc.passes.schedule.slots import Slots
 from tkc.passes.schedule.stages import Early
@@ -28,6 +28,8 @@ _FILLING = (
     transfers.ProxyFence,
     transfers.CommitCopies,
     transfers.WaitCopies,
+    relay.Collect,
+    Part,
 )
 
 
@@ -86,6 +88,9 @@ class _Producer(Duplicator):
         if channel not in self.wideners:
             self.wideners[channel] = Widener(self, self.slots, channel)
         return self.wideners[channel]
+
+    def remake(self, op: Op) -> Op:
+        return self.slots.collection(op) if op in self.slots.relayed else super().remake(op)
 
     def _fill(self, channel: Channel) -> None:
         loads, queue = [copy.load for copy in channel.group.copies], self.slots.queues[channel]

@@ -66,4 +66,9 @@ def apply(schedule: Schedule) -> Kernel:
         b.emit(roles.clone(teams=role.teams))
     else:
         b.inline(kernel.body)
-    return replace(kernel, body=b.current.finish())
+    expanded = replace(kernel, body=b.current.finish())
+    if not schedule.skews:
+        return expanded
+    from tkc.passes.schedule.rotate import rotate  # few kernels need it
+
+    return rotate(expanded)

@@ -11,14 +11,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import ceil
 
+from tkc.analysis.demands import is_block
 from tkc.ir import ops
 from tkc.ir.core import Op
 from tkc.ir.remarks import Remark
 from tkc.passes.schedule.costs import Model
 from tkc.passes.schedule.graph import Graph
-from tkc.passes.schedule.plan import Producer, Request, Schedule
+from tkc.passes.schedule.plan import Producer, Request, Schedule, Skew
+from tkc.passes.schedule.pressure import share
 from tkc.passes.schedule.roles import Division, divisions
 from tkc.passes.schedule.sizing import Sizing
+from tkc.passes.schedule.skew import suits
 from tkc.passes.schedule.teams import for_teams, why_one_team
 from tkc.passes.schedule.widening import fuse
 
@@ -175,19 +178,37 @@ def _at_each_occupancy(
         schedule = _sized(model, producer, stages, budget, registers)
         if schedule is None or schedule.shared_bytes > budget:
             return
-        used = schedule.registers + addressing
-        if not division.moves_registers:
-            launched = min(max(used, division.own_registers(model)), launched)
-        room = target.occupancy(warps, launched, schedule.shared_bytes + _BOOKKEEPING)
-        schedule = replace(schedule, programs=min(room.values()), registers=used)
+        schedule = replace(schedule, registers=schedule.registers + addressing)
+        skewed = () if request.is_fallback else _skewed(model, schedule, available)
+        forms = [_resident(model, division, each, launched) for each in (schedule, *skewed)]
         is_idle = producer and not any(each.filler == "producer" for each in schedule.channels)
-        gains_nothing = division.moves_registers and available <= launched
-        if not (is_idle or gains_nothing):
-            crowded, alone = model.cycles(schedule, available)
+        for each in () if is_idle else forms:
+            crowded, alone = model.cycles(each, available)
             # Even a large grid begins and ends with multiprocessors that are not full.
             cycles = alone if request.is_grid_small else crowded + _TAIL * (alone - crowded)
-            yield replace(schedule, cycles=cycles, cycles_alone=alone)
-        programs = max(schedule.programs + 1, ceil(_OCCUPANCY_STEP * programs))
+            yield replace(each, cycles=cycles, cycles_alone=alone)
+        programs = max(forms[0].programs + 1, ceil(_OCCUPANCY_STEP * programs))
+
+
+def _resident(model: Model, division: Division, schedule: Schedule, launched: int) -> Schedule:
+    """With the number of programs that fit, if each thread starts with at most so many."""
+    warps = division.computing_warps(model) + division.warps
+    if not division.moves_registers:
+        launched = min(max(schedule.registers, division.own_registers(model)), launched)
+    room = model.target.occupancy(warps, launched, schedule.shared_bytes + _BOOKKEEPING)
+    return replace(schedule, programs=min(room.values()))
+
+
+def _skewed(model: Model, schedule: Schedule, registers: int) -> Iterator[Schedule]:
+    """With every loop skewed whose lagging dots have room to keep their operands."""
+    needs: dict[Skew, int] = {}
+    for skew in model.skews:
+        kept = (dot.a for dot in skew.dots if is_block(dot.a))
+        needed = schedule.registers + sum(share(x, model.threads) for x in set(kept))
+        if needed <= registers and suits(schedule, skew):
+            needs[skew] = needed
+    if needs:
+        yield replace(schedule, skews=tuple(needs), registers=max(needs.values()))
 
 
 def _sized(
@@ -197,4 +218,4 @@ def _sized(
         return Sizing(model, producer, stages, budget, registers).schedule()
     budget -= model.shared.peak()  # for the second team's buffers
     schedule = Sizing(model, producer, stages, budget, registers).schedule()
-    return for_teams(schedule, producer.dealing)
+    return None if schedule.relayed else for_teams(schedule, producer.dealing)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from tkc.ir import channels, ops, transfers
+from tkc.ir import channels, ops, relay, transfers
 from tkc.ir.core import Op, Value
 from tkc.ir.rewrite import Rewriter
 from tkc.ir.target import Target
@@ -31,9 +31,14 @@ class Slots:
         self.buffers: dict[Op, Value] = {}  # by load
         self.queues: dict[Channel, Value] = {}  # the `Channel` op of each that has barriers
         self.staging: dict[Channel, Staging] = {}
+        self.relayed: set[Op] = set()
+        self._acquiring: set[Op] = set()  # those of them that a load must follow
+        self._relay: Value
 
     def set_up(self, b: Rewriter, schedule: Schedule) -> None:
         """All barriers, and the producer's buffers, are there from the start of the program."""
+        if schedule.producer and schedule.relayed:
+            self._set_up_relay(b, schedule, schedule.producer)
         sharing: dict[Hashable, list[Channel]] = {}
         for channel in schedule.channels:
             if channel.has_barriers:
@@ -64,6 +69,21 @@ class Slots:
             for other in others:
                 for copy, like in zip(other.group.copies, group.copies, strict=True):
                     self.buffers[copy.load] = self.buffers[like.load]
+
+    def _set_up_relay(self, b: Rewriter, schedule: Schedule, producer: Producer) -> None:
+        self.relayed = schedule.relayed
+        edges = (edge for load in schedule.loads.all for edge in self.graph.memory_edges(load))
+        self._acquiring = self.relayed.intersection(edge.source for edge in edges)
+        words = transfers.Alloc(U64, shared.row_major((relay.WORDS,), U64.size), set_aside=True)
+        threads = 1 if producer.single else self.target.threads(producer.warps).count
+        self._relay = b.emit(relay.Relay(view_of(b, b.emit(words)), threads))
+
+    def post(self, b: Rewriter, value: Value) -> None:
+        b.emit(relay.Post(self._relay, value))
+
+    def collection(self, op: Op) -> Op:
+        """What stands for a relayed `op` in the producer."""
+        return relay.Collect(self._relay, op.number, op in self._acquiring)
 
     def allocate(self, b: Rewriter, channel: Channel) -> None:
         has_protocol = channel.has_barriers or channel.depth > 1

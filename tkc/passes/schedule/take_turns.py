@@ -27,6 +27,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
+from tkc.analysis.carried_operands import replaced_operands
 from tkc.ir import channels, ops, turns
 from tkc.ir.core import Kernel, Op, Region, Sync, Value
 from tkc.ir.deadlock import Deadlock, prove_no_deadlock
@@ -58,6 +59,8 @@ def take_turns(kernel: Kernel, threads: Threads, group_warps: int, most_groups: 
         return kernel
     best, kept, remarks = kernel, dict[Op, list[_Gap]](), []
     for loop, gaps in _gaps_by_loop(kernel.body).items():
+        if not gaps:
+            continue
         if barrier := _barrier_in(loop):
             remarks.append(Remark(loop.span, _BARRIER, barrier.span, "turns"))
             continue
@@ -74,12 +77,14 @@ def take_turns(kernel: Kernel, threads: Threads, group_warps: int, most_groups: 
 
 
 def _gaps_by_loop(region: Region) -> dict[Op, list[_Gap]]:
-    """For each loop that has heavy gaps, unless a loop inside it has."""
+    """For each loop that has heavy gaps, unless a loop inside it has. A skewed one has none."""
     found: dict[Op, list[_Gap]] = {}
     for op in region.ops:
         inner = {loop: x for each in op.regions for loop, x in _gaps_by_loop(each).items()}
         if inner or not isinstance(op, ops.AnyLoop):
             found |= inner
+        elif replaced_operands(op):  # it is skewed, and turns would only hold its dots up
+            found[op] = []
         elif gaps := list(_heavy_gaps(op.body)):
             # With only the gap at the end, the groups fall out of step by themselves.
             found[op] = [*gaps, *_gap_at_end(op.body)]

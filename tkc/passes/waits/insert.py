@@ -40,6 +40,8 @@ class _Inserter(Rewriter):
         super().visit_all(x for op in sources for x in (op, *self.plan.rules.results.get(op, ())))
 
     def visit(self, op: Op) -> Replacement:
+        if op in self.plan.rules.replacing.values():
+            return self._replace_operand(op)
         self._wait(self.plan.before.get(op, ()))
         match op:
             case channels.WaitDots():  # it only said what was needed there
@@ -59,6 +61,15 @@ class _Inserter(Rewriter):
             case ops.For() | ops.Loop() if self.plan.at_exit[op]:
                 return self._drained(op)
         return self.copy(op)
+
+    def _replace_operand(self, cast: Op) -> Value:
+        """Its input comes through the wait, so that nothing can move it before that."""
+        waits = [x for x in self.plan.before[cast] if isinstance(x, DotWait)]
+        (wait,) = waits or [DotWait(0, (), (), (), is_unseen=False)]
+        (wide,) = cast.operands
+        results = tuple(dict.fromkeys((*wait.results, wide)))
+        self._wait([replace(wait, results=results)], keeps_place=True)
+        return self.copy(cast)
 
     def _drained(self, loop: ops.For | ops.Loop, **changes: object) -> tuple[Value, ...]:
         waits = self.plan.at_exit[loop]
@@ -80,13 +91,14 @@ class _Inserter(Rewriter):
         new = transfers.Rematerialize(self[accumulator], anything, layout=accumulator.layout)
         return self.emit(new)
 
-    def _wait(self, waits: Iterable[Wait]) -> None:
+    def _wait(self, waits: Iterable[Wait], *, keeps_place: bool = False) -> None:
         for wait in waits:
             if isinstance(wait, StoreWait):
                 self.emit(transfers.WaitStores(wait.written, wait.pending))
                 continue
             views = tuple(transfers.view_of(self, self[buffer]) for buffer in wait.buffers)
-            new = channels.WaitDots(self.all(wait.results), wait.pending, views, wait.is_unseen)
+            values = self.all(wait.results)
+            new = channels.WaitDots(values, wait.pending, views, wait.is_unseen, keeps_place)
             self.mapping.update(zip(wait.results, self._results(new, wait.results), strict=True))
             self.remarks.update(dict.fromkeys(wait.remarks))
 

@@ -8,7 +8,8 @@ A dot is awaited before any of these:
 3. The end of its buffer's life, and any `Alloc` that could have had that buffer's bytes.
 4. The end of the region in which it has started again, so that no more than two ever pile up.
 5. A loop or a branch that has dots of its own; and the exit from its own.
-6. What its atom forbids.
+6. The conversion that replaces its left operand, if a loop carries that.
+7. What its atom forbids.
 
 A store is awaited before an access that may alias it, before a release to other programs, and
 before its scratch is written again or the program ends. Copies are awaited where the schedule says.
@@ -21,6 +22,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
+from tkc.analysis.carried_operands import replaced_operands
 from tkc.analysis.demands import POINTWISE, is_block
 from tkc.analysis.liveness import live_after
 from tkc.analysis.points_to import PointsTo, may_alias
@@ -56,9 +58,12 @@ class Rules:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self.results: dict[Op, list[ops.Result]] = {}
+        self.replacing: dict[ops.Dot, ops.Cast] = {}  # what overwrites each one's left operand
         for op in kernel.body.walk():
             if isinstance(op, ops.Result):
                 self.results.setdefault(op.source, []).append(op)
+            elif isinstance(op, ops.AnyLoop):
+                self.replacing |= replaced_operands(op)
 
     def before(self, op: Op, ages: Ages) -> Iterator[Need]:
         for work in ages:
@@ -112,7 +117,9 @@ class Rules:
         assert isinstance(dot, ops.Dot)
         if isinstance(op, _HANDS_ON) and has_dots(op):
             yield Need(work, _BEFORE_OTHERS)
-        elif rule := dot.atom.bars_running_through(dot, op):
+        elif self.replacing.get(dot) is op:
+            yield Need(work)
+        elif dot not in self.replacing and (rule := dot.atom.bars_running_through(dot, op)):
             yield Need(work, rule)
         elif is_block(dot.a) and channels.is_async_dot(op) and not self._has_room(op, ages):
             yield Need(work, _NO_REGISTERS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
+from tkc.analysis.carried_operands import replaced_operands
 from tkc.analysis.demands import POINTWISE
 from tkc.analysis.dependence import in_loops
 from tkc.backends.nvidia.target import NvidiaTarget, target_for
@@ -46,6 +47,8 @@ class Survey:
         writes = (op for op in self.ops if isinstance(op, transfers.WriteShared))
         # What the loading warps write into a channel holds up no dot.
         self._writes = [op for op in writes if not transfers.allocation(op.view).channel]
+        skewed = (op for op in self.ops if isinstance(op, ops.AnyLoop) and replaced_operands(op))
+        self._skewed = {x.span for loop in skewed for x in loop.body.ops if isinstance(x, ops.Dot)}
         self.losses = [
             *(loss for each in self.transfers.values() for loss in self._of_transfer(each)),
             *(loss for dot in dots for loss in self._of_dot(dot)),
@@ -129,6 +132,8 @@ class Survey:
             return
         if loop and any(isinstance(inner, turns.TakeTurn) for inner in loop.body.walk()):
             return  # the other warpgroups keep the tensor cores busy
+        if dot.span in self._skewed:
+            return  # only the first or the last iteration, which has nothing to run beside
         causes = self.reasons([dot.span], "flight")
         if other := flight.independent_dot(op, self.kernel.body, loop):
             rival = f"the next {wording.places('dot', [other])}"

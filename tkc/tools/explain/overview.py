@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tkc.analysis.carried_operands import replaced_operands
 from tkc.analysis.demands import POINTWISE
 from tkc.analysis.liveness import live_after
 from tkc.driver.entries import Scheduled
 from tkc.frontend.errors import count
-from tkc.ir import channels, ops, turns
+from tkc.ir import channels, ops, relay, turns
 from tkc.ir.core import Argument, Op, Region, Value
 from tkc.ir.types import Block
 from tkc.layout.shared import WORD
@@ -36,6 +37,8 @@ def describe_schedule(survey: Survey, num_warps: int) -> Iterator[tuple[str, str
         work = work if busy else "one thread starts every copy"
         warps = count(roles.producer_warps, "warp") + loading
         yield "loading", "; ".join((warps, work, *reasons))
+        if posts := [op for op in survey.ops if isinstance(op, relay.Post)]:
+            yield "relayed", f"the loading warps wait for the {wording.places('scalar', posts)}"
     elif reasons:
         yield "loading", f"no warps are set apart: {reasons[0]}"
     if (programs := channels.cluster_size(survey.kernel)) > 1:
@@ -48,6 +51,10 @@ def describe_schedule(survey: Survey, num_warps: int) -> Iterator[tuple[str, str
     taken = {op.span for op in survey.ops if isinstance(op, turns.TakeTurn)}
     if ordered := [loop for loop in survey.loops.values() if loop.span in taken]:
         yield "turns", f"the warpgroups multiply in turn, in the {wording.places('loop', ordered)}"
+    loops = dict.fromkeys(survey.loops.values())
+    if skewed := [x for x in loops if isinstance(x, ops.AnyLoop) and replaced_operands(x)]:
+        where = wording.places("loop", skewed)
+        yield "skewed", f"a product runs beside the next iteration's arithmetic, in the {where}"
     if survey.has_matrix_dots and (budget := survey.kernel.budget):
         each_has = f"about {budget.registers} registers and {wording.size(budget.shared_bytes)}"
         yield "planned for", f"{count(budget.programs, 'program')} at a time, with {each_has}"

@@ -12,7 +12,7 @@ from tkc.backends.nvidia.instructions.thread import ANCHOR, PtxThread
 from tkc.backends.nvidia.instructions.turns import lower_turn
 from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.backends.nvidia.tensor_maps import anchor_address
-from tkc.ir import channels, launches, mailbox, ops, teams, transfers, turns
+from tkc.ir import channels, launches, mailbox, ops, relay, teams, transfers, turns
 from tkc.ir.core import Kernel
 from tkc.ir.target import Target
 from tkc.ir.types import I32
@@ -89,6 +89,10 @@ class PtxLowering(KernelLowering):
                 enter(t, section)
             case teams.LeaveSection(section):
                 leave(t, section)
+            case relay.Relay() | relay.Post() | relay.Collect():
+                from tkc.backends.nvidia.instructions.relay import lower_relay
+
+                return lower_relay(t, op)
             case mailbox.Mailbox() | mailbox.Open() | mailbox.Send() | mailbox.Receive():
                 from tkc.backends.nvidia.instructions.mailbox import lower_mail
 

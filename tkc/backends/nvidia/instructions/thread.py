@@ -35,6 +35,7 @@ class PtxThread(Thread):
         self.is_dealt_next = TRUE  # with teams, the variable that says whose iteration comes next
         self.needs_sm90a = False
         self.cursors: dict[tuple[Value, type[Value]], Cursor] = {}  # by channel and op
+        self.relayed = integer(0)  # with a relay, the variable that holds its parity
         self.rounds = integer(0)  # with a mailbox, the variable that counts its rounds
         self.sent_bytes = 0  # to all the programs together, in the round that is open
         self.tensor_maps: dict[TensorMap, Scalar] = {}

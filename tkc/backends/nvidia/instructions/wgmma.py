@@ -163,6 +163,8 @@ def wait(t: PtxThread, op: channels.WaitDots) -> list[Registers]:
     blocks = [t.registers(value, t.layout(value)) for value in op.values]
     pinned = [value for block in blocks for value in block.values()]
     when = hide_values.hidden_truth(t.b) if op.is_unseen else TRUE
+    if op.keeps_place:
+        hide_values.end_block(t.b)
     opcode = "wgmma.wait_group.sync.aligned"
     ready = iter(ptx.emit(t.b, opcode, op.pending, when=when, pinned=pinned))
     return [{register: next(ready) for register in block} for block in blocks]
