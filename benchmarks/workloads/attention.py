@@ -123,7 +123,7 @@ def ragged(bench: Bench) -> Race:
     out, starts = bench.output(*q.shape), torch.tensor(ends, dtype=torch.int32, device=bench.device)
 
     def run(name: str, _: int) -> torch.Tensor:
-        bench.kernel(name)(q, k, v, out, None, starts, starts, longest, 128**-0.5, True, window)
+        bench.kernel(name)(q, k, v, out, None, starts, starts, 128**-0.5, True, window)
         return out
 
     def flash(_: int) -> torch.Tensor:
@@ -147,7 +147,7 @@ def ragged(bench: Bench) -> Race:
 
 def dense_workload(shape: Shape) -> Workload:
     types = {"T": shape.element, "KV": shape.element}
-    builds = {"library": library("attention", "attention", **types, D=shape.size, lse=None)}
+    builds = {"library": library("attention", "attention_into", **types, D=shape.size, lse=None)}
     return Workload(f"attention {shape}", builds, partial(dense, shape), [Goal(1.05)], "attention")
 
 
@@ -166,8 +166,8 @@ WORKLOADS = [
     Workload(
         f"attention serving {PROMPT}",
         {
-            "library": _in_bf16("attention", KV="bf16"),
-            "fp8 cache": _in_bf16("attention", KV="f8e4m3"),
+            "library": _in_bf16("attention_into", KV="bf16"),
+            "fp8 cache": _in_bf16("attention_into", KV="f8e4m3"),
             "queue": source(QUEUE, "attention_from_queue"),
         },
         partial(serving, PROMPT),
@@ -176,7 +176,7 @@ WORKLOADS = [
     ),
     Workload(
         "attention ragged 16384 tokens 32/8x128 window 1024",
-        {"library": _in_bf16("attention_ragged", KV="bf16")},
+        {"library": _in_bf16("attention_ragged_into", KV="bf16")},
         ragged,
         [Goal(1.85)],
     ),

@@ -105,7 +105,7 @@ def test_the_proof_covers_the_producers_own_channel(write, tmp_path, widened, sm
 
 def test_attention_on_an_8_bit_cache_chooses_it(write, tmp_path, sm):
     defines = {"T": "bf16", "KV": "f8e4m3", "D": 128, "lse": None}
-    source = write("from tkc.attention import attention")
+    source = write("from tkc.attention import attention_into")
     manifest = tkc.compile(
         source, sm=sm, out_dir=tmp_path, defines=defines, fast_only=True, emit="ir"
     )

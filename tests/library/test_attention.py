@@ -39,7 +39,7 @@ def reference(q, k, v, causal, window):
 
 
 def test_sequences_of_one_length(kernel, normal, close):
-    attention = kernel("attention", T="f16", KV="f16", D=64, lse="present")
+    attention = kernel("attention_into", T="f16", KV="f16", D=64, lse="present")
     for batch, queries, keys, causal, window in [
         (2, 70, 70, True, NO_WINDOW),
         (1, 130, 300, True, 90),
@@ -58,22 +58,20 @@ def test_sequences_of_one_length(kernel, normal, close):
 
 @pytest.mark.parametrize(("cache", "size"), [("f8e4m3", 128), ("bf16", 256)])
 def test_a_scaled_cache(kernel, normal, close, cache, size):
-    attention = kernel("attention", T="bf16", KV=cache, D=size, lse=None)
+    attention = kernel("attention", T="bf16", KV=cache, D=size)
     q, (k, v) = normal("bf16", 1, 1, 40, size), normal(cache, 2, 1, 1, 270, size)
-    out = aligned(np.full(q.shape, np.nan, q.dtype))
-    attention(q, k, v, out, None, SCALE, causal=True, v_scale=0.5)
+    out, _ = attention(q, k, v, SCALE, causal=True, v_scale=0.5)
     close(out[0], 0.5 * reference(q[0], k[0], v[0], True, NO_WINDOW)[0], 1e-2)
 
 
 def test_a_ragged_batch_takes_nothing_from_a_neighbour(kernel, normal, close):
-    attention = kernel("attention_ragged", T="f16", KV="f16", D=128, lse="present")
+    attention = kernel("attention_ragged", T="f16", KV="f16", D=128)
     q_starts, k_starts = np.array(
         [[0, 140, 143, 143, 160, 162], [0, 290, 330, 335, 352, 352]], "i4"
     )
     q, (k, v) = normal("f16", 162, 2, 128), normal("f16", 2, 352, 1, 128)
     q[140:143] = k[290:335] = v[290:335] = np.nan
-    out, lse = aligned(np.full(q.shape, np.nan, np.float16)), np.zeros((2, 162), np.float32)
-    attention(q, k, v, out, lse, q_starts, k_starts, 140, SCALE, causal=True, window=200)
+    out, lse = attention(q, k, v, q_starts, k_starts, SCALE, causal=True, window=200)
     spans = list(zip(pairwise(q_starts), pairwise(k_starts), strict=True))
     for (first, last), (start, stop) in (spans[0], *spans[3:]):
         own = (x.swapaxes(0, 1) for x in (q[first:last], k[start:stop], v[start:stop]))
