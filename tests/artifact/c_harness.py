@@ -54,7 +54,22 @@ class Plan(ctypes.Structure):
     )
 
 
+class OpPlan(ctypes.Structure):
+    _fields_ = (
+        ("workspace_bytes", ctypes.c_size_t),
+        ("launch_count", c_int64),
+        ("constant_count", c_int32),
+        ("constants", POINTER(Constant)),
+    )
+
+
+class Target(ctypes.Structure):
+    _fields_ = (("sm", c_int32), ("num_sms", c_int32), ("shared_bytes", c_int32))
+
+
 _TYPES = {
+    "tkc_op_plan *": POINTER(OpPlan),
+    "tkc_target *": POINTER(Target),
     "void *": c_void_p,
     "char *": c_char_p,
     "tkc_tensor *": POINTER(Tensor),
@@ -106,6 +121,7 @@ class State(ctypes.Structure):
         *((name, c_int) for name in ("sm", "shared_bytes", "version", "was_reset")),
         *((f"{name}_result", c_int) for name in ("init", "load", "launch")),
         *((name, c_int) for name in ("inits", "loads", "unloads", "launches", "encodings")),
+        ("overlaps", c_int),
         ("image", c_char_p),
     )
 
@@ -119,8 +135,12 @@ class StandIn:
     def __init__(self, library, sizes):
         self.state, self.launches = State.in_dll(library, "state"), []
         self.library, self._sizes = library, sizes
-        self._callback = _OnLaunch(self._record)
-        c_void_p.in_dll(library, "on_launch").value = ctypes.cast(self._callback, c_void_p).value
+        self.observe(self._record)
+
+    def observe(self, on_launch):
+        self._callback = _OnLaunch(on_launch)
+        address = ctypes.cast(self._callback, c_void_p).value
+        c_void_p.in_dll(self.library, "on_launch").value = address
 
     def _record(self, symbol, numbers, stream, arguments):
         sizes = self._sizes(symbol.decode())

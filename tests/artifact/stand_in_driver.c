@@ -15,7 +15,7 @@ enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, INVALID_HANDLE = 400, IS_DESTRO
 /* Tests set and read this. */
 struct {
     int sm, shared_bytes, version, was_reset, init_result, load_result, launch_result;
-    int inits, loads, unloads, launches, encodings;
+    int inits, loads, unloads, launches, encodings, overlaps;
     const char *image;
 } state = {.sm = 90, .shared_bytes = 227 * 1024, .version = 12090};
 
@@ -119,4 +119,17 @@ int cuLaunchKernel(Function *function, unsigned gx, unsigned gy, unsigned gz, un
     if (shared_bytes > function->shared_bytes || extra) return INVALID_VALUE;
     if (on_launch) on_launch(function->symbol, numbers, stream, arguments);
     return COUNT(launches), state.launch_result;
+}
+
+typedef struct { int id, padding, value, rest[15]; } Attribute;
+typedef struct { unsigned n[7]; void *stream; Attribute *attributes; unsigned count; } Config;
+
+int cuLaunchKernelEx(const Config *config, Function *function, void **arguments, void **extra) {
+    const unsigned *n = config->n;
+    for (unsigned i = 0; i < config->count; i++) {
+        if (config->attributes[i].id != 6 || config->attributes[i].value != 1) return INVALID_VALUE;
+        COUNT(overlaps);
+    }
+    return cuLaunchKernel(function, n[0], n[1], n[2], n[3], n[4], n[5], n[6], config->stream,
+                          arguments, extra);
 }

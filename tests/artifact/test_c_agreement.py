@@ -304,7 +304,7 @@ def choices(tmp_path_factory):
     entries += [entry(str(sm), sm) for sm in needs]
     options = {"targets": list(map(str, needs)), "ptx": ".version 8.6", "ptxas": "13.0.88"}
     path = save(tmp_path_factory.mktemp("choices"), kernel(entries=entries, name="run"), **options)
-    for name, data in c_files(read_artifact(path), "k").items():
+    for name, data in c_files([read_artifact(path)], "k").items():
         path.with_name(name).write_bytes(data)
     return path, build_with_stand_in(path.with_suffix(".c"))
 

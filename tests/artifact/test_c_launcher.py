@@ -40,7 +40,7 @@ def manifest(tmp_path_factory):
     all_entries = [each for target in TARGETS for each in entries(int(target.rstrip("a")))]
     spec = kernel(tensor("x", "f32", "n"), dimensions="n", entries=all_entries, name="run")
     path = save(tmp_path_factory.mktemp("launcher"), spec, targets=TARGETS)
-    for name, data in c_files(read_artifact(path), "k").items():
+    for name, data in c_files([read_artifact(path)], "k").items():
         path.with_name(name).write_bytes(data)
     return path
 
@@ -224,7 +224,7 @@ def test_the_header_does_not_depend_on_defines_or_targets(write, tmp_path):
 def test_a_header_from_another_build_does_not_compile(tmp_path):
     for names, suffix in ("ab", "k.h"), ("ba", "k.c"):
         spec = kernel(*(tensor(name, "f32", 4) for name in names))
-        (tmp_path / suffix).write_bytes(c_files(read_artifact(save(tmp_path, spec)), "k")[suffix])
+        (tmp_path / suffix).write_bytes(c_files([read_artifact(save(tmp_path, spec))], "k")[suffix])
     done = subprocess.run(["gcc", "-E", tmp_path / "k.c"], capture_output=True, text=True)
     assert done.returncode and "come from different builds" in done.stderr
 

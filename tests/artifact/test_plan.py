@@ -33,7 +33,7 @@ def driver(monkeypatch):
 
 def launchers(folder, monkeypatch, entries):
     manifest = save(folder, kernel(tensor("x", "f32", "n"), dimensions="n", entries=entries))
-    for name, data in c_files(read_artifact(manifest), "k").items():
+    for name, data in c_files([read_artifact(manifest)], "k").items():
         manifest.with_name(name).write_bytes(data)
     library = c_harness.build_with_stand_in(manifest.with_suffix(".c"))
     monkeypatch.setenv("STAND_IN", str(library))

@@ -15,6 +15,7 @@ from tkc.artifact.expressions import Expression
 from tkc.support.records import record
 
 ALIGNMENT = 256  # of the workspace, and of each block in it
+MOST_ITERATIONS = 1_000_000  # of one call's loops, all told
 
 
 @record

@@ -60,7 +60,7 @@ class Outputs:
         if "c" in self._kinds:
             from tkc.artifact.c import c_files
 
-            files = {**files, **c_files(artifact, stem, self._c_prefix)}
+            files = {**files, **c_files([artifact], stem, self._c_prefix)}
         beside = {self._folder / name: data for name, data in files.items()}
         outputs = [path, *beside]
         for output in outputs:

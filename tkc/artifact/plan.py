@@ -23,6 +23,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from tkc.artifact.expressions import (
     GRID,
@@ -46,6 +47,7 @@ from tkc.artifact.manifest import (
     Choice,
     Entry,
     Generic,
+    OpSpec,
     Parameter,
     Signature,
     integer_range,
@@ -91,6 +93,13 @@ class LaunchPlan:
 def launch_plan(kernel: Signature) -> LaunchPlan:
     planner = _Planner(kernel)
     return LaunchPlan(tuple(planner.early()), planner.choose())
+
+
+def result_steps(op: OpSpec) -> Iterator[Step]:
+    """For a launcher whose caller passes the results. A plan is not given them."""
+    planner = _Planner(op)
+    for result in op.results:
+        yield from planner.result(result)
 
 
 def choices(generic: Generic) -> str:
@@ -184,6 +193,18 @@ class _Planner:
                     yield self.raw_address(p)
             if p.name in self.workspaces:
                 yield _if_array(p, *self.shape(p))
+
+    def result(self, p: Parameter) -> Iterator[Step]:
+        yield from (Let(str(x), x) for x in p.extents if not isinstance(x, Leaf))
+        wanted = [(Show(str(x), "integer"),) for x in p.extents]
+        is_possible = _join("and", (_binary(str(x), ">=", 0) for x in p.extents))
+        yield Check(is_possible, _listed(f"`{p.name}` cannot have the shape [", wanted, "]"))
+        yield Read(p)
+        message = f"`{p.name}` is a result, so it must be dense, but has ", Show(p.name, "strides")
+        dense = (Check(Binary("==", *pair), message) for pair in _dense_strides(p))
+        layout = self.layout(replace(p, written=False, strided=True))  # since `dense` says more
+        yield _if_array(p, *self.element(p), *layout, *self.shape(p), *dense)
+        yield _fresh(p)
 
     def has_tunable_type(self, p: Parameter) -> bool:
         return p.type not in ELEMENT_BYTES and p.type not in self.generics
@@ -309,14 +330,18 @@ class _Planner:
 
 def _fresh(p: Parameter) -> When:
     """Stand in for a workspace that a plan was not given, as a new array would."""
-    steps: list[Step] = []
-    dense: Expression = Constant(1)
-    for axis in reversed(range(len(p.extents))):
-        extent, stride = Extent(p.name, axis), Stride(p.name, axis)
-        steps += Let(str(extent), p.extents[axis]), Let(str(stride), dense)
-        dense = _binary(_binary(extent, "*", stride), "max", 1)
+    steps = [Let(str(Extent(p.name, axis)), extent) for axis, extent in enumerate(p.extents)]
+    steps += (Let(str(stride), dense) for stride, dense in _dense_strides(p))
     is_settled = _binary(IsNone(p.name), "or", f"{p.name}.is_array")
     return When(Unary("not", is_settled), tuple(steps))
+
+
+def _dense_strides(p: Parameter) -> Iterator[tuple[Stride, Expression]]:
+    """Each stride from the last, and what it is if the axes after it are dense."""
+    dense: Expression = Constant(1)
+    for axis in reversed(range(len(p.extents))):
+        yield (stride := Stride(p.name, axis)), dense
+        dense = _binary(_binary(Extent(p.name, axis), "*", stride), "max", 1)
 
 
 def _grid(declared: Sequence[Expression] | None) -> tuple[Step, ...]:

@@ -19,6 +19,7 @@ from itertools import groupby
 from typing import Literal
 
 from tkc.artifact.expressions import Expression, Name
+from tkc.artifact.host_steps import MOST_ITERATIONS
 from tkc.artifact.manifest import Body, Choice, Entry, Parameter
 from tkc.support.records import record
 
@@ -68,6 +69,7 @@ class Refusal(StrEnum):
     TUNABLE_TYPE = "`%s` must be an array, since its type is a tunable"
     REQUIRED = "it requires %s"
     NO_VARIANT = "no variant admits these arguments; they require %s"
+    TOO_MANY_ITERATIONS = f"its loops are over the limit of {MOST_ITERATIONS:,} iterations"
     NO_BINARY = "nothing compiled from `%s` runs on the %s, which is sm_%d; there is "
     OLD_DRIVER = (
         "the driver, of CUDA %d.%d, is too old for the %s compiled from `%s`, which needs CUDA "

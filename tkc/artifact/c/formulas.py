@@ -52,6 +52,8 @@ def c_expression(expression: Expression, leaves: Mapping[str, str]) -> str:
 
 def c_size(expression: Expression, leaves: Mapping[str, str]) -> str:
     """An extent of a grid or of a tensor, as an `int64_t`."""
+    if isinstance(expression, Constant) and abs(expression.value) < 2**63:
+        return f"INT64_C({expression.value:d})"
     return _checked("size", expression, c_expression(expression, leaves))
 
 

@@ -1,4 +1,4 @@
-"""The C functions of each kernel: their names, and how each argument is passed.
+"""The C functions of each kernel and op: their names, and how each argument is passed.
 
     kernel scale[T: (f16, f32), EXACT: (False, True)](x: T[n], factor: f32)
 
@@ -14,7 +14,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tkc.artifact.c.spelling import Namespace
-from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Generic, KernelSpec, Setting
+from tkc.artifact.manifest import (
+    ELEMENT_BYTES,
+    FLOAT_TYPES,
+    Entry,
+    Generic,
+    OpSpec,
+    Parameter,
+    Setting,
+    Signature,
+)
 from tkc.support.records import record
 
 
@@ -38,29 +47,45 @@ _DOUBLE = Passing("double", "real", '"%.9g"', "{value}.real")
 
 @record
 class Interface:
-    kernel: KernelSpec
+    kernel: Signature  # or an op
     launch: str
     plan: str
-    passed: dict[str, Passing]  # the parameters, then the generics that cannot be deduced
+    passed: dict[str, Passing]  # the parameters, the results, the generics that cannot be deduced
+
+    @property
+    def is_op(self) -> bool:
+        return isinstance(self.kernel, OpSpec)
 
     @property
     def takes_grid(self) -> bool:
-        return self.kernel.entries[0].grid is None
+        first = self.kernel.entries[0]
+        return isinstance(first, Entry) and first.grid is None
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return *self.kernel.params, *_results(self.kernel)
+
+    @property
+    def outputs(self) -> list[str]:
+        """The tensors that a plan fills in."""
+        return [*self.kernel.workspaces, *(result.name for result in _results(self.kernel))]
 
     def names(self) -> list[str]:
-        namespace = Namespace(["stream", "grid", "plan"])
+        namespace = Namespace(["stream", "plan", "workspace" if self.is_op else "grid"])
         return [namespace.claim_parameter(name) for name in self.passed]
 
     def launch_prototype(self, names: Sequence[str]) -> str:
         first = ["void *stream", "const uint32_t grid[3]"] if self.takes_grid else ["void *stream"]
         types = [passing.type for passing in self.passed.values()]
+        if self.is_op:
+            return _prototype(self.launch, first, [*types, "void *"], [*names, "workspace"])
         return _prototype(self.launch, first, types, names)
 
     def plan_prototype(self, names: Sequence[str]) -> str:
-        """A plan fills in the workspaces."""
-        results = self.kernel.workspaces
-        types = ["tkc_tensor *" if name in results else x.type for name, x in self.passed.items()]
-        return _prototype(self.plan, ["tkc_plan *plan"], types, names)
+        outputs = self.outputs
+        types = ["tkc_tensor *" if name in outputs else x.type for name, x in self.passed.items()]
+        first = "tkc_op_plan *plan" if self.is_op else "tkc_plan *plan"
+        return _prototype(self.plan, [first], types, names)
 
     def values(self, names: Sequence[str]) -> list[str]:
         """Each argument as a `tkc_value`."""
@@ -68,13 +93,22 @@ class Interface:
         return [f"tkc_{passing.member}({name})" for passing, name in pairs]
 
 
-def interfaces(kernels: Sequence[KernelSpec], prefix: str, namespace: Namespace) -> list[Interface]:
+def interfaces(kernels: Sequence[Signature], prefix: str, namespace: Namespace) -> list[Interface]:
     # Kernels choose first, so one that is called `x_plan` keeps its name.
     launches = [namespace.claim(f"{prefix}_{kernel.name}") for kernel in kernels]
     return [
         Interface(kernel, launch, namespace.claim(f"{prefix}_{kernel.name}_plan"), _passed(kernel))
         for kernel, launch in zip(kernels, launches, strict=True)
     ]
+
+
+def callee_interface(kernel: Signature) -> Interface:
+    """A kernel that only ops call has no function, and is passed no generic."""
+    return Interface(kernel, "", "", _passed_parameters(kernel))
+
+
+def _results(kernel: Signature) -> tuple[Parameter, ...]:
+    return kernel.results if isinstance(kernel, OpSpec) else ()
 
 
 def _prototype(function: str, first: list[str], types: list[str], names: Sequence[str]) -> str:
@@ -84,15 +118,19 @@ def _prototype(function: str, first: list[str], types: list[str], names: Sequenc
     return line if len(line) < 99 else f"int {function}(\n    " + ",\n    ".join(parameters) + ")"
 
 
-def _passed(kernel: KernelSpec) -> dict[str, Passing]:
+def _passed(kernel: Signature) -> dict[str, Passing]:
+    generics = {g.name: _generic(g) for g in kernel.generics if not _is_deduced(g, kernel)}
+    return _passed_parameters(kernel) | generics
+
+
+def _passed_parameters(kernel: Signature) -> dict[str, Passing]:
     values = {generic.name: generic.values for generic in kernel.generics}
-    passed = {
+    return {
         p.name: _scalar(values.get(p.type, [p.type]))
         if p.kind == "scalar"
         else Passing(_ARRAYS[p.kind], "pointer")
-        for p in kernel.params
+        for p in (*kernel.params, *_results(kernel))
     }
-    return passed | {g.name: _generic(g) for g in kernel.generics if not _is_deduced(g, kernel)}
 
 
 def _scalar(types: Sequence[Setting]) -> Passing:
@@ -115,7 +153,7 @@ def _generic(generic: Generic) -> Passing:
     return by_kind.get(kinds.pop(), _TEXT) if len(kinds) == 1 else _TEXT
 
 
-def _is_deduced(generic: Generic, kernel: KernelSpec) -> bool:
+def _is_deduced(generic: Generic, kernel: Signature) -> bool:
     """Whether every call shows the generic in some tensor, or else has no use for it."""
     users = kernel.users(generic.name)
     # A plan is not given the workspaces.

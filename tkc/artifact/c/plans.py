@@ -5,8 +5,8 @@ A check is one `if`. Its message is a function apart, so that a launch runs thro
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Iterable, Iterator, Mapping
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import assert_never
 
 from tkc.artifact import steps
@@ -14,13 +14,19 @@ from tkc.artifact.c import spelling
 from tkc.artifact.c.formulas import c_expression, c_size
 from tkc.artifact.c.interface import Interface
 from tkc.artifact.c.spelling import braces, setting, string
-from tkc.artifact.c.tables import Definitions
+from tkc.artifact.c.tables import Definitions, SourceTable
 from tkc.artifact.expressions import GRID, NUM_SMS, Binary, Constant, leaves
-from tkc.artifact.manifest import FLOAT_TYPES, Generic, Parameter, Setting, TensorMap
+from tkc.artifact.manifest import (
+    FLOAT_TYPES,
+    Argument,
+    Entry,
+    Generic,
+    Parameter,
+    Setting,
+    TensorMap,
+)
 from tkc.artifact.plan import choices, launch_plan
 from tkc.artifact.steps import Message, Step
-from tkc.support.diagnostics import Diagnostic
-from tkc.support.errors import CompileError
 
 _MEMBERS = {
     NUM_SMS.name: "call->gpu.num_sms",
@@ -33,79 +39,107 @@ _MEMBERS = {
 
 
 class PlanPrinter:
-    def __init__(
-        self, interface: Interface, define: Definitions, indices: Mapping[int, int]
-    ) -> None:
-        """`indices` gives the position of each entry in the file, by its `id`."""
+    """For a kernel that has a C function. Ops and their callees change a few of its steps."""
+
+    def __init__(self, interface: Interface, define: Definitions, source: SourceTable) -> None:
         self.kernel = kernel = interface.kernel
-        self.passed, self.define, self.indices = interface.passed, define, indices
+        self.interface, self.passed = interface, interface.passed
+        self.define, self.source = define, source
         self.generics = {generic.name: generic for generic in kernel.generics}
         self.variables = [*self.generics, *(dimension.name for dimension in kernel.dimensions)]
         self.slots: dict[str, int] = {}
         self.leaves = dict(_MEMBERS)
+        define.reserve("VARIABLES", len(self.variables))
         for name in self.variables:
             self._allocate(name)
             self.leaves[f"{name}.choice"] = f"call->chosen[{self.slots[name]}]"
         for index, name in enumerate(kernel.entries[0].constants):
             self.leaves[name] = f"call->entry->constants[{index}].value"
-        for parameter in kernel.params:
-            self._add_parameter(parameter)
+        for parameter in interface.parameters:
+            self.add_parameter(parameter)
 
+    @property
+    def name(self) -> str:
+        return self.kernel.name
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        """The tensors that a plan fills in, and does not read."""
+        return self.interface.outputs
+
+    @functools.cached_property
     def table(self) -> str:
         """The `tkc_kernel`."""
         kernel, plan = self.kernel, launch_plan(self.kernel)
-        passed = (generic for generic in kernel.generics if generic.name in self.passed)
-        early = [statement for generic in passed for statement in self._read_generic(generic)]
-        early += (*self.statements(plan.early), "return tkc_check_defined(call);")
-        phases = early, self.statements([plan.choose])
+        early = [*self.read_generics(), *self.statements(plan.early)]
+        phases = [*early, "return tkc_check_defined(call);"], self.statements([plan.choose])
         functions = [self.define.function("int", phase) for phase in phases]
         deciding = [condition for entry in kernel.entries for condition in entry.when]
         deciding += [extent for parameter in kernel.params for extent in parameter.extents]
-        deciding += [entry.cost for entry in kernel.entries if entry.cost]
+        deciding += [x.cost for x in kernel.entries if isinstance(x, Entry) and x.cost]
         asks_gpu = any(NUM_SMS in leaves(expression) for expression in deciding)
-        row = braces(string(kernel.name), *functions, int(asks_gpu))
+        row = braces(string(self.name), self.source.address, *functions, int(asks_gpu))
         return self.define.array("tkc_kernel", [row])
 
     def statements(self, plan: Iterable[Step]) -> Iterator[str]:
         for step in plan:
-            match step:
-                case steps.Read(parameter):
-                    if parameter.kind != "scalar":  # which `Convert` reads, once its type is known
-                        yield self._read(parameter)
-                case steps.Convert():
-                    yield self._conversion(step)
-                case steps.Let(name, value):
-                    if name not in self.leaves:
-                        self._allocate(name)
-                    yield f"{self.leaves[name]} = {c_size(value, self.leaves)};"
-                case steps.Check(test, message):
-                    yield self._check(self._test(test), message)
-                case steps.Deduce(name):
-                    yield from _block(f"!call->origins[{self.slots[name]}]", self._deduction(step))
-                case steps.When(test, inner):
-                    if inner and (condition := self._test(test)) != "false":
-                        yield from _block(condition, self.statements(inner))
-                case steps.Choose():
-                    yield from self._choice(step)
-                case steps.Launch():
-                    yield from self._launch(step)
-                case steps.Run():
-                    raise CompileError(Diagnostic("an op cannot be written as C"))
-                case _:
-                    assert_never(step)
+            yield from self.statement(step)
+
+    def statement(self, step: Step) -> Iterator[str]:
+        assert not isinstance(step, steps.Run)
+        match step:
+            case steps.Read(parameter):
+                if parameter.kind != "scalar":  # which `Convert` reads, once its type is known
+                    yield self._read(parameter)
+            case steps.Convert():
+                yield self._conversion(step)
+            case steps.Let(name, value):
+                if name not in self.leaves:
+                    self._allocate(name)
+                yield f"{self.leaves[name]} = {c_size(value, self.leaves)};"
+            case steps.Check(test, message):
+                yield self._check(self._test(test), message)
+            case steps.Deduce(name):
+                yield from block(f"!call->origins[{self.slots[name]}]", self._deduction(step))
+            case steps.When(test, inner):
+                if inner and (condition := self._test(test)) != "false":
+                    yield from block(condition, self.statements(inner))
+            case steps.Choose():
+                yield from self._choice(step)
+            case steps.Launch():
+                yield from self._launch(step)
+            case _:
+                assert_never(step)
+
+    def read_generics(self) -> Iterator[str]:
+        for generic in self.kernel.generics:
+            if generic.name in self.passed:
+                yield from self._read_generic(generic)
+
+    def launch(self, arguments: Sequence[Argument | TensorMap]) -> str:
+        """What to do with `all`, which has the address of each argument."""
+        return "tkc_launch(call, all)"
+
+    def fill_outputs(self) -> Iterator[str]:
+        for p in self.interface.parameters:
+            if p.name in self.outputs:
+                element = self.leaves.get(p.type, setting(p.type))
+                layout = f"{len(p.extents)}, &{self.leaves[f'{p.name}.shape[0]']}"
+                yield f"tkc_fill_tensor({self.value(p.name)}, {element}, {layout});"
 
     def _allocate(self, name: str) -> None:
         self.slots[name] = len(self.slots)
         self.leaves[name] = f"call->slots[{self.slots[name]}]"
+        self.define.reserve("SLOTS", len(self.slots))
 
-    def _add_parameter(self, parameter: Parameter) -> None:
+    def add_parameter(self, parameter: Parameter) -> None:
         name, leaves, axes = parameter.name, self.leaves, range(len(parameter.extents))
         layout = (f"{name}.{field}[{axis}]" for field in ("shape", "strides") for axis in axes)
         for each in name, *layout:
             self._allocate(each)
         if parameter.kind != "scalar" or self.passed[name].type.startswith("uint"):
             leaves[name] = leaves[f"{name}.ptr"] = f"(uint64_t){leaves[name]}"  # a slot is signed
-        is_null = f"!{self._value(name)}.pointer"
+        is_null = f"!{self.value(name)}.pointer"
         leaves[f"{name} is None"] = is_null if parameter.optional else "false"
         leaves[f"{name}.is_array"] = "false"
         if parameter.kind == "tensor":
@@ -118,24 +152,24 @@ class PlanPrinter:
 
     def _is_wanted(self, parameter: Parameter) -> str:
         """Whether an array must be read: it is neither None nor a result of a plan."""
-        is_result = "call->is_plan" if parameter.name in self.kernel.workspaces else "false"
+        is_result = "call->is_plan" if parameter.name in self.outputs else "false"
         return f"!({self.leaves[f'{parameter.name} is None']} || {is_result})"
 
-    def _value(self, name: str) -> str:
+    def value(self, name: str) -> str:
         return f"call->values[{list(self.passed).index(name)}]"
 
     def _tensor(self, name: str) -> str:
-        return f"((const tkc_tensor *){self._value(name)}.pointer)"
+        return f"((const tkc_tensor *){self.value(name)}.pointer)"
 
     def _read_generic(self, generic: Generic) -> Iterator[str]:
         name, passing = generic.name, self.passed[generic.name]
-        value, slot = self._value(name), self.slots[name]
+        value, slot = self.value(name), self.slots[name]
         shown = passing.shown.format(value=value)
         for index, choice in enumerate(generic.values):
-            matches = f"{value}.integer == {_bits(choice)}"
+            matches = f"{value}.integer == {bits(choice)}"
             if passing.member == "pointer":
                 matches = f"!strcmp({shown}, {string(str(choice))})"
-            chosen = f"call->slots[{slot}] = {_bits(choice)}, call->chosen[{slot}] = {index}"
+            chosen = f"call->slots[{slot}] = {bits(choice)}, call->chosen[{slot}] = {index}"
             yield f"if ({matches}) {chosen}; else"
         words = f'TKC_NOT_A_CHOICE "`" {passing.format} "`"'
         wanted = f"{string(name)}, {string(choices(generic))}"
@@ -153,7 +187,7 @@ class PlanPrinter:
     def _conversion(self, step: steps.Convert) -> str:
         """A float's slot holds its bits, ready to pass."""
         name = step.parameter.name
-        value, slot = self._value(name), f"call->slots[{self.slots[name]}]"
+        value, slot = self.value(name), f"call->slots[{self.slots[name]}]"
         if step.element in FLOAT_TYPES:
             rounding = f"tkc_round({value}.real, {setting(step.element)}, &{slot})"
             return self._check(rounding, step.overflow)
@@ -163,7 +197,7 @@ class PlanPrinter:
 
     def _deduction(self, step: steps.Deduce) -> Iterator[str]:
         slot, generic = self.slots[step.name], self.generics.get(step.name)
-        values = list(map(_bits, generic.values)) if generic else []
+        values = list(map(bits, generic.values)) if generic else []
         found = c_size(step.value, self.leaves) if step.value else values[0]
         yield f"call->slots[{slot}] = {found};"
         for index, value in reversed(list(enumerate(values))):
@@ -192,14 +226,12 @@ class PlanPrinter:
         if candidate.cost is not None:
             formula = c_size(candidate.cost, self.leaves)
             cost = self.define.function("int64_t", [f"return {formula};"])
-        entry = self.indices[id(candidate.entry)]
+        entry = self.source.position(candidate.entry)
         return braces(entry, int(candidate.is_excuse), cost, applies, run)
 
     def _launch(self, step: steps.Launch) -> Iterator[str]:
         yield "TKC_TRY(tkc_check_defined(call));"
-        workspaces = (p for p in self.kernel.params if p.name in self.kernel.workspaces)
-        report = [*map(self._workspace, workspaces), "return tkc_fill_plan(call);"]
-        yield from _block("call->is_plan", report)
+        yield from block("call->is_plan", [*self.fill_outputs(), "return tkc_fill_plan(call);"])
         # Every host is little-endian, so a narrow argument is the start of its 64-bit value.
         values, maps, addresses = [], [], []
         for index, argument in enumerate(step.entry.args):
@@ -215,12 +247,11 @@ class PlanPrinter:
                 maps.append(f"tkc_aligned_map m{index};")
                 maps.append(f"TKC_TRY(tkc_encode_map(call, {table}, a{index}, &m{index}));")
         launch = [*values, "TKC_TRY(tkc_check_defined(call));", *maps]
-        launch += f"void *all[] = {braces(*addresses, 'NULL')};", "return tkc_launch(call, all);"
-        yield from _block(self._test(step.condition), launch)
-
-    def _workspace(self, p: Parameter) -> str:
-        element, shape = self.leaves.get(p.type, setting(p.type)), self.leaves[f"{p.name}.shape[0]"]
-        return f"tkc_fill_workspace({self._value(p.name)}, {element}, {len(p.extents)}, &{shape});"
+        launch += (
+            f"void *all[] = {braces(*addresses, 'NULL')};",
+            f"return {self.launch(step.entry.args)};",
+        )
+        yield from block(self._test(step.condition), launch)
 
     def _test(self, test: steps.Test) -> str:
         match test:
@@ -252,7 +283,7 @@ class PlanPrinter:
             case "number" | "integer":
                 return f"tkc_say_integer({self.leaves[name]})"
             case "address":
-                return f'tkc_say("0x%" PRIx64, {self.leaves[name]})'
+                return f'tkc_say("0x%" PRIx64, (uint64_t){self.leaves[name]})'
             case "element":
                 return f'tkc_say("%s", tkc_element_of({self.leaves[name]})->name)'
             case "generic":
@@ -260,7 +291,7 @@ class PlanPrinter:
                 table = self.define.array("char *const", texts)
                 return f'tkc_say("%s", {table}[{self.leaves[f"{name}.choice"]}])'
             case "real":
-                return f'tkc_say("%.9g", {self._value(name)}.real)'
+                return f'tkc_say("%.9g", {self.value(name)}.real)'
             case "presence":
                 return f'tkc_say({self.leaves[f"{name} is None"]} ? "= None" : "present")'
             case "shape":
@@ -273,12 +304,12 @@ class PlanPrinter:
                 assert_never(part.style)
 
 
-def _block(condition: str, statements: Iterable[str]) -> list[str]:
+def block(condition: str, statements: Iterable[str]) -> list[str]:
     return [f"if ({condition}) {{", *(f"    {statement}" for statement in statements), "}"]
 
 
-def _bits(value: Setting) -> str:
+def bits(value: Setting) -> str:
     """What the slot of a generic holds."""
     if isinstance(value, float):
-        return spelling.integer(int.from_bytes(struct.pack("<d", value), "little"))
+        return spelling.real_bits(value)
     return setting(value) or "INT64_MIN"  # which no type and no extent matches

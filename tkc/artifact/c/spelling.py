@@ -7,6 +7,7 @@ cannot end a string or a comment, form a trigraph, or be taken for a keyword.
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Iterable
 
 from tkc.artifact.c.reserved import is_reserved
@@ -68,6 +69,16 @@ def integer(value: int) -> str:
     """An `int64_t` that has the low bits of `value`."""
     wrapped = (value + 2**63) % 2**64 - 2**63
     return "INT64_MIN" if wrapped == -(2**63) else str(wrapped)
+
+
+def real_bits(value: float) -> str:
+    """The `int64_t` that has the bits of a `double`."""
+    return integer(int.from_bytes(struct.pack("<d", value), "little"))
+
+
+def real(value: float) -> str:
+    """A `double`. C has no literal for an infinity or a NaN."""
+    return f"tkc_integer({real_bits(value)}).real"
 
 
 def setting(value: Setting) -> str | None:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tkc.artifact.c import spelling
 from tkc.artifact.c.spelling import braces, string
 from tkc.artifact.images import Loadable, images
-from tkc.artifact.manifest import ELEMENT_BYTES, Artifact, Entry, KernelSpec
+from tkc.artifact.manifest import ELEMENT_BYTES, Artifact, Choice, Entry, Signature
 from tkc.support.arithmetic import FLOAT_FORMATS
 
 _WORDS_PER_LINE = 8
+_ARRAYS = (
+    "FUNCTIONS", "SLOTS", "VARIABLES", "OPERANDS", "OPERAND_WORDS", "ARGUMENTS", "ARGUMENT_WORDS",
+)  # fmt: skip
 
 
 class Definitions:
@@ -21,6 +24,11 @@ class Definitions:
     def __init__(self) -> None:
         self._texts: list[str] = []
         self._names: dict[tuple[str, str], str] = {}
+        # The length of each of the runtime's arrays, `TKC_MOST_...`. C has no empty ones.
+        self.most = dict.fromkeys(_ARRAYS, 1)
+
+    def reserve(self, what: str, count: int) -> None:
+        self.most[what] = max(self.most[what], count)
 
     def array(self, type: str, rows: Iterable[object]) -> str:
         if not (items := [str(row) for row in rows]):
@@ -45,21 +53,40 @@ class Definitions:
         return self._names[before, after]
 
 
-def file_tables(artifact: Artifact, define: Definitions) -> str:
-    """The definitions of `tkc_elements` and `tkc_file`."""
-    kernels = artifact.manifest.kernels
-    entries = [_entry(kernel, entry, define) for kernel in kernels for entry in kernel.entries]
-    embedded = [
-        _image(image, artifact.files[image.file], define)
-        for image in images(artifact)
-        if image.is_cubin or image.binary.portable  # other PTX adds nothing to its cubin
-    ]
-    tables = define.array("tkc_image", embedded), define.array("tkc_entry", entries)
-    library = braces(string(artifact.manifest.source.file), len(embedded), len(entries), *tables)
+class SourceTable:
+    """The `tkc_source` of an artifact, which is at `position` in `tkc_sources`."""
+
+    def __init__(self, artifact: Artifact, position: int, define: Definitions) -> None:
+        manifest = artifact.manifest
+        signatures = *manifest.kernels, *manifest.callees, *manifest.ops
+        entries = [(each, entry) for each in signatures for entry in each.entries]
+        self._positions = {id(entry): index for index, (_, entry) in enumerate(entries)}
+        embedded = [
+            _image(image, artifact.files[image.file], define)
+            for image in images(artifact)
+            if image.is_cubin or image.binary.portable  # other PTX adds nothing to its cubin
+        ]
+        self.address = f"&tkc_sources[{position}]"
+        self.row = braces(
+            string(manifest.source.file),
+            len(embedded),
+            len(manifest.functions),
+            define.array("tkc_image", embedded),
+            define.array("tkc_entry", (_entry(*each, define) for each in entries)),
+        )
+        define.reserve("FUNCTIONS", len(manifest.functions))
+
+    def position(self, entry: Choice) -> int:
+        return self._positions[id(entry)]
+
+
+def library_tables(sources: Sequence[SourceTable], define: Definitions) -> str:
+    """The definitions of `tkc_elements` and `tkc_sources`."""
     elements = define.array("tkc_element", map(_element, ["an unknown type", *ELEMENT_BYTES]))
+    rows = "".join(f"    {source.row},\n" for source in sources)
     return (
         f"{define.take()}static const tkc_element *const tkc_elements = {elements};\n"
-        f"static const tkc_library tkc_file = {library};\n"
+        f"static const tkc_source tkc_sources[] = {{\n{rows}}};\n"
     )
 
 
@@ -69,11 +96,14 @@ def _element(name: str) -> str:
     return braces(string(name), ELEMENT_BYTES.get(name, 1), *floating)
 
 
-def _entry(kernel: KernelSpec, entry: Entry, define: Definitions) -> str:
+def _entry(kernel: Signature, entry: Choice, define: Definitions) -> str:
     values = {name: entry.constants[name] for name in kernel.entries[0].constants}
     rows = [braces(string(k), string(str(v)), spelling.setting(v) or 0) for k, v in values.items()]
-    sizes = braces(*entry.block), entry.shared_bytes, len(rows)
-    return braces(string(entry.symbol), entry.sm, *sizes, define.array("tkc_constant", rows))
+    launch = braces(0, 0, 0), 0, 0
+    if isinstance(entry, Entry):
+        launch = braces(*entry.block), entry.shared_bytes, int(entry.overlaps)
+    constants = len(rows), define.array("tkc_constant", rows)
+    return braces(string(entry.symbol), entry.sm, *launch, *constants)
 
 
 def _image(image: Loadable, data: bytes, define: Definitions) -> str:

@@ -29,14 +29,19 @@ TKC_CHECKED(tkc_shift_left) {
 
 TKC_CHECKED(tkc_shift_right) { return b < 0 || b > 63 ? TKC_BAD_SHIFT : a >> b; }
 
+/* A division of 128 bits is a slow call. */
+#define TKC_ARE_NARROW (((a | b) >> 32) == 0)
+
 /* The least integer divided by -1 would trap. */
 TKC_CHECKED(tkc_quotient) {
     if (b == 0) return TKC_BY_ZERO;
+    if (TKC_ARE_NARROW) return (uint32_t)a / (uint32_t)b;
     return b == -1 ? tkc_subtract(call, text, 0, a) : a / b;
 }
 
 TKC_CHECKED(tkc_remainder) {
     if (b == 0) return TKC_BY_ZERO;
+    if (TKC_ARE_NARROW) return (uint32_t)a % (uint32_t)b;
     return b == -1 ? 0 : a % b;
 }
 

@@ -1,79 +1,52 @@
 /* ---- Contexts ----
- * Each context gets its own module. It is known by its id and not by its handle, since the driver
- * gives the handle of a destroyed context to the next.
+ * Each context gets its own module for each source. It is known by its id and not by its handle,
+ * since the driver gives the handle of a destroyed context to the next.
  *
- * Launches search the list without a lock. So a record is never freed or unlinked: unloading
- * clears its key, and a later load fills it again and sets the key last.
+ * Launches search a source's list without a lock. So a record is never freed or unlinked:
+ * unloading clears its key, and a later load fills it again and sets the key last.
  */
 
 typedef struct tkc_module {
     struct tkc_module *next;
     uint64_t key; /* atomic; the context's id plus one, or 0 */
     void *handle;
-    tkc_limits limits;
-    void *functions[TKC_ENTRY_COUNT];
+    tkc_target limits; /* its `sm` is that of the image */
+    int driver_version;
+    void *functions[TKC_MOST_FUNCTIONS];
 } tkc_module;
 
-static tkc_module *tkc_modules; /* atomic */
+static tkc_module *tkc_modules[TKC_SOURCE_COUNT]; /* atomic */
 
-static tkc_module *tkc_find_module(uint64_t key) {
-    tkc_module *module = __atomic_load_n(&tkc_modules, __ATOMIC_ACQUIRE);
+static tkc_module *tkc_find_module(const tkc_source *source, uint64_t key) {
+    tkc_module *module = __atomic_load_n(&tkc_modules[source - tkc_sources], __ATOMIC_ACQUIRE);
     while (module && __atomic_load_n(&module->key, __ATOMIC_ACQUIRE) != key) module = module->next;
     return module;
 }
 
-static int tkc_refuse_gpu(int device, int sm) {
+static int tkc_choose_image(const tkc_source *source, tkc_module *module, const tkc_image **image) {
+    int device, major, minor, num_sms, shared_bytes;
     char name[256] = "";
-    TKC_TRY(TKC_CALL(cuDeviceGetName, name, (int)sizeof name, device));
-    TKC_SAY_ANEW(TKC_NO_BINARY, tkc_file.source, name, sm);
-    for (int i = 0; i < tkc_file.image_count; i++)
-        tkc_say("%s%s", i ? ", " : "", tkc_file.images[i].name);
-    return TKC_ARTIFACT_ERROR;
-}
-
-static bool tkc_runs_on(const tkc_image *image, int sm) {
-    return sm >= image->sm && (image->runs_on >> tkc_min(sm - image->sm, 63) & 1);
-}
-
-static int tkc_refuse_driver(int version, const tkc_image *image) {
-    return TKC_FAIL(TKC_DEVICE_ERROR, TKC_OLD_DRIVER, version / 1000, version % 1000 / 10,
-                    image->name, tkc_file.source, image->least_driver / 1000,
-                    image->least_driver % 1000 / 10, version / 1000);
-}
-
-/* The first that runs and whose entries all fit shared memory, or else the one that needs least. */
-static int tkc_choose_image(const tkc_image **chosen, tkc_limits *limits) {
-    int device, major, minor, shared_bytes, version;
-    TKC_TRY(TKC_CALL(cuDriverGetVersion, &version));
+    TKC_TRY(TKC_CALL(cuDriverGetVersion, &module->driver_version));
     TKC_TRY(TKC_CALL(cuCtxGetDevice, &device));
     TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &major, TKC_COMPUTE_CAPABILITY_MAJOR, device));
     TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &minor, TKC_COMPUTE_CAPABILITY_MINOR, device));
-    TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &limits->num_sms, TKC_MULTIPROCESSOR_COUNT, device));
+    TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &num_sms, TKC_MULTIPROCESSOR_COUNT, device));
     TKC_TRY(TKC_CALL(cuDeviceGetAttribute, &shared_bytes, TKC_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
                      device));
-    limits->shared_bytes = shared_bytes;
-
-    const int sm = 10 * major + minor;
-    const tkc_image *best = NULL, *too_new = NULL;
-    for (int i = 0; i < tkc_file.image_count; i++) {
-        const tkc_image *image = &tkc_file.images[i];
-        if (!tkc_runs_on(image, sm)) continue;
-        if (image->least_driver > version) {
-            if (!too_new || image->least_driver < too_new->least_driver) too_new = image;
-        } else if (!best || best->shared_bytes > tkc_max(image->shared_bytes, shared_bytes)) {
-            best = image;
-        }
+    const tkc_target gpu = {10 * major + minor, num_sms, shared_bytes};
+    if (!(*image = tkc_best_image(source, gpu, module->driver_version))) {
+        TKC_TRY(TKC_CALL(cuDeviceGetName, name, (int)sizeof name, device));
+        return tkc_refuse_gpu(source, name, gpu.sm, module->driver_version);
     }
-    if (!best) return too_new ? tkc_refuse_driver(version, too_new) : tkc_refuse_gpu(device, sm);
-    *chosen = best;
-    limits->sm = best->sm;
+    module->limits = gpu;
+    module->limits.sm = (*image)->sm;
     return TKC_SUCCESS;
 }
 
 /* The driver loads a function when it is first named. Naming all now keeps that out of launches. */
-static int tkc_load_functions(tkc_module *module) {
-    for (int i = 0; i < tkc_file.entry_count; i++) {
-        const tkc_entry *entry = &tkc_file.entries[i];
+static int tkc_load_functions(const tkc_source *source, tkc_module *module) {
+    for (int i = 0; i < source->function_count; i++) {
+        const tkc_entry *entry = &source->entries[i];
         void **function = &module->functions[i];
         if (entry->sm != module->limits.sm || entry->shared_bytes > module->limits.shared_bytes)
             continue;
@@ -86,28 +59,28 @@ static int tkc_load_functions(tkc_module *module) {
 }
 
 /* The caller holds the lock. */
-static int tkc_load_module(uint64_t key) {
+static int tkc_load_module(const tkc_source *source, uint64_t key) {
     const tkc_image *image = NULL;
-    tkc_module *module = tkc_find_module(0);
+    tkc_module *module = tkc_find_module(source, 0), **first = &tkc_modules[source - tkc_sources];
     if (!module) {
         module = (tkc_module *)calloc(1, sizeof *module);
         if (!module) return TKC_FAIL(TKC_DEVICE_ERROR, "the host is out of memory");
-        module->next = tkc_modules;
-        __atomic_store_n(&tkc_modules, module, __ATOMIC_RELEASE);
+        module->next = *first;
+        __atomic_store_n(first, module, __ATOMIC_RELEASE);
     }
-    TKC_TRY(tkc_choose_image(&image, &module->limits));
+    TKC_TRY(tkc_choose_image(source, module, &image));
     TKC_TRY(TKC_CALL(cuModuleLoadData, &module->handle, image->words));
-    const int status = tkc_load_functions(module);
+    const int status = tkc_load_functions(source, module);
     if (status) return tkc_driver.cuModuleUnload(module->handle), status;
     __atomic_store_n(&module->key, key, __ATOMIC_RELEASE);
     return TKC_SUCCESS;
 }
 
-static int tkc_get_module(uint64_t key, const tkc_module **module) {
-    if ((*module = tkc_find_module(key))) return TKC_SUCCESS;
+static int tkc_get_module(const tkc_source *source, uint64_t key, const tkc_module **module) {
+    if ((*module = tkc_find_module(source, key))) return TKC_SUCCESS;
     pthread_mutex_lock(&tkc_lock);
-    const int status = tkc_find_module(key) ? TKC_SUCCESS : tkc_load_module(key);
-    *module = tkc_find_module(key);
+    const int status = tkc_find_module(source, key) ? TKC_SUCCESS : tkc_load_module(source, key);
+    *module = tkc_find_module(source, key);
     pthread_mutex_unlock(&tkc_lock);
     return status;
 }
@@ -153,22 +126,29 @@ static int tkc_in_context(void *stream, tkc_action *action, tkc_call *call) {
     return status;
 }
 
-/* Load the module if need be. With a `call`, go on to choose an entry and launch it. */
+/* Load the module if need be, and go on to choose an entry and launch it. */
 static int tkc_serve(uint64_t key, tkc_call *call) {
-    const tkc_module *module;
-    TKC_TRY(tkc_get_module(key, &module));
-    if (!call) return TKC_SUCCESS;
-    call->module = module;
-    call->gpu = module->limits;
+    TKC_TRY(tkc_get_module(call->kernel->source, key, &call->module));
+    call->gpu = call->module->limits;
+    call->knows_gpu = true;
     return call->kernel->choose(call);
 }
 
-static int tkc_unload_action(uint64_t key, tkc_call *call) {
+static int tkc_load_all(uint64_t key, tkc_call *call) {
+    const tkc_module *module;
+    (void)call;
+    for (int i = 0; i < TKC_SOURCE_COUNT; i++)
+        TKC_TRY(tkc_get_module(&tkc_sources[i], key, &module));
+    return TKC_SUCCESS;
+}
+
+static int tkc_unload_all(uint64_t key, tkc_call *call) {
     int status = TKC_SUCCESS;
     (void)call;
     pthread_mutex_lock(&tkc_lock);
-    tkc_module *module = tkc_find_module(key);
-    if (module) {
+    for (int i = 0; i < TKC_SOURCE_COUNT && !status; i++) {
+        tkc_module *module = tkc_find_module(&tkc_sources[i], key);
+        if (!module) continue;
         __atomic_store_n(&module->key, 0, __ATOMIC_RELEASE);
         status = TKC_CALL(cuModuleUnload, module->handle);
     }
@@ -176,6 +156,6 @@ static int tkc_unload_action(uint64_t key, tkc_call *call) {
     return status;
 }
 
-static int tkc_unload_file(void) {
-    return tkc_driver_started() ? tkc_in_context(NULL, tkc_unload_action, NULL) : TKC_SUCCESS;
+static int tkc_unload_library(void) {
+    return tkc_driver_started() ? tkc_in_context(NULL, tkc_unload_all, NULL) : TKC_SUCCESS;
 }

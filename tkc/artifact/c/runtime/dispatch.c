@@ -1,7 +1,7 @@
 /* ---- The step `Choose` ---- */
 
 typedef struct {
-    int entry; /* among those of the file */
+    int entry; /* among those of its source */
     bool is_excuse;
     int64_t (*cost)(tkc_call *); /* or NULL */
     bool (*applies)(tkc_call *);
@@ -9,7 +9,7 @@ typedef struct {
 } tkc_candidate;
 
 static bool tkc_applies(tkc_call *call, const tkc_candidate *candidate) {
-    call->entry = &tkc_file.entries[candidate->entry];
+    call->entry = &call->kernel->source->entries[candidate->entry];
     return candidate->applies(call);
 }
 
@@ -51,17 +51,18 @@ TKC_HELPER int tkc_choose(tkc_call *call, const tkc_candidate *all, int count) {
         next = all[i].cost ? tkc_next_cheapest(call, all, count, next) : &all[i];
         const bool applies = tkc_applies(call, next);
         TKC_TRY(tkc_check_defined(call));
-        if (applies) return call->module || next->is_excuse ? next->steps(call) : TKC_SUCCESS;
+        if (applies) return call->knows_gpu || next->is_excuse ? next->steps(call) : TKC_SUCCESS;
     }
     return tkc_explain(call, all, count);
 }
 
 /* Refuse what no GPU would admit, which can be told without asking for one. */
 static int tkc_check_any_gpu(tkc_call *call) {
+    const tkc_source *source = call->kernel->source;
     const tkc_text last_failure = tkc_message;
     if (call->kernel->asks_gpu) return TKC_SUCCESS;
-    for (int i = tkc_file.image_count - 1; i >= 0; i--) {
-        const tkc_limits any = {tkc_file.images[i].sm, 1, INT32_MAX};
+    for (int i = source->image_count - 1; i >= 0; i--) {
+        const tkc_target any = {source->images[i].sm, 1, INT32_MAX};
         call->gpu = any;
         call->undefined = NULL;
         if (!call->kernel->choose(call)) return tkc_message = last_failure, TKC_SUCCESS;

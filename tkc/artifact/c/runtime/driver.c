@@ -17,6 +17,18 @@ enum {
     TKC_DEFAULT_SHARED_BYTES = 48 * 1024   /* a function must ask for more than this */
 };
 
+typedef struct {
+    int id, padding;
+    int64_t value[8];
+} tkc_launch_attribute; /* CUlaunchAttribute */
+
+typedef struct {
+    unsigned grid[3], block[3], shared_bytes;
+    void *stream;
+    tkc_launch_attribute *attributes;
+    unsigned attribute_count;
+} tkc_launch_config; /* CUlaunchConfig */
+
 #define TKC_DRIVER_FUNCTIONS(X) \
     X(cuInit, (unsigned)) \
     X(cuDriverGetVersion, (int *)) \
@@ -39,7 +51,8 @@ enum {
     X(cuTensorMapEncodeTiled, (void *, int, uint32_t, void *, const uint64_t *, const uint64_t *, \
                                const uint32_t *, const uint32_t *, int, int, int, int)) \
     X(cuLaunchKernel, (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
-                       unsigned, void *, void **, void **))
+                       unsigned, void *, void **, void **)) \
+    X(cuLaunchKernelEx, (const tkc_launch_config *, void *, void **, void **))
 
 #define TKC_DECLARE(name, parameters) int (*name) parameters;
 static struct {

@@ -31,3 +31,17 @@ TKC_HELPER bool tkc_round(double value, int64_t type, int64_t *result) {
     *result = (int64_t)(sign | magnitude);
     return true;
 }
+
+/* The value of what `tkc_round` gave. */
+TKC_HELPER double tkc_real_of(int64_t bits, int64_t type) {
+    const tkc_element *from = tkc_element_of(type);
+    const uint64_t one = 1, sign = one << (8 * from->bytes - 1), magnitude = (uint64_t)bits & ~sign;
+    if (type == TKC_F64) return tkc_integer(bits).real;
+    const int64_t exponent = (int64_t)(magnitude >> from->fraction_bits);
+    const uint64_t fraction = magnitude & ((one << from->fraction_bits) - 1);
+    const uint64_t whole = fraction | (uint64_t)(exponent != 0) << from->fraction_bits;
+    const tkc_int power = tkc_max(exponent, 1) - from->bias - from->fraction_bits;
+    double value = (double)whole * tkc_integer((power + 1023) << 52).real;
+    if (magnitude > from->most) value = fraction ? __builtin_nan("") : __builtin_inf();
+    return (uint64_t)bits & sign ? -value : value;
+}

@@ -1,22 +1,30 @@
 /* ---- Launching and planning ---- */
 
+static void *tkc_function_of(const tkc_call *call, const tkc_entry *entry) {
+    return call->module->functions[entry - call->kernel->source->entries];
+}
+
 TKC_HELPER int tkc_launch(tkc_call *call, void **arguments) {
     const tkc_entry *entry = call->entry;
-    return TKC_CALL(cuLaunchKernel, call->module->functions[entry - tkc_file.entries],
+    return TKC_CALL(cuLaunchKernel, tkc_function_of(call, entry),
                     (unsigned)call->grid[0], (unsigned)call->grid[1], (unsigned)call->grid[2],
                     (unsigned)entry->block[0], (unsigned)entry->block[1], (unsigned)entry->block[2],
                     (unsigned)entry->shared_bytes, call->stream, arguments, NULL);
 }
 
-/* `layout` is the shape and then the strides. */
-TKC_HELPER void tkc_fill_workspace(tkc_value given, int64_t type, int rank, const int64_t *layout) {
-    /* A plan's function takes a workspace without `const`. */
-    tkc_tensor *workspace = (tkc_tensor *)(uintptr_t)given.pointer;
-    if (!workspace) return;
-    workspace->dtype = (int32_t)type;
-    workspace->rank = rank;
-    memcpy(workspace->shape, layout, (size_t)rank * sizeof *layout);
-    memcpy(workspace->strides, layout + rank, (size_t)rank * sizeof *layout);
+/* Fill in all but the `data`. `layout` is the shape and then the strides. */
+TKC_HELPER void tkc_describe(tkc_tensor *tensor, int64_t type, int rank, const int64_t *layout) {
+    tensor->dtype = (int32_t)type;
+    tensor->rank = rank;
+    for (int axis = 0; axis < rank; axis++) {
+        tensor->shape[axis] = layout[axis];
+        tensor->strides[axis] = layout[rank + axis];
+    }
+}
+
+/* A plan's function takes a workspace or a result without `const`. */
+TKC_HELPER void tkc_fill_tensor(tkc_value given, int64_t type, int rank, const int64_t *layout) {
+    if (given.pointer) tkc_describe((tkc_tensor *)(uintptr_t)given.pointer, type, rank, layout);
 }
 
 TKC_HELPER int tkc_fill_plan(const tkc_call *call) {
@@ -28,20 +36,42 @@ TKC_HELPER int tkc_fill_plan(const tkc_call *call) {
     return TKC_SUCCESS;
 }
 
+/* A call is large, so only what is read before it is written is set. */
+static inline void tkc_start_call(tkc_call *call, const tkc_kernel *kernel, const tkc_value *values,
+                                  bool is_plan) {
+    call->kernel = kernel;
+    call->values = values;
+    call->stream = NULL;
+    call->plan = NULL;
+    call->is_plan = is_plan;
+    call->has_grid = call->knows_gpu = false;
+    call->undefined = NULL;
+    call->module = NULL;
+    call->site = NULL;
+    memset(call->origins, 0, sizeof call->origins);
+    memset(call->grid, 0, sizeof call->grid);
+}
+
+static inline int tkc_complete(tkc_call *call) {
+    TKC_TRY(call->kernel->early(call));
+    if (call->is_plan && tkc_stated.sm) return tkc_plan_for_stated(call);
+    if (!tkc_driver_started()) TKC_TRY(tkc_check_any_gpu(call));
+    return tkc_in_context(call->stream, tkc_serve, call);
+}
+
 TKC_HELPER int tkc_submit(const tkc_kernel *kernel, const tkc_value *values, void *stream,
-                          const uint32_t *grid, bool is_plan, tkc_plan *plan) {
-    tkc_call call; /* it is large, so only what is read before it is written is set */
-    call.kernel = kernel;
-    call.values = values;
+                          const uint32_t *grid) {
+    tkc_call call;
+    tkc_start_call(&call, kernel, values, false);
     call.stream = stream;
-    call.plan = plan;
-    call.is_plan = is_plan;
     call.has_grid = grid != NULL;
-    call.undefined = NULL;
-    call.module = NULL;
-    memset(call.origins, 0, sizeof call.origins);
-    for (int axis = 0; axis < 3; axis++) call.grid[axis] = grid ? grid[axis] : 0;
-    TKC_TRY(kernel->early(&call));
-    if (!tkc_driver_started()) TKC_TRY(tkc_check_any_gpu(&call));
-    return tkc_in_context(stream, tkc_serve, &call);
+    for (int axis = 0; grid && axis < 3; axis++) call.grid[axis] = grid[axis];
+    return tkc_complete(&call);
+}
+
+TKC_HELPER int tkc_plan_kernel(const tkc_kernel *kernel, const tkc_value *values, tkc_plan *plan) {
+    tkc_call call;
+    tkc_start_call(&call, kernel, values, true);
+    call.plan = plan;
+    return tkc_complete(&call);
 }

@@ -20,15 +20,22 @@ __attribute__((cold, format(printf, 1, 2))) static int tkc_say(const char *forma
     return TKC_LAUNCH_ERROR;
 }
 
+__attribute__((cold)) static void tkc_say_subject(const tkc_call *call) {
+    tkc_message.data[0] = 0;
+    tkc_say("cannot launch `%s`: ", (call->site ? call->op : call->kernel)->name);
+    if (call->site) tkc_say("at %s: `%s`: ", call->site->place, call->kernel->name);
+}
+
 /* Start a message, and give its status. A refusal is about a kernel's arguments. */
 #define TKC_SAY_ANEW(...) (tkc_message.data[0] = 0, tkc_say(__VA_ARGS__))
 #define TKC_FAIL(status, ...) (TKC_SAY_ANEW(__VA_ARGS__), status)
-#define TKC_REFUSE(call, ...) \
-    (TKC_SAY_ANEW("cannot launch `%s`: ", (call)->kernel->name), tkc_say(__VA_ARGS__))
+#define TKC_REFUSE(call, ...) (tkc_say_subject(call), tkc_say(__VA_ARGS__))
 
 TKC_HELPER void tkc_say_integer(tkc_int value) {
-    if (value < 0) tkc_say("%" PRId64, (int64_t)value);
-    else tkc_say("%" PRIu64, (uint64_t)value);
+    char digits[41] = "", *first = &digits[40];
+    for (tkc_int rest = value; rest || !*first; rest /= 10)
+        *--first = (char)('0' + abs((int)(rest % 10)));
+    tkc_say("%s%s", value < 0 ? "-" : "", first);
 }
 
 TKC_HELPER void tkc_say_list(const char *what, const int64_t *values, int count) {

@@ -137,16 +137,19 @@ static bool tkc_are_one_array(const tkc_tensor *a, const tkc_tensor *b) {
     return true;
 }
 
-/* Whether they share a byte, without being one array. */
-TKC_HELPER bool tkc_overlap_in_part(const tkc_tensor *a, const tkc_tensor *b) {
+TKC_HELPER bool tkc_share_memory(const tkc_tensor *a, const tkc_tensor *b) {
     const tkc_span first = tkc_span_of(a), second = tkc_span_of(b);
     tkc_axes both;
     if (tkc_max(first.start, second.start) >= tkc_min(first.stop, second.stop)) return false;
-    if (tkc_are_one_array(a, b)) return false;
     both.count = 0;
     tkc_insert_axes(&both, a);
     tkc_insert_axes(&both, b);
     const tkc_int distance = second.stop - 1 - first.start;
     const int sizes = tkc_element_of(a->dtype)->bytes + tkc_element_of(b->dtype)->bytes;
     return tkc_can_sum(&both, distance - (sizes - 2), distance);
+}
+
+/* Whether they share a byte, without being one array. */
+TKC_HELPER bool tkc_overlap_in_part(const tkc_tensor *a, const tkc_tensor *b) {
+    return !tkc_are_one_array(a, b) && tkc_share_memory(a, b);
 }

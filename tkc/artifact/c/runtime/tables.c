@@ -28,17 +28,38 @@ TKC_HELPER tkc_value tkc_pointer(const void *x) { tkc_value v; v.pointer = x; re
 TKC_HELPER tkc_value tkc_integer(tkc_int x) { tkc_value v; v.integer = (int64_t)x; return v; }
 TKC_HELPER tkc_value tkc_real(double x) { tkc_value v; v.real = x; return v; }
 
+/* A function in a binary, or the body of an op. */
 typedef struct {
     const char *symbol;
     int sm;
-    int block[3], shared_bytes, constant_count;
+    int block[3], shared_bytes;
+    bool overlaps;
+    int constant_count;
     const tkc_constant *constants;
 } tkc_entry;
 
+/* How an op passes one parameter, from `first_word` on. A view is its address, its shape and its
+ * strides; an integer or a pointer is two words, and a float is a `double`. */
+enum { TKC_ABSENT, TKC_VIEW, TKC_WHOLE, TKC_REAL };
 typedef struct {
-    int sm; /* the target whose entries run on this GPU */
-    int num_sms, shared_bytes;
-} tkc_limits;
+    int kind, first_word, dtype, rank;
+} tkc_operand;
+
+/* A call of a kernel in an op. */
+typedef struct {
+    const struct tkc_kernel *callee;
+    const char *place;
+    int operand_count, word_count;
+    const tkc_operand *operands;
+} tkc_site;
+
+/* How far a call of an op has come. */
+typedef struct {
+    uint64_t workspace;
+    int64_t workspace_bytes, launch_count, iterations;
+    int refusal; /* the first of a callee */
+    bool is_launching, has_launched;
+} tkc_run;
 
 typedef struct tkc_call {
     const struct tkc_kernel *kernel;
@@ -51,18 +72,26 @@ typedef struct tkc_call {
     int chosen[TKC_MOST_VARIABLES]; /* the position of each generic's choice */
     int64_t slots[TKC_MOST_SLOTS], grid[3];
     const char *undefined, *problem; /* the first expression that had no value, and why */
-    tkc_limits gpu;
-    const struct tkc_module *module; /* NULL while the GPU is only supposed */
+    bool knows_gpu;                  /* not while the GPU is only supposed */
+    tkc_target gpu;                  /* its `sm` is that of the entries that run on it */
+    const struct tkc_module *module; /* NULL without a driver */
     const tkc_entry *entry;
     void (*unmet)(struct tkc_call *); /* words the last `require` that failed */
+    tkc_run *run;                     /* of an op */
+    /* Of a kernel that an op calls: where, and what is to hold the launch. */
+    const tkc_site *site;
+    const struct tkc_kernel *op;
+    struct tkc_record *record;
 } tkc_call;
 
 /* The functions that are printed from a launch plan. */
 typedef int tkc_steps(tkc_call *);
 typedef void tkc_wording(tkc_call *); /* appends to the thread's message */
 
+/* Or an op. */
 typedef struct tkc_kernel {
     const char *name;
+    const struct tkc_source *source;
     tkc_steps *early, *choose;
     bool asks_gpu; /* whether the choice of entry may depend on NUM_SMS */
 } tkc_kernel;
@@ -83,9 +112,10 @@ typedef struct {
     const uint64_t *words;
 } tkc_image;
 
-typedef struct {
-    const char *source;
-    int image_count, entry_count;
-    const tkc_image *images; /* the best first */
-    const tkc_entry *entries;
-} tkc_library;
+/* What was compiled from one file. */
+typedef struct tkc_source {
+    const char *name;
+    int image_count, function_count;
+    const tkc_image *images;  /* the best first */
+    const tkc_entry *entries; /* the functions, and then the bodies */
+} tkc_source;

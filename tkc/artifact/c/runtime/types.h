@@ -38,3 +38,24 @@ typedef struct {
 } tkc_plan;
 
 #endif
+
+/* These came later, and so have a guard of their own. */
+#ifndef TKC_TYPES_2
+#define TKC_TYPES_2
+
+/* What a call of an op would do. Its pointers stay valid for ever. */
+typedef struct {
+    size_t workspace_bytes;
+    int64_t launch_count; /* with those whose grids are empty */
+    int32_t constant_count;
+    const tkc_constant *constants;
+} tkc_op_plan;
+
+/* A GPU for plans to suppose, such as {90, 132, 227 * 1024} for an H100. */
+typedef struct {
+    int32_t sm; /* ten times its compute capability */
+    int32_t num_sms;
+    int32_t shared_bytes; /* the most that a block may ask for */
+} tkc_target;
+
+#endif
