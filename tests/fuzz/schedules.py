@@ -352,8 +352,8 @@ class _Quantized(Kernel):
     def __init__(self, w):
         super().__init__(w)
         self.element, self.total_type, self.has_dots = w.choice(["f16", "bf16"]), "f32", True
-        self.m, self.n = w.choice([8, 16, 16, 24, 64]), w.choice([64, 64, 128, 32])
-        self.k = w.choice([32, 64, 64, 128])
+        self.m, self.n = w.choice([8, 16, 16, 24, 64, 64, 256]), w.choice([64, 64, 128, 32])
+        self.k = w.choice([32, 64, 64, 128 if self.m <= 64 else 64])
 
     def _operand(self, shape):
         w, (depth, columns) = self.w, shape

@@ -5,7 +5,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from backends.nvidia.sass import operand_faults
+from backends.nvidia.sass import functions, operand_faults
 from simulator.harness import aligned
 
 import tkc
@@ -41,6 +41,13 @@ SWAPPED = {
             STEP
             if n != 64:
                 acc = dot(x, wide(w), acc)
+    """,
+    "two sums": """
+        other = acc * 2
+        for n in range(0, K, 64):
+            STEP
+            acc, other = dot(x, wide(w), acc), dot(x, wide(w) * 2, other)
+        acc = acc - other
     """,
     "beside a plain product": """
         for n in range(0, K, 64):
@@ -98,12 +105,12 @@ def test_the_weights_become_the_left_operand(name, compiled):
     assert operand_faults(manifest.with_suffix(".sm_90.cubin")) == []
 
 
-@pytest.mark.parametrize("name", SWAPPED)
-def test_the_result(name, build, rng):
-    a, (q, b) = rng.integers(-3, 4, (29, 192)), rng.integers(-9, 10, (2, 192, 64))
-    out = aligned(np.zeros((29, 64), np.float32))
+@pytest.mark.parametrize(("name", "rows"), [*((name, 32) for name in SWAPPED), ("a sum", 256)])
+def test_the_result(name, rows, build, rng):
+    a, (q, b) = rng.integers(-3, 4, (rows - 3, 192)), rng.integers(-9, 10, (2, 192, 64))
+    out = aligned(np.zeros((rows - 3, 64), np.float32))
     inputs = a.astype(np.float16), q.astype(np.int8), b.astype(np.float16)
-    build(source(SWAPPED[name], 32), fast_only=True).k(*map(aligned, inputs), out)
+    build(source(SWAPPED[name], rows), fast_only=True).k(*map(aligned, inputs), out)
     assert np.array_equal(out, expected(SWAPPED[name], a, q, b))
 
 
@@ -127,6 +134,9 @@ def test_eight_rows_take_half_the_instructions_of_sixteen(compiled):
 
 
 def test_the_first_products_start_before_the_last_weights_are_widened(compiled):
-    manifest, _ = compiled(SWAPPED["a sum"], rows=32)
-    steps = re.findall(r"wgmma\.(\w+)", manifest.with_suffix(".sm_90.ptx").read_text())
-    assert steps[:7] == [*2 * ["fence", "mma_async", "mma_async"], "commit_group"]
+    manifest, _ = compiled(SWAPPED["a sum"], rows=256)
+    assert operand_faults(manifest.with_suffix(".sm_90.cubin")) == []
+    (function,) = functions(manifest.with_suffix(".sm_90.cubin")).values()
+    opcodes = [each.opcode.split(".")[0] for each in function.code]
+    steps = "".join({"HADD2": "w", "HFMA2": "w", "HGMMA": "P"}.get(each, "") for each in opcodes)
+    assert "wwwwwwwwPPwwwwwwwwPP" in steps

@@ -109,7 +109,7 @@ class KernelLowering(ABC):
         t = self.t
         match op:
             case _ if isinstance(op, POINTWISE):
-                if not t.deferred.isdisjoint(op.operands):
+                if not t.deferred.isdisjoint((op, *op.operands)):
                     t.deferred.add(op)
                 elif op.layout or not op.shape:  # any other is evaluated by its users
                     layout = t.layout(op)

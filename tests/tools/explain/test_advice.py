@@ -261,8 +261,7 @@ def test_a_swap_that_the_compiler_makes_is_told_and_not_advised(report, rows):
     found = report(gemm(rows).replace("b: bf16", "b: i8").replace("y.T", "y.to(bf16).T"))
     assert "computed transposed, because" in " ".join(x.text for x in on(found, "note"))
     assert "left in registers" in on(found, "dot")[0].text
-    assert not missed(found, "shared memory") and not missed(found, "not on wgmma")
-    assert "swap" not in advice(found)
+    assert not found.misses
 
 
 def test_widening_an_operand_through_shared_memory_is_missed(study):

@@ -7,7 +7,7 @@ from typing import Literal
 
 from tkc.analysis.carried_operands import replaced_operands
 from tkc.analysis.demands import POINTWISE
-from tkc.analysis.dependence import in_loops
+from tkc.analysis.dependence import has_widened, in_loops
 from tkc.backends.nvidia.target import NvidiaTarget, target_for
 from tkc.driver.shared_memory import padding
 from tkc.frontend.errors import count
@@ -134,6 +134,8 @@ class Survey:
             return  # the other warpgroups keep the tensor cores busy
         if dot.span in self._skewed:
             return  # only the first or the last iteration, which has nothing to run beside
+        if isinstance(dot, ops.Dot) and has_widened(dot):
+            return  # its products ran while its operand was made
         causes = self.reasons([dot.span], "flight")
         if other := flight.independent_dot(op, self.kernel.body, loop):
             rival = f"the next {wording.places('dot', [other])}"

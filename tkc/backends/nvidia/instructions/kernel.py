@@ -30,6 +30,7 @@ class PtxLowering(KernelLowering):
         assert isinstance(target, NvidiaTarget)
         t = PtxThread(kernel, target, num_warps)
         tma.prefetch_maps(t, kernel.body)
+        wgmma.defer_widening(t, kernel.body)
         return t
 
     def arch(self) -> str:

@@ -47,7 +47,7 @@ def fragment_source(t: PtxThread, op: ops.Dot, index: int) -> Fragment:
     step, *parts = fragment_bits(op, index)
     held: Registers | Reader
     if is_block(operand):
-        held = t.registers(operand, layout)
+        held = {} if operand in t.deferred else t.registers(operand, layout)
     else:  # the hardware wants a fragment in consecutive registers, so one read should bring it
         held = Reader.of(t, operand, layout, prefer=(step, *parts))
 
@@ -62,9 +62,12 @@ def fragment_source(t: PtxThread, op: ops.Dot, index: int) -> Fragment:
     def fragment(register: int, k: int) -> list[Scalar]:
         first = operand_position(op, index, register, _depth_at(op, k))
         if (found := made.get(first)) is None:
-            positions = (
+            positions = [
                 first | part | i * step for part in bits.span(parts) for i in range(per_word)
-            )
+            ]
+            if isinstance(held, dict) and operand in t.deferred:
+                inside = [each for each in positions if bits.is_inside(shape, each)]
+                held.update(zip(inside, t.fetch(operand, layout, inside), strict=True))
             found = made[first] = words.pack(t.b, [element(position) for position in positions])
         return found
 

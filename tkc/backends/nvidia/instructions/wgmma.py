@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from math import gcd
 
-from tkc.analysis.demands import is_block
-from tkc.analysis.dependence import is_widened
+from tkc.analysis.demands import POINTWISE, is_block
+from tkc.analysis.dependence import has_widened
 from tkc.backends.nvidia import atoms
 from tkc.backends.nvidia.hardware import WARPGROUP
 from tkc.backends.nvidia.instructions import ptx
@@ -18,6 +18,7 @@ from tkc.backends.nvidia.instructions.mma import fragment_source
 from tkc.backends.nvidia.instructions.thread import PtxThread
 from tkc.backends.nvidia.workarounds import hide_values
 from tkc.ir import channels, ops, transfers
+from tkc.ir.core import Op, Region
 from tkc.ir.types import F32
 from tkc.layout import bits, shared
 from tkc.layout.matrices import Side, at, needed_by
@@ -34,6 +35,8 @@ _ADDRESS_MASK = 0x3FFFF
 _GROUP_ROWS = 8
 _STEPS_IN_A_PART = 2
 _WARPGROUP_BITS = bits.log2(WARPGROUP)
+
+_Fragments = dict[tuple[int, int], list[Scalar]]  # by a tile's first register and a start along K
 
 
 class _Descriptors:
@@ -84,6 +87,23 @@ class _Descriptors:
         return ptx.emit(b, "add.u64", ptx.Out("i64"), b.resize(varying, "i64"), constant)[0]
 
 
+def defer_widening(t: PtxThread, body: Region) -> None:
+    """Have each part of a widened operand made only once the previous part's products are issued.
+
+    That pays if they are long enough to hide it. Otherwise `ptxas` finds the better order.
+    """
+    for region in body.nested():
+        dots = (op for op in region.ops if isinstance(op, ops.Dot) and op.atom.is_asynchronous)
+        widest = (dot for dot in dots if dot.shape[1] >= atoms.WGMMA_MAX_COLUMNS)
+        uses: list[tuple[Op, Op]] = [(dot.a, dot) for dot in widest if has_widened(dot)]
+        for op, user in uses:
+            is_own = set(t.users[op]) == {user} and op in region.ops
+            is_whole = user not in t.deferred or op.block.numel == user.block.numel
+            if is_own and is_whole and isinstance(op, POINTWISE) and op.layout:
+                t.deferred.add(op)
+                uses += ((x, op) for x in op.operands)
+
+
 def wgmma(t: PtxThread, op: ops.Dot) -> Registers:
     b, layout = t.b, t.layout(op)
     t.needs_sm90a = True
@@ -93,37 +113,38 @@ def wgmma(t: PtxThread, op: ops.Dot) -> Registers:
     tiles = instruction_tiles(op, list(acc))
     right = _Descriptors(t, op, 1)
     left = None if is_block(op.a) else _Descriptors(t, op, 0)
-    held: dict[tuple[int, int], list[Scalar]] = {}
-    if left is None:
-        source = fragment_source(t, op, 0)
-        held = {(first, k): source(first, k) for first in tiles for k in steps}
-    assert isinstance(op.atom, atoms.Wgmma)
-    if op.atom.copies_left:  # a reading of the clock is one thing that never leaves a loop
-        (now,) = ptx.emit(b, "mov.u32", ptx.Out("i32"), "%clock")
-        held = {key: t.isa.copies(fragment, now) for key, fragment in held.items()}
+    source = None if left else fragment_source(t, op, 0)
 
     # The first instruction can ignore its accumulator, so zeros need never be written.
     fresh = isinstance(op.acc, ops.Splat) and isinstance(op.acc.scalar, ops.Const)
     fresh = fresh and all(value.known == 0 or value.text == f"0x{0:016x}" for value in acc.values())
-    # An operand that takes long to make is fenced in parts, so that its first products start early.
-    part = _STEPS_IN_A_PART * depth if held and is_widened(op.a) else op.a.shape[1]
 
-    def fence(start: int) -> None:
-        fragments = {key: held[key] for key in held if start <= key[1] < start + part}
-        sums = acc if start == 0 and not fresh else {}
-        inputs = [*(word for each in fragments.values() for word in each), *sums.values()]
+    def fenced(part: range) -> _Fragments:
+        """The left operand for those steps, if it is in registers."""
+        if part.start and op.a in t.deferred:
+            hide_values.end_block(b)  # or `ptxas` would make every part before it issued the first
+        held = {(first, k): source(first, k) for first in tiles for k in part} if source else {}
+        assert isinstance(op.atom, atoms.Wgmma)
+        if op.atom.copies_left:  # a reading of the clock is one thing that never leaves a loop
+            (now,) = ptx.emit(b, "mov.u32", ptx.Out("i32"), "%clock")
+            held = {key: t.isa.copies(fragment, now) for key, fragment in held.items()}
+        sums = {} if fresh or part.start else acc
+        inputs = [*(word for each in held.values() for word in each), *sums.values()]
         pinned = iter(ptx.emit(b, "wgmma.fence.sync.aligned", pinned=inputs))
-        held.update((key, [next(pinned) for _ in each]) for key, each in fragments.items())
+        held = {key: [next(pinned) for _ in each] for key, each in held.items()}
         acc.update(zip(sums, pinned, strict=True))
+        return held
 
     flags: list[int] = [1, 1] if op.element.is_float else []  # neither operand is negated
     if op.a.element.size == 2:
         flags += (int(side.transposed) for side in (left, right) if side)
     total = "f32" if op.element == F32 else "s32"
     types = f"{total}.{ptx.matrix_type(op.a.number)}.{ptx.matrix_type(op.b.number)}"
-    for k in steps:
-        if k % part == 0:
-            fence(k)
+    # A widened operand is fenced in parts, so that its first products start before it is whole.
+    each = _STEPS_IN_A_PART if has_widened(op) else len(steps)
+    for index, k in enumerate(steps):
+        if index % each == 0:
+            held = fenced(steps[index : index + each])
         for first, registers in tiles.items():
             keeps = not (fresh and k == 0)
             sums = [ptx.Tied(acc[r]) if keeps else ptx.Out(acc[r].type) for r in registers]
