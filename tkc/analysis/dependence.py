@@ -26,11 +26,15 @@ def sources(values: Iterable[Value]) -> list[Op]:
 
 
 def is_widened(operand: Value) -> bool:
-    """Whether it is computed, element by element, from loads of fewer bytes than its own."""
+    """Whether it is computed, element by element, from loads of fewer bytes than its own.
+
+    With less than a bit for each element, they are only broadcast.
+    """
     found = sources([operand])
     loaded = sum(x.block.numel * x.element.size for x in found)
     has_loads = any(isinstance(x, ops.Load | ReadShared) for x in found)
-    return has_loads and loaded < operand.block.numel * operand.element.size
+    count = operand.block.numel
+    return has_loads and count // 8 <= loaded < count * operand.element.size
 
 
 def has_widened(dot: ops.Dot) -> bool:
