@@ -1,4 +1,4 @@
-"""`tkc check`: look for bugs in a kernel, with no GPU."""
+"""`tkc check`: look for bugs in a kernel or an op, with no GPU."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ def check_command(
     seed: int,
     **source: Any,
 ) -> None:
-    """Run a kernel on the CPU, and report the first bug that it shows.
+    """Run a kernel or an op on the CPU, and report the first bug that it shows.
 
     It finds accesses out of bounds, races between programs, broken promises, failed assertions,
-    overflows that reach an address, and deadlocks. The values are those of `tkc run`. With none,
-    it checks only the source.
+    overflows that reach an address, deadlocks, and reads of an op's `empty` memory. The values are
+    those of `tkc run`. With none, it checks only the source.
 
     \b
       tkc check matmul.tk

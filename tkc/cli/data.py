@@ -1,4 +1,4 @@
-"""A kernel's arguments from `NAME=VALUE` words, and its outputs as text or files.
+"""The arguments of a kernel or an op from `NAME=VALUE` words, and its outputs as text or files.
 
 What the user gives in full comes first: numbers, files, and generators with a shape. Those fix the
 generics and the dimensions, which give a shape to the other tensors. Workspaces come last, since
@@ -21,6 +21,7 @@ from tkc.artifact.expressions import deducible, evaluate, leaves
 from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Parameter, sha256
 from tkc.runtime.elements import element_name, numpy_dtype
 from tkc.runtime.kernels import Kernel, Kernels
+from tkc.runtime.operations import Op, named_results
 from tkc.support.errors import LaunchError
 from tkc.support.files import check_output, write_files
 
@@ -31,23 +32,27 @@ _SAVED_HASHES = ".tkc-run"
 _SAVED_HEADING = "# The SHA-256 of each array that `tkc run` has saved here, and so may replace."
 
 
-def pick_kernel(kernels: Kernels, name: str | None) -> Kernel:
+def pick_kernel(kernels: Kernels, name: str | None) -> Kernel | Op:
     names = list(kernels)
     if name in names or (name is None and len(names) == 1):
-        kernel: Kernel = kernels[name or names[0]]
+        kernel: Kernel | Op = kernels[name or names[0]]
         return kernel
-    message = "name the kernel to run" if name is None else f"there is no kernel `{name}`"
-    raise LaunchError(f"{message}; the kernels are {', '.join(names) or 'none'}")
+    ops = [each for each in names if isinstance(kernels[each], Op)]
+    noun = "kernel or op" if ops else "kernel"
+    message = f"name the {noun} to run" if name is None else f"there is no {noun} `{name}`"
+    groups = {"kernels": [each for each in names if each not in ops], "ops": ops}
+    listed = (f"the {kind} are {', '.join(group)}" for kind, group in groups.items() if group)
+    raise LaunchError(f"{message}; {', and '.join(listed) or 'there are none'}")
 
 
 def make_arguments(
-    kernel: Kernel, texts: Mapping[str, str], grid: tuple[int, ...] | None, seed: int
+    kernel: Kernel | Op, texts: Mapping[str, str], grid: tuple[int, ...] | None, seed: int
 ) -> dict[str, Any]:
     return _Arguments(kernel, texts, seed).make(grid)
 
 
 class _Arguments:
-    def __init__(self, kernel: Kernel, texts: Mapping[str, str], seed: int) -> None:
+    def __init__(self, kernel: Kernel | Op, texts: Mapping[str, str], seed: int) -> None:
         self.kernel, self.spec, self.texts = kernel, kernel.spec, texts
         self.generics = [generic.name for generic in self.spec.generics]
         self.random = np.random.default_rng(seed)
@@ -73,6 +78,10 @@ class _Arguments:
             if parameter not in workspaces:
                 self._generate(parameter, self._implied_shape(parameter))
         if workspaces:
+            if isinstance(self.kernel, Op):
+                name = workspaces[0].name
+                example = "x".join("64" for _ in workspaces[0].extents)
+                raise LaunchError(f"`{name}` needs a shape, as in `{name}=zeros:{example}`")
             stand_ins = {p.name: self._empty(p) for p in workspaces if p.optional}
             plan = self.kernel.plan(**self.values, **stand_ins, grid=grid)
             self.scope |= plan.constants
@@ -195,6 +204,13 @@ def _literal(text: str) -> object:
         except (ValueError, SyntaxError, TypeError):
             continue
     return text
+
+
+def outputs(kernel: Kernel | Op, arguments: Mapping[str, Any], returned: Any) -> dict[str, Any]:
+    """The arrays that a call has written, and then its results."""
+    written = (p.name for p in kernel.spec.params if p.written)
+    arrays = {name: arguments[name] for name in written if arguments.get(name) is not None}
+    return arrays | named_results(kernel.spec, returned)
 
 
 def _plain(array: NDArray[Any]) -> NDArray[Any]:

@@ -11,7 +11,7 @@ import click
 from tkc.cli.options import PATH
 
 if TYPE_CHECKING:
-    from tkc.artifact.manifest import Artifact, Entry, KernelSpec
+    from tkc.artifact.manifest import Artifact, Body, Choice, Entry, KernelSpec, OpSpec, Signature
 
 _HEADINGS = ("entry", "sm", "for", "threads", "stages", "registers", "spilled", "shared", "when")
 
@@ -20,11 +20,17 @@ _HEADINGS = ("entry", "sm", "for", "threads", "stages", "registers", "spilled", 
 @click.argument("manifest", type=PATH)
 @click.option("--guards", is_flag=True, help="Spell out the conditions that the compiler added.")
 def inspect_command(manifest: Path, guards: bool) -> None:
-    """Verify the files of MANIFEST, and list its kernels and their entries in dispatch order."""
+    """Verify the files of MANIFEST, and list its kernels and ops, and their entries in order."""
     from tkc.artifact.reader import read_artifact
 
     artifact = read_artifact(manifest)
-    sections = [_files(artifact), *(_kernel(each, guards) for each in artifact.manifest.kernels)]
+    held = artifact.manifest
+    sections = [
+        _files(artifact),
+        *(_kernel("kernel", each, guards) for each in held.kernels),
+        *map(_op, held.ops),
+        *(_kernel("callee", each, guards) for each in held.callees),
+    ]
     click.echo("\n\n".join("\n".join(section) for section in sections))
 
 
@@ -41,19 +47,40 @@ def _files(artifact: Artifact) -> Iterator[str]:
     yield from _table(rows)
 
 
-def _kernel(kernel: KernelSpec, guards: bool) -> Iterator[str]:
-    yield f"kernel {kernel.signature}"
-    yield from (f"  {line}" for line in kernel.doc.splitlines()[:1])
-    yield f"  writes: {', '.join(p.name for p in kernel.params if p.written) or 'nothing'}"
+def _heading(kind: str, spec: Signature) -> Iterator[str]:
+    yield f"{kind} {spec.signature}"
+    yield from (f"  {line}" for line in spec.doc.splitlines()[:1])
+    yield f"  writes: {', '.join(p.name for p in spec.params if p.written) or 'nothing'}"
+
+
+def _op(op: OpSpec) -> Iterator[str]:
+    yield from _heading("op", op)
+    yield from _table([("body", "sm", "for", "when", "calls"), *map(_body, op.entries)])
+
+
+def _body(body: Body) -> tuple[object, ...]:
+    from tkc.artifact.host_steps import Call, walk
+
+    callees = dict.fromkeys(step.callee for step in walk(body.steps) if isinstance(step, Call))
+    when = ", ".join(map(str, body.when)) or "always"
+    return body.symbol, body.sm, _settled(body), when, ", ".join(callees) or "nothing"
+
+
+def _kernel(kind: str, kernel: KernelSpec, guards: bool) -> Iterator[str]:
+    yield from _heading(kind, kernel)
     yield from _table([_HEADINGS, *(_entry(entry, guards) for entry in kernel.entries)])
 
 
-def _entry(entry: Entry, guards: bool) -> tuple[object, ...]:
+def _settled(entry: Choice) -> str:
     settled: Mapping[str, object] = {
         **entry.generics,
         **dict.fromkeys(entry.absent),
         **entry.constants,
     }
+    return " ".join(f"{name}={value}" for name, value in settled.items()) or "-"
+
+
+def _entry(entry: Entry, guards: bool) -> tuple[object, ...]:
     conditions = [str(each) for each in entry.when if guards or each not in entry.guard]
     if entry.guard and not guards:
         conditions.append("(guarded)")
@@ -63,7 +90,7 @@ def _entry(entry: Entry, guards: bool) -> tuple[object, ...]:
     return (
         entry.symbol,
         entry.sm,
-        " ".join(f"{name}={value}" for name, value in settled.items()) or "-",
+        _settled(entry),
         f"{threads} x {entry.cluster} blocks" if entry.cluster > 1 else threads,
         entry.num_stages,
         entry.registers,

@@ -1,4 +1,4 @@
-"""`tkc run`: launch a kernel from the shell."""
+"""`tkc run`: launch a kernel or an op from the shell."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from tkc import api
 from tkc.cli.options import PATH, launch_options, ptxas_option, sm_option, source_options
 
 if TYPE_CHECKING:
-    from tkc.runtime.kernels import Kernels
+    from tkc.runtime.kernels import Kernel, Kernels
+    from tkc.runtime.operations import Op
 
 DeviceName = Literal["cuda", "sim", "interpret"]
 
@@ -37,7 +38,7 @@ DeviceName = Literal["cuda", "sim", "interpret"]
     metavar="DIR",
     help="Save each output as DIR/NAME.npy; do not print.",
 )
-@click.option("--time", "timed", is_flag=True, help="Say how long the kernel takes.")
+@click.option("--time", "timed", is_flag=True, help="Say how long it takes.")
 def run_command(
     file: Path,
     launch: tuple[str | None, dict[str, str]],
@@ -49,7 +50,7 @@ def run_command(
     timed: bool,
     **source: Any,
 ) -> None:
-    """Launch a kernel, and print or save the arrays that it writes.
+    """Launch a kernel or an op, and print or save the arrays that it writes or returns.
 
     A VALUE is a number, a .npy file, or one of zeros, ones, arange, rand, randn and randint with
     an optional shape, as in randn:64x32. Give the dimensions, and the tensors that you leave out
@@ -59,35 +60,42 @@ def run_command(
       tkc run matmul.tk M=256 N=256 K=256 --time
       tkc run matmul.yaml a=a.npy b=ones:256x64 -o results
     """
-    from tkc.cli.data import array_files, make_arguments, pick_kernel, save_arrays, show_array
+    from tkc.cli import data
 
     name, texts = launch
     if len(sm) > 1:
         raise click.UsageError("a kernel runs on one target, so `--sm` takes one")
     device = device or _default_device()
-    kernel = pick_kernel(_open(file, name, device, sm[0] if sm else None, source), name)
-    arguments = make_arguments(kernel, texts, grid, seed)
+    kernel = data.pick_kernel(_open(file, name, device, sm[0] if sm else None, source), name)
+    arguments = data.make_arguments(kernel, texts, grid, seed)
 
     start = time.perf_counter()
-    kernel(**arguments, grid=grid)
+    returned = kernel(**arguments, grid=grid)
     seconds = time.perf_counter() - start
 
-    written = (p.name for p in kernel.spec.params if p.written)
-    results = {x: arguments[x] for x in written if arguments.get(x) is not None}
+    results = data.outputs(kernel, arguments, returned)
     if out_dir is None:
         for parameter, array in results.items():
-            click.echo(show_array(parameter, array))
+            click.echo(data.show_array(parameter, array))
     else:
-        save_arrays(out_dir, results, [file, *array_files(texts)])
+        data.save_arrays(out_dir, results, [file, *data.array_files(texts)])
     if timed and device == "cuda":
-        from tkc.runtime.host_copies import aligned_copy
-        from tkc.runtime.kernels import gpu_seconds
-
-        arrays = (p.name for p in kernel.spec.params if p.kind != "scalar")
-        arguments |= {x: aligned_copy(arguments[x]) for x in arrays if arguments.get(x) is not None}
-        click.echo(f"{kernel.spec.name}: {gpu_seconds(kernel, arguments, grid) * 1e6:.1f} us")
+        click.echo(f"{kernel.spec.name}: {_gpu_seconds(kernel, arguments, grid) * 1e6:.1f} us")
     elif timed:
         click.echo(f"{kernel.spec.name}: {seconds:.3f} s on the CPU, which says nothing of a GPU")
+
+
+def _gpu_seconds(
+    kernel: Kernel | Op, arguments: dict[str, Any], grid: tuple[int, ...] | None
+) -> float:
+    from tkc.runtime import kernels, operations
+    from tkc.runtime.host_copies import aligned_copy
+
+    arrays = (p.name for p in kernel.spec.params if p.kind != "scalar")
+    aligned = {x: aligned_copy(arguments[x]) for x in arrays if arguments.get(x) is not None}
+    if isinstance(kernel, operations.Op):
+        return operations.gpu_seconds(kernel, arguments | aligned)
+    return kernels.gpu_seconds(kernel, arguments | aligned, grid)
 
 
 def _default_device() -> DeviceName:

@@ -6,6 +6,7 @@ Any run of the interpreter sees an access outside every argument, a broken promi
     an access that leaves its own argument and lands in another
     a race between programs                                         see `races`
     a signed overflow that reaches an address or an index           see `overflow`
+    a read of an op's `empty` memory that nothing has written       see `unwritten`
 
 What atomics order depends on who comes first. A program that reads a total after adding to it is
 right if it happens to be the last, so a kernel that has atomics runs again, last program first.
@@ -29,6 +30,7 @@ from tkc.interpreter.numerics import Array, bits_of, from_bits
 from tkc.interpreter.overflow import Marks
 from tkc.interpreter.program import Entered, Grid, Launch, Pause, Program
 from tkc.interpreter.races import Knowledge, Race, RaceDetector
+from tkc.interpreter.unwritten import Unwritten
 from tkc.ir import ops
 from tkc.ir.core import Kernel, Value
 from tkc.ir.numbers import Immediate
@@ -38,24 +40,32 @@ from tkc.support.diagnostics import Note
 
 
 def check_kernel(
-    kernel: Kernel, arguments: Sequence[Immediate], grid: Grid, *, spans: Collection[Span], sm: int
+    kernel: Kernel,
+    arguments: Sequence[Immediate],
+    grid: Grid,
+    *,
+    spans: Collection[Span],
+    sm: int,
+    unwritten: Unwritten | None = None,
 ) -> None:
     """As `run_kernel`. Only the spans that the kernel writes may be `writable`."""
     launch = Launch(kernel, arguments, grid, GlobalMemory(HostMemory(spans)), sm)
+    unwritten = unwritten or Unwritten()
 
-    def run(pids: Iterable[Grid], *, quiet: bool) -> None:
-        watch = _Watch(kernel, launch.memory.host, quiet)
+    def run(pids: Iterable[Grid], unwritten: Unwritten, *, quiet: bool) -> None:
+        watch = _Watch(kernel, launch.memory.host, unwritten, quiet)
         run_programs((CheckedProgram(launch, pid, watch) for pid in pids), launch)
 
     if grid == (1, 1, 1) or not any(isinstance(op, ops.Atomic) for op in kernel.body.walk()):
-        run(program_ids(grid), quiet=False)
+        run(program_ids(grid), unwritten, quiet=False)
         return
     outputs = [host_bytes(range(span.address, span.end)) for span in spans if span.writable]
     before = [output.copy() for output in outputs]
-    run(program_ids(grid), quiet=False)
+    unwritten_before = unwritten.copy()
+    run(program_ids(grid), unwritten, quiet=False)
     after = [output.copy() for output in outputs]
     _fill(outputs, before)
-    run(reversed(list(program_ids(grid))), quiet=True)
+    run(reversed(list(program_ids(grid))), unwritten_before, quiet=True)
     _fill(outputs, after)
 
 
@@ -67,8 +77,10 @@ def _fill(outputs: Sequence[Array], contents: Sequence[Array]) -> None:
 class _Watch:
     """What the programs of one run share. If it is `quiet`, they print nothing."""
 
-    def __init__(self, kernel: Kernel, host: HostMemory, quiet: bool) -> None:
-        self.host, self.quiet = host, quiet
+    def __init__(self, kernel: Kernel, host: HostMemory, unwritten: Unwritten, quiet: bool) -> None:
+        self.host, self.unwritten, self.quiet = host, unwritten, quiet
+        self.used = {operand for op in kernel.body.walk() for operand in op.operands}
+        self.used |= {result for region in kernel.body.nested() for result in region.results}
         accesses = (op for op in kernel.body.walk() if isinstance(op, ops.Access))
         grain = min((op.accessed.element.size for op in accesses), default=1)
         self.races = RaceDetector((span for span in host.spans if span.writable), grain)
@@ -134,6 +146,20 @@ class CheckedProgram(Program):
                 races.load(who, op, addresses)
         except Race as race:
             raise self._report(op, race) from None
+        self._check_written(op, addresses)
+
+    def _check_written(self, op: ops.Load | ops.Store | ops.Atomic, addresses: Array) -> None:
+        watch, size = self._watch, op.accessed.element.size
+        is_exchange = isinstance(op, ops.Atomic) and op.function == "xchg"
+        if isinstance(op, ops.Store) or (is_exchange and op not in watch.used):
+            watch.unwritten.write(addresses, size)
+        elif (position := watch.unwritten.first_in(addresses, size)) is not None:
+            place = watch.reach(op.pointer).describe(int(addresses[position]))
+            raise Fault(
+                f"this {_kind(op)} reads `empty` memory that nothing has written, at {place}",
+                nth_true(self._values[op.mask], position),
+                help="write it first, mask it out, or have the op make it with `zeros`",
+            )
 
     def _check_overflow(self, x: Array, used: Array | np.bool_, what: str) -> None:
         marks = self._marks.of(x)

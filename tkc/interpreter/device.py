@@ -5,15 +5,17 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tkc.artifact import expressions, manifest
 from tkc.frontend import translate
 from tkc.interpreter.checking import check_kernel
 from tkc.interpreter.grid import run_kernel
+from tkc.interpreter.unwritten import NOTICE, Unwritten, notice_kernel, with_notices
 from tkc.ir.core import Argument, Kernel
 from tkc.ir.types import Pointer
-from tkc.runtime.device import HostDevice, Launch
+from tkc.runtime.device import HostDevice, Launch, naming_origin
 from tkc.runtime.kernels import Kernels
 from tkc.support.errors import CompileWarning
 
@@ -23,12 +25,21 @@ class InterpreterDevice(HostDevice):
 
     def __init__(self, code: Mapping[str, Kernel], sm: int, check: bool) -> None:
         super().__init__(sm)
-        self._code = code
-        self._run = check_kernel if check else run_kernel
+        self._code, self._check = code, check
 
-    def run(self, launch: Launch) -> None:
+    def run_sequence(self, launches: Sequence[Launch]) -> None:
+        unwritten = Unwritten()
+        for launch in launches:
+            if launch.kernel.name == NOTICE:
+                unwritten.add(launch.arrays["x"].span)
+            else:
+                with naming_origin(launch):
+                    self.run(launch, unwritten)
+
+    def run(self, launch: Launch, unwritten: Unwritten | None = None) -> None:
+        run = partial(check_kernel, unwritten=unwritten) if self._check else run_kernel
         code = self._code[launch.entry.symbol]
-        self._run(code, launch.values, launch.grid, spans=launch.spans(), sm=self.sm)
+        run(code, launch.values, launch.grid, spans=launch.spans(), sm=self.sm)
 
 
 def interpret(
@@ -49,6 +60,8 @@ def interpret(
         specs.append(replace(definition.spec, entries=tuple(entries)))
     public, callees = specs[: len(program.kernels)], specs[len(program.kernels) :]
     ops = [each.spec for each in program.ops]
+    if check:
+        ops, callees = list(map(with_notices, ops)), [*callees, notice_kernel(sm)]
     return Kernels(public, InterpreterDevice(code, sm, check), ops, callees)
 
 

@@ -87,11 +87,17 @@ class CudaDevice:
 
         processor = self._gpu(gpu)
         with on_copies(launch, processor, 0) as moved:
-            run = self._runner(moved, processor)
-            repeats = int(_TIMING_SECONDS / max(processor.seconds(run, 1), 1e-6))
-            if cold:
-                return processor.seconds(run, min(repeats + 3, _MOST_COLD_REPEATS), cold=True)
-            return processor.seconds(run, min(repeats + 1, _MOST_REPEATS))
+            return _seconds(self._runner(moved, processor), processor, cold)
+
+    def sequence_seconds(
+        self, arrays: Mapping[str, Array], launches: LaunchesOn, gpu: int | None, cold: bool
+    ) -> float:
+        """Likewise for an op."""
+        from tkc.runtime.host_copies import copies
+
+        processor = self._gpu(gpu)
+        with copies(arrays, processor, 0) as moved:
+            return _seconds(self._sequence(launches(moved), processor), processor, cold)
 
     def launcher(
         self, entry: Entry, codes: tuple[str, ...], gpu: int, overlaps: bool = False
@@ -119,6 +125,13 @@ class CudaDevice:
             )
         found = ", ".join(image.name for image in self._choices) or "no cubin or PTX"
         return ArtifactError(Refusal.NO_BINARY % (self._source, gpu.name, gpu.sm) + found)
+
+
+def _seconds(run: Callable[[int], None], gpu: Gpu, cold: bool) -> float:
+    repeats = int(_TIMING_SECONDS / max(gpu.seconds(run, 1), 1e-6))
+    if cold:
+        return gpu.seconds(run, min(repeats + 3, _MOST_COLD_REPEATS), cold=True)
+    return gpu.seconds(run, min(repeats + 1, _MOST_REPEATS))
 
 
 def _release(version: int) -> tuple[int, int]:

@@ -12,12 +12,14 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tkc.artifact.expressions import Scope, evaluator
 from tkc.artifact.manifest import ELEMENT_BYTES, Entry, KernelSpec, Parameter, TensorMap
 from tkc.runtime.elements import pack
+from tkc.support.errors import KernelFault, LocatedFault
 from tkc.support.records import record
 
 if TYPE_CHECKING:
@@ -102,6 +104,7 @@ class Launch:
     # Each launch-expression leaf by its text, such as "M", "eps", "x.ptr" or "x.strides[0]".
     scope: Mapping[str, Any]
     overlaps: bool = False  # it may start before the launch before it has ended
+    origin: str = ""  # in an op: its name, the line and the kernel
 
     def spans(self) -> list[Span]:
         """Its host memory. Only what the manifest calls written is copied back from a GPU."""
@@ -176,4 +179,16 @@ class HostDevice(ABC):
 
     def run_sequence(self, launches: Sequence[Launch]) -> None:
         for launch in launches:
-            self.run(launch)
+            with naming_origin(launch):
+                self.run(launch)
+
+
+@contextmanager
+def naming_origin(launch: Launch) -> Iterator[None]:
+    """Have a fault say which of an op's launches it is in."""
+    try:
+        yield
+    except KernelFault as fault:
+        lead = "note: " if isinstance(fault, LocatedFault) else "  "
+        fault.args = (f"{fault}\n{lead}launched by {launch.origin}",)
+        raise

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from tkc.artifact import host_steps as host
 from tkc.artifact.expressions import size_evaluator
-from tkc.artifact.manifest import Body, KernelSpec, OpSpec, Setting
+from tkc.artifact.manifest import Body, KernelSpec, OpSpec, Setting, Signature
 from tkc.runtime.allocation import allocator
 from tkc.runtime.arrays import Description, Plain, current_streams, describe, stream_handle
 from tkc.runtime.autograd import note_writes
 from tkc.runtime.binding import Binding, parse_grid
+from tkc.runtime.cuda import CudaDevice
 from tkc.runtime.device import Array, Device, Launch, dense_strides
 from tkc.runtime.dispatch import Dispatcher, Plan
 from tkc.runtime.expansion import Expanded, Expansion, expander
@@ -149,12 +150,13 @@ class Op:
         """Those of the call, if its arrays are these. Raises `LaunchError` if one is refused."""
         workspace = arrays[_WORKSPACE].address if _WORKSPACE in arrays else host.ALIGNMENT
         calls = self._expand(body, binding, arrays).calls
-        found = (self._dispatch(call, workspace, binding, False) for call in calls)
         launches: list[Launch] = []
-        for launch in filter(None, found):
-            # The first comes after the caller's own work in the ordinary way.
-            overlaps = self._overlap and launch.entry.overlaps and bool(launches)
-            launches.append(replace(launch, overlaps=True) if overlaps else launch)
+        for call in calls:
+            if launch := self._dispatch(call, workspace, binding, False):
+                # The first comes after the caller's own work in the ordinary way.
+                overlaps = self._overlap and launch.entry.overlaps and bool(launches)
+                origin = f"`{self.spec.name}` at {call.step.place}: `{call.step.kernel}`"
+                launches.append(replace(launch, overlaps=overlaps, origin=origin))
         return launches
 
     def _dispatch(self, call: Expanded, workspace: int, binding: Binding, is_plan: bool) -> Any:
@@ -166,3 +168,28 @@ class Op:
             return dispatcher.choose(dispatcher.bind((), named, is_plan=is_plan, gpu=binding.gpu))
         except LaunchError as error:
             raise LaunchError(f"at {call.step.place}: `{call.step.kernel}`: {error}") from None
+
+
+def bind(op: Op, named: Mapping[str, Any]) -> Binding:
+    """For NumPy arguments."""
+    return op._dispatcher.bind(*describe_call((), named, 0, Loans()))
+
+
+def gpu_seconds(op: Op, named: Mapping[str, Any], *, cold: bool = False) -> float:
+    """The time that the GPU takes over a call on NumPy arrays, which do not change."""
+    assert isinstance(op._device, CudaDevice)
+    body, binding = op._choose(bind(op, named))
+    shapes = op._results(binding) | {_WORKSPACE: ((op.plan(**named).workspace_bytes,), "u8")}
+    made = {name: allocator((), None)(*each) for name, each in shapes.items()}
+    described = describe_call((), made, 0, Loans())[1]
+    arrays = binding.arrays | {name: x for name, x in described.items() if isinstance(x, Array)}
+    launches = functools.partial(op._launches, body, binding)
+    return op._device.sequence_seconds(arrays, launches, binding.gpu, cold)
+
+
+def named_results(spec: Signature, returned: Any) -> dict[str, Any]:
+    """What a call has returned, by the names in the manifest."""
+    if not isinstance(spec, OpSpec) or returned is None:
+        return {}
+    values = returned if isinstance(returned, tuple) else (returned,)
+    return {result.name: value for result, value in zip(spec.results, values, strict=True)}

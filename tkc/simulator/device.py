@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tkc.artifact.manifest import Artifact, Binary
 from tkc.host_memory import HostMemory, Span
-from tkc.runtime.device import EncodedMap, HostDevice, Launch
+from tkc.runtime.device import EncodedMap, HostDevice, Launch, naming_origin
 from tkc.simulator import Module, encode_tensor_map
 from tkc.support.errors import ArtifactError
 
@@ -33,7 +33,8 @@ class SimulatorDevice(HostDevice):
     def run_sequence(self, launches: Sequence[Launch]) -> None:
         unfinished: dict[Span, None] = {}
         for launch in launches:
-            self.run(launch, list(unfinished) if launch.overlaps else ())
+            with naming_origin(launch):
+                self.run(launch, list(unfinished) if launch.overlaps else ())
             unfinished |= dict.fromkeys(launch.spans())
 
     def run(self, launch: Launch, unfinished: Sequence[Span] = ()) -> None:
