@@ -7,7 +7,8 @@ or `Alias` has set. Views and nested ops leave no step, since the compiler has m
 As in `manifest`, each field is a key of the file, so the annotations are not postponed.
 """
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import field
 from typing import Literal
 
@@ -141,6 +142,26 @@ def walk(steps: Steps) -> Iterator[Step]:
             yield from walk(step.then + step.otherwise)
         elif isinstance(step, For):
             yield from walk(step.body)
+
+
+def calls(steps: Steps) -> Iterator[Call]:
+    return (step for step in walk(steps) if isinstance(step, Call))
+
+
+def memory_of(steps: Steps) -> Callable[[Operand | None], set[str]]:
+    """A function that gives each base or parameter that an operand may stand for."""
+    aliases = [step for step in walk(steps) if isinstance(step, Alias)]
+    found = defaultdict[str, set[str]](set)
+    while pending := [x for x in aliases if not {x.base, *found[x.base]} <= found[x.name]]:
+        for alias in pending:
+            found[alias.name] |= {alias.base, *found[alias.base]}
+
+    def memory(operand: Operand | None) -> set[str]:
+        if isinstance(operand, View):
+            return {operand.base, *found[operand.base]}
+        return {operand.name} if isinstance(operand, Passed) else set()
+
+    return memory
 
 
 def source_name(callee: str) -> str:

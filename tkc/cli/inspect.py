@@ -59,9 +59,9 @@ def _op(op: OpSpec) -> Iterator[str]:
 
 
 def _body(body: Body) -> tuple[object, ...]:
-    from tkc.artifact.host_steps import Call, walk
+    from tkc.artifact.host_steps import calls
 
-    callees = dict.fromkeys(step.callee for step in walk(body.steps) if isinstance(step, Call))
+    callees = dict.fromkeys(call.callee for call in calls(body.steps))
     when = ", ".join(map(str, body.when)) or "always"
     return body.symbol, body.sm, _settled(body), when, ", ".join(callees) or "nothing"
 

@@ -90,7 +90,7 @@ def tune_command(
     device: str,
     **source: Any,
 ) -> None:
-    """Time a kernel's candidates on the GPU, and write the best as variant lines.
+    """Time the candidates of a kernel or an op on the GPU, and write the best as variant lines.
 
     An interrupted search resumes when the same command is run again.
 

@@ -75,7 +75,7 @@ class PlannedKernel:
             isinstance(op, ops.Barrier) for variant in variants for op in variant.kernel.body.walk()
         )
         spec = replace(self.spec(written), may_overlap=has_barrier)
-        return KernelDefinition(spec, variants, self.span, self.set_by_lines)
+        return KernelDefinition(spec, variants, self.span, self._kernel.span, self.set_by_lines)
 
 
 def _compile(kernel: syntax.Kernel, signature: Signature, candidate: Candidate) -> Variant:

@@ -50,14 +50,26 @@ class Variant:
 class KernelDefinition:
     spec: KernelSpec  # without entries
     variants: tuple[Variant, ...]  # in dispatch order
-    span: SourceSpan  # of the kernel's name
+    span: SourceSpan  # of the kernel's name, which may be in an import
+    body_span: SourceSpan  # of the start of its definition
     set_by_lines: frozenset[str]  # the tunables and options that its own `variant` lines set
+
+
+@record
+class OpSource:
+    """What the manifest leaves out of one of an op's bodies."""
+
+    description: str  # as of a `Variant`
+    calls: Mapping[str, SourceSpan]  # by their places
+    tensors: Mapping[str, tuple[SourceSpan, str]]  # where each base is made, and its type
 
 
 @record
 class OpDefinition:
     spec: OpSpec  # with the bodies of this target
+    sources: tuple[OpSource, ...]  # one for each body
     span: SourceSpan
+    body_span: SourceSpan
     set_by_lines: frozenset[str]
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Protocol
 
-from tkc.artifact import host_steps as host
 from tkc.artifact.expressions import Binary, Constant, Unary
 from tkc.frontend import formulas
 from tkc.frontend.errors import SourceError
@@ -67,7 +66,7 @@ def empty(site: Site, shape: Value, dtype: Value) -> View:
         steps.require(is_valid, site.span, "an extent is negative", {"it": extent})
     name, strides = steps.name("t"), tuple(map(steps.short, views.dense_strides(extents)))
     made = View(name, check_addressable(dtype), formulas.ZERO, extents, strides, frozenset({name}))
-    steps.emit(host.Allocate(name, _bytes(made).shape[0]))
+    steps.allocate(name, _bytes(made).shape[0], site.span, str(made))
     return made
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -17,10 +16,10 @@ from tkc.frontend.host.steps import Steps
 from tkc.frontend.host.tracer import Tracer
 from tkc.frontend.host.values import Formula, Given, Variables, View
 from tkc.frontend.kernels import PlannedKernel
-from tkc.frontend.program import KernelDefinition, OpDefinition
+from tkc.frontend.program import KernelDefinition, OpDefinition, OpSource
 from tkc.frontend.signature import Signature, public_value
 from tkc.frontend.values import Tensor, Unusable, pointee
-from tkc.frontend.variants import Candidate
+from tkc.frontend.variants import Candidate, describe_variant
 from tkc.ir.core import Argument
 from tkc.ir.types import Number
 from tkc.support.diagnostics import SourceSpan
@@ -35,6 +34,7 @@ class PlannedOp:
         self.plan, self._callees = plan, callees
         self.candidates, self.span, self.printed = plan.candidates, plan.span, plan.printed
         self._bodies: dict[int, manifest.Body] = {}
+        self._sources: dict[int, OpSource] = {}
 
     def compile(self, number: int) -> None:
         op, signature, candidate = self.plan.declared, self.plan.signature, self.candidates[number]
@@ -63,20 +63,20 @@ class PlannedOp:
             when=candidate.when,
             steps=lifetimes.settle(_in_place(tuple(steps.current), placed)),
         )
+        description = describe_variant(candidate.case.constants | candidate.tunables)
+        self._sources[number] = OpSource(description, steps.places, steps.tensors)
 
     def calls(self) -> Iterator[host.Call]:
         for body in self._bodies.values():
-            yield from _calls(body)
+            yield from host.calls(body.steps)
 
     def unsettled(self, callees: Mapping[str, KernelDefinition]) -> Iterator[tuple[str, str]]:
         """Each callee and parameter that is given something which a launch of this op writes."""
         for body in self._bodies.values():
-            stands_for, written = _roots(body.steps), _written(body, callees)
-            for call in _calls(body):
+            memory, written = host.memory_of(body.steps), _written(body, callees)
+            for call in host.calls(body.steps):
                 for name, operand in call.args.items():
-                    if (base := _base(operand)) and not written.isdisjoint(
-                        {base, *stands_for[base]}
-                    ):
+                    if memory(operand) & written:
                         yield call.callee, name
 
     def definition(self, callees: Mapping[str, KernelDefinition]) -> OpDefinition:
@@ -94,7 +94,9 @@ class PlannedOp:
             entries=bodies,
             results=results,
         )
-        return OpDefinition(spec, self.span, self.plan.set_by_lines)
+        sources = tuple(self._sources[number] for number in range(len(bodies)))
+        start = self.plan.declared.definition.span
+        return OpDefinition(spec, sources, self.span, start, self.plan.set_by_lines)
 
 
 def _themselves(signature: Signature) -> dict[str, Expression]:
@@ -159,33 +161,13 @@ def _in_place(steps: host.Steps, placed: Mapping[str, str]) -> host.Steps:
     return tuple(map(place, steps))
 
 
-def _roots(steps: host.Steps) -> Mapping[str, set[str]]:
-    """For each base that an `Alias` sets, all that it may stand for."""
-    aliases = [step for step in host.walk(steps) if isinstance(step, host.Alias)]
-    found = defaultdict[str, set[str]](set)
-    while pending := [x for x in aliases if not {x.base, *found[x.base]} <= found[x.name]]:
-        for alias in pending:
-            found[alias.name] |= {alias.base, *found[alias.base]}
-    return found
-
-
 def _written(body: manifest.Body, callees: Mapping[str, KernelDefinition]) -> set[str]:
-    stands_for, written = _roots(body.steps), set[str]()
-    for call in _calls(body):
+    memory, written = host.memory_of(body.steps), set[str]()
+    for call in host.calls(body.steps):
         for parameter in callees[call.callee].spec.params:
-            if parameter.written and (base := _base(call.args.get(parameter.name))):
-                written |= {base, *stands_for[base]}
+            if parameter.written:
+                written |= memory(call.args.get(parameter.name))
     return written
-
-
-def _calls(body: manifest.Body) -> Iterator[host.Call]:
-    return (step for step in host.walk(body.steps) if isinstance(step, host.Call))
-
-
-def _base(operand: host.Operand | None) -> str | None:
-    if isinstance(operand, host.View):
-        return operand.base
-    return operand.name if isinstance(operand, host.Passed) else None
 
 
 def with_settled(callee: KernelDefinition, unsettled: set[tuple[str, str]]) -> KernelDefinition:

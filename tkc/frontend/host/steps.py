@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from tkc.artifact import host_steps as host
 from tkc.artifact.expressions import NUM_SMS, Binary, Constant, Expression, Name
-from tkc.frontend import formulas, limits
+from tkc.frontend import formulas, library, limits
 from tkc.frontend.context import Context
 from tkc.frontend.errors import SourceError
 from tkc.support.diagnostics import SourceSpan
@@ -26,6 +26,8 @@ class Steps:
         self.naturals: set[Expression] = {NUM_SMS}  # the leaves that are never negative
         self._calls: list[SourceSpan] = []
         self._nesting = 0
+        self.places: dict[str, SourceSpan] = {}
+        self.tensors: dict[str, tuple[SourceSpan, str]] = {}
 
     def name(self, letter: str) -> str:
         names = (f"{letter}{number}" for number in self._numbers)
@@ -61,7 +63,17 @@ class Steps:
 
     def place(self, span: SourceSpan) -> str:
         """The lines from the op's own inward. A folder leaves no trace in the manifest."""
-        return ", ".join(f"{PurePath(x.path).name}:{x.line}" for x in (*self._calls, span))
+        spans = self._users_own(span)
+        place = ", ".join(f"{PurePath(x.path).name}:{x.line}" for x in spans)
+        self.places[place] = spans[-1]
+        return place
+
+    def _users_own(self, span: SourceSpan) -> list[SourceSpan]:
+        return [each for each in (*self._calls, span) if not library.holds(each)]
+
+    def allocate(self, name: str, size: Expression, span: SourceSpan, type: str) -> None:
+        self.tensors[name] = self._users_own(span)[-1], type
+        self.emit(host.Allocate(name, size))
 
     def short(self, formula: Expression) -> Expression:
         if formulas.terms(formula) <= _LONGEST_FORMULA:

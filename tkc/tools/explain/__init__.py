@@ -5,6 +5,7 @@ happened comes from the remarks that the deciding passes left in the kernel. Wha
 found by trial: the variant is changed, and compiled again.
 
     variants                  one variant's entries, put together and compared
+    launches                  an op's launches, workspace and copies
     transfers, on_chip        what happened: in global memory; between threads and in dots
     overview, flight          roles, channels and spills; what is running at each wait
     losses                    what did not happen, and why
@@ -18,27 +19,43 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from tkc.artifact.host_steps import source_name
 from tkc.backends.nvidia.backend import Nvidia
 from tkc.backends.nvidia.target import target_for
 from tkc.driver import Settings, compile_file, translate_file
 from tkc.driver.entries import schedule
+from tkc.tools.explain.launches import Callee, Compiled, explain_op
 from tkc.tools.explain.misses import Case
-from tkc.tools.explain.report import Report
+from tkc.tools.explain.report import OpReport, Report, VariantReport
 from tkc.tools.explain.sources import Sources
 from tkc.tools.explain.variants import explain_variant
 
 
 def explain(path: Path, settings: Settings) -> Report:
-    """Compile `path` as `settings` say, write nothing, and report on every entry."""
-    build, sources, reports = compile_file(path, settings), Sources(), []
+    """Compile `path` as `settings` say, write nothing, and report on every entry and op."""
+    build, sources = compile_file(path, settings), Sources()
     # Only `ptxas` knows the registers. The manifest has them, in the order of the loops below.
-    assembled = {kernel.name: iter(kernel.entries) for kernel in build.manifest.kernels}
-    fast_only = settings.fast_only
+    specs = (*build.manifest.kernels, *build.manifest.callees)
+    assembled = {kernel.name: iter(kernel.entries) for kernel in specs}
+    reports: dict[object, VariantReport] = {}
+    ops: list[OpReport] = []
     for target in (target_for(sm, settings.portable) for sm in settings.targets):
-        for kernel in translate_file(path, target.sm, settings).kernels:
+        program, compiled = translate_file(path, target.sm, settings), {}
+        for kernel in (*program.kernels, *program.callees):
+            name, variants = source_name(kernel.spec.name), list[Compiled]()
+            compiled[kernel.spec.name] = callee = Callee(kernel, variants)
             for variant in kernel.variants:
-                found = schedule(variant, Nvidia(), target, kernel.span, fast_only=fast_only)
+                found = schedule(
+                    variant, Nvidia(), target, kernel.span, fast_only=settings.fast_only
+                )
                 pairs = list(zip(found, assembled[kernel.spec.name], strict=False))
-                case = Case(variant, target, kernel.span, settings.ptxas)
-                reports.append(explain_variant(kernel.spec.name, case, pairs, sources))
-    return Report(str(path), tuple(reports), build.warnings, build.sources)
+                variants.append(Compiled(variant, found[0].kernel, pairs[0][1]))
+                # An op's copy of a variant differs only in how it overlaps, which the op shows.
+                key = target.sm, kernel.span, variant.description, variant.options, variant.when
+                if not callee.is_standard and key not in reports:
+                    case = Case(variant, target, kernel.body_span, settings.ptxas)
+                    reports[key] = explain_variant(name, case, pairs, sources)
+        ops += (
+            report for op in program.ops for report in explain_op(op, compiled, target, sources)
+        )
+    return Report(str(path), tuple(reports.values()), tuple(ops), build.warnings, build.sources)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from tkc.tools.explain.report import (
     Finding,
     Line,
     Miss,
+    OpReport,
     Report,
     VariantReport,
 )
@@ -39,7 +40,7 @@ _TOKEN = re.compile(
     r"""(?P<comment>\#.*)|(?P<string>"{3}.*|"[^"]*"|'[^']*')|"""
     r"""(?P<literal>\b\d[\w.]*)|\w+|[^\w\#"']+|."""
 )
-_KEYWORDS = {*keyword.kwlist, "kernel", "const", "strided"}
+_KEYWORDS = {*keyword.kwlist, "kernel", "op", "const", "strided"}
 
 
 def render_page(report: Report) -> str:
@@ -58,27 +59,32 @@ class _Page:
         self.layouts: dict[Layout, int] = {}  # numbered as they are first mentioned
 
     def body(self, report: Report) -> Markup:
-        missed = sum(bool(variant.fastest.misses) for variant in report.variants)
+        subjects: list[OpReport | EntryReport] = [
+            *report.ops,
+            *(x.fastest for x in report.variants),
+        ]
+        missed = sum(bool(each.misses) for each in subjects)
         outcome = f"{missed} with a missed fast path" if missed else "no fast path missed"
         header = tag(
             "header",
             tag("h1", report.path),
-            tag("p", f"{count(len(report.variants), 'variant')}, {outcome}. tkc {VERSION}"),
+            tag("p", f"{count(len(subjects), 'variant')}, {outcome}. tkc {VERSION}"),
         )
         warnings = [tag("pre", each.render(), class_="warning") for each in report.warnings]
-        variants = [self._variant(x, is_open=x is report.variants[0]) for x in report.variants]
-        return tag("body", header, warnings, variants, self._gallery())
+        ops = [self._op(x, is_open=x is subjects[0]) for x in report.ops]
+        variants = [self._variant(x, is_open=x.fastest is subjects[0]) for x in report.variants]
+        return tag("body", header, warnings, ops, variants, self._gallery())
+
+    def _op(self, report: OpReport, *, is_open: bool) -> Markup:
+        summary = _summary(f"op {report.op}", report.description, report.body.sm, report)
+        admission = tag("p", prose(f"It {wording.op_admission(report)}."), class_="admission")
+        excerpts = [self._excerpt(excerpt) for excerpt in report.excerpts]
+        content = tag("div", admission, _table(report.summary), excerpts)
+        return tag("details", summary, content, open=is_open, class_="variant")
 
     def _variant(self, variant: VariantReport, *, is_open: bool) -> Markup:
         fastest = variant.fastest
-        verdict = "verdict bad" if fastest.misses else "verdict good"
-        summary = tag(
-            "summary",
-            tag("b", variant.kernel),
-            tag("code", variant.description),
-            tag("span", f"sm_{fastest.entry.sm}", class_="target"),
-            tag("span", wording.verdict(fastest), class_=verdict),
-        )
+        summary = _summary(variant.kernel, variant.description, fastest.entry.sm, fastest)
         others = [self._fallback(fallback) for fallback in variant.fallbacks]
         heading = tag("h3", "Entries for other arguments") if others else None
         content = tag("div", self._entry(fastest), heading, others)
@@ -101,8 +107,7 @@ class _Page:
         )
         excerpts = [self._excerpt(excerpt) for excerpt in report.excerpts]
         admission = tag("p", prose(f"Entry {wording.admission(report)}."), class_="admission")
-        parts = (tag("tr", tag("th", name), tag("td", prose(x))) for name, x in report.schedule)
-        schedule = tag("h3", "Schedule"), tag("table", parts, class_="schedule")
+        schedule = tag("h3", "Schedule"), _table(report.schedule)
         tiles = tag("dl", figures, class_="figures")
         return admission, tiles, schedule, excerpts, _shared_map(report)
 
@@ -158,6 +163,22 @@ class _Page:
         return tag("h2", "Which thread holds which element"), tag("p", legend), cards
 
 
+def _summary(name: str, description: str, sm: int, report: EntryReport | OpReport) -> Markup:
+    verdict = "verdict bad" if report.misses else "verdict good"
+    return tag(
+        "summary",
+        tag("b", name),
+        tag("code", description),
+        tag("span", f"sm_{sm}", class_="target"),
+        tag("span", wording.verdict(report), class_=verdict),
+    )
+
+
+def _table(sentences: Iterable[tuple[str, str]]) -> Markup:
+    rows = (tag("tr", tag("th", name), tag("td", prose(text))) for name, text in sentences)
+    return tag("table", rows, class_="schedule")
+
+
 def _miss(miss: Miss) -> Markup:
     rows = ((tag("dt", x.title()), tag("dd", prose(text), class_=x)) for x, text in miss.rows)
     return tag("dl", tag("dt", "Missed"), tag("dd", tag("b", miss.loss)), rows, class_="miss")
@@ -178,7 +199,7 @@ def _shared_map(report: EntryReport) -> Content:
         return tag(
             "tr",
             tag("td", buffer.purpose),
-            tag("td", wording.line(buffer.span)),
+            tag("td", wording.within(report.file, wording.line(buffer.span))),
             tag("td", str(buffer.offset), class_="amount"),
             tag("td", wording.size(buffer.bytes), class_="amount"),
             tag("td", tag("div", slots), class_="bar"),

@@ -25,6 +25,7 @@ from tkc.ir.target import Target
 from tkc.ir.types import Block, Pointer
 from tkc.passes.canonical.dead_code import live_ops
 from tkc.support.records import record
+from tkc.tools.explain import wording
 from tkc.tools.explain.sources import Sources
 
 _BEST_MULTIPLE = 128  # more than any vector needs, since a shift may take some away
@@ -70,10 +71,10 @@ class Promise:
         if self.axis is not None:
             holds = f"always counts up in aligned runs of {multiple}"
             promised = f"max_contiguous({promised}, {numbers})"
-        fix = f"write `{promised}` on line {span.line}"
+        fix = f"write `{promised}` on {wording.line(span)}"
         # `assume` speaks of scalar integers, and only within its own region, which a load stays in.
         if name and isinstance(value, ops.Load) and not (value.shape or is_address):
-            fix = f"add `assume({name} % {multiple} == 0)` after line {span.line}"
+            fix = f"add `assume({name} % {multiple} == 0)` after {wording.line(span)}"
         return f"if `{name or text}` {holds}, {fix}"
 
 

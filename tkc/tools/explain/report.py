@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from tkc.artifact.manifest import Entry
+from tkc.artifact.manifest import Body, Entry
 from tkc.driver.shared_memory import Buffer
 from tkc.ir.target import Target
 from tkc.layout.distributed import Layout
@@ -18,7 +18,7 @@ from tkc.support.records import record
 
 Topic = Literal[
     "load", "store", "atomic", "dot", "reduce", "scan", "sort", "send", "convert", "shared",
-    "barrier", "wait", "spill", "note",
+    "barrier", "wait", "spill", "note", "launch", "variant", "overlap", "memory", "result", "copy",
 ]  # fmt: skip
 
 
@@ -70,6 +70,7 @@ class EntryReport:
     buffers: tuple[Buffer, ...]
     schedule: tuple[tuple[str, str], ...]  # a heading and a sentence for each part
     target: Target
+    file: str  # the name of the one that has the kernel's body
 
     @property
     def findings(self) -> Iterator[Finding]:
@@ -105,8 +106,23 @@ class VariantReport:
 
 
 @record
+class OpReport:
+    op: str
+    description: str
+    body: Body
+    excerpts: tuple[Excerpt, ...]
+    summary: tuple[tuple[str, str], ...]  # a heading and a sentence for each part
+
+    @property
+    def misses(self) -> list[Miss]:
+        lines = (line for excerpt in self.excerpts for line in excerpt.lines)
+        return [miss for line in lines for finding in line.findings for miss in finding.misses]
+
+
+@record
 class Report:
     path: str
     variants: tuple[VariantReport, ...]  # for each target in turn, in dispatch order
+    ops: tuple[OpReport, ...]
     warnings: tuple[Diagnostic, ...]
     sources: tuple[Path, ...]  # every file that was read

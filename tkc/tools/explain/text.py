@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import click
 
 from tkc.tools.explain import wording
-from tkc.tools.explain.report import EntryReport, Fallback, Line, Report, VariantReport
+from tkc.tools.explain.report import (
+    EntryReport,
+    Excerpt,
+    Fallback,
+    Line,
+    OpReport,
+    Report,
+    VariantReport,
+)
 
 _WIDTH = 100
 _GUTTER = "      |"
@@ -18,7 +26,25 @@ _MAP_WIDTH = 24
 
 def render_text(report: Report, *, every_entry: bool) -> str:
     """With colours, which `click.echo` removes unless it writes to a terminal."""
-    return "\n\n".join("\n".join(_variant(each, every_entry)) for each in report.variants)
+    sections = [*map(_op, report.ops), *(_variant(each, every_entry) for each in report.variants)]
+    return "\n\n".join("\n".join(section) for section in sections)
+
+
+def _op(report: OpReport) -> Iterator[str]:
+    yield click.style(f"{wording.op_title(report)}: {wording.verdict(report)}", bold=True)
+    yield from _wrapped("", "it ", wording.op_admission(report))
+    yield from _listing(report.excerpts, report.summary)
+
+
+def _listing(excerpts: Iterable[Excerpt], summary: Iterable[tuple[str, str]]) -> Iterator[str]:
+    for excerpt in excerpts:
+        yield ""
+        yield f"{_printable(excerpt.path)}:{excerpt.lines[0].number}"
+        for line in excerpt.lines:
+            yield from _line(line)
+    yield ""
+    for heading, sentence in summary:
+        yield from _wrapped("  ", f"{heading:15}", sentence)
 
 
 def _variant(variant: VariantReport, every_entry: bool) -> Iterator[str]:
@@ -40,14 +66,7 @@ def _fallback(fallback: Fallback) -> Iterator[str]:
 
 def _entry(report: EntryReport) -> Iterator[str]:
     yield from _wrapped("", "entry ", wording.admission(report))
-    for excerpt in report.excerpts:
-        yield ""
-        yield f"{_printable(excerpt.path)}:{excerpt.lines[0].number}"
-        for line in excerpt.lines:
-            yield from _line(line)
-    yield ""
-    for heading, sentence in report.schedule:
-        yield from _wrapped("  ", f"{heading:15}", sentence)
+    yield from _listing(report.excerpts, report.schedule)
     yield ""
     for name, amount, comment in wording.figures(report):
         yield from _wrapped("  ", f"{name:15}", f"{amount}  ({comment})")
@@ -56,7 +75,8 @@ def _entry(report: EntryReport) -> Iterator[str]:
         start = min(int(buffer.offset * scale), _MAP_WIDTH - 1)
         bar = ("." * start + "#" * max(round(buffer.bytes * scale), 1)).ljust(_MAP_WIDTH, ".")
         place = f"{buffer.offset:7} +{buffer.bytes:<7}"
-        purpose = ", ".join(filter(None, (buffer.purpose, wording.line(buffer.span))))
+        line = wording.within(report.file, wording.line(buffer.span))
+        purpose = ", ".join(filter(None, (buffer.purpose, _printable(line))))
         yield f"    {bar[:_MAP_WIDTH]} {place} {purpose}"
 
 

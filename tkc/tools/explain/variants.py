@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
 from tkc.artifact.expressions import GRID, leaves
 from tkc.artifact.manifest import Entry
 from tkc.driver.entries import Scheduled
 from tkc.driver.shared_memory import buffers
+from tkc.frontend.modules import LIBRARY
 from tkc.ir import channels, ops, transfers
 from tkc.ir.core import Op
 from tkc.ir.remarks import Decision
@@ -39,6 +42,9 @@ def explain_variant(
     name: str, case: Case, entries: Sequence[tuple[Scheduled, Entry]], sources: Sources
 ) -> VariantReport:
     fastest, spilled = entries[0][0], entries[0][1].spill_bytes
+    file = wording.file_of(case.span)
+    here = partial(wording.within, file)
+    require = _in_library if Path(case.span.path).parent == LIBRARY else _require
     diagnosis = Diagnosis(case, fastest, spilled, sources)
     best = defaultdict[SourceSpan | None, list[str]](list)  # the forms of each access
     for op, transfer in diagnosis.survey.transfers.items():
@@ -52,24 +58,26 @@ def explain_variant(
         if entry.spill_bytes:
             fixes = diagnosis.spill_fixes() if scheduled is fastest else ()
             findings += spills(case, scheduled, entry.spill_bytes, fixes)
+        schedule = dict.fromkeys(describe_schedule(survey, scheduled.num_warps))
         return EntryReport(
             entry=entry,
-            excerpts=sources.excerpts(case.span, _merged(findings)),
+            excerpts=sources.excerpts(case.span, (_local(x, case.span) for x in _merged(findings))),
             buffers=buffers(scheduled.kernel),
-            schedule=tuple(dict.fromkeys(describe_schedule(survey, scheduled.num_warps))),
+            schedule=tuple((heading, here(text)) for heading, text in schedule),
             target=case.target,
+            file=file,
         )
 
     def fallback(earlier: Scheduled, scheduled: Scheduled, entry: Entry) -> Fallback:
         def miss(loss: Loss) -> Miss:
             is_new = diagnosis.survey.degree(loss) < loss.degree
-            return Miss(loss.text, loss.causes, (_require(fastest, scheduled),) if is_new else ())
+            return Miss(loss.text, loss.causes, (require(fastest, scheduled),) if is_new else ())
 
         survey = Survey(scheduled.kernel, case.target)
         own = report(scheduled, entry, survey, miss)
         losses = (*_slower_transfers(survey, best), *_scarcer_resources(own, first))
         losses = losses or ("nothing in width, pipelining or occupancy",)
-        return Fallback(own, losses, _require(earlier, scheduled))
+        return Fallback(own, tuple(map(here, losses)), require(earlier, scheduled))
 
     first = report(*entries[0], diagnosis.survey, diagnosis.miss)
     fallbacks = tuple(fallback(earlier, *later) for (earlier, _), later in pairwise(entries))
@@ -83,6 +91,21 @@ def _require(faster: Scheduled, slower: Scheduled) -> str:
     steps = [f"add `require({wording.conjunction(others)})`"] if others else []
     steps += [f"launch only with `{wording.conjunction(on_grid)}`"] if on_grid else []
     return f"if every caller can meet it, {' and '.join(steps)}"
+
+
+def _in_library(faster: Scheduled, slower: Scheduled) -> str:
+    """The user cannot add a `require` there."""
+    conditions = wording.conjunction(each for each in faster.guard if each not in slower.guard)
+    return f"if every caller can meet `{conditions}`, compile with `--fast-only`"
+
+
+def _local(finding: Finding, kernel: SourceSpan) -> Finding:
+    here = partial(wording.within, wording.file_of(finding.span or kernel))
+    misses = tuple(
+        Miss(here(x.loss), *(tuple(map(here, texts)) for texts in (x.causes, x.fixes, x.tried)))
+        for x in finding.misses
+    )
+    return replace(finding, text=here(finding.text), misses=misses)
 
 
 def _findings(survey: Survey, miss: Callable[[Loss], Miss]) -> Iterator[Finding]:

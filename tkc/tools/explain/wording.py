@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
+from pathlib import PurePath
 
 from tkc.artifact.expressions import Expression
 from tkc.frontend.errors import count
@@ -10,9 +12,10 @@ from tkc.ir.core import Op
 from tkc.ir.remarks import Remark
 from tkc.ir.target import KIB
 from tkc.support.diagnostics import SourceSpan
-from tkc.tools.explain.report import EntryReport, Finding, Line, VariantReport
+from tkc.tools.explain.report import EntryReport, Finding, Line, OpReport, VariantReport
 
 _LONGEST_SUBJECT = 36
+_NAME_THEIR_SUBJECT = ("barrier", "wait", "launch", "variant", "memory")
 
 
 def size(bytes: int) -> str:
@@ -24,15 +27,27 @@ def extents(shape: Iterable[int]) -> str:
 
 
 def line(span: SourceSpan | None) -> str:
-    return f"line {span.line}" if span else ""
+    return f"line {span.line} of {file_of(span)}" if span else ""
+
+
+def file_of(span: SourceSpan) -> str:
+    return PurePath(span.path).name
+
+
+def within(file: str, text: str) -> str:
+    """`text`, for a reader who has `file` in view: its lines need only their numbers."""
+    return re.sub(rf"(?<=\d) of {re.escape(file)}", "", text)
 
 
 def places(noun: str, some: Iterable[Op]) -> str:
     """Such as "dots on lines 3 and 5"."""
     spans = {op.span for op in some if op.span}
-    *others, last = [str(number) for number in sorted({span.line for span in spans})] or ["?"]
-    lines = f"lines {', '.join(others)} and {last}" if others else f"line {last}"
-    return f"{noun}{'s' if len(spans) > 1 else ''} on {lines}"
+    parts = []
+    for file in sorted(set(map(file_of, spans))):
+        *others, last = map(str, sorted({span.line for span in spans if file_of(span) == file}))
+        lines = f"lines {', '.join(others)} and {last}" if others else f"line {last}"
+        parts.append(f"{lines} of {file}")
+    return f"{noun}{'s' if len(spans) > 1 else ''} on {', and '.join(parts) or 'line ?'}"
 
 
 def reason(remark: Remark) -> str:
@@ -65,7 +80,17 @@ def admission(report: EntryReport) -> str:
     return f"`{entry.symbol}` runs {when}{unless}"
 
 
-def verdict(report: EntryReport) -> str:
+def op_title(report: OpReport) -> str:
+    settled = f"({report.description})" if report.description else ""
+    return f"op {report.op}{settled} for sm_{report.body.sm}"
+
+
+def op_admission(report: OpReport) -> str:
+    when = report.body.when
+    return f"runs if `{conjunction(when)}`" if when else "runs for any arguments"
+
+
+def verdict(report: EntryReport | OpReport) -> str:
     missed = len(report.misses)
     return f"{count(missed, 'fast path')} missed" if missed else "no fast path missed"
 
@@ -89,6 +114,6 @@ def figures(report: EntryReport) -> list[tuple[str, str, str]]:
 def sentence(finding: Finding, line: Line) -> str:
     """The text of `finding`, after its expression if the line has another of the same kind."""
     alike = {other.span for other in line.findings if other.topic == finding.topic}
-    if finding.span is None or len(alike) == 1 or finding.topic in ("barrier", "wait"):
+    if finding.span is None or len(alike) == 1 or finding.topic in _NAME_THEIR_SUBJECT:
         return finding.text
     return f"{quoted(finding.span)} {finding.text}"

@@ -1,4 +1,4 @@
-"""`tkc tune`: find the fastest settings of a kernel for the sizes that matter.
+"""`tkc tune`: find the fastest settings of a kernel or an op for the sizes that matter.
 
 For each *case*, which is one set of arguments, the kernel as its file stands gives the right
 answer and the time to beat. Each point of the search space is then a *candidate*. Nothing proves
@@ -10,6 +10,7 @@ that other settings keep a kernel's meaning, so a winner's line claims only what
     samples       data that can tell a wrong candidate from a right one, at any size
     comparison    whether two results agree
     bench         check and time candidates, in a process that they may crash or hang
+    dirty         keep an op from passing on what its new memory happens to hold
     supervisor    start that process, and replace it
     journal       remember what came of each, so that an interrupted search resumes
     ranges        the sizes at which to try a winner

@@ -1,20 +1,21 @@
-"""The kernel as its file stands, which gives the right answers and the time to beat."""
+"""The kernel or op as its file stands, which gives the right answers and the time to beat."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 
-from tkc.artifact.manifest import Artifact
+from tkc.artifact.manifest import Artifact, Signature
 from tkc.driver import Settings, compile_file, compile_programs, translate_file
-from tkc.frontend import KernelDefinition
+from tkc.frontend import KernelDefinition, Program
 from tkc.frontend.defines import OPTIONS
-from tkc.support.diagnostics import Diagnostic
+from tkc.frontend.program import OpDefinition
+from tkc.support.diagnostics import Diagnostic, Note
 from tkc.support.errors import CompileError
 from tkc.support.options import Options
-from tkc.tools.tune.usage import find_usage
+from tkc.tools.tune.usage import find_op_usage, find_usage
 
 
 class Baseline:
@@ -23,9 +24,13 @@ class Baseline:
     ) -> None:
         (sm,) = settings.targets
         program = translate_file(path, sm, settings)
-        kernel = _only_kernel(program.kernels, space)
+        kernel = _subject(program, space)
         builds = [compile_programs(path.name, b"", {sm: program}, settings, executor)]
-        self.usage, self.sources = find_usage(kernel), program.sources
+        self.sources = program.sources
+        if isinstance(kernel, OpDefinition):
+            self.usage = find_op_usage(kernel, program.callees)
+        else:
+            self.usage = find_usage(kernel)
         # What a line sets: the space, and what the kernel's own lines set.
         self.chosen = chosen = {*space, *kernel.set_by_lines}
         # The line will serve a build without all that would override it too, if there can be one.
@@ -37,14 +42,31 @@ class Baseline:
         except CompileError:
             self.plain = None
         self.references = [Artifact(build.manifest, build.files) for build in builds]
-        self.artifact, self.spec = self.references[0], builds[0].manifest.kernels[0]
+        self.artifact = self.references[0]
+        self.spec: Signature = (self.artifact.manifest.kernels or self.artifact.manifest.ops)[0]
 
 
-def _only_kernel(kernels: Sequence[KernelDefinition], space: Collection[str]) -> KernelDefinition:
-    if len(kernels) > 1:
-        names = ", ".join(kernel.spec.name for kernel in kernels)
-        raise CompileError(Diagnostic(f"name the kernel to tune; the kernels are {names}"))
-    (kernel,) = kernels
+def _subject(program: Program, space: Collection[str]) -> KernelDefinition | OpDefinition:
+    names = [each.spec.name for each in program.kernels] + [each.spec.name for each in program.ops]
+    if len(names) > 1:
+        raise CompileError(
+            Diagnostic(f"name the kernel to tune; the kernels are {', '.join(names)}")
+        )
+    return _op(program.ops[0], space) if program.ops else _kernel(program.kernels[0], space)
+
+
+def _op(op: OpDefinition, space: Collection[str]) -> OpDefinition:
+    tunables = op.spec.entries[0].constants
+    for name in space:
+        if name not in tunables:
+            advice = f"to tune a kernel's, give the op a tunable, and pass it on as `{name}=...`"
+            has = Note(f"it has {', '.join(tunables) or 'none'}")
+            message = f"the op `{op.spec.name}` has no tunable `{name}`"
+            raise CompileError(Diagnostic(message, help=advice, notes=(has,)))
+    return op
+
+
+def _kernel(kernel: KernelDefinition, space: Collection[str]) -> KernelDefinition:
     if kernel.variants[0].grid is None:
         message = f"`{kernel.spec.name}` declares no `grid`, so its candidates cannot be launched"
         raise CompileError(Diagnostic(message, help="begin its body with `grid(...)`"))

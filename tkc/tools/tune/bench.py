@@ -16,17 +16,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tkc.artifact.manifest import Artifact
+from tkc.runtime import operations
 from tkc.runtime.binding import Binding
 from tkc.runtime.cuda import CudaDevice
+from tkc.runtime.device import Device
 from tkc.runtime.driver import open_driver
 from tkc.runtime.host_copies import aligned_copy
 from tkc.runtime.kernels import Kernel, bind, gpu_seconds
 from tkc.runtime.loans import Loans
+from tkc.runtime.operations import Op, named_results
 from tkc.support.errors import KernelFault, LaunchError
 from tkc.support.records import record
 from tkc.tools.tune.comparison import Expected, blind_spot
+from tkc.tools.tune.dirty import DIRT, DirtyingDevice
 from tkc.tools.tune.samples import Arguments, Case, Recipe, Sampler, Sizes, padded_copy
 from tkc.tools.tune.usage import Usage
+
+Subject = Kernel | Op
 
 _COPIES = 16  # of the arguments that a check may hold at once, with its temporaries
 
@@ -51,7 +57,7 @@ class _Trial:
 @record(eq=False)
 class _Prepared:
     device: str
-    references: list[Kernel]  # the baseline, then any other build that a line would displace
+    references: list[Subject]  # the baseline, then any other build that a line would displace
     sampler: Sampler
     trials: dict[Recipe, _Trial]  # at the case's own sizes
 
@@ -76,8 +82,11 @@ def prepare(
     kernels = [_load(device, artifact) for artifact in references]
     spec, made = kernels[0].spec, case.make(kernels[0]).items()
     arguments = {name: aligned_copy(x) if isinstance(x, np.ndarray) else x for name, x in made}
-    binding = bind(kernels[0], arguments, None, Loans())
-    if not any(p.written and p.name in binding.arrays for p in spec.params):
+    if isinstance(baseline := kernels[0], Op):
+        binding, has_results = operations.bind(baseline, arguments), bool(baseline.spec.results)
+    else:
+        binding, has_results = bind(baseline, arguments, None, Loans()), False
+    if not (has_results or any(p.written and p.name in binding.arrays for p in spec.params)):
         raise LaunchError(f"`{spec.name}` writes no array, so it cannot be checked")
     sampler = Sampler(spec, usage, case.given, arguments, binding.scope)
     _case = _Prepared(device, kernels, sampler, {})
@@ -154,26 +163,37 @@ def probe_in_place(
 
 
 def seconds(candidate: Artifact) -> float:
-    kernel = _load(_case.device, candidate)
+    kernel = _load(_case.device, candidate, is_checked=False)
     arguments = _fitted(kernel, _case.trials[Recipe.CASE].arguments)
-    if _case.device == "cuda":
+    if _case.device == "cuda" and isinstance(kernel, Op):
+        return operations.gpu_seconds(kernel, arguments, cold=True)
+    if _case.device == "cuda" and isinstance(kernel, Kernel):
         return gpu_seconds(kernel, arguments, grid=None, cold=True)
     start = time.process_time()
     _run(kernel, arguments, _DENSE)
     return time.process_time() - start
 
 
-def _load(device: str, artifact: Artifact) -> Kernel:
-    (spec,), binaries = artifact.manifest.kernels, artifact.manifest.binaries
+def _load(name: str, artifact: Artifact, *, is_checked: bool = True) -> Subject:
+    manifest, device = artifact.manifest, _open(name, artifact)
+    if manifest.kernels:
+        return Kernel(manifest.kernels[0], device)
+    (spec,) = manifest.ops
+    if is_checked:
+        device = DirtyingDevice(device, {parameter.name for parameter in spec.params})
+    return Op(spec, {callee.name: callee for callee in manifest.callees}, device, overlap=True)
+
+
+def _open(device: str, artifact: Artifact) -> Device:
     if device == "cuda":
-        return Kernel(spec, CudaDevice(artifact, binaries))
+        return CudaDevice(artifact, artifact.manifest.binaries)
 
     from tkc.simulator.device import SimulatorDevice
 
-    return Kernel(spec, SimulatorDevice(artifact, binaries))
+    return SimulatorDevice(artifact, artifact.manifest.binaries)
 
 
-def _admits(kernel: Kernel, arguments: Arguments) -> bool:
+def _admits(kernel: Subject, arguments: Arguments) -> bool:
     try:
         kernel.plan(**arguments)
     except LaunchError:
@@ -182,7 +202,7 @@ def _admits(kernel: Kernel, arguments: Arguments) -> bool:
 
 
 def _trial(
-    reference: Kernel, arguments: Arguments, recipe: Recipe, placement: _Placement
+    reference: Subject, arguments: Arguments, recipe: Recipe, placement: _Placement
 ) -> _Trial:
     arguments = _fitted(reference, arguments)
     results = _run(reference, arguments, placement)
@@ -190,7 +210,7 @@ def _trial(
     final = [name for name in results if name not in reference.spec.workspaces]
     expected = {
         name: Expected(
-            before=arguments[name],
+            before=arguments[name] if name in arguments else _dirty_like(results[name]),
             after=results[name],
             is_update=name in _case.sampler.usage.read,
             is_sparse=recipe is Recipe.CORNER,
@@ -200,8 +220,12 @@ def _trial(
     return _Trial(arguments, expected)
 
 
+def _dirty_like(result: NDArray[Any]) -> NDArray[Any]:
+    return np.full(result.nbytes, DIRT, np.uint8).view(result.dtype).reshape(result.shape)
+
+
 def _difference(
-    kernel: Kernel, trial: _Trial, tolerance: float | None, placement: _Placement
+    kernel: Subject, trial: _Trial, tolerance: float | None, placement: _Placement
 ) -> str | None:
     arguments = _fitted(kernel, trial.arguments)
     results = _run(kernel, arguments, placement)
@@ -219,9 +243,11 @@ def _blind_spot(results: Sequence[Mapping[str, Expected]]) -> str | None:
     return blind_spot(results, has_inputs=bool(_case.sampler.usage.read))
 
 
-def _fitted(kernel: Kernel, arguments: Arguments) -> Arguments:
+def _fitted(kernel: Subject, arguments: Arguments) -> Arguments:
     """The arguments, with each workspace in the shape that this kernel wants."""
-    shapes = kernel.plan(**arguments).workspaces if kernel.spec.workspaces else {}
+    if isinstance(kernel, Op) or not kernel.spec.workspaces:
+        return arguments
+    shapes = kernel.plan(**arguments).workspaces
     return arguments | {
         name: _case.sampler.workspace(name, shape)
         for name, shape in shapes.items()
@@ -229,8 +255,8 @@ def _fitted(kernel: Kernel, arguments: Arguments) -> Arguments:
     }
 
 
-def _run(kernel: Kernel, arguments: Arguments, placement: _Placement) -> dict[str, NDArray[Any]]:
-    """What the kernel makes of copies of the arrays that it writes."""
+def _run(kernel: Subject, arguments: Arguments, placement: _Placement) -> dict[str, NDArray[Any]]:
+    """What the kernel makes of copies of the arrays that it writes, and an op's results."""
     present = [p for p in kernel.spec.params if isinstance(arguments.get(p.name), np.ndarray)]
     copies = {p.name: aligned_copy(arguments[p.name]) for p in present if p.written}
     if placement.padded:
@@ -239,5 +265,5 @@ def _run(kernel: Kernel, arguments: Arguments, placement: _Placement) -> dict[st
     if placement.shared:
         source, output = placement.shared
         copies[source] = copies[output]
-    kernel(**arguments | copies)
-    return {p.name: copies[p.name] for p in present if p.written}
+    results = named_results(kernel.spec, kernel(**arguments | copies))
+    return {p.name: copies[p.name] for p in present if p.written} | results

@@ -9,14 +9,15 @@ from __future__ import annotations
 
 import ast
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tkc.artifact.expressions import evaluate
-from tkc.artifact.manifest import Artifact, KernelSpec
+from tkc.artifact.host_steps import calls
+from tkc.artifact.manifest import Artifact, Body, Signature
 from tkc.driver import Settings, compile_programs, translate_file
 from tkc.frontend import Program, Variant
 from tkc.support.errors import CompileError, InternalError, LaunchError
@@ -33,25 +34,35 @@ class Candidate:
     """All that a worker needs, which has no source files."""
 
     source_name: str
-    program: Program  # of one kernel with one variant
+    program: Program  # of one kernel with one variant, or of one op with one body
     settings: Settings
 
     @property
-    def variant(self) -> Variant:
-        return self.program.kernels[0].variants[0]
+    def spec(self) -> Signature:
+        return (self.program.kernels or self.program.ops)[0].spec
+
+    @property
+    def variant(self) -> Variant | Body:
+        program = self.program
+        return program.ops[0].spec.entries[0] if program.ops else program.kernels[0].variants[0]
 
     def spelled(self) -> dict[str, str]:
         """Each generic, tunable and option, with its value as source text."""
-        text = f"_({self.variant.description})"
-        call = ast.parse(text, mode="eval").body
-        assert isinstance(call, ast.Call)
-        values = {str(x.arg): str(ast.get_source_segment(text, x.value)) for x in call.keywords}
-        options = asdict(self.variant.options).items()
-        return values | {name: str(value) for name, value in options if value is not None}
+        if isinstance(variant := self.variant, Body):
+            return _keywords(self.program.ops[0].sources[0].description)
+        options = asdict(variant.options).items()
+        return _keywords(variant.description) | {n: str(x) for n, x in options if x is not None}
+
+
+def _keywords(description: str) -> dict[str, str]:
+    text = f"_({description})"
+    call = ast.parse(text, mode="eval").body
+    assert isinstance(call, ast.Call)
+    return {str(x.arg): str(ast.get_source_segment(text, x.value)) for x in call.keywords}
 
 
 def choose(
-    path: Path, settings: Settings, spec: KernelSpec, binding: Binding, point: Point
+    path: Path, settings: Settings, spec: Signature, binding: Binding, point: Point
 ) -> Candidate | str:
     """The candidate at `point`, or why there is none."""
     absent = binding.absent
@@ -63,17 +74,32 @@ def choose(
         program = translate_file(
             path, sm, replace(settings, defines={**settings.defines, **defines})
         )
-        (kernel,) = program.kernels
-        for variant in sorted(kernel.variants, key=partial(_rank, binding)):
+        for only in _bodies(program) if program.ops else _variants(program, binding):
+            variant = (candidate := Candidate(path.name, only, settings)).variant
             scope = {**binding.scope, **variant.constants}
             if all(evaluate(condition, scope) for condition in variant.when):
-                only = replace(program, kernels=(replace(kernel, variants=(variant,)),))
-                return Candidate(path.name, only, settings)
+                return candidate
     except CompileError as error:
         return error.diagnostics[0].message
     except LaunchError as error:
         return str(error)
     return "no variant admits these arguments"
+
+
+def _variants(program: Program, binding: Binding) -> Iterator[Program]:
+    """The program with each alone, in the launcher's order."""
+    (kernel,) = program.kernels
+    for variant in sorted(kernel.variants, key=partial(_rank, binding)):
+        yield replace(program, kernels=(replace(kernel, variants=(variant,)),))
+
+
+def _bodies(program: Program) -> Iterator[Program]:
+    (op,) = program.ops
+    for body, source in zip(op.spec.entries, op.sources, strict=True):
+        only = replace(op, spec=replace(op.spec, entries=(body,)), sources=(source,))
+        if called := {call.callee for call in calls(body.steps)}:
+            callees = tuple(each for each in program.callees if each.spec.name in called)
+            yield replace(program, ops=(only,), callees=callees)
 
 
 def _rank(binding: Binding, variant: Variant) -> tuple[int, ...]:
@@ -82,7 +108,7 @@ def _rank(binding: Binding, variant: Variant) -> tuple[int, ...]:
 
 
 def choose_by_line(
-    path: Path, settings: Settings, spec: KernelSpec, binding: Binding, point: Point, line: str
+    path: Path, settings: Settings, spec: Signature, binding: Binding, point: Point, line: str
 ) -> Candidate | str:
     """As `choose`, in a build that has `line` in a variants file."""
     with tempfile.TemporaryDirectory() as folder:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from tkc.artifact.expressions import NUM_SMS, leaves
+from tkc.artifact.manifest import Body
 from tkc.frontend.defines import OPTIONS
 from tkc.runtime.binding import Binding
 from tkc.tools.tune.candidates import Candidate
@@ -14,7 +15,7 @@ def variant_line(
     winner: Candidate, binding: Binding, chosen: Collection[str], conditions: Collection[str]
 ) -> str:
     """`chosen` are the tunables to set. The others are the build's to decide, as with `-D`."""
-    spelled, spec = winner.spelled(), winner.program.kernels[0].spec
+    spelled, spec = winner.spelled(), winner.spec
     tunables = winner.variant.constants
     settings = [
         # A bare tuple would be a list of values to compile.
@@ -28,13 +29,19 @@ def variant_line(
 
 
 def _same_case(winner: Candidate, binding: Binding) -> Iterator[str]:
-    spelled, spec = winner.spelled(), winner.program.kernels[0].spec
-    extents = (extent for each in spec.params for extent in each.extents)
-    if any(NUM_SMS in leaves(each) for each in (*(winner.variant.grid or ()), *extents)):
+    spelled, spec = winner.spelled(), winner.spec
+    if _may_read_num_sms(winner):
         yield f"{NUM_SMS} == {binding.scope[NUM_SMS.name]}"
     yield from (f"{name} == {spelled[name]}" for name in winner.variant.generics)
     for name in (each.name for each in spec.params if each.optional):
         yield f"{name} is None" if name in binding.absent else f"{name} is not None"
+
+
+def _may_read_num_sms(winner: Candidate) -> bool:
+    if isinstance(winner.variant, Body):
+        return True  # in any of its steps or kernels
+    extents = (extent for each in winner.spec.params for extent in each.extents)
+    return any(NUM_SMS in leaves(each) for each in (*(winner.variant.grid or ()), *extents))
 
 
 def _same_tunables(winner: Candidate, chosen: Collection[str]) -> Iterator[str]:

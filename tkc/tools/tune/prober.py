@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import permutations
 
-from tkc.artifact.manifest import Artifact, KernelSpec, Parameter
+from tkc.artifact.manifest import Artifact, Parameter, Signature
 from tkc.runtime.binding import Binding
 from tkc.support.records import record
 from tkc.tools.tune.ranges import Axis, Box, widest_box
@@ -21,7 +21,7 @@ class Prober:
     say: Callable[[str], None]
 
     def conditions(
-        self, spec: KernelSpec, binding: Binding, axes: Mapping[str, Axis], peers: Sequence[Sizes]
+        self, spec: Signature, binding: Binding, axes: Mapping[str, Axis], peers: Sequence[Sizes]
     ) -> list[str] | None:
         """What a line must ask of the arguments. None if not even the case passes."""
         case = {name: axis.value for name, axis in axes.items()}
@@ -65,7 +65,7 @@ def _bounds(axes: Mapping[str, Axis], box: Box) -> Iterator[str]:
             yield f"{name} >= {low} and {name} <= {high}"
 
 
-def _density(spec: KernelSpec, binding: Binding) -> Iterator[str]:
+def _density(spec: Signature, binding: Binding) -> Iterator[str]:
     """The conditions under which no tensor has gaps."""
     for parameter in (each for each in spec.params if each.name in binding.arrays):
         name, rank = parameter.name, len(parameter.extents)
@@ -74,7 +74,7 @@ def _density(spec: KernelSpec, binding: Binding) -> Iterator[str]:
             yield f"{name}.strides[{axis}] == {inner or 1}"
 
 
-def _shareable(spec: KernelSpec, binding: Binding) -> Iterator[tuple[Parameter, Parameter]]:
+def _shareable(spec: Signature, binding: Binding) -> Iterator[tuple[Parameter, Parameter]]:
     """Each input and output that a caller could pass as one array."""
     arrays = [p for p in spec.params if p.name in binding.arrays and p.name not in spec.workspaces]
     for source, output in permutations(arrays, 2):

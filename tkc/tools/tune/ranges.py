@@ -17,7 +17,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Protocol
 
-from tkc.artifact.manifest import FLOAT_TYPES, KernelSpec, integer_range
+from tkc.artifact.manifest import FLOAT_TYPES, Signature, integer_range
 from tkc.runtime.binding import Binding
 from tkc.support.records import record
 from tkc.tools.tune.samples import Sizes
@@ -46,7 +46,7 @@ class Axis:
         return max(first, self.whole[0]), min(last, self.whole[1])
 
 
-def find_axes(spec: KernelSpec, usage: Usage, binding: Binding) -> dict[str, Axis]:
+def find_axes(spec: Signature, usage: Usage, binding: Binding) -> dict[str, Axis]:
     """All the integers of a launch that the caller chooses."""
     types = {each.name: each.type for each in spec.dimensions if each.name in binding.origins}
     dimensions = set(types)

@@ -16,10 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tkc.artifact.expressions import evaluate, leaves
-from tkc.artifact.manifest import FLOAT_TYPES, KernelSpec, Parameter
+from tkc.artifact.manifest import FLOAT_TYPES, Parameter, Signature
 from tkc.runtime.elements import element_name
 from tkc.runtime.host_copies import aligned_empty
 from tkc.runtime.kernels import Kernel
+from tkc.runtime.operations import Op
 from tkc.support.records import record
 from tkc.tools.tune.usage import Usage
 
@@ -37,7 +38,7 @@ _ROW_PADDING = 16  # elements, which keeps the alignment of rows
 class Case:
     """It is pickled, since the data is made in the process that uses it."""
 
-    make: Callable[[Kernel], Arguments]
+    make: Callable[[Kernel | Op], Arguments]
     given: frozenset[str]  # the names that the user gave a value
 
 
@@ -49,7 +50,7 @@ class Recipe(Enum):
 
 @record
 class Sampler:
-    spec: KernelSpec
+    spec: Signature
     usage: Usage
     given: frozenset[str]
     arguments: Arguments  # the case's own

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
 
 from tkc.analysis.points_to import UNKNOWN, PointsTo
-from tkc.artifact.expressions import leaves
+from tkc.artifact import host_steps as host
+from tkc.artifact.expressions import Expression, leaves
 from tkc.frontend import KernelDefinition
+from tkc.frontend.program import OpDefinition
 from tkc.ir import ops
 from tkc.ir.core import Argument, Kernel, Op, Value
 from tkc.ir.types import Number
@@ -48,6 +51,39 @@ def find_usage(kernel: KernelDefinition) -> Usage:
                 positions |= arrays
     positions |= scalars & {str(leaf) for expression in expressions for leaf in leaves(expression)}
     return Usage(read, accumulated, synchronizing, positions)
+
+
+def find_op_usage(op: OpDefinition, callees: Sequence[KernelDefinition]) -> Usage:
+    """A use of a parameter counts if any launch may have it."""
+    inner = {callee.spec.name: find_usage(callee) for callee in callees}
+    usage = Usage(set(), set(), set(), set())
+    sizes = [extent for each in (*op.spec.params, *op.spec.results) for extent in each.extents]
+    for body in op.spec.entries:
+        memory = host.memory_of(body.steps)
+        for call in host.calls(body.steps):
+            for field in fields(Usage):
+                for name in getattr(inner[call.callee], field.name):
+                    getattr(usage, field.name).update(memory(call.args.get(name)))
+        sizes += body.when
+        sizes += (size for step in host.walk(body.steps) for size in _sizes(step, inner))
+    usage.positions.update(str(leaf) for size in sizes for leaf in leaves(size))
+    own = {each.name for each in op.spec.params}
+    return Usage(*(getattr(usage, field.name) & own for field in fields(Usage)))
+
+
+def _sizes(step: host.Step, callees: Mapping[str, Usage]) -> Iterator[Expression]:
+    """Its formulas, but for the integers that a kernel only computes with."""
+    match step:
+        case host.Let(_, value) | host.Allocate(_, value) | host.Require(value) | host.If(value):
+            yield value
+        case host.For(_, start, stop, stride):
+            yield from (start, stop, stride)
+        case host.Call(callee, _, args):
+            for name, operand in args.items():
+                if isinstance(operand, host.View):
+                    yield from (operand.offset, *operand.shape, *operand.strides)
+                elif isinstance(operand, host.Integer) and name in callees[callee].positions:
+                    yield operand.value
 
 
 def _steering(kernel: Kernel) -> set[Value]:
