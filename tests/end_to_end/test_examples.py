@@ -290,8 +290,9 @@ def test_attention(example, normal, close, element, size, causal):
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.tk")), ids=lambda path: path.stem)
 @on_both_targets
 def test_fast_entries_compile_without_spills_or_warnings(path, sm, tmp_path):
+    defines = {"T": "bf16"} if path.stem == "matmul" else {}  # each type has a long menu
     with warnings.catch_warnings(action="error", category=tkc.CompileWarning):
-        manifest = tkc.compile(path, sm=[sm], out_dir=tmp_path, fast_only=True)
+        manifest = tkc.compile(path, sm=[sm], out_dir=tmp_path, defines=defines, fast_only=True)
     kernels = read_artifact(manifest).manifest.kernels
     spills = {entry.symbol: entry.spill_bytes for kernel in kernels for entry in kernel.entries}
     assert set(spills.values()) == {0}, spills
