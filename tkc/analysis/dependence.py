@@ -30,6 +30,8 @@ def is_widened(operand: Value) -> bool:
 
     With less than a bit for each element, they are only broadcast.
     """
+    if not is_block(operand):
+        return False
     found = sources([operand])
     loaded = sum(x.block.numel * x.element.size for x in found)
     has_loads = any(isinstance(x, ops.Load | ReadShared) for x in found)
@@ -38,7 +40,7 @@ def is_widened(operand: Value) -> bool:
 
 
 def has_widened(dot: ops.Dot) -> bool:
-    return any(is_block(operand) and is_widened(operand) for operand in (dot.a, dot.b))
+    return is_widened(dot.a) or is_widened(dot.b)
 
 
 def packed_loads(everything: Iterable[Op]) -> set[Op]:
