@@ -1,6 +1,7 @@
 """Stand-ins for a compiler, a GPU driver and PyTorch, so that the loader can be tested alone."""
 
 import ctypes
+import itertools
 import math
 import re
 import struct
@@ -113,12 +114,14 @@ class FakeDriver:
         self.sms, self.shared_bytes, self.version = sms, shared_bytes, version
         self.handles = [9 - ordinal for ordinal in range(len(sms))]
         self.thread = threading.local()
-        self.sizes = []  # of the kernel's parameters, which a real driver reads from the binary
+        self.sizes = []  # of the parameters, or those by symbol; a real driver reads the binary
         self.body = lambda launch: None
         self.status = self.OK
         self.launches, self.loaded, self.maps, self.waits, self.retained = [], [], [], [], []
         self.allocations, self.owners, self.functions, self.callbacks = {}, {}, [], {}
         self.events, self.capturing, self.on_wait = [], set(), lambda: None
+        self.graphs, self.graph_launches, self.updates = {}, 0, 0
+        self.graph_handles = itertools.count(1)
         self.orders = []  # a stream, another that waits for it, and the launches made by then
 
     def __getattr__(self, name):
@@ -205,32 +208,88 @@ class FakeDriver:
 
     def _launch(self, configuration, handle, params, extra):
         fields = struct.unpack("@7IPPI", ctypes.string_at(configuration, 52))
-        gx, gy, gz, bx, by, bz, shared, stream, _, attributes = fields
+        *sizes, stream, attributes, count = fields
         function = self.functions[handle - 1]
         if not self.stack:
             return int(real.CUresult.CUDA_ERROR_INVALID_CONTEXT)
         if function["gpu"] != self.gpu:
             return int(real.CUresult.CUDA_ERROR_INVALID_HANDLE)
-        assert shared <= function["shared"] and not extra and not attributes
-        addresses = memory_at(params, len(self.sizes), np.uint64).tolist()
-        launch = types.SimpleNamespace(
-            gpu=self.gpu,
-            symbol=function["symbol"],
-            grid=(gx, gy, gz),
-            block=(bx, by, bz),
-            shared=shared,
-            stream=stream,
-            addresses=addresses,
-            params=list(map(ctypes.string_at, addresses, self.sizes)),
-        )
-        self.launches.append(launch)
-        self.body(launch)
+        assert not extra
+        assert not count or (count, *memory_at(attributes, 3, np.int32)[::2]) == (1, 6, 1)
+        return self._run(self._record(handle, sizes, params), stream, overlaps=bool(count))
+
+    def _record(self, handle, sizes, params):
+        function = self.functions[handle - 1]
+        assert sizes[6] <= function["shared"]
+        lengths = self.sizes[function["symbol"]] if isinstance(self.sizes, dict) else self.sizes
+        addresses = memory_at(params, len(lengths), np.uint64).tolist()
+        return {
+            "gpu": self.gpu,
+            "symbol": function["symbol"],
+            "grid": tuple(sizes[:3]),
+            "block": tuple(sizes[3:6]),
+            "shared": sizes[6],
+            "addresses": addresses,
+            "params": list(map(ctypes.string_at, addresses, lengths)),
+        }
+
+    def _run(self, record, stream, overlaps):
+        self.launches.append(types.SimpleNamespace(**record, stream=stream, overlaps=overlaps))
+        self.body(self.launches[-1])
         return int(self.status)
+
+    def _current_context(self, result):
+        memory_at(result, 1, np.uint64)[0] = int(self.stack[-1]) if self.stack else 0
+
+    def _is_capturing(self, stream, result):
+        memory_at(result, 1, np.int32)[0] = stream in self.capturing
+
+    def _new_graph(self, result, source, flags=0):
+        """A graph is a list of nodes, each with whether it may overlap the one before it."""
+        handle = memory_at(result, 1, np.uint64)[0] = next(self.graph_handles)
+        self.graphs[handle] = [list(node) for node in self.graphs.get(source, [])]
+
+    def _node(self, description):
+        handle, *sizes, params = struct.unpack("@P7IP", ctypes.string_at(description, 48))
+        return self._record(handle, sizes, params)
+
+    def _add_node(self, result, graph, dependencies, count, description):
+        assert not count
+        self.graphs[graph].append([self._node(description), None])
+        memory_at(result, 1, np.uint64)[0] = len(self.graphs[graph])
+
+    def _add_edge(self, graph, before, after, data, count):
+        first, second = (int(memory_at(each, 1, np.uint64)[0]) for each in (before, after))
+        assert (second - first, count) == (1, 1)
+        self.graphs[graph][second - 1][1] = ctypes.string_at(data, 3) == b"\1\0\1"
+
+    def _set_node(self, graph, node, description):
+        self.graphs[graph][node - 1][0] = self._node(description)
+        self.updates += 1
+
+    def _launch_graph(self, graph, stream):
+        assert stream not in self.capturing and None not in [x for _, x in self.graphs[graph][1:]]
+        self.graph_launches += 1
+        for record, overlaps in self.graphs[graph]:
+            self._run(record, stream or 0, bool(overlaps))
+
+    def _destroy_graph(self, graph):
+        del self.graphs[graph]
 
     def cuGetProcAddress(self, name, version, flags):
         pointer, number = ctypes.c_void_p, ctypes.c_int
         function, kinds = {
             b"cuLaunchKernelEx": (self._launch, [pointer] * 4),
+            b"cuCtxGetCurrent": (self._current_context, [pointer]),
+            b"cuStreamIsCapturing": (self._is_capturing, [pointer] * 2),
+            b"cuGraphCreate": (self._new_graph, [pointer, number]),
+            b"cuGraphAddKernelNode": (self._add_node, [pointer] * 5),
+            b"cuGraphAddDependencies": (self._add_edge, [pointer] * 5),
+            b"cuGraphInstantiateWithFlags": (self._new_graph, [pointer] * 3),
+            b"cuGraphExecKernelNodeSetParams": (self._set_node, [pointer] * 3),
+            b"cuGraphLaunch": (self._launch_graph, [pointer] * 2),
+            b"cuGraphDestroy": (self._destroy_graph, [pointer]),
+            b"cuGraphExecDestroy": (self._destroy_graph, [pointer]),
             b"cuEventElapsedTime": (self._elapsed, [pointer] * 3),
             b"cuTensorMapEncodeTiled": (
                 self._encode,
@@ -240,7 +299,7 @@ class FakeDriver:
 
         def call(*arguments):
             try:
-                return function(*arguments)
+                return function(*arguments) or 0
             except Exception:  # it cannot pass through C, so it must become a status
                 traceback.print_exc()
                 return int(real.CUresult.CUDA_ERROR_ASSERT)
@@ -335,6 +394,12 @@ class FakeDriver:
         return (self.OK,)
 
 
+class Device(str):
+    @property
+    def index(self):
+        return int(self.partition(":")[2])
+
+
 class Tensor:
     """What the loader reads of a `torch.Tensor`."""
 
@@ -344,7 +409,7 @@ class Tensor:
         self.strides = strides or np.empty(shape, np.uint8).strides
         self.requires_grad, self._version = False, 0
         self.is_cuda, self.is_cpu = gpu >= 0, gpu < 0
-        self.device = f"cuda:{gpu}" if self.is_cuda else "cpu"
+        self.device = Device(f"cuda:{gpu}") if self.is_cuda else "cpu"
 
     def stride(self):
         return self.strides
@@ -370,6 +435,9 @@ class Tensor:
 
     def is_contiguous(self):
         return self.strides == np.empty(self.shape, np.uint8).strides
+
+    def is_floating_point(self):
+        return "float" in self.dtype
 
     def is_neg(self):
         return False

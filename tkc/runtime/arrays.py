@@ -81,6 +81,16 @@ def is_torch_tensor(kind: type) -> bool:
     return _is(kind, "torch", "Tensor")
 
 
+def are_for_jax(values: Iterable[Any]) -> bool:
+    """Whether some are JAX's arrays or tracers, and any other arrays are NumPy's."""
+    if "jax" not in sys.modules:
+        return False
+    jax, numpy = sys.modules["jax"], sys.modules["numpy"]
+    arrays = [x for x in values if isinstance(x, jax.Array) or hasattr(x, "__dlpack__")]
+    foreign = [x for x in arrays if not isinstance(x, numpy.ndarray)]
+    return bool(foreign) and all(isinstance(x, jax.Array) for x in foreign)
+
+
 def torch_stream_finder() -> Callable[[int], int]:
     """A function from a GPU's ordinal to PyTorch's current stream on it."""
     torch = sys.modules["torch"]

@@ -36,9 +36,7 @@ def note_writes(
     written += (name for name in results if name in tensors)
     if not written:
         return
-    for name, tensor in tensors.items():
-        if _has_tangent(torch, tensor):
-            raise LaunchError(f"`{name}` has a tangent, and a kernel has no forward derivative")
+    refuse_tangents(tensors)
     tracked = [x for x in tensors.values() if x.requires_grad] if torch.is_grad_enabled() else []
     for name in written:
         target = tensors[name]
@@ -52,6 +50,13 @@ def note_writes(
                     f"a kernel has no gradient, so {_ADVICE}"
                 ) from None
         torch.autograd.graph.increment_version(target)
+
+
+def refuse_tangents(given: Mapping[str, Any]) -> None:
+    torch = sys.modules["torch"]
+    for name, value in given.items():
+        if isinstance(value, torch.Tensor) and _has_tangent(torch, value):
+            raise LaunchError(f"`{name}` has a tangent, and a kernel has no forward derivative")
 
 
 def _has_tangent(torch: Any, tensor: Any) -> bool:

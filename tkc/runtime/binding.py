@@ -11,7 +11,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
-from typing import Any, NoReturn, assert_never
+from typing import Any, NoReturn, TypeVar, assert_never
 
 from tkc.artifact import steps
 from tkc.artifact.expressions import GRID
@@ -31,6 +31,8 @@ from tkc.runtime.device import Array, Grid
 from tkc.runtime.elements import element_name, round_float
 from tkc.support.errors import LaunchError
 from tkc.support.records import record
+
+_Value = TypeVar("_Value")
 
 
 @record
@@ -59,7 +61,7 @@ def start_binding(
     is_plan: bool,
 ) -> Binding:
     """What is known of a call before the first step."""
-    given = _match(kernel, args, named)
+    given = match_arguments(kernel, args, named)
     scope: dict[str, Any] = {HAS_GRID.name: grid is not None, IS_PLAN.name: is_plan}
     scope.update(zip(GRID, grid or (0, 0, 0), strict=True))
     for generic in kernel.generics:
@@ -77,9 +79,10 @@ def start_binding(
     return Binding(given, scope)
 
 
-def _match(
-    kernel: Signature, args: Sequence[Description], named: Mapping[str, Description]
-) -> dict[str, Description]:
+def match_arguments(
+    kernel: Signature, args: Sequence[_Value], named: Mapping[str, _Value]
+) -> dict[str, _Value]:
+    """All of a call's arguments, by name."""
     names = [parameter.name for parameter in kernel.params]
     if len(args) > len(names):
         raise LaunchError(
@@ -121,7 +124,7 @@ def reader(parameter: Parameter, is_generic: bool) -> Callable[[Binding], None]:
     def read(binding: Binding) -> None:
         scope, value = binding.scope, binding.given.get(name)
         if isinstance(value, Array) and parameter.kind != "scalar":
-            binding.arrays[name] = array = _canonical(value)
+            binding.arrays[name] = array = canonical(value)
             kind = 1, array.element, len(array.shape), array.writable, 0 in array.shape
             values = 0, array.address, array.address, *kind, *array.shape, *array.strides
             scope.update(zip(keys, values, strict=False))
@@ -182,7 +185,7 @@ def refuse(message: Message, binding: Binding) -> NoReturn:
     raise LaunchError(render(message, binding)) from None
 
 
-def _canonical(array: Array) -> Array:
+def canonical(array: Array) -> Array:
     """Replace the strides and addresses that mean nothing, so that no condition trips on them."""
     shape = array.shape
     if 0 not in shape and 1 not in shape:

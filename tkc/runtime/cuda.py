@@ -8,7 +8,7 @@ from tkc.artifact.images import best_image, images
 from tkc.artifact.manifest import Artifact, Binary, Entry, Parameter
 from tkc.artifact.steps import Refusal
 from tkc.runtime.device import Array, Launch, LaunchesOn, Limits
-from tkc.runtime.driver import Gpu, Launcher, open_driver
+from tkc.runtime.driver import Gpu, Launcher, Packed, open_driver
 from tkc.support.errors import ArtifactError, DeviceError
 
 _TIMING_SECONDS, _MOST_REPEATS, _MOST_COLD_REPEATS = 0.1, 1000, 25
@@ -99,22 +99,24 @@ class CudaDevice:
         with copies(arrays, processor, 0) as moved:
             return _seconds(self._sequence(launches(moved), processor), processor, cold)
 
-    def launcher(
-        self, entry: Entry, codes: tuple[str, ...], gpu: int, overlaps: bool = False
-    ) -> Launcher:
+    def launcher(self, entry: Entry, codes: tuple[str, ...], gpu: int) -> Launcher:
         processor = self._gpu(gpu)
         return processor.launcher(
-            self._images[processor], entry.symbol, entry.shared_bytes, codes, overlaps
+            self._images[processor], entry.symbol, entry.shared_bytes, codes, entry.overlaps
         )
 
     def _gpu(self, ordinal: int | None) -> Gpu:
         return self._driver.gpu(self.current_gpu() if ordinal is None else ordinal)
 
+    def pack(self, launch: Launch, gpu: int) -> Packed:
+        encoder, entry = self._gpu(gpu).encoder, launch.entry
+        params = launch.packed(lambda x: encoder(x.spec)(x.base, *x.dims, *x.strides))
+        launcher = self.launcher(entry, tuple(f"{len(param)}s" for param in params), gpu)
+        return launcher, launcher.pack(*launch.grid, *entry.block, entry.shared_bytes, 0, *params)
+
     def _runner(self, launch: Launch, gpu: Gpu) -> Callable[[int], None]:
-        params = launch.packed(lambda x: gpu.encoder(x.spec)(x.base, *x.dims, *x.strides))
-        codes = tuple(f"{len(param)}s" for param in params)
-        entry, run = launch.entry, self.launcher(launch.entry, codes, gpu.ordinal, launch.overlaps)
-        return lambda stream: run(*launch.grid, *entry.block, entry.shared_bytes, stream, *params)
+        launcher, packed = self.pack(launch, gpu.ordinal)
+        return lambda stream: launcher.launch(packed, stream, launch.overlaps)
 
     def _no_binary(self, gpu: Gpu) -> ArtifactError | DeviceError:
         if too_new := [image for image in self._choices if image.runs_on(gpu.sm)]:

@@ -11,7 +11,7 @@ from tkc.artifact.expressions import GRID, NUM_SMS, Scope, evaluator, ranker, si
 from tkc.artifact.manifest import KernelSpec, Parameter, Setting, Signature
 from tkc.artifact.plan import launch_plan
 from tkc.artifact.steps import HAS_GRID, IS_PLAN, SHARED_BYTES, TARGET, Refusal
-from tkc.runtime.arrays import Description
+from tkc.runtime.arrays import Description, Plain
 from tkc.runtime.binding import Binding, convert, reader, refuse, render, start_binding
 from tkc.runtime.device import Device, Grid, Launch, argument_evaluator
 from tkc.runtime.overlap import overlap_in_part, repeats
@@ -60,6 +60,19 @@ class Dispatcher:
         known = {TARGET.name: limits.sm, SHARED_BYTES.name: limits.shared_bytes}
         binding.scope.update({NUM_SMS.name: limits.num_sms, **known})
         return binding
+
+    @functools.cached_property
+    def settled_generics(self) -> dict[str, Description]:
+        """Those of a callee that has been compiled for one value, which its op does not pass."""
+        settled = {
+            each.name: each.values[0] for each in self.kernel.generics if len(each.values) == 1
+        }
+        return {name: Plain(value, type(value)) for name, value in settled.items()}
+
+    def bind_callee(
+        self, named: Mapping[str, Description], gpu: int | None, *, is_plan: bool = False
+    ) -> Binding:
+        return self.bind((), {**named, **self.settled_generics}, is_plan=is_plan, gpu=gpu)
 
     def _place(self, binding: Binding) -> int | None:
         current, gpu, holder = self.device.current_gpu(), None, ""

@@ -1,4 +1,4 @@
-"""The CUDA driver: the only module that calls it.
+"""The CUDA driver: the only module that imports it.
 
 All work is done in a GPU's primary context, the one that PyTorch, CuPy and JAX use, and each call
 leaves the thread's current context as it found it.
@@ -32,10 +32,11 @@ _MAP_CODE = f"{_MAP_BYTES}s"
 _REMEMBERED_MAPS = 1024  # for each kind of map
 # `CUlaunchConfig`: the grid, the block, the shared bytes, the stream, and no attributes.
 _LAUNCH_CONFIGURATION = "<3I3II4xQ16x"
-_ATTRIBUTES = struct.Struct("<QI4x")  # its last 16 bytes: their address, and how many there are
+# Its last fields: the stream, the address of the attributes, and how many there are.
+_STREAM_AND_ATTRIBUTES, _STREAM_OFFSET = struct.Struct("<QQI"), 32
 # A `CUlaunchAttribute` that sets `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`.
 _OVERLAP = ctypes.create_string_buffer(struct.pack("<I4xi60x", 6, 1))
-_CAPTURES_OVERLAP = 12030  # an earlier driver cannot put such a launch in a graph
+OVERLAP_IN_GRAPHS = 12030  # an earlier driver cannot put such a launch in a graph
 # With no argument types, `ctypes` passes each argument as the type that it has, which is quickest.
 _Function = ctypes.CFUNCTYPE(ctypes.c_int)
 _Pointer = ctypes.c_void_p
@@ -46,7 +47,8 @@ _CUDA_12 = 12000
 # The stream 0 of a launch is `CU_STREAM_LEGACY`. To the bindings it must be given by that name,
 # since an environment variable can make their 0 the thread's own stream.
 LEGACY_STREAM = 1
-_Frame = tuple["ctypes.Array[ctypes.c_char]", Callable[[], int]]
+_Frame = tuple["ctypes.Array[ctypes.c_char]", Callable[[], int], int]
+Packed = tuple["Launcher", bytes]  # a launch that lacks only its stream
 
 
 @functools.cache
@@ -81,6 +83,7 @@ class Driver:
         self.gpus = [Gpu(self, ordinal) for ordinal in range(self.call("cuDeviceGetCount"))]
         if not self.gpus:
             raise DeviceError("the driver sees none")
+        self.direct = functools.cache(lambda name: _Function(self.address(name, OVERLAP_IN_GRAPHS)))
         self._ordinals = {int(gpu.handle): gpu.ordinal for gpu in self.gpus}
 
     def call(self, function: str, *args: object) -> Any:
@@ -93,8 +96,13 @@ class Driver:
             raise self.failure(function, status)
         return results[0] if results else None
 
-    def address(self, function: str) -> int:
-        found = int(self.call("cuGetProcAddress", function.encode(), _CUDA_12, 0) or 0)
+    def call_directly(self, function: str, *args: object) -> None:
+        """Call it through `ctypes`, as CUDA 12.3 declares it. The bindings of 12 and 13 differ."""
+        if status := self.direct(function)(*args):
+            raise self.failure(function, self.api.CUresult(status))
+
+    def address(self, function: str, version: int = _CUDA_12) -> int:
+        found = int(self.call("cuGetProcAddress", function.encode(), version, 0) or 0)
         if not found:
             raise DeviceError(f"this driver has no `{function}`")
         return found
@@ -157,6 +165,29 @@ class Gpu:
             yield
         finally:
             self._api.cuCtxPopCurrent()
+
+    @contextlib.contextmanager
+    def beside_captures(self) -> Iterator[None]:
+        """As `current`, for calls that would by default break a graph that is being captured."""
+        relaxed = self._api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        with self.current():
+            mode = self._call("cuThreadExchangeStreamCaptureMode", relaxed)
+            try:
+                yield
+            finally:
+                self._api.cuThreadExchangeStreamCaptureMode(mode)
+
+    def takes_graphs(self, stream: int) -> bool:
+        """Whether our context is current, and `stream` is not being captured.
+
+        The driver would put a graph on another context's default stream without complaint.
+        """
+        direct, answer = self.driver.direct, _Pointer()
+        place = ctypes.byref(answer)
+        if direct("cuCtxGetCurrent")(place) or answer.value != int(self._context):
+            return False
+        answer.value = None
+        return not (direct("cuStreamIsCapturing")(_Pointer(stream), place) or answer)
 
     def retry(self, function: str, status: int, call: Callable[[], int]) -> None:
         """`call` has failed. If another context was current, repeat it in ours; or else raise.
@@ -257,10 +288,7 @@ class Gpu:
         return ThreadPoolExecutor(1, "tkc")
 
     def _outlast(self, event: Any, owner: object) -> None:
-        # In the default mode, this wait would break a graph that another thread is capturing.
-        relaxed = self._api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        with self.current():
-            self._call("cuThreadExchangeStreamCaptureMode", relaxed)
+        with self.beside_captures():
             self._api.cuEventSynchronize(event)  # a fault is reported to the launching thread
             self._api.cuEventDestroy(event)
 
@@ -304,8 +332,9 @@ class Gpu:
 class Launcher:
     """Launches one entry, whose parameters `struct` packs as `codes` say.
 
-    A *frame* is memory for a launch's configuration and parameters, with a function that launches
-    from it. A call takes an idle frame, since other threads run while the driver reads it.
+    A *frame* is memory for a launch's configuration and parameters, a function that launches from
+    it, and the address of its table of parameters. A call takes an idle frame, since other threads
+    run while the driver reads it.
     """
 
     def __init__(
@@ -315,7 +344,7 @@ class Launcher:
         symbol: str,
         shared_bytes: int,
         codes: tuple[str, ...],
-        overlaps: bool,
+        can_overlap: bool,
     ) -> None:
         self._driver, self._offsets, layout = gpu.driver, list[int](), _LAUNCH_CONFIGURATION
         self._find = functools.partial(gpu.function, image, symbol, shared_bytes)
@@ -324,35 +353,43 @@ class Launcher:
             padding = -end % (_MAP_ALIGNMENT if code == _MAP_CODE else 8)
             layout += f"{padding}x{code}"
             self._offsets.append(end + padding)
-        self._size, self.fill = struct.calcsize(layout), struct.Struct(layout).pack_into
-        self._overlaps = overlaps and gpu.driver.version >= _CAPTURES_OVERLAP
+        fields = struct.Struct(layout)
+        # These take the grid, the block, the shared bytes, the stream and the parameters.
+        self._size, self.fill, self.pack = fields.size, fields.pack_into, fields.pack
+        self.can_overlap = can_overlap and gpu.driver.version >= OVERLAP_IN_GRAPHS
         self.idle: list[_Frame] = []
         self.retry = functools.partial(gpu.retry, _LAUNCH)
 
-    def __call__(self, *fields: object) -> None:
-        """It takes the grid, the block, the shared bytes, the stream and the parameters.
+    def launch(self, packed: bytes, stream: int, overlaps: bool = False) -> None:
+        """If it `overlaps`, and can, it may start before the launch before it has ended.
 
-        A stub writes out these same steps, to save the call.
+        A kernel's stub writes out these same steps, to save the call.
         """
-        try:
-            memory, launch = frame = self.idle.pop()
-        except IndexError:
-            memory, launch = frame = self.new_frame()
-        self.fill(memory, 0, *fields)
-        if self._overlaps:
-            position = struct.calcsize(_LAUNCH_CONFIGURATION) - _ATTRIBUTES.size
-            _ATTRIBUTES.pack_into(memory, position, ctypes.addressof(_OVERLAP), 1)
+        memory, launch, _ = frame = self.take_frame()
+        memory.raw = packed
+        attributes = (ctypes.addressof(_OVERLAP), 1) if overlaps and self.can_overlap else (0, 0)
+        _STREAM_AND_ATTRIBUTES.pack_into(memory, _STREAM_OFFSET, stream, *attributes)
         if status := launch():
             self.retry(status, launch)
         self.idle.append(frame)
 
+    @functools.cached_property
+    def function(self) -> int:
+        """Asking for it loads the entry."""
+        return self._find()
+
+    def take_frame(self) -> _Frame:
+        try:
+            return self.idle.pop()
+        except IndexError:
+            return self.new_frame()
+
     def new_frame(self) -> _Frame:
-        """The first of these loads the entry."""
         memory, offsets = _aligned(self._size), self._offsets
         table = (_Pointer * len(offsets))(*(ctypes.addressof(memory) + each for each in offsets))
-        function, launch = _Pointer.from_param(self._find()), self._driver.address(_LAUNCH)
+        function, launch = _Pointer.from_param(self.function), self._driver.address(_LAUNCH)
         arguments = ctypes.byref(memory), function, ctypes.byref(table), None
-        return memory, functools.partial(_Function(launch), *arguments)
+        return memory, functools.partial(_Function(launch), *arguments), ctypes.addressof(table)
 
 
 def _aligned(size: int) -> ctypes.Array[ctypes.c_char]:

@@ -7,7 +7,7 @@ be allocated before its size is known.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, assert_never
 
 from tkc.artifact import host_steps as host
@@ -18,12 +18,15 @@ from tkc.runtime.device import Array
 from tkc.support.errors import LaunchError
 
 MOST_STEPS = 1_000_000  # iterations of one call's loops, all told
-_MADE_UP_ADDRESS = 1 << 40
+MADE_UP_ADDRESS = 1 << 40
+
+
+Block = tuple[int, int]  # where it starts and stops in the workspace
 
 
 class _Base(NamedTuple):
     address: int
-    block: range | None  # of the workspace, from its start; None for the caller's memory
+    block: Block | None  # None for the caller's memory
 
 
 class Expanded(NamedTuple):
@@ -37,7 +40,7 @@ class Expanded(NamedTuple):
         for name in self.in_workspace:
             array = arguments[name]
             assert isinstance(array, Array)
-            arguments[name] = array._replace(address=array.address - _MADE_UP_ADDRESS + workspace)
+            arguments[name] = array._replace(address=array.address - MADE_UP_ADDRESS + workspace)
         return arguments
 
 
@@ -57,16 +60,21 @@ class Expansion:
         self.bases[name], self.scope[f"{name}.ptr"] = base, base.address
 
     def allocate(self, name: str, size: int, keep: tuple[str, ...]) -> None:
-        if size < 0:
-            raise LaunchError(f"a tensor cannot have {size} bytes")
-        blocks = (block for each in keep if (block := self.bases[each].block))
-        start = 0
-        for block in sorted(blocks, key=lambda block: block.start):
-            if start + size <= block.start:
-                break
-            start = max(start, block.stop + -block.stop % host.ALIGNMENT)
-        self.set(name, _Base(_MADE_UP_ADDRESS + start, range(start, start + size)))
-        self.workspace_bytes = max(self.workspace_bytes, start + size)
+        start, stop = block = place(size, (self.bases[each].block for each in keep))
+        self.set(name, _Base(MADE_UP_ADDRESS + start, block))
+        self.workspace_bytes = max(self.workspace_bytes, stop)
+
+
+def place(size: int, kept: Iterable[Block | None]) -> Block:
+    """The lowest aligned block of `size` bytes that is clear of those that are kept."""
+    if size < 0:
+        raise LaunchError(f"a tensor cannot have {size} bytes")
+    start = 0
+    for low, high in sorted(block for block in kept if block and block[0] < block[1]):
+        if start + size <= low:
+            break
+        start = max(start, high + -high % host.ALIGNMENT)
+    return start, start + size
 
 
 _Action = Callable[[Expansion], None]

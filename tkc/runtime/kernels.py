@@ -20,7 +20,8 @@ from tkc.runtime.device import Device
 from tkc.runtime.dispatch import Dispatcher, Plan
 from tkc.runtime.loans import Loans
 from tkc.runtime.stub.code import Stub
-from tkc.runtime.stub.plans import form_of, make_stub
+from tkc.runtime.stub.kernels import kernel_stub
+from tkc.runtime.stub.tensors import form_of
 from tkc.support.errors import LaunchError
 
 _REMEMBERED_LAUNCHES = 2048
@@ -92,7 +93,7 @@ class Kernel:
         form = form_of(args, named, binding)
         if form is not None and form not in self._forms:
             self._forms.add(form)
-            self._stubs.append(make_stub(self._dispatcher, args, named, binding))
+            self._stubs.append(kernel_stub(self._dispatcher, args, named, binding))
 
     def _prepare(self, key: tuple[object, ...], binding: Binding) -> _Prepared:
         gpu, launch = binding.gpu, self._dispatcher.choose(binding)

@@ -1,9 +1,13 @@
-"""Call an op: choose its body, allocate, check every launch, and only then make them."""
+"""Call an op: choose its body, allocate, check every launch, and only then make them.
+
+As for a kernel, that long way names any mistake, and stubs make it rare: one for each form of call
+on PyTorch tensors, and one for each body, which serves any arrays on a GPU.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,15 +15,21 @@ from tkc.artifact import host_steps as host
 from tkc.artifact.expressions import size_evaluator
 from tkc.artifact.manifest import Body, KernelSpec, OpSpec, Setting, Signature
 from tkc.runtime.allocation import allocator
-from tkc.runtime.arrays import Description, Plain, current_streams, describe, stream_handle
+from tkc.runtime.arrays import Description, are_for_jax, current_streams, describe, stream_handle
 from tkc.runtime.autograd import note_writes
-from tkc.runtime.binding import Binding, parse_grid
+from tkc.runtime.binding import Binding, match_arguments, parse_grid
 from tkc.runtime.cuda import CudaDevice
 from tkc.runtime.device import Array, Device, Launch, dense_strides
 from tkc.runtime.dispatch import Dispatcher, Plan
+from tkc.runtime.driver import open_driver
 from tkc.runtime.expansion import Expanded, Expansion, expander
+from tkc.runtime.graphs import Graphs
 from tkc.runtime.kernels import describe_call, refusal
 from tkc.runtime.loans import Loans
+from tkc.runtime.stub.bodies import BodyStub
+from tkc.runtime.stub.code import Stub
+from tkc.runtime.stub.ops import op_stub
+from tkc.runtime.stub.tensors import form_of
 from tkc.support.errors import LaunchError
 from tkc.support.records import record
 
@@ -54,6 +64,10 @@ class Op:
         self._device, self._overlap = device, overlap
         self._callee = functools.cache(lambda name: Dispatcher(callees[name], device))
         self._expander = functools.cache(lambda index: expander(spec.entries[index].steps))
+        self._graphs = functools.cache(lambda gpu: Graphs(open_driver().gpu(gpu), overlap))
+        self._body_stubs: dict[tuple[object, ...], BodyStub] = {}
+        self._forms: set[tuple[object, ...]] = set()
+        self._stubs: list[Stub] = []
 
     @functools.cached_property
     def _dispatcher(self) -> Dispatcher:
@@ -64,68 +78,113 @@ class Op:
 
     def __call__(self, /, *args: Any, stream: Any = None, grid: Any = None, **named: Any) -> Any:
         """Give its result, a tuple of them, or None. On GPU arrays it returns without waiting."""
+        for stub in self._stubs:
+            if found := stub(args, named, stream, grid):
+                return found[0]
         try:
-            if stream is not None:
-                handle, loans = stream_handle(stream), Loans()
-            else:
-                own = current_streams((*args, *named.values()))
-                handle, loans = own[0] if own else 0, Loans(own)
-            described = describe_call(args, named, handle, loans)
-            body, binding = self._choose(self._dispatcher.bind(*described, parse_grid(grid)))
-            passed = dict(zip((p.name for p in self.spec.params), args, strict=False)) | named
-            arrays = [(passed[name], array) for name, array in binding.arrays.items()]
-            allocate = allocator(arrays, None if stream is None else handle)
-            results = {
-                name: allocate(shape, element)
-                for name, (shape, element) in self._results(binding).items()
-            }
-            made = {name: describe(result, handle, loans) for name, result in results.items()}
-            size = self._expand(body, binding, made).workspace_bytes
-            if size:
-                workspace = allocate((size,), "u8")  # which lives until the launches are queued
-                made[_WORKSPACE] = describe(workspace, handle, loans)
-            run = self._device.prepare_sequence(
-                binding.arrays | {name: x for name, x in made.items() if isinstance(x, Array)},
-                [p for p in (*self.spec.params, *self.spec.results) if p.written],
-                functools.partial(self._launches, body, binding),
-                binding.gpu,
-            )
-            if any(array.framework == "PyTorch" for array in binding.arrays.values()):
-                note_writes(self.spec, args, named, results)
-            if binding.gpu is None:
-                run(handle)
-            else:
-                loans.run(run, binding.gpu, handle, may_wait=stream is None)
+            given = match_arguments(self.spec, args, named)
+            writes = any(p.written and given.get(p.name) is not None for p in self.spec.params)
+            if not writes and are_for_jax(given.values()):
+                from tkc.runtime.xla.calls import call_directly
+
+                return call_directly(self, given, stream, grid)
+            return self._call(args, named, stream, grid)
         except LaunchError as error:
             raise refusal(self.spec, error) from None
-        values = tuple(results.values())
-        return values[0] if len(values) == 1 else values or None
 
     def plan(self, /, *args: Any, stream: Any = None, grid: Any = None, **named: Any) -> OpPlan:
         """What the same call would do. Nothing is allocated."""
         try:
-            described = describe_call(
-                args, named, 0 if stream is None else stream_handle(stream), Loans()
-            )
-            body, binding = self._choose(self._dispatcher.bind(*described, parse_grid(grid)))
-            shapes = self._results(binding)
-            made: dict[str, Description] = {
-                name: Array(
-                    element, shape, dense_strides(shape), n * _PLANNED_ADDRESS, binding.gpu, True
-                )
-                for n, (name, (shape, element)) in enumerate(shapes.items(), 2)
-            }
-            expansion = self._expand(body, binding, made)
-            launches = tuple(
-                PlannedLaunch(
-                    x.step.kernel, x.step.place, self._dispatch(x, _PLANNED_ADDRESS, binding, True)
-                )
-                for x in expansion.calls
-            )
+            handle = 0 if stream is None else stream_handle(stream)
+            described = describe_call(args, named, handle, Loans())
+            return self._plan(*self._choose(self._dispatcher.bind(*described, parse_grid(grid))))
         except LaunchError as error:
             raise refusal(self.spec, error) from None
+
+    def _call(self, args: Sequence[Any], named: Mapping[str, Any], stream: Any, grid: Any) -> Any:
+        if stream is not None:
+            handle, loans = stream_handle(stream), Loans()
+        else:
+            own = current_streams((*args, *named.values()))
+            handle, loans = own[0] if own else 0, Loans(own)
+        form = self._dispatcher.bind(*describe_call(args, named, handle, loans), parse_grid(grid))
+        body, binding = self._choose(form)
+        passed = match_arguments(self.spec, args, named)
+        allocate = allocator([(passed[name], x) for name, x in binding.arrays.items()], handle)
+        results = {name: allocate(*each) for name, each in self._results(binding).items()}
+        made = {name: _described(result) for name, result in results.items()}
+        workspaces = []  # which live until the launches are queued
+
+        def workspace(size: int) -> Array:
+            workspaces.append(allocate((size,), "u8"))
+            return _described(workspaces[-1])
+
+        run = self._prepare(body, binding, made, workspace)
+        if any(array.framework == "PyTorch" for array in binding.arrays.values()):
+            note_writes(self.spec, args, named, results)
+        if binding.gpu is None:
+            run(handle)
+        else:
+            self._learn(args, named, form)
+            loans.run(run, binding.gpu, handle, may_wait=stream is None)
+        return returned(list(results.values()))
+
+    def _prepare(
+        self,
+        body: Body,
+        binding: Binding,
+        results: Mapping[str, Array],
+        workspace: Callable[[int], Array],
+    ) -> Callable[[int], None]:
+        """Check every launch, and give a function that makes them on a stream."""
+        arrays = {**binding.arrays, **results}
+        if binding.gpu is not None and all(array.gpu is not None for array in arrays.values()):
+            stub = self._body_stub(body, binding)
+            if calls := stub.calls(binding, results):
+                address = workspace(calls.workspace_bytes).address if calls.workspace_bytes else 0
+                addresses = address, *(arrays[name].address for name in stub.allocations)
+                if (launches := calls.launches(addresses)) is not None:
+                    return functools.partial(self._graphs(binding.gpu).launch, launches)
+        if size := self._expand(body, binding, results).workspace_bytes:
+            arrays[_WORKSPACE] = workspace(size)
+        return self._device.prepare_sequence(
+            arrays,
+            [p for p in (*self.spec.params, *self.spec.results) if p.written],
+            functools.partial(self._launches, body, binding),
+            binding.gpu,
+        )
+
+    def _plan(self, body: Body, binding: Binding) -> OpPlan:
+        shapes = self._results(binding)
+        made = {
+            name: Array(
+                element, shape, dense_strides(shape), n * _PLANNED_ADDRESS, binding.gpu, True
+            )
+            for n, (name, (shape, element)) in enumerate(shapes.items(), 2)
+        }
+        expansion = self._expand(body, binding, made)
+        launches = tuple(
+            PlannedLaunch(
+                x.step.kernel, x.step.place, self._dispatch(x, _PLANNED_ADDRESS, binding, True)
+            )
+            for x in expansion.calls
+        )
         results = tuple(shape for shape, _ in shapes.values())
         return OpPlan(dict(body.constants), results, expansion.workspace_bytes, launches)
+
+    def _learn(self, args: Sequence[Any], named: Mapping[str, Any], binding: Binding) -> None:
+        form = form_of(args, named, binding)
+        if form is not None and form not in self._forms:
+            self._forms.add(form)
+            graphs = self._graphs(binding.gpu)
+            stub = op_stub(self._dispatcher, args, named, binding, self._body_stub, graphs)
+            self._stubs.append(stub)
+
+    def _body_stub(self, body: Body, binding: Binding) -> BodyStub:
+        key = id(body), binding.gpu, *binding.arrays
+        if key not in self._body_stubs:
+            self._body_stubs[key] = BodyStub(self.spec, body, binding, self._callee)
+        return self._body_stubs[key]
 
     def _choose(self, binding: Binding) -> tuple[Body, Binding]:
         chosen: tuple[Body, Binding] = self._dispatcher.choose(binding)
@@ -161,13 +220,52 @@ class Op:
 
     def _dispatch(self, call: Expanded, workspace: int, binding: Binding, is_plan: bool) -> Any:
         dispatcher = self._callee(call.step.callee)
-        fixed = (each for each in dispatcher.kernel.generics if len(each.values) == 1)
-        generics = {each.name: Plain(each.values[0], type(each.values[0])) for each in fixed}
         try:
-            named = call.placed(workspace) | generics
-            return dispatcher.choose(dispatcher.bind((), named, is_plan=is_plan, gpu=binding.gpu))
+            bound = dispatcher.bind_callee(call.placed(workspace), binding.gpu, is_plan=is_plan)
+            return dispatcher.choose(bound)
         except LaunchError as error:
             raise LaunchError(f"at {call.step.place}: `{call.step.kernel}`: {error}") from None
+
+
+def returned(results: Sequence[Any]) -> Any:
+    """As a call gives them: the only one, a tuple of them, or None."""
+    return results[0] if len(results) == 1 else tuple(results) or None
+
+
+def planned_array(op: Op, position: int, element: str, shape: tuple[int, ...]) -> Array:
+    """A dense and aligned argument that has no memory yet, and so is only for a plan."""
+    address = (2 + len(op.spec.results) + position) * _PLANNED_ADDRESS
+    return Array(element, shape, dense_strides(shape), address, op._device.current_gpu(), True)
+
+
+def plan_described(op: Op, named: Mapping[str, Description]) -> tuple[Binding, OpPlan]:
+    body, binding = op._choose(op._dispatcher.bind((), named))
+    return binding, op._plan(body, binding)
+
+
+def launch_described(
+    op: Op, named: Mapping[str, Description], results: Sequence[Array], room: Array, stream: int
+) -> None:
+    """Launch into memory that the caller has allocated from a plan. `room` is the workspace."""
+    body, binding = op._choose(op._dispatcher.bind((), named))
+    shapes = op._results(binding)
+    if list(shapes.values()) != [(array.shape, array.element) for array in results]:
+        raise LaunchError("its results are not those that were planned")
+
+    def workspace(size: int) -> Array:
+        if size > room.shape[0]:
+            raise LaunchError(f"it needs a workspace of {size} bytes, more than was planned")
+        return room
+
+    op._prepare(body, binding, dict(zip(shapes, results, strict=True)), workspace)(stream)
+
+
+def _described(made: Any) -> Array:
+    """An array that was just allocated, which a mode of its framework may have made fake."""
+    array = describe(made, 0)
+    if not isinstance(array, Array):
+        raise LaunchError("it must allocate, but its framework gave an array with no memory")
+    return array
 
 
 def bind(op: Op, named: Mapping[str, Any]) -> Binding:
@@ -180,16 +278,16 @@ def gpu_seconds(op: Op, named: Mapping[str, Any], *, cold: bool = False) -> floa
     assert isinstance(op._device, CudaDevice)
     body, binding = op._choose(bind(op, named))
     shapes = op._results(binding) | {_WORKSPACE: ((op.plan(**named).workspace_bytes,), "u8")}
-    made = {name: allocator((), None)(*each) for name, each in shapes.items()}
+    made = {name: allocator((), 0)(*each) for name, each in shapes.items()}
     described = describe_call((), made, 0, Loans())[1]
     arrays = binding.arrays | {name: x for name, x in described.items() if isinstance(x, Array)}
     launches = functools.partial(op._launches, body, binding)
     return op._device.sequence_seconds(arrays, launches, binding.gpu, cold)
 
 
-def named_results(spec: Signature, returned: Any) -> dict[str, Any]:
+def named_results(spec: Signature, found: Any) -> dict[str, Any]:
     """What a call has returned, by the names in the manifest."""
-    if not isinstance(spec, OpSpec) or returned is None:
+    if not isinstance(spec, OpSpec) or found is None:
         return {}
-    values = returned if isinstance(returned, tuple) else (returned,)
+    values = found if isinstance(found, tuple) else (found,)
     return {result.name: value for result, value in zip(spec.results, values, strict=True)}

@@ -22,4 +22,10 @@ order of variants that have costs.
 Two rules keep it safe. It never reports a mistake: where the plan would refuse or launch nothing,
 or a tensor has no memory to read, it gives False, and the call goes the long way. And nothing from
 the manifest is in its text: variables are numbered, and constants are objects that it refers to.
+
+    code, plans     the text, and the steps of a plan
+    tensors         the steps that read PyTorch's tensors
+    kernels, ops    the stubs that a caller's arguments reach
+    bodies          an op's steps, on plain values, so for the arrays of any framework
+    callees         the plan of each kernel that those steps call
 """

@@ -20,8 +20,7 @@ from tkc.artifact.expressions import (
 )
 from tkc.support.errors import LaunchError
 
-# It takes the call's `args`, `named`, `stream` and `grid`, and says whether it launched.
-Stub = Callable[[Sequence[Any], Mapping[str, Any], Any, Any], bool]
+Stub = Callable[..., Any]  # it gives False to decline
 
 # A wrong rank, a tensor with no storage, a value that does not fit, or a division by zero.
 _DOUBTS = (ValueError, RuntimeError, OverflowError, struct.error, LaunchError)
@@ -45,9 +44,12 @@ class Code:
     def line(self, text: str) -> None:
         self.lines.append("    " * self.indent + text)
 
+    def only_if(self, condition: str) -> contextlib.AbstractContextManager[None]:
+        return self.block(f"if {condition}")
+
     @contextlib.contextmanager
-    def only_if(self, condition: str) -> Iterator[None]:
-        self.line(f"if {condition}:")
+    def block(self, header: str) -> Iterator[None]:
+        self.line(f"{header}:")
         outer = dict(self.scope), dict(self.fixed), set(self.known)
         self.indent += 1
         yield
@@ -97,19 +99,22 @@ class Code:
         self.objects[name] = value
         return name
 
-    def assign(self, text: str) -> str:
+    def variable(self) -> str:
         self.variables += 1
-        self.line(f"v{self.variables} = {text}")
         return f"v{self.variables}"
 
+    def assign(self, text: str) -> str:
+        name = self.variable()
+        self.line(f"{name} = {text}")
+        return name
+
     def unpack(self, text: str, count: int) -> list[str]:
-        names = [f"v{self.variables + 1 + index}" for index in range(count)]
-        self.variables += count
+        names = [self.variable() for _ in range(count)]
         self.line(f"[{', '.join(names)}] = {text}")
         return names
 
-    def finish(self) -> Stub:
-        head = ["def stub(args, named, stream, grid):", "    try:"]
+    def finish(self, parameters: str) -> Stub:
+        head = [f"def stub({parameters}):", "    try:"]
         tail = [f"    except {self.constant(_DOUBTS)}: pass", "    return False"]
         namespace: dict[str, Any] = dict(self.objects)
         exec(compile("\n".join([*head, *self.lines, *tail]), "<tkc launcher>", "exec"), namespace)

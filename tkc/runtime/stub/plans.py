@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, assert_never
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Generic, Protocol, TypeVar, assert_never
 
 from tkc.artifact import steps
 from tkc.artifact.expressions import GRID, Address, Binary, Constant, Expression, Name
-from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Argument, Parameter, TensorMap
-from tkc.runtime.arrays import is_torch_tensor, stream_handle, torch_stream_finder
-from tkc.runtime.binding import Binding, parse_grid
+from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Argument, Entry, Parameter, TensorMap
+from tkc.runtime.binding import Binding
 from tkc.runtime.cuda import CudaDevice
 from tkc.runtime.dispatch import Dispatcher
-from tkc.runtime.driver import open_driver
+from tkc.runtime.driver import Launcher, open_driver
 from tkc.runtime.elements import pack, round_float
-from tkc.runtime.stub.code import Code, Stub
-from tkc.runtime.stub.tensors import Tensors
+from tkc.runtime.stub.code import Code
 
 _STRUCT_CODES = {
     "bool": "?", "i8": "b", "i16": "h", "i32": "i", "i64": "q", "u8": "B", "u16": "H", "u32": "I",
@@ -23,48 +22,38 @@ _STRUCT_CODES = {
 }  # fmt: skip
 
 
-def form_of(
-    args: Sequence[Any], named: Mapping[str, Any], binding: Binding
-) -> tuple[object, ...] | None:
-    """What calls that share a stub have in common, or None if this call can have none."""
-    values = [*args, *(value for name, value in named.items() if name not in binding.generics)]
-    kinds = list(map(type, values))
-    on_gpu = any(array.gpu is not None for array in binding.arrays.values())
-    if not on_gpu or not all(
-        kind in (int, float, bool, type(None)) or is_torch_tensor(kind) for kind in kinds
-    ):
-        return None
-    generics = [(name, type(named.get(name)), repr(v)) for name, v in binding.generics.items()]
-    elements = [array.element for array in binding.arrays.values()]
-    return (binding.gpu, binding.scope[steps.HAS_GRID.name], *kinds, *named, *generics, *elements)
+class Arguments(Protocol):
+    """Prints the steps that depend on how arguments are passed."""
+
+    code: Code
+    binding: Binding  # of a call of this form, which has passed every check
+    variables: dict[str, str]  # the variable that holds each argument but None
+
+    def read(self, parameter: Parameter) -> None: ...
+
+    def check_distinct(self, parameter: Parameter) -> None: ...
+
+    def check_apart(self, a: Parameter, b: Parameter) -> None: ...
 
 
-def make_stub(
-    dispatcher: Dispatcher, args: Sequence[Any], named: Mapping[str, Any], binding: Binding
-) -> Stub:
-    """The stub for the form of this call, which has passed every check."""
-    code, gpu, device = Code(binding.scope), binding.gpu, dispatcher.device
-    assert gpu is not None and isinstance(device, CudaDevice)
-    call = Tensors(code, binding)
-    call.read_call(dispatcher.kernel.params, args, named)
-    if binding.scope[steps.HAS_GRID.name]:
-        code.decline_if("grid is None")
-        given = code.unpack(f"{code.constant(parse_grid)}(grid)", 3)
-        code.scope |= zip(GRID, given, strict=True)
-    else:
-        code.decline_if("grid is not None")
-    current, handle = code.constant(torch_stream_finder()), code.constant(stream_handle)
-    code.line(f"stream = {current}({gpu}) if stream is None else {handle}(stream)")
-    _Printer(call, device, gpu, named).run((*dispatcher.plan.early, dispatcher.plan.choose))
-    return code.finish()
+_Call = TypeVar("_Call", bound=Arguments)
 
 
-class _Printer:
-    def __init__(self, call: Tensors, device: CudaDevice, gpu: int, named: Iterable[str]) -> None:
-        self.call, self.code, self.device, self.gpu = call, call.code, device, gpu
+class Printer(ABC, Generic[_Call]):
+    def __init__(self, dispatcher: Dispatcher, call: _Call, named: Iterable[str]) -> None:
+        assert call.binding.gpu is not None and isinstance(dispatcher.device, CudaDevice)
+        self.dispatcher, self.device, self.gpu = dispatcher, dispatcher.device, call.binding.gpu
+        self.call, self.code = call, call.code
         self.bound = set(named)  # the generics and dimensions that need no deducing
         # Most entries ask for more alignment than the plan does, so these wait for the entry.
         self.alignments: list[Binary] | None = []
+
+    def print_plan(self) -> None:
+        self.run((*self.dispatcher.plan.early, self.dispatcher.plan.choose))
+
+    @abstractmethod
+    def end(self, step: steps.Launch | steps.Run) -> None:
+        """Print what is done with the chosen entry, and the `return`."""
 
     def run(self, plan: Iterable[steps.Step]) -> None:
         for step in plan:
@@ -85,10 +74,8 @@ class _Printer:
                         self.run(inner)
                 case steps.Choose():
                     self.choose(step)
-                case steps.Launch():
-                    self.launch(step)
-                case steps.Run():
-                    raise AssertionError("an op has no stub")
+                case steps.Launch() | steps.Run():
+                    self.end(step)
                 case _:
                     assert_never(step)
 
@@ -166,24 +153,13 @@ class _Printer:
                 return self.code.value(x) == self.code.value(y) and n % m == 0
         return False
 
-    def launch(self, step: steps.Launch) -> None:
-        entry = step.entry
-        self.code.require(step.condition)
+    def fields(self, entry: Entry, stream: str) -> tuple[Launcher, str]:
+        """The entry's launcher, and the text of what that packs."""
         grid = [self.code.value(Name(extent)) for extent in GRID]
         arguments = [self.argument(argument) for argument in entry.args]
-        codes = tuple(code for code, _ in arguments)
-        launcher = self.device.launcher(entry, codes, self.gpu)
-        parts = launcher.idle, launcher.new_frame, launcher.fill, launcher.retry
-        idle, new_frame, fill, retry = map(self.code.constant, parts)
+        launcher = self.device.launcher(entry, tuple(code for code, _ in arguments), self.gpu)
         sizes = map(self.code.constant, (*entry.block, entry.shared_bytes))
-        fields = ", ".join([*grid, *sizes, "stream", *(text for _, text in arguments)])
-        self.code.line(f"try: memory, launch = frame = {idle}.pop()")
-        self.code.line(f"except IndexError: memory, launch = frame = {new_frame}()")
-        self.code.line(f"{fill}(memory, 0, {fields})")
-        self.call.raise_versions()
-        self.code.line(f"if status := launch(): {retry}(status, launch)")
-        self.code.line(f"{idle}.append(frame)")
-        self.code.line("return True")
+        return launcher, ", ".join([*grid, *sizes, stream, *(text for _, text in arguments)])
 
     def argument(self, argument: Argument | TensorMap) -> tuple[str, str]:
         """The argument's `struct` code, and the text of its value."""

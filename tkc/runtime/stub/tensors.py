@@ -2,31 +2,54 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tkc.artifact.expressions import Address, Binary, Constant, Extent, Stride
-from tkc.artifact.manifest import ELEMENT_BYTES, Parameter
-from tkc.runtime.binding import Binding
-from tkc.runtime.device import Array
+from tkc.artifact import steps
+from tkc.artifact.expressions import GRID, Address, Binary, Constant, Extent, Stride
+from tkc.artifact.manifest import ELEMENT_BYTES, OpSpec, Parameter, Signature
+from tkc.runtime.arrays import is_torch_tensor, stream_handle, torch_stream_finder
+from tkc.runtime.binding import Binding, parse_grid
 from tkc.runtime.driver import open_driver
-from tkc.runtime.overlap import overlap_in_part, repeats
+from tkc.runtime.stub import layouts
 from tkc.runtime.stub.code import Code
 
+ARGUMENTS = "args, named, stream, grid"  # of a stub that reads tensors
 _FARTHEST_OFFSET = 1 << 40  # of a view within its storage, in bytes
-_REMEMBERED_LAYOUTS = 1024
 
-_Layout = tuple[str, tuple[int, ...], tuple[int, ...]]  # the element type, shape and strides
+
+def form_of(
+    args: Sequence[Any], named: Mapping[str, Any], binding: Binding
+) -> tuple[object, ...] | None:
+    """What calls that share a stub have in common, or None if this call can have none."""
+    values = [*args, *(value for name, value in named.items() if name not in binding.generics)]
+    kinds = list(map(type, values))
+    on_gpu = any(array.gpu is not None for array in binding.arrays.values())
+    if not on_gpu or not all(
+        kind in (int, float, bool, type(None)) or is_torch_tensor(kind) for kind in kinds
+    ):
+        return None
+    generics = [(name, type(named.get(name)), repr(v)) for name, v in binding.generics.items()]
+    elements = [array.element for array in binding.arrays.values()]
+    return (binding.gpu, binding.scope[steps.HAS_GRID.name], *kinds, *named, *generics, *elements)
 
 
 class Tensors:
-    def __init__(self, code: Code, binding: Binding) -> None:
-        self.code, self.binding = code, binding
+    def __init__(
+        self, kernel: Signature, args: Sequence[Any], named: Mapping[str, Any], binding: Binding
+    ) -> None:
+        self.code, self.binding = Code(binding.scope), binding
         self.tensors: dict[str, str] = {}  # the variable that holds each
         self.written: list[str] = []  # those of the variables that the kernel writes
         self.variables: dict[str, str] = {}  # the variable that holds each argument but None
+        self.has_results = isinstance(kernel, OpSpec) and bool(kernel.results)
+        self.read_call(kernel.params, args, named)
+        self.read_grid()
+
+    @property
+    def concerns_autograd(self) -> bool:
+        return bool(self.written) or self.has_results
 
     def read_call(
         self, params: Sequence[Parameter], args: Sequence[Any], named: Mapping[str, Any]
@@ -42,6 +65,7 @@ class Tensors:
         tensors = [p for p in params if p.name in self.binding.arrays]
         self.tensors = {p.name: variables[p.name] for p in tensors}
         self.written = [variables[p.name] for p in tensors if p.written]
+        self.device = given[tensors[0].name].device
 
         # What tells forms apart comes first, so that the wrong stub declines at once.
         for name, value in given.items():
@@ -53,9 +77,22 @@ class Tensors:
                 self.code.decline_if(f"{variables[name]} != {self.code.constant(value)}")
         with self.code.only_if(f"not ({self.same_kinds(tensors, given)})"):
             self.check_kinds(tensors, given)
-        if self.written:
+        if self.concerns_autograd:
             forward_ad = self.code.constant(sys.modules["torch"].autograd.forward_ad)
             self.code.decline_if(f"{forward_ad}._current_level >= 0")
+
+    def read_grid(self) -> None:
+        if self.binding.scope[steps.HAS_GRID.name]:
+            self.code.decline_if("grid is None")
+            given = self.code.unpack(f"{self.code.constant(parse_grid)}(grid)", 3)
+            self.code.scope |= zip(GRID, given, strict=True)
+        else:
+            self.code.decline_if("grid is not None")
+
+    def stream(self) -> str:
+        """The text of the handle of the call's stream."""
+        current, handle = map(self.code.constant, (torch_stream_finder(), stream_handle))
+        return f"{current}({self.binding.gpu}) if stream is None else {handle}(stream)"
 
     def check_kinds(self, tensors: Iterable[Parameter], given: Mapping[str, Any]) -> None:
         """What seldom changes from call to call."""
@@ -73,7 +110,7 @@ class Tensors:
             if _is_vector(parameter):
                 (stride,) = self.code.unpack(f"{variable}.stride()", 1)
                 self.code.decline_if(f"{stride} != 1 and {variable}.numel() != 1")
-        if self.written:
+        if self.concerns_autograd:
             tracked = " or ".join(f"{x}.requires_grad" for x in self.tensors.values())
             self.code.decline_if(f"{self.grad_enabled()} and ({tracked})")
 
@@ -89,7 +126,7 @@ class Tensors:
         if aliases:
             in_place = self.guard(list(distinct.values()), given)
             test = f"({in_place} if {' and '.join(aliases)} else {test})"
-        if self.written and any(given[parameter.name].requires_grad for parameter in tensors):
+        if self.concerns_autograd and any(given[p.name].requires_grad for p in tensors):
             test += f" and not {self.grad_enabled()}"
         return test
 
@@ -166,9 +203,9 @@ class Tensors:
     def size(self, parameter: Parameter) -> int:
         return ELEMENT_BYTES[self.binding.arrays[parameter.name].element]
 
-    def layout(self, parameter: Parameter) -> str:
-        element = self.code.constant(self.binding.arrays[parameter.name].element)
-        variable = self.tensors[parameter.name]
+    def layout(self, name: str) -> str:
+        element = self.code.constant(self.binding.arrays[name].element)
+        variable = self.tensors[name]
         return f"({element}, {variable}.shape, {variable}.stride())"
 
     def has_gaps(self, pointer: Parameter) -> str:
@@ -176,9 +213,8 @@ class Tensors:
         key, span = f"{pointer.name}.has_gaps", self.code.scope[f"{pointer.name}.span"]
         if key not in self.code.scope:
             gaps = self.code.assign(f"not {self.tensors[pointer.name]}.is_contiguous()")
-            self.code.line(
-                f"if {gaps}: {span} = {self.code.constant(_span)}({self.layout(pointer)})"
-            )
+            measured = f"{self.code.constant(layouts.span)}({self.layout(pointer.name)})"
+            self.code.line(f"if {gaps}: {span} = {measured}")
             self.code.scope[key] = gaps
         return self.code.scope[key]
 
@@ -202,7 +238,7 @@ class Tensors:
             doubts = [f"{x} < {y}" for x, y in zip(strides, inner, strict=True) if x != y]
         if doubts:
             variable = self.tensors[parameter.name]
-            search = f"{self.code.constant(_repeats)}({variable}.shape, {variable}.stride())"
+            search = f"{self.code.constant(layouts.repeats)}({variable}.shape, {variable}.stride())"
             self.code.decline_if(f"({' or '.join(doubts)}) and {search}")
 
     def check_apart(self, a: Parameter, b: Parameter) -> None:
@@ -211,8 +247,9 @@ class Tensors:
         meet = f"({within_a} if {distance} >= 0 else {within_b})"
         differ = f"{self.tensors[a.name]} is not {self.tensors[b.name]}"
         pointer = "pointer" in (a.kind, b.kind)
-        question = f"{self.layout(a)}, {self.layout(b)}, {distance}, {pointer}"
-        self.code.decline_if(f"{meet} and {differ} and {self.code.constant(_clash)}({question})")
+        question = f"{self.layout(a.name)}, {self.layout(b.name)}, {distance}, {pointer}"
+        clash = f"{self.code.constant(layouts.clash)}({question})"
+        self.code.decline_if(f"{meet} and {differ} and {clash}")
 
 
 def _is_vector(parameter: Parameter) -> bool:
@@ -222,22 +259,3 @@ def _is_vector(parameter: Parameter) -> bool:
 
 def _product(a: str, b: str) -> str:
     return a if b == "1" else f"{a} * {b}"
-
-
-# Tensors of a few layouts come again and again, wherever they lie.
-
-_repeats = functools.lru_cache(_REMEMBERED_LAYOUTS)(repeats)
-
-
-@functools.lru_cache(_REMEMBERED_LAYOUTS)
-def _span(layout: _Layout) -> int:
-    return len(_array(layout, 0).span)
-
-
-@functools.lru_cache(_REMEMBERED_LAYOUTS)
-def _clash(a: _Layout, b: _Layout, distance: int, pointer: bool) -> bool:
-    return overlap_in_part(_array(a, 0), _array(b, distance), pointer=pointer)
-
-
-def _array(layout: _Layout, address: int) -> Array:
-    return Array(*layout, address, gpu=None, writable=True)
