@@ -16,6 +16,7 @@ FAMILIES = (
     "quantized",
     "attention",
     "backward",
+    "training",
     "decode",
     "sampling",
     "clusters",
