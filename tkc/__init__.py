@@ -7,7 +7,7 @@
 The names below are the whole public interface.
 """
 
-from tkc.api import check, compile, interpret, load
+from tkc.api import check, compile, copy_runtime, interpret, load
 from tkc.support.errors import (
     ArtifactError,
     CompileError,
@@ -32,6 +32,7 @@ __all__ = [
     "__version__",
     "check",
     "compile",
+    "copy_runtime",
     "interpret",
     "load",
 ]

@@ -119,6 +119,24 @@ def load(
     return Kernels(kernels, SimulatorDevice(artifact, binaries), ops, callees, overlap)
 
 
+def copy_runtime(folder: StrPath) -> None:
+    """Make `folder` a package with all of tkc's names, of which those that compile raise an error.
+
+    It needs only what its `requirements.txt` lists. An earlier copy there is replaced.
+    """
+    from tkc.driver.runtime_copy import is_copy, runtime_files
+    from tkc.support.files import check_output, write_files
+
+    files = {Path(folder, name): data for name, data in runtime_files().items()}
+    for path in files:
+        check_output(path, is_copy)
+    write_files(files)
+    for package in {path.parent for path in files}:
+        for path in package.glob("*.py"):
+            if path not in files and is_copy(path.read_bytes()):
+                path.unlink()
+
+
 def interpret(
     path: StrPath,
     *,

@@ -1,4 +1,4 @@
-"""Compile the kernels as the wheel is built. That needs no GPU."""
+"""Compile the kernels, and copy tkc's runtime, as the wheel is built. That needs no GPU."""
 
 from pathlib import Path
 
@@ -18,7 +18,9 @@ class BuildKernels(build_py):
     def run(self):
         super().run()
         # Always, so that no binary from an older tkc stays in the build folder.
-        tkc.compile("kernels.tk", sm=[80, 90], out_dir=Path(self.build_lib, "fastops"))
+        package = Path(self.build_lib, "fastops")
+        tkc.compile("kernels.tk", sm=[80, 90], out_dir=package)
+        tkc.copy_runtime(package / "_tkc")
 
 
 setup(cmdclass={"build_py": BuildKernels})

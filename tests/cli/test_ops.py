@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import tkc
+
 SOURCE = """\
 kernel partial_sums(x: f32[rows, cols], parts: f32[rows, n], STEP: const = 16):
     grid(rows, cdiv(cols, STEP))
@@ -95,6 +97,11 @@ def test_check_finds_a_read_of_what_no_launch_wrote(cli, right, wrong, line, pla
     said = cli(f"check ops.tk {right or ''} {wrong}", status=1)
     assert said.startswith(f"ops.tk:{line}:")
     assert f"`empty` memory that nothing has written, at byte {place}" in said
+
+
+def test_checking_adds_nothing_to_a_plan():
+    plan = tkc.check("ops.tk").row_sums.plan(np.ones((2, 40), np.float32))
+    assert [launch.kernel for launch in plan.launches] == ["partial_sums", "short_sums"]
 
 
 def test_inspect_lists_ops_and_callees(cli):

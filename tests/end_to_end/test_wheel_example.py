@@ -43,6 +43,12 @@ def test_it_does_not_send_pip_to_the_stranger_that_has_the_name_tkc():
     assert not [need for need in needs if need.startswith("tkc")]
 
 
+def test_it_carries_the_runtime_and_asks_for_what_that_needs(site):
+    needed = (site / "fastops/_tkc/requirements.txt").read_text().splitlines()[1:]
+    settings = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())
+    assert settings["project"]["dependencies"] == ["torch", *needed]
+
+
 @pytest.mark.gpu
 def test_the_installed_package_runs(site, monkeypatch):
     torch = pytest.importorskip("torch")

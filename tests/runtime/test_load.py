@@ -14,8 +14,9 @@ from tkc.artifact.manifest import Parameter, TensorMap
 from tkc.artifact.reader import read_artifact
 from tkc.runtime.driver import open_driver
 
-# Never rebuild this. Every later tkc must still load it.
+# Never rebuild these. Every later tkc must still load them.
 FORMAT_1 = Path(__file__).parent / "format_1" / "shift.yaml"
+FORMAT_2 = Path(__file__).parent / "format_2" / "repeat.yaml"
 
 # One thread copies a box of 4 x 8 words to the end of 64 KiB of shared memory, and from there out.
 BOX_PTX = """
@@ -85,6 +86,18 @@ def test_format_1_still_runs(device):
     assert np.array_equal(out[1:], x[1:] + 0.5)
     shift(x, x, out, amount=3)
     assert np.array_equal(out, 2 * x + 3)
+
+
+@pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_format_2_still_runs(device):
+    x, repeat = (
+        np.arange(2 * 301, dtype=np.float32).reshape(2, 301),
+        tkc.load(FORMAT_2, device=device).repeat,
+    )
+    assert np.array_equal(repeat(x, 1, 3, 0.25), x[1] + 0.75)
+    assert np.array_equal(repeat(x, 0, 0, 1.0), x[0] + 0.5)
+    with pytest.raises(tkc.LaunchError, match=r"repeat\.tk:9: the index `row` is out of range"):
+        repeat(x, 2, 1, 1.0)
 
 
 @pytest.mark.parametrize(

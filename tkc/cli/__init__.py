@@ -29,6 +29,7 @@ _ERROR, _BUG, _INTERRUPTED = 1, 70, 130
 _COMMANDS = {
     "check": "tkc.cli.check:check_command",
     "compile": "tkc.cli.compile:compile_command",
+    "copy-runtime": "tkc.cli.copy_runtime:copy_runtime_command",
     "explain": "tkc.cli.explain:explain_command",
     "fingerprint": "tkc.cli.fingerprint:fingerprint_command",
     "import": "tkc.cli.importer:import_command",

@@ -60,9 +60,14 @@ def interpret(
         specs.append(replace(definition.spec, entries=tuple(entries)))
     public, callees = specs[: len(program.kernels)], specs[len(program.kernels) :]
     ops = [each.spec for each in program.ops]
-    if check:
-        ops, callees = list(map(with_notices, ops)), [*callees, notice_kernel(sm)]
-    return Kernels(public, InterpreterDevice(code, sm, check), ops, callees)
+    device = InterpreterDevice(code, sm, check)
+    plain = Kernels(public, device, ops, callees)
+    if not check:
+        return plain
+    checked = Kernels(public, device, list(map(with_notices, ops)), [*callees, notice_kernel(sm)])
+    for op in ops:
+        checked[op.name].plan = plain[op.name].plan  # which lists no notices
+    return checked
 
 
 def _as_launched(argument: Argument) -> manifest.Argument:

@@ -4,14 +4,11 @@ from pathlib import Path
 
 import torch
 
-try:
-    import tkc.torch
-except ModuleNotFoundError as error:
-    advice = "install tkc from its repository; the `tkc` on PyPI is another project"
-    raise ImportError(advice) from error
+from ._tkc import load
+from ._tkc.torch import register
 
-_kernels = tkc.load(Path(__file__).with_name("kernels.yaml"))
-_squared_relu = tkc.torch.register("fastops::squared_relu", _kernels.squared_relu)
+_kernels = load(Path(__file__).with_name("kernels.yaml"))
+_squared_relu = register("fastops::squared_relu", _kernels.squared_relu)
 
 
 def squared_relu(x: torch.Tensor) -> torch.Tensor:
