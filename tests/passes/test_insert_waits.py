@@ -143,6 +143,32 @@ def test_a_left_operand_may_be_made_while_anothers_dot_runs(write, tmp_path):
     assert operand_faults(manifest.with_suffix(".sm_90.cubin")) == []
 
 
+def test_a_second_loop_may_release_the_slots_of_two_sums(write, tmp_path):
+    """`ptxas` serialises it if each release has a partial wait of its own."""
+    text = """
+    def sweep(x, y, b, c, r, first, second, start, stop):
+        for n in range(start, stop, 64):
+            u = load(b[n : n + 64, :])
+            p = exp2(dot(x, u.T) - load(r[n : n + 64]))
+            v = load(c[n : n + 64, :])
+            first = dot(p.to(f16), v, first)
+            second = dot((p * (dot(y, v.T) - 1)).to(f16), u, second)
+        return first, second
+
+    kernel k(a: f16[2, 128, 64], b: f16[N, 64], c: f16[N, 64], r: f32[N], out: f32[2, 128, 64]):
+        grid(1000)
+        options(num_warps=8, num_stages=3)
+        x, y = load(a[0, :, :]), load(a[1, :, :])
+        nothing = zeros((128, 64), f32)
+        first, second = sweep(x, y, b, c, r, nothing, nothing, 0, N // 128 * 64)
+        first, second = sweep(x, y, b, c, r, first, second, N // 128 * 64, N)
+        store(out[0, :, :], first)
+        store(out[1, :, :], second)
+    """
+    manifest = tkc.compile(write(text), sm=90, out_dir=tmp_path, fast_only=True)
+    assert operand_faults(manifest.with_suffix(".sm_90.cubin")) == []
+
+
 @pytest.mark.parametrize("name", ["two accumulators", "two in a row", "with no loads"])
 def test_a_loop_that_only_accumulates_never_drains(name, scheduled):
     body = loop_with(scheduled(source(name)), ops.Dot).body

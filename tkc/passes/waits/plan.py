@@ -57,10 +57,13 @@ class Plan:
 
     def _ops(self, region: Region, ages: Ages) -> Ages:
         ages = dict(ages)
-        for op in region.ops:
+        for index, op in enumerate(region.ops):
             if isinstance(op, ops.Result):  # it counts as made by its source
                 continue
-            self.before[op] = self._retire(ages, self.rules.before(op, ages), op) if ages else []
+            needs = list(self.rules.before(op, ages)) if ages else []
+            if needs and isinstance(op, channels.Release):
+                needs += self.rules.for_next_releases(region.ops[index + 1 :], ages)
+            self.before[op] = self._retire(ages, needs, op)
             match op:
                 case ops.For() | ops.Loop():
                     ages = self._loop(op, ages)

@@ -17,7 +17,7 @@ before its scratch is written again or the program ends. Copies are awaited wher
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
@@ -78,6 +78,11 @@ class Rules:
                 yield from self._needs_result(op, work)
             else:
                 yield from self._needs_dot(op, work, ages)
+
+    def for_next_releases(self, following: Iterable[Op], ages: Ages) -> Iterator[Need]:
+        """Releases in a row share a partial wait. With one each, `ptxas` may serialise the dots."""
+        for release in takewhile(lambda op: isinstance(op, channels.Release), following):
+            yield from (need for need in self.before(release, ages) if ages[need.work])
 
     def _needs_result(self, op: Op, work: Work) -> Iterator[Need]:
         result, dot = work.name, work.op
