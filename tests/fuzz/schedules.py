@@ -210,7 +210,9 @@ class Kernel:
         self.steps += 1
         if not self.has_dots:
             return self._stream()
-        return self.w.pick({self._product: 10, self._chain: 5, self._stream: 1})()
+        return self.w.pick(
+            {self._product: 10, self._chain: 5, self._backward: 1, self._stream: 1}
+        )()
 
     def _stream(self):
         w, shape = self.w, (self.m, self.n)
@@ -244,6 +246,25 @@ class Kernel:
             return w.converted(w.within(x, SMALL), self.element)
 
         return self._accumulation(scores, width)
+
+    def _backward(self):
+        """As in attention backward: awaited products alternate with sums, and one is sent off."""
+        w, width = self.w, self.w.choice([32, 64, 64])
+        left = self._operand((self.m, self.k))
+        totals = w.sample(self.totals, min(2, len(self.totals)))
+        keys = [self._operand((self.k, width)) for _ in totals]
+        rights = [self._operand((width, self.n)) for _ in totals]
+
+        def write():
+            a = left()
+            for total, key, right in zip(totals, keys, rights, strict=True):
+                x = w.converted(w.within(product(w, a, key()), SMALL), self.element)
+                w.line(f"{total} = {dot(w, x, right(), total)}")
+            if w.chance(0.7):
+                turned = w.define(f"{x}.T", self.element, x.shape[::-1], SMALL)
+                self._add_atomically(w.within(product(w, turned, a), SMALL))
+
+        return write
 
     def _accumulation(self, left, depth):
         w = self.w
@@ -386,7 +407,7 @@ class _Attention(Kernel):
 
     def _prepare(self):
         self.steps += 1
-        return self.w.pick({self._chain: 5, self._product: 1})()
+        return self.w.pick({self._chain: 5, self._backward: 2, self._product: 1})()
 
     def _operand(self, shape):
         if self.w.narrow:

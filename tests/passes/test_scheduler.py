@@ -242,6 +242,21 @@ def test_a_dot_that_only_sums_runs_while_the_next_ones_result_is_used(scheduled)
     assert first.span.line > second.span.line and every(entry, channels.WaitDots)[0].pending == 1
 
 
+def test_awaited_dots_are_issued_together_and_then_the_sums(scheduled):
+    lines = [
+        "other = acc",
+        "for k in range(0, K, 64):",
+        "    x, y = load(a[:, k : k + 64]), load(b[k : k + 64, :])",
+        "    p = exp2(dot(x, y))",
+        "    acc = dot(p.to(f16), x, acc)",
+        "    other = dot((p * dot(y, x)).to(f16), y, other)",
+        "acc += other",
+    ]
+    text = print_ir(scheduled(source_of(lines), 90, first_with_producer).kernel)
+    found = re.findall(r"= dot|exp2|f32\[64, 64\] = binary\(mul", text)
+    assert [each[-3:] for each in found] == ["dot", "dot", "xp2", "mul", "dot", "dot"]
+
+
 def test_operands_that_a_loop_keeps_leave_the_registers_if_they_would_spill(write, tmp_path):
     source = """
     kernel k(a: f16[2, 128, 256], b: f16[N, 256], c: f32[N, 128], ROWS: const):

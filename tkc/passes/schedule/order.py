@@ -1,6 +1,6 @@
 """Put each region's tasks in order, with the steps of the channels among them.
 
-The order is the source's, but for these. What the schedule starts early is placed there, with the
+The order is the source's, but for these. What the schedule moves is placed there, with the
 arithmetic that it needs. A slot is awaited just before its first reader. It is released when its
 last reader is known to have finished, which for an asynchronous dot is where a result is next
 needed. If none is needed in that iteration, the slot is *held* until the next has issued a dot:
@@ -148,7 +148,8 @@ class _Order:
                 for load in self.lazy:  # what it writes may be what they read
                     if graph.tasks[load].first < task.first:
                         self._place(load)
-            if op not in self.lazy:
+            is_put_off = isinstance(op, ops.Dot) and schedule.starts.get(op, 0) > task.first
+            if op not in self.lazy and not is_put_off:
                 self._place(op)
         for load in self.lazy:
             self._place(load)

@@ -10,12 +10,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
-from tkc.ir import channels, ops, transfers
+from tkc.ir import ops
 from tkc.ir.core import Op
 from tkc.ir.remarks import Remark
 from tkc.ir.target import KIB
 from tkc.passes.memory.trim_buffers import least_bytes
 from tkc.passes.schedule.costs import Model
+from tkc.passes.schedule.dot_order import DotOrder
 from tkc.passes.schedule.loads import Group
 from tkc.passes.schedule.plan import Channel, Producer, Schedule
 from tkc.passes.schedule.pressure import Pressure, is_tiny, share
@@ -52,7 +53,8 @@ class Sizing:
                 self._change([Channel(group, "here", 1, group.written)])
         self._deepen()
         prefetched = self._prefetch()
-        starts = self._start_dots() | self._start_loads(prefetched)
+        dots = DotOrder(self.model, self.channels, self.registers, self.register_budget)
+        starts = dots.starts() | self._start_loads(prefetched)
         return Schedule(
             self.loads,
             self.producer,
@@ -201,67 +203,6 @@ class Sizing:
                     rule = "its loop has no dot or reduction to hide it behind"
                 self.remarks.append(Remark(load.span, rule, None, "lead"))
         return frozenset(chosen)
-
-    def _start_dots(self) -> dict[ops.Load | ops.Dot, int]:
-        """An asynchronous dot that needs nothing of the one before it is issued beside that.
-
-        If it would be awaited with nothing behind it, it goes before a dot that only sums, which
-        then runs on while the warps use its result.
-        """
-        graph, tasks = self.graph, self.graph.tasks
-        starts: dict[ops.Load | ops.Dot, int] = {}
-        previous: dict[object, ops.Dot] = {}  # for each region, its last dot
-        for dot in graph.ops:
-            if dot.region_fields and not isinstance(dot, ops.Reduce | ops.Scan):
-                previous.pop(tasks[dot].region, None)
-            if not (isinstance(dot, ops.Dot) and channels.is_async_dot(dot)):
-                continue
-            own, last = tasks[dot], previous.get(tasks[dot].region)
-            previous[own.region] = dot
-            if last is None:
-                continue
-            size = share(dot, self.model.threads) if isinstance(dot.acc, ops.Splat) else 0
-            in_its_place, beside = (starts.get(last, tasks[last].first + n) for n in (0, 1))
-            overtakes = self.model.only_sums(last) and self._runs_alone(dot)
-            if overtakes and self._reserve(dot, in_its_place, size):
-                starts.pop(last, None)  # those that start at one place keep the order of this table
-                starts[dot] = starts[last] = in_its_place
-            elif self._reserve(dot, beside, size):
-                starts[dot] = beside
-        return starts
-
-    def _reserve(self, dot: ops.Dot, start: int, size: int) -> bool:
-        """Take the registers for `dot` to be issued at `start`, if it can be."""
-        written = self.graph.tasks[dot].first
-        has_room = self.registers.room_from(start, written, size, self.register_budget) == start
-        if can_start := has_room and self._operands_ready(dot) <= start:
-            self.registers.add(start, written - 1, size)
-        return can_start
-
-    def _runs_alone(self, dot: ops.Dot) -> bool:
-        """Whether its result is used in its own iteration, before any later dot is issued."""
-        graph, own = self.graph, self.graph.tasks[dot]
-        places = (graph.tasks[user].first for user in graph.users[dot])
-        used = min((place for place in places if place > own.first), default=None)
-        return bool(used) and not any(map(channels.is_async_dot, graph.ops[own.first + 1 : used]))
-
-    def _operands_ready(self, dot: ops.Dot) -> int:
-        graph, region = self.graph, self.graph.tasks[dot].region
-        found = [self.loads.earliest[x] for x in (dot.acc,) if isinstance(x, ops.Splat)]
-        placed: list[Op] = [
-            x for x in dot.operands if not isinstance(x, ops.Splat | transfers.View)
-        ]
-        filling = {copy.buffer: group for group in self.channels for copy in group.copies}
-        for buffer in channels.buffers(dot):
-            group = filling.get(buffer) if isinstance(buffer, transfers.Alloc) else None
-            if group is None:
-                writes = (op for view in graph.users[buffer] for op in graph.users[view])
-                placed += (op for op in writes if isinstance(op, transfers.WriteShared))
-            elif group.region is region:  # unless it is filled ahead, it would only wait sooner
-                is_here = self.channels[group].filler == "here"
-                found.append(group.written + 1 if is_here else group.ready)
-        found += (graph.tasks[x].last + 1 for x in placed if graph.tasks[x].region is region)
-        return max(found, default=0)
 
     def _start_loads(self, prefetched: frozenset[ops.Load]) -> dict[ops.Load | ops.Dot, int]:
         """Beside dots, few programs are resident to hide a load's latency. Elsewhere many are."""
