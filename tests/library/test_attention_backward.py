@@ -94,3 +94,19 @@ def test_ragged_sequences_take_nothing_from_their_neighbours(sm, size, op, rng, 
     for got, want, starts in zip(gradients, expected, all_starts, strict=False):
         others = np.r_[: starts[1], starts[2] : starts[-1]]
         close(got[others], want.swapaxes(0, 1)[others], 3e-3)
+
+
+@pytest.mark.parametrize("device", ["interpret"])
+def test_it_takes_what_the_forward_pass_gives(build, rng, close):
+    source = """
+    from tkc.attention import attention
+    from tkc.attention_backward import attention_backward
+    """
+    ops = build(source, {"T": "f16", "KV": "f16", "D": 64})
+    shapes = (2, 50), (1, 30), (1, 30), (2, 50)
+    q, k, v, dout = inputs = [rng.standard_normal((1, *x, 64)).astype(np.float16) for x in shapes]
+    out, lse = ops.attention(q, k, v, SCALE, True, 20)
+    gradients = ops.attention_backward(q, k, v, out, lse, dout, SCALE, True, 20)
+    expected = reference(*(x[0] for x in inputs), True, 20)[2:]
+    for got, want in zip(gradients, expected, strict=True):
+        close(got[0], want, 3e-3)
