@@ -16,7 +16,7 @@ kernel k(a: f16[16, K], q: i8[32, K], t: i32[K, 32], out: f32[16, 32], BK: const
     grid(1)
     require(K % 16 == 0)
     options(num_warps=2)
-    acc = zeros((16, 32), f32)
+    acc = full((16, 32), 1, f32)
     for n in range(0, K, BK):
         x = load(a[:, n : n + BK])
         acc = {}
@@ -47,14 +47,21 @@ def expected(name, a, q, t, step):
 
 
 @pytest.mark.parametrize(
-    ("name", "step"), [*((name, 64) for name in PRODUCTS), ("bytes", 48), ("nibbles", 96)]
+    ("name", "step", "warps"),
+    [
+        *((name, 64, 2) for name in PRODUCTS),
+        ("bytes", 48, 2),
+        ("nibbles", 96, 2),
+        ("words across", 64, 8),
+        ("bytes", 128, 4),
+    ],
 )
-def test_the_result(name, step, build, rng):
+def test_the_result(name, step, warps, build, rng):
     a, q = rng.integers(-1, 2, (16, 192)), rng.integers(-20, 20, (32, 192), np.int8)
     t, out = rng.integers(-(2**31), 2**31, (192, 32), np.int32), np.zeros((16, 32), np.float32)
-    kernels = build(KERNEL.format(PRODUCTS[name]), {"BK": step}, fast_only=True)
+    kernels = build(KERNEL.format(PRODUCTS[name]), {"BK": step}, fast_only=True, num_warps=warps)
     kernels.k(*map(aligned, (a.astype(np.float16), q, t)), out := aligned(out))
-    assert np.array_equal(out, expected(name, a, q, t, step))
+    assert np.array_equal(out, 1 + expected(name, a, q, t, step))
 
 
 @pytest.mark.parametrize("name", ["bytes", "nibbles", "words across"])
@@ -69,3 +76,15 @@ def test_each_word_is_read_whole_and_once(name, sm, write, tmp_path):
     # Each of the two warps needs all of `x`, and half of the weights.
     needed = 16 * 128 * 2 + 16 * 128 // (1 if name == "bytes" else 2)
     assert sum(each.count("%") for each in reads) * 4 * 32 == needed
+
+
+def test_spare_warps_share_the_depth_and_meet_only_after_the_loop(write, tmp_path):
+    path, counts = write(KERNEL.format(PRODUCTS["nibbles"])), {}
+    options = {"sm": 90, "fast_only": True, "emit": "ptx", "defines": {"BK": 128}}
+    for warps in (2, 8):
+        manifest = tkc.compile(path, out_dir=tmp_path, num_warps=warps, **options)
+        ptx = manifest.with_suffix(".sm_90.ptx").read_text()
+        rest = ptx[ptx.index("mma.sync") :]
+        assert "st.shared" not in rest[: rest.index("bra")]
+        counts[warps] = ptx.count("mma.sync")
+    assert counts[2] == 4 * counts[8] > 0

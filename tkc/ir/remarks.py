@@ -10,6 +10,7 @@ from tkc.support.records import record
 Decision = Literal[
     "atom",  # which instruction a dot gets
     "sides",  # whether its operands change places
+    "parts",  # whether its warps share the depth
     "space",  # whether its operand goes from registers to shared memory
     "engine",  # whether the copy engine can make an access
     "copier",  # whether it should, or the threads' own copies are faster

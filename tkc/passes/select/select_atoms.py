@@ -3,7 +3,8 @@
 Full precision and batches of tiny matrices get multiply-adds. Every other dot gets the first of the
 target's matrix atoms that fits it.
 
-`acc + dot(a, b)` becomes `dot(a, b, acc)` here too, and operands change sides (`swap_operands`).
+`acc + dot(a, b)` becomes `dot(a, b, acc)` here too. A dot with a widened operand may first be
+rearranged, by `swap_operands` and `share_depth`.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from tkc.ir.rewrite import Replacement, Rewriter, rewrite, users
 from tkc.ir.target import Target
 from tkc.ir.types import F32, F64, U32
 from tkc.layout.matrices import Side
-from tkc.passes.canonical.simplify import constant
+from tkc.passes.canonical.simplify import constant, simplify
 
 _TF32_DROPPED_BITS = 13
 _FEW_COLUMNS = 16
@@ -32,7 +33,12 @@ def select_atoms(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
     if any(isinstance(op, ops.Dot) and is_widened(op.b) for op in kernel.body.walk()):
         from tkc.passes.select.swap_operands import swap_operands  # few kernels need it
 
-        kernel = swap_operands(kernel, selector.atom_of)
+        kernel = simplify(swap_operands(kernel, selector.atom_of))
+    dots = (op for op in kernel.body.walk() if isinstance(op, ops.Dot))
+    if slender := list(filter(is_bound_by_widening, dots)):
+        from tkc.passes.select.share_depth import share_depth  # likewise
+
+        kernel = share_depth(kernel, slender, selector.atom_of, num_warps)
     selected = selector.run(kernel)
     return replace(selected, remarks=(*selected.remarks, *selector.remarks))
 

@@ -28,6 +28,7 @@ from tkc.tools.explain.sources import Sources
 # The remarks that are shown even where no fast path is missed, and what each explains.
 _NOTES: dict[Decision | None, str] = {
     "sides": "computed transposed",
+    "parts": "its warps share the depth",
     "depth": "no more stages",
     "role": "left to the computing warps",
     "engine": "not by TMA",
