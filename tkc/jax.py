@@ -14,9 +14,8 @@ from typing import Any
 
 import jax
 
-from tkc.runtime.binding import match_arguments
+from tkc.runtime.binding import match_arguments, refusal
 from tkc.runtime.gradients import Gradients
-from tkc.runtime.kernels import refusal
 from tkc.runtime.operations import Op, returned
 from tkc.runtime.xla.calls import is_array, trace
 from tkc.support.errors import LaunchError
@@ -53,7 +52,7 @@ def _refusing(op: Op) -> Iterator[None]:
 
 def _trace(op: Op, given: Mapping[str, Any]) -> list[Any]:
     with _refusing(op):
-        return trace(op, given)
+        return trace(op.sequencer, given)
 
 
 def _trace_with_gradients(

@@ -17,9 +17,10 @@ import torch
 
 from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Entry, Generic, Parameter, Signature
 from tkc.runtime.autograd import note_writes, refuse_tangents
+from tkc.runtime.binding import refusal
 from tkc.runtime.fakes import fake_results
 from tkc.runtime.gradients import Gradients
-from tkc.runtime.kernels import Kernel, refusal
+from tkc.runtime.kernels import Kernel
 from tkc.runtime.operations import Op, returned
 from tkc.support.errors import LaunchError
 

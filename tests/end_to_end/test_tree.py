@@ -21,6 +21,7 @@ def test_the_root_holds_only_the_promised_modules():
         "api",
         "emit_ptx",
         "host_memory",
+        "jax",
         "parser",
         "torch",
         "version",

@@ -90,9 +90,9 @@ def test_mistakes_are_found_while_tracing(k, rng):
 
 
 def test_a_failure_as_the_program_runs_is_an_exception(k, rng, monkeypatch, close):
-    run, x = jax.jit(k.growth), randn(rng, 4)
+    run, x = jax.jit(k.growth), randn(rng, 11)
     with monkeypatch.context() as patch:
-        patch.setattr(k.growth, "_prepare", lambda *_: 1 / 0)
+        patch.setattr(k.growth.sequencer, "prepare", lambda *_: 1 / 0)
         with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="ZeroDivisionError"):
             run(x).block_until_ready()
     close(run(x), np.exp(x), 1e-5)

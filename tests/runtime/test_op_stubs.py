@@ -39,6 +39,9 @@ op by_address(x: f32[8], y: f32[8], which: i32) -> f32[4]:
     aligned_put(out, z)
     return out
 
+op through_workspace(p: *f32):
+    put(empty((4,), f32), p, 1.0, 1)
+
 op chain(x: f16[n, n], count: i32, k: i32) -> f16[n, n]:
     for i in range(count):
         x = mixed(x, x, k if i == 1 else 0)
@@ -50,7 +53,13 @@ op chain(x: f16[n, n], count: i32, k: i32) -> f16[n, n]:
 def manifest(tmp_path_factory):
     path = tmp_path_factory.mktemp("stubs") / "ops.tk"
     path.write_text(random_ops.source(SEEDS) + OPS)
-    names = ["odd_ends", "by_address", "chain", *(f"op_{seed}" for seed in SEEDS)]
+    names = [
+        "odd_ends",
+        "by_address",
+        "through_workspace",
+        "chain",
+        *(f"op_{seed}" for seed in SEEDS),
+    ]
     return tkc.compile(path, sm=90, kernels=names, emit="ptx", out_dir=path.parent)
 
 
@@ -176,3 +185,20 @@ def test_graphs_are_few_and_end_with_their_op(machine, manifest, monkeypatch):
     del op
     gc.collect()
     assert not driver.graphs
+
+
+def test_an_op_launches_though_there_is_no_memory_for_a_graph(machine, manifest, monkeypatch):
+    monkeypatch.setattr(machine.driver, "_add_edge", lambda *_: 2)  # CUDA_ERROR_OUT_OF_MEMORY
+    op, x = tkc.load(manifest).chain, Tensor(8, 8, dtype="float16")
+    assert {len(machine.outcome(op, x, 5, 0)[0]) for _ in range(20)} == {6}
+    gc.collect()
+    assert not machine.driver.graphs
+
+
+def test_a_call_with_only_raw_addresses_has_its_workspace_on_the_gpu(machine, manifest):
+    driver, inside = machine.driver, []
+    driver.body = lambda launch: inside.append(
+        int.from_bytes(launch.params[0], "little") in driver.allocations
+    )
+    tkc.load(manifest).through_workspace(4096)
+    assert inside == [True]

@@ -14,7 +14,7 @@ import functools
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES
@@ -47,6 +47,13 @@ def describe(value: Any, stream: int, loans: Loans | None = None) -> Description
     if describer := _describer(kind):
         return describer(value)
     return _other(value, stream, loans or Loans())
+
+
+def describe_call(
+    args: Sequence[Any], named: Mapping[str, Any], stream: int, loans: Loans
+) -> tuple[list[Description], dict[str, Description]]:
+    described = [describe(value, stream, loans) for value in args]
+    return described, {name: describe(value, stream, loans) for name, value in named.items()}
 
 
 def current_streams(values: Iterable[Any]) -> list[int]:

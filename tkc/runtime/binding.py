@@ -185,6 +185,10 @@ def refuse(message: Message, binding: Binding) -> NoReturn:
     raise LaunchError(render(message, binding)) from None
 
 
+def refusal(kernel: Signature, error: LaunchError) -> LaunchError:
+    return LaunchError(f"cannot launch `{kernel.name}`: {error}")
+
+
 def canonical(array: Array) -> Array:
     """Replace the strides and addresses that mean nothing, so that no condition trips on them."""
     shape = array.shape

@@ -62,7 +62,11 @@ class Graphs:
         if found < _CALLS_BEFORE_A_GRAPH:
             self._seen[key] = found + 1
             return None
-        self._seen[key] = graph = _Graph(self._gpu, launches, self._overlap)
+        try:
+            self._seen[key] = graph = _Graph(self._gpu, launches, self._overlap)
+        except DeviceError:  # a graph takes memory, which the launches may well do without
+            self._seen[key] = 0
+            return None
         return graph
 
 

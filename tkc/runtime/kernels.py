@@ -11,10 +11,10 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tkc.artifact.manifest import KernelSpec, OpSpec, Signature
-from tkc.runtime.arrays import Description, current_streams, describe, stream_handle
+from tkc.artifact.manifest import KernelSpec, OpSpec
+from tkc.runtime.arrays import current_streams, describe_call, stream_handle
 from tkc.runtime.autograd import note_writes
-from tkc.runtime.binding import Binding, parse_grid
+from tkc.runtime.binding import Binding, parse_grid, refusal
 from tkc.runtime.cuda import CudaDevice
 from tkc.runtime.device import Device
 from tkc.runtime.dispatch import Dispatcher, Plan
@@ -106,17 +106,6 @@ class Kernel:
                 self._prepared.clear()
             self._prepared[key] = prepared
         return prepared
-
-
-def describe_call(
-    args: Sequence[Any], named: Mapping[str, Any], stream: int, loans: Loans
-) -> tuple[list[Description], dict[str, Description]]:
-    described = [describe(value, stream, loans) for value in args]
-    return described, {name: describe(value, stream, loans) for name, value in named.items()}
-
-
-def refusal(kernel: Signature, error: LaunchError) -> LaunchError:
-    return LaunchError(f"cannot launch `{kernel.name}`: {error}")
 
 
 def bind(kernel: Kernel, named: Mapping[str, Any], grid: Any, loans: Loans) -> Binding:

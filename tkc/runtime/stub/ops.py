@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tkc.artifact import steps
 from tkc.artifact.expressions import Address, Expression, Name
-from tkc.artifact.manifest import FOREIGN_NAMES, Body, OpSpec
+from tkc.artifact.manifest import FOREIGN_NAMES
 from tkc.runtime.allocation import torch_empty_on
 from tkc.runtime.binding import Binding
-from tkc.runtime.dispatch import Dispatcher
-from tkc.runtime.graphs import Graphs
+from tkc.runtime.sequencer import Sequencer
 from tkc.runtime.stub.bodies import BodyStub
 from tkc.runtime.stub.code import Stub
 from tkc.runtime.stub.plans import Printer
@@ -21,39 +20,27 @@ from tkc.runtime.stub.tensors import ARGUMENTS, Tensors
 
 
 def op_stub(
-    dispatcher: Dispatcher,
-    args: Sequence[Any],
-    named: Mapping[str, Any],
-    binding: Binding,
-    body_stub: Callable[[Body, Binding], BodyStub],
-    graphs: Graphs,
+    sequencer: Sequencer, args: Sequence[Any], named: Mapping[str, Any], binding: Binding
 ) -> Stub:
     """The stub for the form of this call. Unless it declines, it gives `(result,)`."""
-    call, torch = Tensors(dispatcher.kernel, args, named, binding), sys.modules["torch"]
+    call, torch = Tensors(sequencer.spec, args, named, binding), sys.modules["torch"]
     code = call.code
     code.line(f"handle = {call.stream()}")
     elsewhere = f"{code.constant(functools.partial)}({code.constant(torch_empty_on)}, handle)"
     code.line(f"empty = {code.constant(torch.empty)} if stream is None else {elsewhere}")
-    _Printer(dispatcher, call, named, body_stub, graphs).print_plan()
+    _Printer(sequencer, call, named).print_plan()
     return code.finish(ARGUMENTS)
 
 
 class _Printer(Printer[Tensors]):
-    def __init__(
-        self,
-        dispatcher: Dispatcher,
-        call: Tensors,
-        named: Mapping[str, Any],
-        body_stub: Callable[[Body, Binding], BodyStub],
-        graphs: Graphs,
-    ) -> None:
-        super().__init__(dispatcher, call, named)
-        self.body_stub, self.graphs = body_stub, graphs
+    def __init__(self, sequencer: Sequencer, call: Tensors, named: Mapping[str, Any]) -> None:
+        super().__init__(sequencer.dispatcher, call, named)
+        self.sequencer = sequencer
 
     def end(self, step: steps.Launch | steps.Run) -> None:
         assert isinstance(step, steps.Run)
         code, results = self.code, self.results()
-        stub = self.body_stub(step.body, self.call.binding)
+        stub = self.sequencer.body_stub(step.body, self.call.binding)
         code.line(f"calls = {self.follow(stub)}")
         code.decline_if("not calls")
         code.line("address = 0")
@@ -64,13 +51,12 @@ class _Printer(Printer[Tensors]):
         addresses = ", ".join(code.value(Address(name)) for name in stub.allocations)
         code.decline_if(f"(launches := calls.launches((address, {addresses}))) is None")
         self.call.raise_versions()
-        code.line(f"{code.constant(self.graphs.launch)}(launches, handle)")
+        code.line(f"{code.constant(self.sequencer.graphs(self.gpu).launch)}(launches, handle)")
         code.line(f"return (({', '.join(results) or None}),)")
 
     def results(self) -> list[str]:
-        op, generics, variables = self.dispatcher.kernel, self.call.binding.generics, []
-        assert isinstance(op, OpSpec)
-        for result in op.results:
+        generics, variables = self.call.binding.generics, []
+        for result in self.sequencer.spec.results:
             element = str(generics.get(result.type, result.type))
             variables.append(self.code.assign(self.empty(self.shape(result.extents), element)))
             self.code.scope[f"{result.name}.ptr"] = f"{variables[-1]}.data_ptr()"

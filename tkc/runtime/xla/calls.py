@@ -10,43 +10,34 @@ from __future__ import annotations
 import functools
 import json
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from tkc.artifact.host_steps import ALIGNMENT
-from tkc.runtime import operations
 from tkc.runtime.arrays import Description, Plain, describe
-from tkc.runtime.binding import Binding
+from tkc.runtime.binding import Binding, refusal
 from tkc.runtime.device import Array
 from tkc.runtime.elements import element_name, numpy_dtype
-from tkc.runtime.kernels import refusal
-from tkc.runtime.operations import Op
+from tkc.runtime.sequencer import Sequencer
 from tkc.runtime.xla import ffi
 from tkc.support.errors import LaunchError
 
 _TARGET = "tkc_op"
-_REMEMBERED_CALLS = 1024
+_REMEMBERED_CALLS = 256
 
 # A compiled program names an op by its key here, and may outlive every other reference to it.
-_ops: dict[str, Op] = {}
+_ops: dict[str, Sequencer] = {}
 _lock = threading.Lock()
-
-
-def call_directly(op: Op, given: Mapping[str, Any], stream: Any, grid: Any) -> Any:
-    """What `op(...)` does with JAX's arrays."""
-    if stream is not None or grid is not None:
-        raise LaunchError("on JAX's arrays it takes neither `stream=` nor `grid=`")
-    return operations.returned(trace(op, given))
 
 
 def is_array(value: Any) -> bool:
     return isinstance(value, jax.Array | np.ndarray)
 
 
-def trace(op: Op, given: Mapping[str, Any]) -> list[Any]:
+def trace(op: Sequencer, given: Mapping[str, Any]) -> list[Any]:
     """The op's results, and then the new value of each array that it writes."""
     for parameter in op.spec.params:
         if parameter.kind == "scalar" and isinstance(given.get(parameter.name), jax.Array):
@@ -55,26 +46,23 @@ def trace(op: Op, given: Mapping[str, Any]) -> list[Any]:
                 "under `jax.jit`, make it a static argument"
             )
     described = {
-        name: operations.planned_array(op, position, element_name(x.dtype), x.shape)
+        name: op.planned_argument(position, x.shape, element_name(x.dtype))
         if is_array(x)
         else _plain(name, x)
         for position, (name, x) in enumerate(given.items())
     }
-    binding, plan = operations.plan_described(op, described)
-    names = list(binding.arrays)
+    body, binding = op.choose(op.dispatcher.bind((), described))
+    plan, names = op.plan(body, binding), list(binding.arrays)
     written = [p.name for p in op.spec.params if p.written and p.name in names]
-    elements = [str(binding.generics.get(each.type, each.type)) for each in op.spec.results]
-    outputs = [*map(_output, plan.results, elements)]
+    outputs = [_output(*each) for each in op.results(binding).values()]
+    aliases = {names.index(name): position for position, name in enumerate(written, len(outputs))}
     outputs += [_output(given[name].shape, binding.arrays[name].element) for name in written]
     if not outputs:
         return []
     # XLA promises less alignment than a workspace needs.
     workspace = _output((plan.workspace_bytes + ALIGNMENT,), "u8")
     call = jax.ffi.ffi_call(
-        _TARGET,
-        [*outputs, workspace],
-        vmap_method="sequential",
-        input_output_aliases={names.index(x): n for n, x in enumerate(written, len(elements))},
+        _TARGET, [*outputs, workspace], vmap_method="sequential", input_output_aliases=aliases
     )
     return list(call(*(given[name] for name in names), call=_encode(op, binding))[:-1])
 
@@ -92,7 +80,7 @@ def _output(shape: tuple[int, ...], element: str) -> Any:
     return jax.ShapeDtypeStruct(shape, dtype)
 
 
-def _encode(op: Op, binding: Binding) -> str:
+def _encode(op: Sequencer, binding: Binding) -> str:
     """All of a call but its arrays. It is in the program, so XLA's caches tell calls apart."""
     numbers = {
         p.name: binding.scope[p.name]
@@ -107,8 +95,7 @@ def _encode(op: Op, binding: Binding) -> str:
     return json.dumps([key, list(binding.arrays), numbers, choices])
 
 
-@functools.lru_cache(_REMEMBERED_CALLS)
-def _decode(attribute: bytes) -> tuple[Op, list[str], dict[str, Description]]:
+def _decode(attribute: bytes) -> tuple[Sequencer, list[str], dict[str, Description]]:
     key, arrays, values, choices = json.loads(attribute)
     if key not in _ops:
         raise LaunchError(f"the op `{key}` was traced in another process")
@@ -119,19 +106,32 @@ def _decode(attribute: bytes) -> tuple[Op, list[str], dict[str, Description]]:
 
 
 def _launch(call: ffi.Invocation) -> None:
-    op, names, plain = _decode(call.attribute)
-    arrays = dict(zip(names, call.inputs, strict=True))
-    count, room = len(op.spec.results), call.outputs[-1]
+    _prepare(call.attribute, call.inputs, call.outputs)(call.stream)
+
+
+@functools.lru_cache(_REMEMBERED_CALLS)  # XLA gives the same addresses again and again
+def _prepare(
+    attribute: bytes, inputs: tuple[Array, ...], outputs: tuple[Array, ...]
+) -> Callable[[int], None]:
+    op, names, plain = _decode(attribute)
+    arrays, count = dict(zip(names, inputs, strict=True)), len(op.spec.results)
     written = [p.name for p in op.spec.params if p.written and p.name in arrays]
-    arrays |= zip(written, call.outputs[count:-1], strict=True)
-    padding = -room.address % ALIGNMENT
-    workspace = room._replace(address=room.address + padding, shape=(room.shape[0] - padding,))
+    arrays |= zip(written, outputs[count:-1], strict=True)
+    results = {each.name: array for each, array in zip(op.spec.results, outputs, strict=False)}
     try:
-        operations.launch_described(
-            op, plain | arrays, call.outputs[:count], workspace, call.stream
-        )
+        body, binding = op.choose(op.dispatcher.bind((), {**plain, **arrays}))
+        if op.results(binding) != {name: (x.shape, x.element) for name, x in results.items()}:
+            raise LaunchError("its results are not those that were traced")
+        return op.prepare(body, binding, results, functools.partial(_workspace, outputs[-1]))
     except LaunchError as error:
         raise refusal(op.spec, error) from None
+
+
+def _workspace(room: Array, size: int) -> Array:
+    padding = -room.address % ALIGNMENT
+    if padding + size > room.shape[0]:
+        raise LaunchError(f"it needs a workspace of {size} bytes, more than when it was traced")
+    return room._replace(address=room.address + padding, shape=(size,))
 
 
 @functools.cache  # which keeps the handlers alive

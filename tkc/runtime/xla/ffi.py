@@ -61,8 +61,8 @@ CallFrame = _extensible(
 
 class Invocation(NamedTuple):
     attribute: bytes  # a call has one, which is a string
-    inputs: list[Array]
-    outputs: list[Array]
+    inputs: tuple[Array, ...]
+    outputs: tuple[Array, ...]
     stream: int
 
 
@@ -101,8 +101,8 @@ def _invocation(frame: Any, on_gpu: bool) -> Invocation:
         gpu = _ask(api.XLA_FFI_DeviceOrdinal_Get, DeviceOrdinalGetArgs, frame).device_ordinal
         stream = _ask(api.XLA_FFI_Stream_Get, StreamGetArgs, frame).stream or 0
     text = frame.attrs.attrs[0].contents
-    inputs = [_array(each.contents, gpu) for each in frame.args.args[: frame.args.size]]
-    outputs = [_array(each.contents, gpu) for each in frame.rets.rets[: frame.rets.size]]
+    inputs = tuple(_array(each.contents, gpu) for each in frame.args.args[: frame.args.size])
+    outputs = tuple(_array(each.contents, gpu) for each in frame.rets.rets[: frame.rets.size])
     return Invocation(ctypes.string_at(text.ptr, text.len), inputs, outputs, stream)
 
 
