@@ -266,7 +266,7 @@ class PlanPrinter:
                 return c_expression(test, self.leaves)
 
     def _wording(self, message: Message) -> str:
-        return self.define.function("void", [f"{self._part(part)};" for part in message])
+        return self.define.function("TKC_COLD void", [f"{self._part(part)};" for part in message])
 
     def _part(self, part: steps.Part) -> str:
         if isinstance(part, str | steps.Phrase):

@@ -2,13 +2,16 @@
  * Decode a call's arguments into slots, for the steps of its launch plan. It needs no driver.
  */
 
+TKC_COLD TKC_ROUTINE void tkc_say_undefined(const tkc_call *call) {
+    TKC_REFUSE(call, "`%s` %s", call->undefined, call->problem);
+}
+
 static int tkc_check_defined(const tkc_call *call) {
-    if (!call->undefined) return TKC_SUCCESS;
-    return TKC_REFUSE(call, "`%s` %s", call->undefined, call->problem);
+    return call->undefined ? (tkc_say_undefined(call), TKC_LAUNCH_ERROR) : TKC_SUCCESS;
 }
 
 /* A check has failed. If an expression had no value, that is the cause. */
-__attribute__((cold, unused)) static int tkc_report(tkc_call *call, tkc_wording *say) {
+TKC_COLD TKC_ROUTINE int tkc_report(tkc_call *call, tkc_wording *say) {
     TKC_TRY(tkc_check_defined(call));
     TKC_REFUSE(call, "%s", "");
     return say(call), TKC_LAUNCH_ERROR;

@@ -35,17 +35,21 @@ static uint64_t tkc_tags[TKC_SETS][TKC_WAYS] __attribute__((aligned(64))); /* at
 /* By way, so that a table with few launches in it takes few pages. */
 static tkc_record tkc_records[TKC_WAYS][TKC_SETS];
 
+static size_t tkc_words_of(char kind) {
+    return kind == 'm' ? sizeof(tkc_aligned_map) / sizeof(int64_t) : 1;
+}
+
 /* The last step of a callee's plan. */
-TKC_HELPER int tkc_keep_launch(tkc_call *call, void **arguments, const char *layout) {
+TKC_ROUTINE int tkc_keep_launch(tkc_call *call, void **arguments, const char *layout) {
     tkc_record *record = call->record;
     int64_t *next = record->words + call->site->word_count;
     record->entry = call->entry;
     record->layout = layout;
     for (int axis = 0; axis < 3; axis++) record->grid[axis] = (unsigned)call->grid[axis];
     for (int i = 0; layout[i]; i++) {
-        const size_t size = layout[i] == 'm' ? sizeof(tkc_aligned_map) : sizeof *next;
-        memcpy(next, arguments[i], size);
-        next += size / sizeof *next;
+        if (layout[i] == 'm') memcpy(next, arguments[i], sizeof(tkc_aligned_map));
+        else memcpy(next, arguments[i], sizeof *next);
+        next += tkc_words_of(layout[i]);
     }
     return TKC_SUCCESS;
 }
@@ -98,7 +102,7 @@ static int tkc_launch_record(tkc_call *op, tkc_record *record) {
     int64_t *next = record->words + record->site->word_count;
     for (int i = 0; record->layout[i]; i++) {
         arguments[i] = next;
-        next += record->layout[i] == 'm' ? sizeof(tkc_aligned_map) / sizeof *next : 1;
+        next += tkc_words_of(record->layout[i]);
     }
     /* The first comes after the caller's own work in the ordinary way. */
     const bool overlaps = TKC_OVERLAP && op->run->has_launched && entry->overlaps
@@ -171,7 +175,7 @@ static int tkc_serve_site(tkc_call *op, const tkc_site *site, const int64_t *wor
 }
 
 /* The step `call`. As in Python, a callee's refusal stands only if the op's own checks all pass. */
-TKC_HELPER int tkc_call_kernel(tkc_call *op, const tkc_site *site, const int64_t *words) {
+TKC_ROUTINE int tkc_call_kernel(tkc_call *op, const tkc_site *site, const int64_t *words) {
     tkc_run *run = op->run;
     TKC_TRY(tkc_check_defined(op));
     if (run->is_launching) return tkc_serve_site(op, site, words);

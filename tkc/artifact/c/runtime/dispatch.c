@@ -14,7 +14,7 @@ static bool tkc_applies(tkc_call *call, const tkc_candidate *candidate) {
 }
 
 /* Each candidate has failed a `require`. List those, each once. */
-__attribute__((cold)) static int tkc_explain(tkc_call *call, const tkc_candidate *all, int count) {
+TKC_COLD static int tkc_explain(tkc_call *call, const tkc_candidate *all, int count) {
     int listed = 0;
     tkc_message.data[0] = 0;
     for (int i = 0; i < count; i++) {

@@ -27,7 +27,7 @@ TKC_HELPER void tkc_fill_tensor(tkc_value given, int64_t type, int rank, const i
     if (given.pointer) tkc_describe((tkc_tensor *)(uintptr_t)given.pointer, type, rank, layout);
 }
 
-TKC_HELPER int tkc_fill_plan(const tkc_call *call) {
+TKC_ROUTINE int tkc_fill_plan(const tkc_call *call) {
     if (!call->plan) return TKC_SUCCESS;
     call->plan->symbol = call->entry->symbol;
     memcpy(call->plan->grid, call->grid, sizeof call->grid);

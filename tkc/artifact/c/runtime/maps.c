@@ -25,8 +25,8 @@ static __thread struct {
 } tkc_recent;
 
 /* `values` has the base, `rank` dims and `rank - 1` strides. */
-TKC_HELPER int tkc_encode_map(const tkc_call *call, const tkc_map *map, const uint64_t *values,
-                              tkc_aligned_map *encoded) {
+TKC_ROUTINE int tkc_encode_map(const tkc_call *call, const tkc_map *map, const uint64_t *values,
+                               tkc_aligned_map *encoded) {
     const uint64_t context = __atomic_load_n(&call->module->key, __ATOMIC_RELAXED);
     static const uint32_t element_strides[5] = {1, 1, 1, 1, 1};
     const size_t size = 2 * (size_t)map->rank * sizeof *values;

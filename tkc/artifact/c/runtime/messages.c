@@ -20,7 +20,7 @@ __attribute__((cold, format(printf, 1, 2))) static int tkc_say(const char *forma
     return TKC_LAUNCH_ERROR;
 }
 
-__attribute__((cold)) static void tkc_say_subject(const tkc_call *call) {
+TKC_COLD static void tkc_say_subject(const tkc_call *call) {
     tkc_message.data[0] = 0;
     tkc_say("cannot launch `%s`: ", (call->site ? call->op : call->kernel)->name);
     if (call->site) tkc_say("at %s: `%s`: ", call->site->place, call->kernel->name);
@@ -31,25 +31,25 @@ __attribute__((cold)) static void tkc_say_subject(const tkc_call *call) {
 #define TKC_FAIL(status, ...) (TKC_SAY_ANEW(__VA_ARGS__), status)
 #define TKC_REFUSE(call, ...) (tkc_say_subject(call), tkc_say(__VA_ARGS__))
 
-TKC_HELPER void tkc_say_integer(tkc_int value) {
+TKC_ROUTINE void tkc_say_integer(tkc_int value) {
     char digits[41] = "", *first = &digits[40];
     for (tkc_int rest = value; rest || !*first; rest /= 10)
         *--first = (char)('0' + abs((int)(rest % 10)));
     tkc_say("%s%s", value < 0 ? "-" : "", first);
 }
 
-TKC_HELPER void tkc_say_list(const char *what, const int64_t *values, int count) {
+TKC_ROUTINE void tkc_say_list(const char *what, const int64_t *values, int count) {
     tkc_say("the %s [", what);
     for (int i = 0; i < count; i++) tkc_say("%s%" PRId64, i ? ", " : "", values[i]);
     tkc_say("]");
 }
 
-TKC_HELPER void tkc_say_shape(const tkc_tensor *tensor) {
+TKC_ROUTINE void tkc_say_shape(const tkc_tensor *tensor) {
     if (tensor->rank < 0 || tensor->rank > 8) tkc_say("rank %d", (int)tensor->rank);
     else tkc_say_list("shape", tensor->shape, tensor->rank);
 }
 
-TKC_HELPER int tkc_say_repetition(const tkc_tensor *tensor, const int64_t *strides) {
+TKC_ROUTINE int tkc_say_repetition(const tkc_tensor *tensor, const int64_t *strides) {
     for (int axis = 0; axis < tensor->rank; axis++)
         if (strides[axis] == 0) return tkc_say("stride 0 on axis %d", axis);
     tkc_say_shape(tensor);

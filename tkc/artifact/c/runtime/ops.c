@@ -25,8 +25,8 @@ TKC_HELPER tkc_base tkc_base_at(uint64_t address) {
 }
 
 /* The step `allocate`. `keep` has positions in `bases`. */
-TKC_HELPER int tkc_allocate(tkc_call *call, tkc_base *bases, int made, int64_t size,
-                            const int *keep, int keep_count) {
+TKC_ROUTINE int tkc_allocate(tkc_call *call, tkc_base *bases, int made, int64_t size,
+                             const int *keep, int keep_count) {
     int64_t start = 0;
     TKC_TRY(tkc_check_defined(call));
     if (size < 0) return TKC_REFUSE(call, "a tensor cannot have %" PRId64 " bytes", size);
@@ -64,7 +64,8 @@ static int tkc_check_outputs(const tkc_call *call, const tkc_passed_tensor *pass
     const int64_t size = call->run->workspace_bytes;
     const tkc_tensor workspace = {(void *)(uintptr_t)address, TKC_U8, 1, {size}, {1}};
     if (size && !address)
-        return TKC_REFUSE(call, "it needs a workspace of %" PRId64 " bytes, but is given NULL", size);
+        return TKC_REFUSE(call, "it needs a workspace of %" PRId64 " bytes, but is given NULL",
+                          size);
     if (size && address % TKC_ALIGNMENT)
         return TKC_REFUSE(call, "its workspace must be aligned to %d bytes, but is at 0x%" PRIx64,
                           TKC_ALIGNMENT, address);

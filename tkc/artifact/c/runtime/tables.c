@@ -15,6 +15,9 @@
 
 /* For a helper that only some kernels need. */
 #define TKC_HELPER static inline __attribute__((unused))
+/* For one that is too long to repeat at each use. */
+#define TKC_ROUTINE static __attribute__((noinline, unused))
+#define TKC_COLD __attribute__((cold))
 
 __extension__ typedef __int128 tkc_int;
 
