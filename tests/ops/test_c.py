@@ -6,6 +6,7 @@ import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from artifact.c_harness import (
     ARTIFACT_ERROR,
@@ -29,6 +30,7 @@ from ops.test_ops import PARTS
 
 import tkc
 from tkc.artifact.reader import read_artifact
+from tkc.runtime.driver import open_driver
 from tkc.runtime.kernels import Kernels
 
 SEEDS = range(5)
@@ -334,3 +336,40 @@ def test_plans_answer_for_a_stated_target_with_no_driver(manifest):
 def test_it_builds_as_optimised_cpp(random_manifest, tmp_path):
     source = random_manifest.with_suffix(".c")
     run("g++", "-std=c++17", "-O2", "-pedantic", *STRICT, "-xc++", "-c", source, cwd=tmp_path)
+
+
+@pytest.mark.gpu
+def test_results_are_right_on_a_gpu_directly_and_from_a_graph(random_manifest, rng):
+    if (gpu := open_driver().gpu(0)).sm != 90:
+        pytest.skip("the ops are compiled for sm_90")
+    c = Launcher(
+        build_launcher(random_manifest.with_suffix(".c")), random_manifest.with_suffix(".h")
+    )
+    cuda, room = ctypes.CDLL("libcuda.so.1"), 2**20
+    stream, graph, ready = (ctypes.c_void_p() for _ in range(3))
+
+    def through_a_graph(*call):
+        assert cuda.cuStreamBeginCapture_v2(stream, 0) == 0
+        outcome = c(*call)
+        assert cuda.cuStreamEndCapture(stream, ctypes.byref(graph)) == 0
+        assert cuda.cuGraphInstantiateWithFlags(ctypes.byref(ready), graph, ctypes.c_uint64()) == 0
+        assert cuda.cuGraphLaunch(ready, stream) == 0
+        return outcome
+
+    with gpu.allocation(16 * room) as memory:
+        assert cuda.cuStreamCreate(ctypes.byref(stream), 0) == 0
+        *addresses, workspace = range(memory, memory + 5 * room, room)
+        for seed, size, call in itertools.product(SEEDS, [256, 70], [through_a_graph, c]):
+            x, w = (rng.integers(0, 3, (*n, size, size)).astype(np.float16) for n in ((), (3,)))
+            arrays = x, w, np.full_like(x, -1), np.full_like(x, -1)
+            for address, array in zip(addresses, arrays, strict=True):
+                gpu.upload(address, array.ctypes.data, array.nbytes, 0)
+            tensors = list(map(Tensor.like, arrays, addresses))
+            assert call(f"op_{seed}", stream, *tensors[:2], 2, *tensors[2:], workspace) == (0, "")
+            assert cuda.cuStreamSynchronize(stream) == 0
+            for address, wanted in zip(
+                addresses[2:], random_ops.expected(seed, x, w, 2), strict=True
+            ):
+                found = np.empty_like(x)
+                gpu.download(found.ctypes.data, address, found.nbytes, 0)
+                assert np.array_equal(found, wanted), (seed, size)
