@@ -7,7 +7,7 @@
 The names below are the whole public interface.
 """
 
-from tkc.api import check, compile, copy_runtime, interpret, load
+from tkc.api import check, compile, copy_runtime, interpret, link, load
 from tkc.support.errors import (
     ArtifactError,
     CompileError,
@@ -34,5 +34,6 @@ __all__ = [
     "compile",
     "copy_runtime",
     "interpret",
+    "link",
     "load",
 ]

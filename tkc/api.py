@@ -1,4 +1,4 @@
-"""The ways in: compile a file, load what was compiled, or interpret or check a file.
+"""The ways in: compile a file, link or load what was compiled, or interpret or check a file.
 
 Each imports what it needs when it is called. So a program that only loads never imports the
 compiler, and the compiler never imports NumPy or the CUDA driver.
@@ -82,6 +82,13 @@ def compile(
         warnings.warn(diagnostic.render(), CompileWarning, stacklevel=2)
     inputs = (*build.sources, ptxas_path) if ptxas_path else build.sources
     return outputs.write(build.manifest, build.files, inputs)
+
+
+def link(manifests: StrPath | Iterable[StrPath], *, name: str, out_dir: StrPath = ".") -> Path:
+    """Make one C library of compiled files, as `tkc link` does, and return the path of `NAME.c`."""
+    from tkc.artifact import linking
+
+    return linking.link(_paths(manifests), name, Path(out_dir))
 
 
 def load(

@@ -122,6 +122,51 @@ def test_cmake_follows_tkc_and_takes_a_ptxas(project, change_tkc, other_ptxas, g
     assert "mended" in Path("b/k.tkc/scale.h").read_text()
 
 
+@pytest.fixture
+def two_sources(project):
+    project("make")
+    Path("fill.tk").write_text(
+        "kernel fill(x: f32[n], V: const = 1):\n    grid(n)\n    store(x[0], V)\n"
+    )
+    Path("main.c").write_text(
+        '#include "both.h"\nint main(void) { return !both_fill(0, 0) || !*both_error(); }\n'
+    )
+
+
+def test_make_links_sources_into_one_library(two_sources):
+    Path("Makefile").write_text(
+        "TKC_SOURCES = scale.tk fill.tk\nTKC_LIBRARY = both\ninclude $(shell tkc where make)\n"
+        "app: main.c $(TKC_HEADERS) $(TKC_OBJECTS)\n"
+        "\t$(CC) $(TKC_CPPFLAGS) main.c $(TKC_OBJECTS) $(TKC_LDLIBS) -o $@\n"
+    )
+    run("make", "-j4")
+    run("./app")
+    assert up_to_date() and "both_multiply(" in Path("build/both.h").read_text()
+    said = run("make", "build/both.c", "TKC_FLAGS_fill=-DV=2")
+    assert said.count("tkc compile") == said.count("tkc link") == 1
+    run("make", "build/both.c", "TKC_FLAGS_fill=-DV=2", "TKC_SOURCES=fill.tk")
+    assert "both_multiply(" not in Path("build/both.h").read_text()
+
+
+@pytest.mark.parametrize("generator", ["Unix Makefiles", "Ninja"])
+def test_cmake_links_sources_into_one_library(two_sources, generator):
+    if generator == "Ninja" and not shutil.which("ninja"):
+        pytest.skip("needs Ninja")
+    (lists := Path("CMakeLists.txt")).write_text(
+        "cmake_minimum_required(VERSION 3.20)\nproject(p C)\nfind_package(tkc REQUIRED)\n"
+        "tkc_add_library(k SOURCES scale.tk fill.tk C_LIBRARY both)\n"
+        "add_executable(app main.c)\ntarget_link_libraries(app k)\n"
+    )
+    run("cmake", "-B", "b", "-G", generator, f"-Dtkc_DIR={run('tkc', 'where', 'cmake').strip()}")
+    run("cmake", "--build", "b")
+    run("b/app")
+    assert "both_multiply(" in Path("b/k.tkc/both.h").read_text()
+    assert "Linking" not in run("cmake", "--build", "b")
+    lists.write_text(lists.read_text().replace("scale.tk ", ""))
+    run("cmake", "--build", "b")
+    assert "both_multiply(" not in Path("b/k.tkc/both.h").read_text()
+
+
 def test_cmake_knows_the_version(project):
     project("make")
     own = tkc.__version__

@@ -26,6 +26,7 @@ from tkc.artifact.c.tables import Definitions, SourceTable, library_tables
 from tkc.artifact.host_steps import ALIGNMENT, MOST_ITERATIONS
 from tkc.artifact.manifest import Artifact, Manifest, sha256
 from tkc.artifact.steps import Refusal
+from tkc.version import VERSION
 
 _RUNTIME = (
     "arithmetic.c", "elements.c", "messages.c", "overlap.c", "binding.c",
@@ -99,9 +100,7 @@ def c_files(
         header += _PASS_ON.format(stem=stem)
     texts = {f"{stem}.h": header, f"{stem}.c": "\n".join(source)}
     files = ", ".join(manifest.source.file for manifest in manifests)
-    banner = (
-        comment(f"Made by tkc {manifests[0].compiler['tkc']} from {files}. Do not edit.") + "\n\n"
-    )
+    banner = comment(f"Made by tkc {VERSION} from {files}. Do not edit.") + "\n\n"
     return {name: (banner + text).encode(errors="surrogateescape") for name, text in texts.items()}
 
 

@@ -7,11 +7,12 @@
 #         [INCLUDE_DIRECTORIES <dir>...]
 #         [VARIANTS <file>...]
 #         [C_PREFIX <prefix>]               with one source
+#         [C_LIBRARY <name>]                link the sources into <name>.h and <name>.c
 #         [PTX]                             also embed PTX, for later GPUs
 #         [PTXAS <program>]                 in place of the `ptxas` that tkc installs
 #         [OPTIONS <argument>...])          for `tkc compile`, such as --fast-only
 #
-# Whatever links to <target> can include each source's header, such as "matmul.h".
+# Whatever links to <target> can include each source's header, such as "matmul.h", or <name>.h.
 
 if(CMAKE_VERSION VERSION_LESS 3.20)
   set(tkc_FOUND FALSE)
@@ -30,7 +31,7 @@ find_program(TKC_EXECUTABLE tkc
 function(tkc_add_library target)
   cmake_parse_arguments(PARSE_ARGV 1 arg
     "STATIC;SHARED;OBJECT;PTX"
-    "C_PREFIX;PTXAS"
+    "C_PREFIX;C_LIBRARY;PTXAS"
     "SOURCES;SM;DEFINES;INCLUDE_DIRECTORIES;VARIANTS;OPTIONS")
   if(DEFINED arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "tkc_add_library: unknown arguments: ${arg_UNPARSED_ARGUMENTS}")
@@ -39,7 +40,11 @@ function(tkc_add_library target)
   if(source_count EQUAL 0)
     message(FATAL_ERROR "tkc_add_library: ${target} has no SOURCES")
   elseif(DEFINED arg_C_PREFIX AND source_count GREATER 1)
-    message(FATAL_ERROR "tkc_add_library: C_PREFIX needs a single source")
+    message(FATAL_ERROR "tkc_add_library: C_PREFIX needs a single source; see C_LIBRARY")
+  elseif(DEFINED arg_C_PREFIX AND DEFINED arg_C_LIBRARY)
+    message(FATAL_ERROR "tkc_add_library: C_LIBRARY is the prefix, so C_PREFIX has no use")
+  elseif(DEFINED arg_C_LIBRARY AND NOT arg_C_LIBRARY MATCHES "^[A-Za-z_][A-Za-z0-9_]*$")
+    message(FATAL_ERROR "tkc_add_library: C_LIBRARY takes a C identifier, not ${arg_C_LIBRARY}")
   endif()
   if(NOT DEFINED arg_SM)
     set(arg_SM 80)
@@ -48,10 +53,19 @@ function(tkc_add_library target)
   endif()
 
   list(JOIN arg_SM "," targets)
-  set(flags --sm "${targets}" --emit c ${arg_OPTIONS})
+  set(images "")
   if(arg_PTX)
-    list(APPEND flags --emit ptx)
+    list(APPEND images ptx)
   endif()
+  set(flags --sm "${targets}" ${arg_OPTIONS})
+  if(DEFINED arg_C_LIBRARY)
+    list(APPEND images cubin)
+  else()
+    list(APPEND flags --emit c)
+  endif()
+  foreach(image IN LISTS images)
+    list(APPEND flags --emit ${image})
+  endforeach()
   if(DEFINED arg_C_PREFIX)
     list(APPEND flags --c-prefix "${arg_C_PREFIX}")
   endif()
@@ -89,31 +103,49 @@ function(tkc_add_library target)
     VERBATIM)
   add_dependencies(${target} ${target}_tkc_fingerprint)
 
-  get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
+  set(manifests "")
+  set(c_files "")
   foreach(source IN LISTS arg_SOURCES)
     cmake_path(ABSOLUTE_PATH source NORMALIZE)
     cmake_path(GET source STEM LAST_ONLY stem)
     set(base "${folder}/${stem}")
     # Ninja refuses a depfile that names an output which was not declared.
     set(byproducts "")
-    if(arg_PTX)
+    foreach(image IN LISTS images)
       foreach(sm IN LISTS arg_SM)
-        list(APPEND byproducts "${base}.sm_${sm}.ptx")
+        list(APPEND byproducts "${base}.sm_${sm}.${image}")
       endforeach()
+    endforeach()
+    set(own_c_files "")
+    if(NOT DEFINED arg_C_LIBRARY)
+      set(own_c_files "${base}.h" "${base}.c")
     endif()
     add_custom_command(
-      OUTPUT "${base}.yaml" "${base}.h" "${base}.c"
+      OUTPUT "${base}.yaml" ${own_c_files}
       BYPRODUCTS ${byproducts}
       COMMAND "${TKC_EXECUTABLE}" compile "${source}" -o "${folder}" ${flags} --depfile "${base}.d"
       DEPENDS "${source}" "${stamp}"
       DEPFILE "${base}.d"
       COMMENT "Compiling kernels ${stem}.tk"
       VERBATIM)
-    target_sources(${target} PRIVATE "${base}.yaml" "${base}.h" "${base}.c")
-    if(NOT "C" IN_LIST languages)
-      set_source_files_properties("${base}.c" PROPERTIES LANGUAGE CXX)
-    endif()
+    list(APPEND manifests "${base}.yaml")
+    list(APPEND c_files ${own_c_files})
   endforeach()
+  if(DEFINED arg_C_LIBRARY)
+    set(c_files "${folder}/${arg_C_LIBRARY}.h" "${folder}/${arg_C_LIBRARY}.c")
+    add_custom_command(
+      OUTPUT ${c_files}
+      COMMAND "${TKC_EXECUTABLE}" link ${manifests} --name "${arg_C_LIBRARY}" -o "${folder}"
+      DEPENDS ${manifests}
+      COMMENT "Linking kernels into ${arg_C_LIBRARY}.c"
+      VERBATIM)
+  endif()
+  target_sources(${target} PRIVATE ${manifests} ${c_files})
+  get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
+  if(NOT "C" IN_LIST languages)
+    list(FILTER c_files INCLUDE REGEX "[.]c$")
+    set_source_files_properties(${c_files} PROPERTIES LANGUAGE CXX)
+  endif()
 
   find_package(Threads REQUIRED)
   target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${folder}>")
