@@ -49,16 +49,62 @@ def test_on_the_simulator(manifest):
     assert all(agrees(kernels, seed, size, 1) for seed, size in enumerate([16, 16, 16, 5]))
 
 
-def test_only_what_no_launch_writes_is_prefetched(write, tmp_path):
-    def prefetches(second):
-        text = f"op k(x: f16[n, n], y: f16[n, n], z: f16[n, n]):\n    product(x, y, z); {second}\n"
-        options = {"sm": 90, "kernels": "k", "fast_only": True, "emit": "ir"}
-        tkc.compile(write(random_ops.KERNELS + text), out_dir=tmp_path, **options)
-        return (tmp_path / "kernel.sm_90.tkir").read_text().count(" prefetch(")
+TWO_PRODUCTS = """
+op k(x: f16[M, K], w: f16[K, K], y: f16[M, K], z: f16[M, K]):
+    product(x, w, y, num_stages=4)
+    product(y, w, z, num_stages=4)
+"""
 
-    assert [
-        prefetches(x) for x in ("pass", "product(z, y, x)", "product(z, z, y); product(z, z, x)")
-    ] == [2, 1, 0]
+
+@pytest.fixture(scope="module")
+def two_products(tmp_path_factory):
+    (path := tmp_path_factory.mktemp("early") / "k.tk").write_text(
+        random_ops.KERNELS + TWO_PRODUCTS
+    )
+    return tkc.compile(
+        path, sm=90, kernels="k", out_dir=path.parent, emit=["ir", "ptx"], fast_only=True
+    )
+
+
+def test_only_what_no_launch_writes_is_fetched_before_the_wait(two_products):
+    lone = two_products.with_name("k.sm_90.tkir").read_text().split("\nkernel ")[-1]
+    early, late = lone.split("await_predecessor", 1)
+    assert (early.count("load_tile("), late.count("load_tile(")) == (1, 2)
+    assert re.search(r"tile\(%w\.ptr", early) and not re.search(r"tile\(%x\.ptr", early)
+
+
+@pytest.mark.parametrize("size", [64, 256, 384])
+def test_early_fills_give_the_same_result(two_products, size):
+    """The loop is shorter than its channel, as long, and longer."""
+    x, w = integers(16, size), integers(size, size)
+    tkc.load(two_products, device="sim").k(x, w, integers(16, size), z := integers(16, size))
+    assert np.array_equal(z, times(times(x, w), w))
+
+
+def test_data_that_the_caller_has_made_writable_is_not_read_early(write, tmp_path):
+    text = """
+op k(x: f16[n, n], w: f16[n, n], y: f16[n, n], z: f16[n, n]):
+    product(x, x, y, num_stages=4)
+    product(x, w, z, num_stages=4)
+"""
+    options = {"sm": 90, "kernels": "k", "emit": "ptx", "fast_only": True, "out_dir": tmp_path}
+    manifest = tkc.compile(write(random_ops.KERNELS + text), **options)
+    x, y, z = integers(64, 64), integers(64, 64), integers(64, 64)
+    tkc.load(manifest, device="sim").k(x, y, y, z)
+    assert np.array_equal(z, times(x, times(x, x)))
+    manifest.write_text(
+        manifest.read_text().replace("- {kind: serialize}", "- {kind: alias, name: t, base: x}")
+    )
+    with pytest.raises(tkc.KernelFault, match=r"load before `griddepcontrol\.wait`"):
+        tkc.load(manifest, device="sim").k(x, y, y, z)
+
+
+def integers(*shape):
+    return aligned_copy(np.random.default_rng(shape).integers(0, 8, shape).astype(np.float16))
+
+
+def times(x, w):
+    return (x.astype(int) @ w.astype(int).T) & 7
 
 
 @pytest.mark.parametrize(

@@ -111,6 +111,13 @@ class Call:
 
 
 @record
+class Serialize:
+    """No launch of this call may overlap another. It comes before the first."""
+
+    kind: Literal["serialize"] = field(default="serialize", kw_only=True)
+
+
+@record
 class If:
     kind: Literal["if"] = field(default="if", kw_only=True)
     condition: Expression
@@ -130,7 +137,7 @@ class For:
     body: tuple["Step", ...]
 
 
-Step = Let | Require | Allocate | Alias | Call | If | For
+Step = Let | Require | Allocate | Alias | Call | Serialize | If | For
 Steps = tuple[Step, ...]
 
 

@@ -58,6 +58,8 @@ class _Checker:
                     self._set_base(name, bound)
                 case host.Call():
                     self._call(step, bound)
+                case host.Serialize():
+                    pass
                 case host.If(condition, then, otherwise):
                     self._read([condition], bound)
                     self.steps(then, first := bound.copy())

@@ -19,7 +19,7 @@ from tkc.artifact.expressions import (
     parse,
 )
 from tkc.backends import Backend
-from tkc.driver import defaults, guards
+from tkc.driver import defaults, guards, overlap
 from tkc.driver.code_size import check_code_size
 from tkc.frontend import Variant
 from tkc.ir.channels import cluster_size, exchanging_programs, producer_warps, team_count
@@ -46,6 +46,8 @@ class Scheduled:
     guard: tuple[Expression, ...]
     num_warps: int
     num_threads: int  # with those of any producer
+    overlaps: bool = False  # whether an op may start it before the launch before it has ended
+    least_shared_bytes: int = 0
 
     @property
     def num_stages(self) -> int:
@@ -55,7 +57,7 @@ class Scheduled:
 
     @property
     def shared_bytes(self) -> int:
-        return shared_bytes(self.kernel)
+        return max(shared_bytes(self.kernel), self.least_shared_bytes)
 
 
 def schedule(
@@ -77,16 +79,13 @@ def schedule(
     grid = _programs(variant)
     is_small = isinstance(grid, Constant) and grid.value <= _FEW_PROGRAMS
 
+    starts_early = bool(variant.settled) and overlap.streams_settled(kernel, variant.settled or ())
+
     def entry(guard: guards.Guard, cluster: int, *, is_small: bool = is_small) -> Scheduled:
         stages = variant.options.num_stages
         request = Request(num_warps, stages, target.shared_limit, cluster, exchanges, is_small)
-        request = replace(request, is_fallback=guard is not best)
+        request = replace(request, is_fallback=guard is not best, starts_early=starts_early)
         guarded = guards.assuming(kernel, guard)
-        if variant.settled is not None and target.overlap:
-            from tkc.passes.schedule.overlap import prefetches
-
-            settled = variant.settled if guard else ()  # the general entry is not worth the code
-            request = replace(request, prefetches=prefetches(guarded, settled, target.overlap))
         fitted = _fit(guarded, backend, target, request)
         verify(fitted, target.threads(num_warps))  # only now must every wait be in place
         verify_registers(fitted, target, num_warps)
@@ -105,11 +104,31 @@ def schedule(
     )
     entries = [first := entry(best, cluster)]
     # Occupancy is worth nothing to a grid that cannot fill the GPU, and only the launcher knows.
-    if first.kernel.budget and first.kernel.budget.small_grid_loss > _TOLERABLE_LOSS:
-        crowded = replace(first, guard=(*first.guard, Binary(">", grid, NUM_SMS)))
-        entries = [crowded, entry(best, cluster, is_small=True)]
+    is_wasteful = first.kernel.budget and first.kernel.budget.small_grid_loss > _TOLERABLE_LOSS
+    spreads = variant.settled is not None and overlap.could_crowd(first.kernel, target)
+    if is_wasteful or spreads:
+        few = overlap.most_lone_programs(cluster_size(first.kernel)) if spreads else NUM_SMS
+        crowded = replace(first, guard=(*first.guard, Binary(">", grid, few)))
+        lone = entry(best, cluster, is_small=True) if is_wasteful else first
+        entries = [
+            crowded,
+            replace(lone, least_shared_bytes=overlap.lone_bytes(target) if spreads else 0),
+        ]
     entries += (entry(guard, cluster) for guard in others)
-    return entries if fast_only or not entries[-1].guard else [*entries, entry({}, 1)]
+    if entries[-1].guard and not fast_only:
+        entries.append(entry({}, 1))
+    if variant.settled is not None:
+        return [_overlapping(each, variant.settled, target) for each in entries]
+    return entries
+
+
+def _overlapping(entry: Scheduled, settled: frozenset[str], target: Target) -> Scheduled:
+    """One that may not start early still admits the next, which may."""
+    from tkc.passes.overlap import overlap_launches
+
+    is_spread = bool(entry.least_shared_bytes) or not overlap.could_crowd(entry.kernel, target)
+    starting = partial(overlap_launches, settled=settled if is_spread else ())
+    return replace(entry, kernel=pipeline.run(entry.kernel, [starting]), overlaps=is_spread)
 
 
 def _shares_operands(kernel: Kernel, cluster: int) -> bool:

@@ -87,7 +87,7 @@ def _entry(job: Job, scheduled: Scheduled, symbol: str, parameters: Sequence[Par
         block=(scheduled.num_threads, 1, 1),
         num_warps=scheduled.num_warps,
         cluster=channels.cluster_size(scheduled.kernel),
-        overlaps=job.variant.settled is not None and job.target.overlap is not None,
+        overlaps=scheduled.overlaps,
         num_stages=scheduled.num_stages,
         shared_bytes=scheduled.shared_bytes,
         args=tuple(each.passed for each in parameters),

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
 __all__ = ["KernelDefinition", "Program", "Variant", "translate"]
 
 _NO_OPTIONS = Options()
+_FIRST_TO_OVERLAP = 90  # of the targets
 
 
 def translate(
@@ -114,7 +115,7 @@ def _with_ops(
 ) -> Program:
     """The ops are traced first, since their calls say what to compile of each kernel."""
     from tkc.frontend.host.callees import Callees
-    from tkc.frontend.host.ops import PlannedOp, with_settled
+    from tkc.frontend.host.ops import PlannedOp, overlapping
 
     budget, callees = module.loader.translation.budget, Callees(module, options, defines, preferred)
     ops = {position: PlannedOp(plan, callees) for position, plan in plans.items()}
@@ -131,8 +132,9 @@ def _with_ops(
     _compile_bodies({n: each.plan for n, each in enumerate(reached)}, budget, errors)
     definitions = {each.name: each.definition() for each in reached}
     finished = tuple(op.definition(definitions) for op in ops.values())
-    unsettled = {pair for op in ops.values() for pair in op.unsettled(definitions)}
-    kernels = tuple(with_settled(each, unsettled) for each in definitions.values())
+    kernels = tuple(definitions.values())
+    if module.loader.translation.sm >= _FIRST_TO_OVERLAP:
+        finished, kernels = overlapping(finished, definitions)
     return replace(program, ops=finished, callees=kernels)
 
 

@@ -29,7 +29,7 @@ class Variant:
     cost: Expression | None = None  # the launcher tries those that have one cheapest first
     grid: Grid | None  # None: the caller passes it
     description: str  # such as "T=f16, BLOCK=256"; empty if the kernel has nothing to settle
-    # If an op launches it: its pointers to data that no launch of that op writes.
+    # If an op may overlap it with other launches: its pointers to data that none of them writes.
     settled: frozenset[str] | None = None
 
     def entry(self, *, guard: tuple[Expression, ...] = (), **fields: Any) -> Entry:

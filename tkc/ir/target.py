@@ -57,14 +57,6 @@ class Costs:
 
 
 @record(kw_only=True)
-class Overlap:
-    """How a launch may use the time in which the one before it still runs."""
-
-    prefetched_bytes: int  # by all its programs: a part of the cache, which several launches share
-    first_wave: int  # about how many programs start at once
-
-
-@record(kw_only=True)
 class Producers:
     """How a target's programs may have warps that only load."""
 
@@ -86,7 +78,6 @@ class Target:
     vector_sums: tuple[Element, ...] = ()  # the types that one atomic may add a vector of
     copy_engine: CopyEngine | None = None
     producers: Producers | None = None
-    overlap: Overlap | None = None
 
     def threads(self, num_warps: int) -> Threads:
         return Threads(self.warp_size, num_warps)

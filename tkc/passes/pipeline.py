@@ -82,11 +82,6 @@ def scheduling(target: Target, request: Request, own: BackendPasses) -> list[Pas
         from tkc.passes.select.exchanges import arrange_received, expand_exchanges
 
         expanding, arranging = [expand_exchanges], [arrange_received]
-    overlapping: list[Pass] = []
-    if request.prefetches is not None:
-        from tkc.passes.schedule.overlap import overlap_launches
-
-        overlapping = [partial(overlap_launches, prefetching=request.prefetches)]
     return [
         simplify,  # a guard may have made an argument constant
         *own.before_scheduling,  # may give stores to a copy engine
@@ -94,7 +89,6 @@ def scheduling(target: Target, request: Request, own: BackendPasses) -> list[Pas
         partial(select_spaces, target=target, num_warps=request.num_warps),  # asks for alignment
         partial(schedule_tasks, target=target, request=request),
         *own.after_scheduling,
-        *overlapping,  # once no load can move any earlier
         *expanding,  # after the passes that may repeat an `Exchange`
         # After scheduling, which cannot repeat an op that uses shared memory.
         partial(legalize, threads=target.threads(request.num_warps)),

@@ -49,6 +49,7 @@ class Expansion:
 
     def __init__(self, scope: Scope, given: Mapping[str, Description], gpu: int | None) -> None:
         self.scope, self.given, self.gpu = dict(scope), given, gpu
+        self.may_overlap = True
         self.calls: list[Expanded] = []
         self.workspace_bytes = self.iterations = 0
         self.bases: dict[str, _Base] = {}
@@ -58,6 +59,9 @@ class Expansion:
 
     def set(self, name: str, base: _Base) -> None:
         self.bases[name], self.scope[f"{name}.ptr"] = base, base.address
+
+    def serialize(self) -> None:
+        self.may_overlap = False
 
     def allocate(self, name: str, size: int, keep: tuple[str, ...]) -> None:
         start, stop = block = place(size, (self.bases[each].block for each in keep))
@@ -105,6 +109,8 @@ def _step(step: host.Step) -> _Action:
             return lambda state: state.set(name, state.bases[base])
         case host.Call():
             return _call(step)
+        case host.Serialize():
+            return Expansion.serialize
         case host.If(condition):
             holds, then, otherwise = (
                 evaluator(condition),

@@ -132,10 +132,12 @@ class Sequencer:
         """Those of the call, the long way, if its arrays are these."""
         workspace = arrays[WORKSPACE].address if WORKSPACE in arrays else host.ALIGNMENT
         launches: list[Launch] = []
-        for call in self._expand(body, binding, arrays).calls:
+        expansion = self._expand(body, binding, arrays)
+        may_overlap = self._overlap and expansion.may_overlap
+        for call in expansion.calls:
             if launch := self._dispatch(call, workspace, binding, False):
                 # The first comes after the caller's own work in the ordinary way.
-                overlaps = self._overlap and launch.entry.overlaps and bool(launches)
+                overlaps = may_overlap and launch.entry.overlaps and bool(launches)
                 origin = f"`{self.spec.name}` at {call.step.place}: `{call.step.kernel}`"
                 launches.append(replace(launch, overlaps=overlaps, origin=origin))
         return launches

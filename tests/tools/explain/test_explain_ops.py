@@ -44,12 +44,34 @@ def test_an_op_shows_its_launches_workspace_copies_and_overlap(write):
     assert lines[13][0] == "launch: `scale`, which writes `out`"
     assert "B=512" in lines[13][1] and "first launch" in lines[13][2]
     assert "in the place of `result_0`" in lines[7][0] and "zeros" in lines[7][1]
-    assert "B=1024" in lines[8][1] and lines[8][2] == "overlap: it starts early, and prefetches `w`"
+    assert "B=1024" in lines[8][1] and lines[8][2].startswith(
+        "overlap: it starts early, and fetches nothing"
+    )
     assert dict(op.summary)["launches"] == "4 to 5"
     # The op's copy of the first is not shown again, nor are the kernels that clear and copy.
     assert [variant.description for variant in report.variants] == ["B=512", "B=1024"]
     assert "op thrice for sm_90: 1 fast path missed" in render_text(report, every_entry=False)
     assert "workspace for <code>f32[n]</code>" in render_page(report)
+
+
+def test_only_what_no_launch_writes_is_fetched_early(write):
+    source = """\
+kernel product(x: f16[M, K], w: f16[K, K], y: f16[M, K]):
+    grid(cdiv(M, 64), cdiv(K, 64))
+    options(num_stages=4)
+    m, n, acc = program_id(0) * 64, program_id(1) * 64, zeros((64, 64), f32)
+    for k in range(0, K, 64):
+        acc = dot(load(x[m : m + 64, k : k + 64]), load(w[k : k + 64, n : n + 64]), acc)
+    store(y[m : m + 64, n : n + 64], acc)
+
+op twice(x: f16[M, K], w: f16[K, K], y: f16[M, K]):
+    product(x, w, y)
+    product(y, w, x)
+"""
+    (op,) = explain(write(source), Settings(targets=(90,), fast_only=True)).ops
+    assert by_line(op)[11][2].endswith(
+        "a multiprocessor to itself, and fetches `w` before it waits"
+    )
 
 
 def test_nothing_overlaps_on_sm_80(write):

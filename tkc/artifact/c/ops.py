@@ -112,6 +112,8 @@ class _BodyPrinter:
                 yield f"bases[{self._base(name)}] = bases[{self.bases[base]}];"
             case host.Call():
                 yield from self._call(step)
+            case host.Serialize():
+                yield "call->run->is_serial = true;"
             case host.If(condition, then, otherwise):
                 test = f"tkc_wide({c_expression(condition, self.leaves)})"
                 yield from block(test, self._steps(then))

@@ -8,7 +8,7 @@ from tkc.backends.nvidia import hardware
 from tkc.backends.nvidia.atoms import MmaSync, Wgmma
 from tkc.backends.nvidia.copy_engine import Tma
 from tkc.backends.nvidia.hardware import CHIPS, WARP_SIZE, WARPGROUP
-from tkc.ir.target import KIB, Costs, Multiprocessor, Overlap, Producers, Target
+from tkc.ir.target import KIB, Costs, Multiprocessor, Producers, Target
 from tkc.ir.types import BF16, F16, F32
 from tkc.layout.shared import MatrixMoves
 from tkc.support.records import record
@@ -84,7 +84,6 @@ def target_for(sm: int, portable: bool = False) -> NvidiaTarget:
         vector_sums=(F16, BF16, F32) if sm >= 90 else (),
         copy_engine=Tma() if is_hopper else None,
         producers=Producers(group=WARPGROUP, least_registers=24) if is_hopper else None,
-        overlap=Overlap(prefetched_bytes=12 << 20, first_wave=512) if sm >= 90 else None,
         sm=sm,
         portable=portable,
         ptx_version=CHIPS[sm].ptx_version,

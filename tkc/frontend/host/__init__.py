@@ -1,6 +1,7 @@
 """Ops: host code, run at compile time as a kernel's body is, but into the manifest's steps.
 
-ops           an op's variants, its results, and what it writes
+ops           an op's variants, and its results
+footprints    what it writes, and what its launches may read early
 tracer        statements, and the inlining of helpers and of other ops
 expressions   an expression
 builtins      what an op may call beside kernels, ops and helpers

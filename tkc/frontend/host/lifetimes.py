@@ -49,6 +49,8 @@ class _Liveness:
                 return step, live | _read([condition, *step.values.values()])
             case host.Call():
                 return step, live.union(*map(_operand_names, step.args.values()))
+            case host.Serialize():
+                return step, live
             case host.If(condition):
                 then, first = self.steps(step.then, live)
                 otherwise, second = self.steps(step.otherwise, live)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tkc.artifact import host_steps as host
@@ -12,6 +12,7 @@ from tkc.frontend import formulas
 from tkc.frontend.errors import SourceError
 from tkc.frontend.host import lifetimes
 from tkc.frontend.host.callees import Callees
+from tkc.frontend.host.footprints import Footprint, with_settled
 from tkc.frontend.host.steps import Steps
 from tkc.frontend.host.tracer import Tracer
 from tkc.frontend.host.values import Formula, Given, Variables, View
@@ -70,18 +71,9 @@ class PlannedOp:
         for body in self._bodies.values():
             yield from host.calls(body.steps)
 
-    def unsettled(self, callees: Mapping[str, KernelDefinition]) -> Iterator[tuple[str, str]]:
-        """Each callee and parameter that is given something which a launch of this op writes."""
-        for body in self._bodies.values():
-            memory, written = host.memory_of(body.steps), _written(body, callees)
-            for call in host.calls(body.steps):
-                for name, operand in call.args.items():
-                    if memory(operand) & written:
-                        yield call.callee, name
-
     def definition(self, callees: Mapping[str, KernelDefinition]) -> OpDefinition:
         bodies = tuple(self._bodies[number] for number in range(len(self.candidates)))
-        written = set[str]().union(*(_written(body, callees) for body in bodies))
+        written = set[str]().union(*(Footprint(body, callees).written for body in bodies))
         public = self.plan.spec(written)
         results = tuple(replace(x.public, written=True) for x in self.plan.signature.results)
         spec = manifest.OpSpec(
@@ -97,6 +89,23 @@ class PlannedOp:
         sources = tuple(self._sources[number] for number in range(len(bodies)))
         start = self.plan.declared.definition.span
         return OpDefinition(spec, sources, self.span, start, self.plan.set_by_lines)
+
+
+def overlapping(
+    ops: Sequence[OpDefinition], callees: Mapping[str, KernelDefinition]
+) -> tuple[tuple[OpDefinition, ...], tuple[KernelDefinition, ...]]:
+    """Tell each callee what it may read early, and have each op check that this is safe."""
+    footprints = [[Footprint(body, callees) for body in op.spec.entries] for op in ops]
+    pairs = list(zip(ops, footprints, strict=True))
+    unsettled = {use for op, own in pairs for x in own for use in x.unsettled(op.spec.params)}
+    guarded = []
+    for op, own in pairs:
+        bodies = (
+            replace(body, steps=footprint.guard(op.spec, body, unsettled) + body.steps)
+            for body, footprint in zip(op.spec.entries, own, strict=True)
+        )
+        guarded.append(replace(op, spec=replace(op.spec, entries=tuple(bodies))))
+    return tuple(guarded), tuple(with_settled(each, unsettled) for each in callees.values())
 
 
 def _themselves(signature: Signature) -> dict[str, Expression]:
@@ -159,18 +168,3 @@ def _in_place(steps: host.Steps, placed: Mapping[str, str]) -> host.Steps:
         return step
 
     return tuple(map(place, steps))
-
-
-def _written(body: manifest.Body, callees: Mapping[str, KernelDefinition]) -> set[str]:
-    memory, written = host.memory_of(body.steps), set[str]()
-    for call in host.calls(body.steps):
-        for parameter in callees[call.callee].spec.params:
-            if parameter.written:
-                written |= memory(call.args.get(parameter.name))
-    return written
-
-
-def with_settled(callee: KernelDefinition, unsettled: set[tuple[str, str]]) -> KernelDefinition:
-    arrays = (p for p in callee.spec.params if (callee.spec.name, p.name) not in unsettled)
-    pointers = frozenset(f"{p.name}.ptr" if p.kind == "tensor" else p.name for p in arrays)
-    return replace(callee, variants=tuple(replace(x, settled=pointers) for x in callee.variants))

@@ -25,8 +25,8 @@ class Request:
     cluster: int = 1
     exchanges: bool = False  # whether the kernel has any `Exchange`
     is_grid_small: bool = False  # so that no two programs will share a multiprocessor
+    starts_early: bool = False  # while another launch runs, which a producer can make use of
     is_fallback: bool = False  # so that it is not worth a second copy of a loop's body
-    prefetches: tuple[Op, ...] | None = None  # if its launch may overlap the one before
 
 
 class Cycles(NamedTuple):

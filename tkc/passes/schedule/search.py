@@ -50,6 +50,8 @@ def candidates(model: Model, request: Request) -> list[Schedule]:
     found = _deepest(found, request)
     found = _with_room_for_epilogue(found, model, request)
     found += _deepest(list(_widened_by_producer(model, stages, request)), request)
+    if request.starts_early:  # the set-up is then hidden, and only an engine fetches early
+        found = [each for each in found if each.producer and each.producer.single] or found
     if request.cluster > 1:  # only a producer shares its tiles with the other programs
         found = [each for each in found if each.producer] or found
     return found or [Sizing(model, None, 1, 0, 0).schedule()]

@@ -172,6 +172,8 @@ class _Printer:
                 code.line(f"{_tuple(self._bases[name])} = {_tuple(self._bases[base])}")
             case host.Call():
                 self.call(step)
+            case host.Serialize():
+                code.line("return False")  # it is rare, so the long way will do
             case host.If(condition, then, otherwise):
                 with code.block(f"if {self.value(condition)}"):
                     self.steps(then)

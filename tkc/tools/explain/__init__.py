@@ -49,13 +49,12 @@ def explain(path: Path, settings: Settings) -> Report:
                     variant, Nvidia(), target, kernel.span, fast_only=settings.fast_only
                 )
                 pairs = list(zip(found, assembled[kernel.spec.name], strict=False))
-                variants.append(Compiled(variant, found[0].kernel, pairs[0][1]))
+                early = next((each for each in found if each.overlaps), found[0])
+                variants.append(Compiled(variant, early.kernel, pairs[0][1]))
                 # An op's copy of a variant differs only in how it overlaps, which the op shows.
                 key = target.sm, kernel.span, variant.description, variant.options, variant.when
                 if not callee.is_standard and key not in reports:
                     case = Case(variant, target, kernel.body_span, settings.ptxas)
                     reports[key] = explain_variant(name, case, pairs, sources)
-        ops += (
-            report for op in program.ops for report in explain_op(op, compiled, target, sources)
-        )
+        ops += (report for op in program.ops for report in explain_op(op, compiled, sources))
     return Report(str(path), tuple(reports.values()), tuple(ops), build.warnings, build.sources)

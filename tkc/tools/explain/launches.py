@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from itertools import takewhile
 
 from tkc.analysis.points_to import PointsTo
 from tkc.artifact import host_steps as host
@@ -12,10 +12,9 @@ from tkc.artifact.manifest import Body, Entry
 from tkc.frontend import KernelDefinition, Variant, library
 from tkc.frontend.errors import count, listing
 from tkc.frontend.program import OpDefinition, OpSource
-from tkc.ir import ops
+from tkc.ir.channels import FillSlot, Roles
 from tkc.ir.core import Kernel
-from tkc.ir.launches import AdmitSuccessor
-from tkc.ir.target import Target
+from tkc.ir.launches import AwaitPredecessor
 from tkc.support.records import record
 from tkc.tools.explain import wording
 from tkc.tools.explain.report import Finding, Miss, OpReport
@@ -34,7 +33,7 @@ class Compiled:
     """One variant of a kernel that an op calls, with its fastest entry."""
 
     variant: Variant
-    code: Kernel
+    code: Kernel  # of the first entry that may start early, if there is one
     entry: Entry
 
 
@@ -50,10 +49,10 @@ class Callee:
 
 
 def explain_op(
-    op: OpDefinition, callees: Mapping[str, Callee], target: Target, sources: Sources
+    op: OpDefinition, callees: Mapping[str, Callee], sources: Sources
 ) -> Iterator[OpReport]:
     for body, source in zip(op.spec.entries, op.sources, strict=True):
-        study = _Study(op, body, source, callees, target)
+        study = _Study(op, body, source, callees)
         findings = dict.fromkeys(study.findings(body.steps, is_first=True))
         excerpts = sources.excerpts(op.body_span, findings)
         yield OpReport(op.spec.name, source.description, body, excerpts, tuple(study.summary()))
@@ -65,7 +64,11 @@ class _Study:
     body: Body
     source: OpSource
     callees: Mapping[str, Callee]
-    target: Target
+
+    @property
+    def may_overlap(self) -> bool:
+        variants = (x.variant for callee in self.callees.values() for x in callee.variants)
+        return any(variant.settled is not None for variant in variants)
 
     def summary(self) -> Iterator[tuple[str, str]]:
         steps = list(host.walk(self.body.steps))
@@ -75,7 +78,7 @@ class _Study:
         blocks = sum(isinstance(step, host.Allocate) for step in steps)
         sized = f"{count(blocks, 'tensor')}, packed by lifetime; `plan` gives the size"
         yield "workspace", sized if blocks else "none"
-        if self.target.overlap is None:
+        if not self.may_overlap:
             yield "overlap", "none on this target: each launch starts when the last has ended"
 
     def findings(self, steps: host.Steps, *, is_first: bool) -> Iterator[Finding]:
@@ -113,22 +116,23 @@ class _Study:
         elif callee.is_standard:
             yield Finding(span, "copy", "one more launch fills this result", misses=(_COPIED,))
         else:
-            written = (p.name for p in callee.definition.spec.params if p.written)
-            writes = listing([name for name in written if name in call.args], "and") or "nothing"
+            params = callee.definition.spec.params
+            written = [p.name for p in params if p.written and p.name in call.args]
+            writes = listing(written, "and") if written else "nothing"
             yield Finding(span, "launch", f"`{call.kernel}`, which writes {writes}")
             yield from (Finding(span, "variant", text) for text in _variants(callee.variants))
-            if self.target.overlap is not None:
+            if self.may_overlap:
                 yield Finding(span, "overlap", self._overlap(callee, is_first))
 
     def _overlap(self, callee: Callee, is_first: bool) -> str:
         if is_first:
             return "it is the op's first launch, so it waits for the stream"
-        fetched = sorted({name for each in callee.variants for name in _prefetched(each.code)})
-        text = f"it starts early, and prefetches {listing(fetched, 'and') or 'nothing'}"
-        largest = max(each.entry.shared_bytes for each in callee.variants)
-        if self.target.occupancy(1, 1, largest)["shared memory"] < 2:
-            text += f"; but at {wording.size(largest)} of shared memory, it may have no room to"
-        return text
+        text = "it starts early"
+        if not all(each.entry.overlaps for each in callee.variants):
+            text += " if each program can have a multiprocessor to itself"
+        fetched = sorted({name for each in callee.variants for name in _fetched_early(each.code)})
+        early = listing(fetched, "and") if fetched else "nothing"
+        return f"{text}, and fetches {early} before it waits"
 
 
 def _variants(variants: Sequence[Compiled]) -> Iterator[str]:
@@ -141,15 +145,13 @@ def _variants(variants: Sequence[Compiled]) -> Iterator[str]:
         yield f"`{each.entry.symbol}`{settled}"
 
 
-def _prefetched(code: Kernel) -> Iterator[str]:
-    """The parameters that it has the cache fetch before it waits for the launch before it."""
+def _fetched_early(code: Kernel) -> Iterator[str]:
+    """The parameters that fill its first stages before it waits for the launch before it."""
     points_to = PointsTo(code)
-    for region in code.body.nested():
-        for position, op in enumerate(region.ops):
-            if isinstance(op, AdmitSuccessor):
-                early = replace(region, ops=region.ops[:position]).walk()
-                for prefetch in (each for each in early if isinstance(each, ops.Prefetch)):
-                    yield from (name.removesuffix(".ptr") for name in points_to[prefetch.pointer])
+    for roles in (op for op in code.body.ops if isinstance(op, Roles)):
+        for op in takewhile(lambda op: not isinstance(op, AwaitPredecessor), roles.producer.walk()):
+            if isinstance(op, FillSlot):
+                yield from (name.removesuffix(".ptr") for name in points_to[op.pointer])
 
 
 def _launches(steps: host.Steps) -> tuple[int, int | None]:

@@ -105,7 +105,8 @@ static int tkc_launch_record(tkc_call *op, tkc_record *record) {
         next += tkc_words_of(record->layout[i]);
     }
     /* The first comes after the caller's own work in the ordinary way. */
-    const bool overlaps = TKC_OVERLAP && op->run->has_launched && entry->overlaps
+    const bool overlaps = TKC_OVERLAP && op->run->has_launched && !op->run->is_serial
+                          && entry->overlaps
                           && op->module->driver_version >= TKC_CAPTURES_OVERLAP;
     tkc_launch_attribute overlap = {TKC_PROGRAMMATIC_STREAM_SERIALIZATION, 0, {1}};
     const tkc_launch_config config = {

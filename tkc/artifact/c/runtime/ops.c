@@ -99,7 +99,7 @@ TKC_HELPER int tkc_follow(tkc_call *call, tkc_steps *body, const tkc_passed_tens
 
 TKC_HELPER int tkc_submit_op(const tkc_kernel *op, const tkc_value *values, void *stream,
                              void *workspace) {
-    tkc_run run = {(uintptr_t)workspace, 0, 0, 0, TKC_SUCCESS, false, false};
+    tkc_run run = {(uintptr_t)workspace, 0, 0, 0, TKC_SUCCESS, false, false, false};
     tkc_call call;
     tkc_start_call(&call, op, values, false);
     call.stream = stream;
@@ -108,7 +108,7 @@ TKC_HELPER int tkc_submit_op(const tkc_kernel *op, const tkc_value *values, void
 }
 
 TKC_HELPER int tkc_plan_op(const tkc_kernel *op, const tkc_value *values, tkc_op_plan *plan) {
-    tkc_run run = {TKC_PLANNED_ADDRESS, 0, 0, 0, TKC_SUCCESS, false, false};
+    tkc_run run = {TKC_PLANNED_ADDRESS, 0, 0, 0, TKC_SUCCESS, false, false, false};
     tkc_call call;
     tkc_start_call(&call, op, values, true);
     call.run = &run;

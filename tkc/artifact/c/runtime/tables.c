@@ -61,7 +61,7 @@ typedef struct {
     uint64_t workspace;
     int64_t workspace_bytes, launch_count, iterations;
     int refusal; /* the first of a callee */
-    bool is_launching, has_launched;
+    bool is_launching, has_launched, is_serial;
 } tkc_run;
 
 typedef struct tkc_call {
