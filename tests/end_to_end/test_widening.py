@@ -55,7 +55,9 @@ def widened(monkeypatch):
     made, apply = [], scheduler.apply
 
     def choose(schedules):
-        return max(schedules, key=lambda x: sum(each.group.widens for each in x.channels))
+        return max(
+            schedules, key=lambda x: (sum(each.group.widens for each in x.channels), bool(x.skews))
+        )
 
     def record(schedule):
         kernel = apply(schedule)

@@ -44,6 +44,7 @@ _MOVES = (
     ops.Broadcast, ops.Reshape, ops.Permute, ops.Split, ops.Join, ops.Slice, ops.Cat, ops.Result,
 )  # fmt: skip
 _SKEW_GAIN = 0.15  # of what it could overlap: turns hide most of that, and issuing a dot takes time
+_SKEW_GAIN_BESIDE_WIDENING = 0.5  # that slows the arithmetic past what turns can hide
 _BOUNDS = (ops.If, ops.For, ops.Loop, ops.Meeting, ops.Store, transfers.WriteShared)
 
 
@@ -302,13 +303,16 @@ class _Timeline:
         model, skew = self.model, next((x for x in self.schedule.skews if x.loop is loop), None)
         if skew is None or self.schedule.programs > 1:  # the others fill the same gaps
             return 0
+        gain = _SKEW_GAIN
+        if any(group.widens and group.loop is loop for group in model.loads.groups):
+            gain = _SKEW_GAIN_BESIDE_WIDENING
         # Groups of warps that start a program in step need turns to part them.
-        if model.threads.num_warps > model.schedulers and self.graph.tasks[loop].weight == 1:
+        elif model.threads.num_warps > model.schedulers and self.graph.tasks[loop].weight == 1:
             return 0
         early = (op for op in skew.loop.body.ops if op not in skew.late)
         arithmetic = sum(model.alone.get(op, 0) for op in early if not isinstance(op, ops.Dot))
         products = sum(model.alone[dot] for dot in skew.dots)
-        return _SKEW_GAIN * (arithmetic + products - model.soft_maximum(arithmetic, products))
+        return gain * (arithmetic + products - model.soft_maximum(arithmetic, products))
 
     def run(self, region: Region, clock: float) -> float:
         for op in region.ops:
