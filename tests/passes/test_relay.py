@@ -6,7 +6,7 @@ from simulator.harness import aligned
 
 import tkc
 from tkc.driver import entries
-from tkc.ir import channels, relay, transfers
+from tkc.ir import channels, ops, relay, transfers
 from tkc.passes.schedule import search
 
 SOURCE = """
@@ -58,8 +58,8 @@ def test_a_producer_follows(name, compiled, rng):
     source = SOURCE.format(**FORMS.get(name, RELAXED))
     if name not in FORMS:
         source = source.replace("a[job, :,", "a[job, arange(0, 64) ^ 1,")
-    kernel, ops = compiled(source)
-    assert any(isinstance(op, relay.Collect) for op in ops)
+    kernel, everything = compiled(source)
+    assert any(isinstance(op, relay.Collect) for op in everything)
 
     a, b = (aligned(rng.integers(-2, 3, x).astype(np.float16)) for x in ((5, 64, 96), (96, 64)))
     order, out = np.array([3, 0, 4, 4, 1], np.int32), aligned(np.zeros((5, 64, 64), np.float32))
@@ -75,6 +75,14 @@ def test_tma_is_fenced_only_after_an_acquire(form, is_fenced, compiled):
     (roles,) = (op for op in compiled(SOURCE.format(**form))[1] if isinstance(op, channels.Roles))
     fences = [op.space for op in roles.producer.walk() if isinstance(op, transfers.ProxyFence)]
     assert ("global" in fences) == is_fenced
+
+
+@pytest.mark.parametrize("sm", [90])
+@pytest.mark.parametrize(("form", "is_early"), [(RELAXED, True), (ACQUIRING, False)])
+def test_only_a_relaxed_ticket_is_drawn_before_the_epilogue(form, is_early, compiled):
+    kinds = (ops.Atomic, ops.Store, transfers.StoreAsync)
+    *_, last = (op for op in compiled(SOURCE.format(**form))[1] if isinstance(op, kinds))
+    assert isinstance(last, ops.Atomic) != is_early
 
 
 def test_nothing_is_relayed_from_an_innermost_loop(write, tmp_path):

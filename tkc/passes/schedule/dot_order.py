@@ -33,9 +33,9 @@ class DotOrder:
     ) -> None:
         self.model, self.graph, self.channels = model, model.graph, chosen
         self.registers, self.budget = registers, budget
-        self.moved: dict[ops.Load | ops.Dot, int] = {}
+        self.moved: dict[Op, int] = {}
 
-    def starts(self) -> dict[ops.Load | ops.Dot, int]:
+    def starts(self) -> dict[Op, int]:
         """The new position of each dot that moves. Those that share one go in this order."""
         for run in self._runs():
             for index, dot in enumerate(run[1:], 1):

@@ -11,8 +11,9 @@ innermost loop.
 
 from __future__ import annotations
 
+from tkc.analysis.alias import may_be_one_array
 from tkc.analysis.points_to import may_alias
-from tkc.ir import ops
+from tkc.ir import ops, transfers
 from tkc.ir.core import Op, Write, all_effects
 from tkc.ir.remarks import Remark
 from tkc.ir.types import Block, Number
@@ -52,6 +53,31 @@ def route_to(graph: Graph, load: ops.Load) -> Route | Remark:
             rule = _MAY_CHANGE if isinstance(op, ops.Load) else _COMPUTED
             return Remark(load.span, rule, op.span, "role")
     return Route(frozenset(repeated - {load}), frozenset(relayed))
+
+
+def soonest(graph: Graph, relayed: Op, ready: int) -> int:
+    """The position at which to do a `relayed` op, whose operands can be had from `ready` on.
+
+    A relaxed atomic goes before the epilogue, which then hides the loads that wait for it. It stays
+    behind the last loop, or a program would claim work long before it could start.
+    """
+    task = graph.tasks[relayed]
+    if not (isinstance(relayed, ops.Atomic) and relayed.sem == "relaxed"):
+        return task.first
+    start = task.first
+    for op in reversed(task.region.ops[: task.region.ops.index(relayed)]):
+        inner = graph.ops[graph.tasks[op].first : graph.tasks[op].last + 1]
+        if graph.tasks[op].first < ready or any(_holds_back(graph, x, relayed) for x in inner):
+            break
+        start = graph.tasks[op].first
+    return start
+
+
+def _holds_back(graph: Graph, op: Op, atomic: ops.Atomic) -> bool:
+    if isinstance(op, ops.Load | ops.Store | transfers.StoreAsync):
+        roots = graph.points_to[op.pointer], graph.points_to[atomic.pointer]
+        return op.races or may_alias(*roots) or may_be_one_array(op.pointer, atomic.pointer)
+    return isinstance(op, ops.AnyLoop) or acts(op)
 
 
 def _can_relay(graph: Graph, op: Op) -> bool:

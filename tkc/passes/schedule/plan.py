@@ -101,7 +101,7 @@ class Schedule:
     loads: Loads  # what it was made from
     producer: Producer | None
     channels: tuple[Channel, ...]
-    starts: Mapping[ops.Load | ops.Dot, int]  # the other tasks that move, and where to
+    starts: Mapping[Op, int]  # the other tasks that move, and where to
     prefetched: frozenset[ops.Load]  # into registers, an iteration ahead
     programs: int  # on a multiprocessor
     registers: int  # of a computing thread; this and the next are estimates

@@ -17,6 +17,7 @@ from tkc.ir.target import KIB
 from tkc.passes.memory.trim_buffers import least_bytes
 from tkc.passes.schedule.costs import Model
 from tkc.passes.schedule.dot_order import DotOrder
+from tkc.passes.schedule.following import soonest
 from tkc.passes.schedule.loads import Group
 from tkc.passes.schedule.plan import Channel, Producer, Schedule
 from tkc.passes.schedule.pressure import Pressure, is_tiny, share
@@ -54,7 +55,7 @@ class Sizing:
         self._deepen()
         prefetched = self._prefetch()
         dots = DotOrder(self.model, self.channels, self.registers, self.register_budget)
-        starts = dots.starts() | self._start_loads(prefetched)
+        starts = dots.starts() | self._start_loads(prefetched) | self._start_relayed()
         return Schedule(
             self.loads,
             self.producer,
@@ -204,9 +205,9 @@ class Sizing:
                 self.remarks.append(Remark(load.span, rule, None, "lead"))
         return frozenset(chosen)
 
-    def _start_loads(self, prefetched: frozenset[ops.Load]) -> dict[ops.Load | ops.Dot, int]:
+    def _start_loads(self, prefetched: frozenset[ops.Load]) -> dict[Op, int]:
         """Beside dots, few programs are resident to hide a load's latency. Elsewhere many are."""
-        starts: dict[ops.Load | ops.Dot, int] = {}
+        starts: dict[Op, int] = {}
         for group in self.loads.groups if self.loads.has_dots else ():
             channel = self.channels.get(group)
             if channel is None or channel.filler == "here":
@@ -228,6 +229,13 @@ class Sizing:
                     starts[load] = start
                 self.registers.add(min(start, unaided), written - 1, size)
         return starts
+
+    def _start_relayed(self) -> dict[Op, int]:
+        produced = (x.group for x in self.channels.values() if x.filler == "producer")
+        relayed = {op for group in produced for op in group.relayed}
+        in_order = sorted(relayed, key=lambda op: self.graph.tasks[op].first)
+        starts = {op: soonest(self.graph, op, self.loads.earliest[op]) for op in in_order}
+        return {op: start for op, start in starts.items() if start < self.graph.tasks[op].first}
 
     def _start_copies(self, group: Group, *, is_optional: bool) -> None:
         load = group.copies[0].load
