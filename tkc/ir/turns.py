@@ -17,7 +17,12 @@ class StartTurns(Ordering):
 
 @define
 class TakeTurn(Ordering):
-    """Wait until the group before this one has passed the turn."""
+    """Wait until the group before this one has passed the turn.
+
+    If it `follows_work`, that must be kept from an assembler, which would do it in the turn.
+    """
+
+    follows_work: bool = False
 
 
 @define

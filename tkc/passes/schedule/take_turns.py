@@ -22,9 +22,9 @@ only if the kernel with them is proved free of deadlock.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from tkc.analysis.carried_operands import replaced_operands
@@ -36,6 +36,7 @@ from tkc.ir.rewrite import Replacement, Rewriter, rewrite
 from tkc.layout.distributed import Threads
 
 _HEAVY = 4  # the least work in a gap, in ops for each register of the dot before it
+_LEAST_WORK = 16  # in registers. Less is not worth a branch that keeps it out of the turn.
 
 _BARRIER = "a barrier in the loop keeps the warpgroups in step, so they cannot take turns"
 _NO_SLOT = "the warpgroups would need more stages to take turns on the tensor cores"
@@ -157,7 +158,7 @@ def _with_turns(kernel: Kernel, loops: Mapping[Op, list[_Gap]]) -> Kernel:
             consumer = _among_turns(b.rebuild(op.consumer))
             return b.emit(op.clone(consumer=consumer))
         if op in takes:
-            b.emit(turns.TakeTurn())
+            b.emit(turns.TakeTurn(_ends_in_work(b.current.ops)))
         new = b.copy(op)
         if op in passes:
             b.emit(turns.PassTurn())
@@ -168,6 +169,12 @@ def _with_turns(kernel: Kernel, loops: Mapping[Op, list[_Gap]]) -> Kernel:
     body = rewrite(kernel, order).body
     has_roles = any(isinstance(op, channels.Roles) for op in body.ops)
     return replace(kernel, body=body if has_roles else _among_turns(body))
+
+
+def _ends_in_work(emitted: Sequence[Op]) -> bool:
+    """Whether a large block has been computed since the last branch, which an `Await` is too."""
+    since = takewhile(lambda op: not isinstance(op, channels.Await | ops.If), reversed(emitted))
+    return _registers(op for op in since if isinstance(op, ops.Elementwise)) >= _LEAST_WORK
 
 
 def _among_turns(role: Region) -> Region:

@@ -18,8 +18,9 @@ def lower_turn(t: PtxThread, op: turns.TurnOp) -> None:
     match op:
         case turns.StartTurns():
             t.b.branch(t.b.compare("uge", t.warp(), t.num_warps - WARPGROUP), partial(_pass, t))
-        case turns.TakeTurn():
-            end_block(t.b)  # or the gap's work would be done in the turn
+        case turns.TakeTurn(follows_work):
+            if follows_work:
+                end_block(t.b)
             _take(t)
         case turns.PassTurn():
             _pass(t)
