@@ -283,7 +283,10 @@ class Kernel:
                     case "scaled":
                         w.line(f"{total} += {dot(w, a, b)} * {self._row(total.shape)}")
                     case "rescaled":
-                        signs = f"where({self._row(total.shape)} > 0, 1, -1).to({total.element})"
+                        one = f"{total.element}(1)"
+                        signs = (
+                            f"where({self._row(total.shape)} > {w.choice([0, -3])}, {one}, -{one})"
+                        )
                         w.line(f"{total} = {dot(w, a, b, f'{total} * {signs}')}")
                     case "replaced":
                         w.line(f"{total} = {dot(w, a, b)}")

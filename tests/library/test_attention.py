@@ -56,6 +56,17 @@ def test_sequences_of_one_length(kernel, normal, close):
             np.testing.assert_allclose(lse[b], sums, atol=1e-3)
 
 
+def test_scores_that_keep_growing(kernel, normal, close):
+    """In some rows by less than the softmax's slack in each block, and in some by far more."""
+    attention = kernel("attention", T="f16", KV="f16", D=128)
+    q, (k, v) = normal("f16", 1, 1, 128, 128), normal("f16", 2, 1, 1, 520, 128)
+    q[..., 0], k[..., 0] = np.linspace(-4, 12, 128), np.linspace(0, 60, 520)
+    out, lse = attention(q, k, v, SCALE)
+    result, sums = reference(q[0], k[0], v[0], False, NO_WINDOW)
+    close(out[0], result, 2e-3)
+    np.testing.assert_allclose(lse[0], sums, atol=1e-3)
+
+
 @pytest.mark.parametrize(("cache", "size"), [("f8e4m3", 128), ("bf16", 256)])
 def test_a_scaled_cache(kernel, normal, close, cache, size):
     attention = kernel("attention", T="bf16", KV=cache, D=size)

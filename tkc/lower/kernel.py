@@ -27,6 +27,7 @@ from tkc.lower import (
     reductions,
     shared_memory,
     sorting,
+    unit_factors,
 )
 from tkc.lower.llvm import Scalar, constant, type_of
 from tkc.lower.thread import Registers, Thread
@@ -108,6 +109,8 @@ class KernelLowering(ABC):
     def _op(self, op: KnownOp) -> Lowered:
         t = self.t
         match op:
+            case ops.Binary("mul", _, ops.Broadcast()) if scaled := unit_factors.rescale(t, op):
+                return scaled
             case _ if isinstance(op, POINTWISE):
                 if not t.deferred.isdisjoint((op, *op.operands)):
                     t.deferred.add(op)

@@ -25,6 +25,7 @@ class Thread:
 
     def __init__(self, kernel: Kernel, isa: Isa, num_warps: int) -> None:
         self.isa, self.b, self.target, self.num_warps = isa, isa.b, isa.target, num_warps
+        self.kernel = kernel
         self.known, self.users = AxisAnalysis(kernel), users(kernel.body)
         self.pairing = Pairing(self.users)
         self.index = isa.thread_id()
