@@ -21,10 +21,10 @@ def check(kernel, rng, close, m, n, k):
 
 @pytest.mark.parametrize(
     ("sm", "tile", "warps", "stages"),
-    [(80, (64, 32), 4, 4), (90, (64, 32), 4, 12), (90, (128, 256), 8, 4)],
+    [(80, (32, 64), 4, 4), (90, (8, 64), 4, 12), (90, (128, 256), 8, 3)],
 )
 def test_any_number_of_rows(build, rng, close, tile, warps, stages):
     defines = {"OUT": "f16", "BM": tile[0], "BN": tile[1], "num_warps": warps, "num_stages": stages}
     kernel = build(SOURCE, defines).matmul_fp8
-    for sizes in [(1, 136, 256), (132, 264, 400), (7, 130, 131)]:
+    for sizes in [(1, 136, 256), (tile[0] + 4, 264, 400), (7, 130, 131)]:
         check(kernel, rng, close, *sizes)
