@@ -75,12 +75,13 @@ def _trace_with_gradients(
 
     def pull_back(residuals: Any, incoming: Sequence[Any]) -> tuple[Any, ...]:
         saved, wanted, results = residuals
-        gradients.check(plain, [n for n, x in enumerate(incoming) if type(x) is not zero], wanted)
-        dense = [
-            jax.numpy.zeros(x.shape, x.dtype) if type(x) is zero else x
-            for x in incoming[: gradients.incoming_count]
-        ]
-        found = _trace(backward, gradients.arguments(plain | saved, results, dense))
+        used = [None if type(each) is zero else each for each in incoming]
+        gradients.check(plain, used, wanted)
+
+        def zeros(position: int) -> Any:
+            return jax.numpy.zeros(incoming[position].shape, incoming[position].dtype)
+
+        found = _trace(backward, gradients.arguments(plain | saved, results, used, zeros))
         outgoing = dict(zip(gradients.outgoing, found, strict=True))
         return tuple(outgoing[name] if name in wanted else None for name in names)
 

@@ -122,7 +122,7 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
             given, results = operator.given(args, named), _as_tuple(found)
             context.plain = {key: x for key, x in given.items() if not isinstance(x, torch.Tensor)}
             context.saved = [x for x in gradients.taken if x in given and x not in context.plain]
-            context.kinds = [(x.shape, x.dtype) for x in results[: gradients.incoming_count]]
+            context.kinds = [(x.shape, x.dtype, x.device) for x in results]
             kept = results if gradients.takes_results else ()
             context.save_for_backward(*(given[name] for name in context.saved), *kept)
             context.set_materialize_grads(False)  # which would hide whether a result was used
@@ -137,17 +137,16 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
         gradients, backward = operator.backward
         needs = zip(context.names, context.needs_input_grad[2:], strict=True)
         wanted = [name for name, is_needed in needs if is_needed]
-        used = [position for position, each in enumerate(incoming) if each is not None]
-        gradients.check(context.plain, used, wanted)
-        if not used:
-            return (None,) * len(context.needs_input_grad)
+        gradients.check(context.plain, incoming, wanted)
         saved, count = context.saved_tensors, len(context.saved)
         given = context.plain | dict(zip(context.saved, saved[:count], strict=True))
-        dense = [
-            incoming[used[0]].new_zeros(shape, dtype=dtype) if each is None else _readable(each)
-            for each, (shape, dtype) in zip(incoming, context.kinds, strict=False)
-        ]
-        found = backward(**gradients.arguments(given, saved[count:], dense))
+
+        def zeros(position: int) -> Any:
+            shape, dtype, device = context.kinds[position]
+            return torch.zeros(shape, dtype=dtype, device=device)
+
+        readable = [None if each is None else _readable(each) for each in incoming]
+        found = backward(**gradients.arguments(given, saved[count:], readable, zeros))
         outgoing = dict(zip(gradients.outgoing, _as_tuple(found), strict=True))
         return None, None, *(outgoing[name] if name in wanted else None for name in context.names)
 

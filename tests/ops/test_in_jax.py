@@ -70,6 +70,9 @@ def test_gradients_are_jaxs(k, rng, close):
         return (0.25 * (2 * a * a * b) ** 2 * b).sum() + jax.numpy.exp(2 * a[0]).sum()
 
     close(*(jax.jit(jax.grad(loss, (0, 1)))(a, b) for loss in (ours, theirs)), 1e-5)
+    powers = function(k.powers, backward=k.powers_backward)
+    close(jax.grad(lambda x: powers(x)[0].sum())(a), 2 * a, 1e-5)
+    close(jax.grad(lambda x: powers(x)[1].sum())(a), 3 * a * a, 1e-5)
     for loss, message in [
         (lambda a: product(a, b)[1].sum(), "takes no gradient for result 1"),
         (lambda c: product(a, b, c)[0].sum(), "gives no gradient for `c`"),
@@ -103,10 +106,13 @@ def test_python_may_exit_while_a_program_still_runs(tmp_path):
     script = """
 import jax, tkc
 growth = tkc.interpret("k.tk").growth
-step = lambda _, x: growth(x, 0.0) + (jax.numpy.full((300, 300), x[0]) ** 2).sum() * 0
-jax.jit(lambda x: jax.lax.fori_loop(0, 100, step, x))(jax.numpy.ones(4))
+matrix, x = jax.numpy.ones((500, 500)), jax.numpy.ones(4)
+step = lambda _, x: growth(x, 0.0) + (matrix * x[0] @ matrix).sum() * 1e-20
+run = jax.jit(lambda x: jax.lax.fori_loop(0, 60, step, x))
+run(x).block_until_ready()
+run(x)
 """
-    options = {"cwd": tmp_path, "env": os.environ | {"JAX_PLATFORMS": "cpu"}, "timeout": 100}
+    options = {"cwd": tmp_path, "env": os.environ | {"JAX_PLATFORMS": "cpu"}, "timeout": 60}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, **options)
     assert (done.returncode, done.stderr) == (0, b"")
 

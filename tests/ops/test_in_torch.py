@@ -20,6 +20,7 @@ def ops(request, tmp_path_factory):
         kernels=k,
         product=register(f"{space}::product", k.product, backward=k.product_backward),
         growth=register(f"{space}::growth", k.growth, backward=k.growth_backward),
+        powers=register(f"{space}::powers", k.powers, backward=k.powers_backward),
         plain=register(f"{space}::plain", k.growth),
         accumulate=register(f"{space}::accumulate", k.accumulate),
         randn=lambda *shape, **rest: torch.randn(*shape, device=where, **rest),
@@ -30,6 +31,7 @@ def test_pytorchs_own_checks_pass(ops):
     a, b, c = ops.randn(3, 2, 7, dtype=torch.float16)
     torch.library.opcheck(ops.product, (a, b, c, 0.5))
     torch.library.opcheck(ops.growth, (ops.randn(5, requires_grad=True),))
+    torch.library.opcheck(ops.powers, (ops.randn(2, 3, requires_grad=True),))
     torch.library.opcheck(ops.accumulate, (ops.randn(2, 7), ops.randn(2, 7)))
 
 
@@ -61,6 +63,22 @@ def test_gradients_are_autograds(ops, backend):
     leaves = [ops.randn(3, 6, requires_grad=True) for _ in range(2)]
     got, wanted = (torch.autograd.grad(loss(*leaves), leaves) for loss in (run, theirs))
     assert_close(got, wanted, rtol=1e-4, atol=1e-4)
+
+
+def test_in_inductors_cuda_graphs(ops):
+    x = ops.randn(3, 6)
+    if not x.is_cuda:
+        pytest.skip("graphs need a GPU")
+    run = torch.compile(lambda x: ops.product(x, x)[0], fullgraph=True, mode="reduce-overhead")
+    for _ in range(4):
+        assert_close(run(x.normal_()), 2 * x**3)
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+
+
+def test_either_result_may_go_unused(ops):
+    x = ops.randn(2, 3, requires_grad=True)
+    for position, wanted in enumerate([2 * x, 3 * x * x]):
+        assert_close(*torch.autograd.grad(ops.powers(x)[position].sum(), x), wanted)
 
 
 def test_a_gradient_that_cannot_be_given_raises(ops):

@@ -48,6 +48,26 @@ def test_repeated_calls_on_new_arrays_are_right(manifest, rng):
             assert all(map(np.array_equal, (each.cpu() for each in found), wanted[n % 2]))
 
 
+def test_a_repeated_call_keeps_its_clusters(write, tmp_path):
+    source = """
+    kernel spread(x: f32[4], out: f32[4]):
+        grid(4)
+        options(cluster=4)
+        store(out[program_id(0)], cluster_sum(load(x[program_id(0)])) + program_id(0))
+
+    op thrice(x: f32[4]) -> f32[4]:
+        a, b, out = empty_like(x), empty_like(x), empty_like(x)
+        spread(x, a); spread(a, b); spread(b, out)
+        return out
+    """
+    if torch.cuda.get_device_capability() < (9, 0):
+        pytest.skip("this GPU has no clusters")
+    thrice = tkc.load(tkc.compile(write(source), sm="native", out_dir=tmp_path)).thrice
+    inputs = torch.arange(80.0, device="cuda").view(20, 4)
+    results = torch.stack([thrice(x) for x in inputs])
+    assert torch.equal(results, 16 * inputs.sum(1, keepdim=True) + 30 + inputs[0])
+
+
 def test_a_queued_call_keeps_its_own_arguments(manifest):
     chain, x = tkc.load(manifest).chain, digits(2048, 2048)
     torch.cuda._sleep(100_000_000)

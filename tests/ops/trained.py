@@ -51,13 +51,36 @@ op growth_backward(y: f32[n], dy: f32[n]) -> f32[n]:
     exponential(y, dx, dy, 1.0)
     return dx
 
+op powers(x: f32[m, n]) -> (f32[m, n], f32[m, n]):
+    square, cube = empty_like(x), empty_like(x)
+    fma(x, x, None, square, 1.0)
+    fma(x, square, None, cube, 1.0)
+    return square, cube
+
+op powers_backward(x: f32[m, n], dsquare: f32[m, n], dcube: f32[m, n] | None) -> f32[m, n]:
+    dx = empty_like(x)
+    fma(x, dsquare, None, dx, 2.0)
+    if dcube is not None:
+        half = empty_like(x)
+        fma(x, dcube, None, half, 3.0)
+        fma(x, half, dx, dx, 1.0)
+    return dx
+
 op accumulate(x: f32[m, n], total: f32[m, n]) -> f32[m, cdiv(n, 4)]:
     sums = empty((m, cdiv(n, 4)), f32)
     fma(x, x, total, total, 1.0)
     part_sums(total, sums)
     return sums
 """
-OPS = "product", "product_backward", "growth", "growth_backward", "accumulate"
+OPS = (
+    "product",
+    "product_backward",
+    "growth",
+    "growth_backward",
+    "powers",
+    "powers_backward",
+    "accumulate",
+)
 
 
 def load(folder, device):

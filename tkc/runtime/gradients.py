@@ -10,7 +10,7 @@ backward op returns the gradients of the first of the forward op's float arrays.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from tkc.artifact.manifest import FLOAT_TYPES, OpSpec, Parameter
@@ -36,28 +36,34 @@ class Gradients:
             )
 
     def arguments(
-        self, given: Mapping[str, Any], results: Sequence[Any], incoming: Sequence[Any]
+        self,
+        given: Mapping[str, Any],
+        results: Sequence[Any],
+        incoming: Sequence[Any],
+        zeros: Callable[[int], Any],
     ) -> dict[str, Any]:
-        """The backward op's, by name. `given` has the forward op's, less any that were left out."""
+        """The backward op's, by name. `given` has the forward op's, less any that were left out.
+
+        `incoming` has None for a result that was not used, and `zeros` makes one like that result.
+        """
         defaults = {p.name: p.default for p in self._forward.params}
         named = {name: given.get(name, defaults[name]) for name in self.taken}
         named |= {x.name: given[x.name] for x in self._backward.generics if x.name in given}
         named |= zip((p.name for p in self._results), results, strict=False)
-        return named | dict(zip((p.name for p in self._incoming), incoming, strict=False))
-
-    @property
-    def incoming_count(self) -> int:
-        return len(self._incoming)
+        for position, (p, gradient) in enumerate(zip(self._incoming, incoming, strict=False)):
+            named[p.name] = zeros(position) if gradient is None and not p.optional else gradient
+        return named
 
     def check(
-        self, given: Mapping[str, Any], used: Collection[int], wanted: Collection[str]
+        self, given: Mapping[str, Any], incoming: Sequence[Any], wanted: Collection[str]
     ) -> None:
-        """Refuse a backward pass from the `used` results to `wanted` parameters, if it is wrong."""
+        """Refuse a backward pass to the `wanted` parameters, if it would be wrong."""
         forward, backward = f"`{self._forward.name}`", f"`{self._backward.name}`"
-        if beyond := [position for position in used if position >= len(self._incoming)]:
-            raise LaunchError(
-                f"{backward} takes no gradient for result {beyond[0]} of {forward}; detach that"
-            )
+        for position in range(len(self._incoming), len(incoming)):
+            if incoming[position] is not None:
+                raise LaunchError(
+                    f"{backward} takes no gradient for result {position} of {forward}; detach that"
+                )
         if missing := [name for name in wanted if name not in self.outgoing]:
             raise LaunchError(f"{backward} gives no gradient for `{missing[0]}` of {forward}")
         for p in self._forward.params:

@@ -7,6 +7,8 @@ runs, XLA calls back with the addresses and its stream, and the op is checked ag
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import functools
 import json
 import threading
@@ -139,4 +141,15 @@ def _register_target() -> dict[str, Any]:
     handlers = {name: ffi.handler(_launch, on_gpu=name == "CUDA") for name in ("cpu", "CUDA")}
     for platform, handler in handlers.items():
         jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(handler), platform)
+    atexit.register(_finish_programs)
     return handlers
+
+
+def _finish_programs() -> None:
+    """XLA would wait for ever for a handler that began after Python had ended.
+
+    A CPU device runs its programs in order, on a thread of its own. So we wait for one more.
+    """
+    with contextlib.suppress(RuntimeError):  # JAX may have been told to leave the CPU out
+        for device in jax.local_devices(backend="cpu"):
+            (jax.device_put(np.float32(0), device) + 1).block_until_ready()
