@@ -24,7 +24,7 @@ kernel k(x: f16[64, 96], y: f16[96, 32], z: bf16[64, 32], out: f32[64, 32], n: i
     a, b, bias = load(x[:, 64:]), load(y[64:, :]), load(z[:, :]).to(f32)
     zero, some = zeros((64, 32), f32), arange(0, 32)[None, :] < n * 9
 {}
-    store(out[:, :], result.to(f32))
+    store(out[:, :], result.to(f32), cache_modifier=".cs")  # by TMA, ptxas would see less
 """
 # Each is both `.tk` and Python.
 BODIES = {

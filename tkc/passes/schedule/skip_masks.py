@@ -17,6 +17,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
+from tkc.analysis.carried_operands import replaced_operands
 from tkc.ir import ops
 from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.rewrite import Replacement, Rewriter
@@ -36,8 +37,8 @@ def skip_masks(kernel: Kernel) -> Kernel:
     for region in kernel.body.nested():
         for loop in region.ops:
             if isinstance(loop, ops.For) and _multiplies(loop.body):
-                # Dots beside the loop are those of an iteration that was peeled off it.
-                around = region.ops if _multiplies(region) else ()
+                # A skewed loop's first iteration stands before it.
+                around = region.ops if replaced_operands(loop) else ()
                 selects = filter(_is_large_select, (*loop.body.ops, *around))
                 counters.update(dict.fromkeys(selects, loop.body.params[0]))
     return _Skipper(counters).run(kernel) if counters else kernel
