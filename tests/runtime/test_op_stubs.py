@@ -202,3 +202,14 @@ def test_a_call_with_only_raw_addresses_has_its_workspace_on_the_gpu(machine, ma
     )
     tkc.load(manifest).through_workspace(4096)
     assert inside == [True]
+
+
+def test_steps_too_deep_for_python_go_the_long_way(machine, write, tmp_path):
+    loops = "".join(f"{'    ' * depth}for i{depth} in range(n):\n" for depth in range(1, 23))
+    kernel = "kernel k(x: f32[1]):\n    grid(1)\n    store(x[0], 1.0)\n"
+    source = write(f"{kernel}op deep(x: f32[1], n: i32):\n{loops}{'    ' * 23}k(x)\n")
+    deep = tkc.load(tkc.compile(source, sm=90, emit="ptx", out_dir=tmp_path)).deep
+    machine.driver.sizes = [8]
+    for _ in range(3):
+        deep(Tensor(1), 1)
+    assert len(machine.driver.launches) == 3

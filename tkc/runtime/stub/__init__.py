@@ -25,6 +25,7 @@ the manifest is in its text: variables are numbered, and constants are objects t
 
     code, plans     the text, and the steps of a plan
     tensors         the steps that read PyTorch's tensors
+    layouts         remembered answers about overlap
     kernels, ops    the stubs that a caller's arguments reach
     bodies          an op's steps, on plain values, so for the arrays of any framework
     callees         the plan of each kernel that those steps call

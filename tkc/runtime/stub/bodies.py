@@ -1,9 +1,9 @@
 """Print the steps of an op's body as Python. It does what `expansion` does, or declines.
 
 The stub takes plain values, whatever framework they came from, and gives the size of the workspace
-and the calls. Those become launches once each *allocation* has an address: the
-workspace, which is number 0, each array parameter, and each result. So a call that has only new
-addresses need not follow the steps again.
+and the calls. Those become launches once each *allocation* has an address: the workspace, which is
+number 0, each array parameter, and each result. So a call that differs only in its addresses need
+not follow the steps again.
 """
 
 from __future__ import annotations
@@ -25,7 +25,8 @@ from tkc.runtime.stub.callees import Callee
 from tkc.runtime.stub.code import Code
 from tkc.support.errors import LaunchError
 
-_REMEMBERED_CALLS, _REMEMBERED_BLOCKS = 64, 4096
+_REMEMBERED_CALLS = 16  # few, since each holds all its launches
+_REMEMBERED_BLOCKS, _REMEMBERED_REALS = 4096, 256
 _SIZES = 1 << 63  # a size or a named integer must fit 64 bits
 
 _place = functools.lru_cache(_REMEMBERED_BLOCKS)(expansion.place)
@@ -245,7 +246,7 @@ class _Printer:
         return float, f"{code.constant(_rounded)}({real}, {code.constant(self._types[name])})"
 
 
-@functools.lru_cache(_REMEMBERED_CALLS)
+@functools.lru_cache(_REMEMBERED_REALS)
 def _rounded(real: str, element: str) -> str:
     return round_float(float.fromhex(real), element).hex()
 
