@@ -110,3 +110,24 @@ def test_it_takes_what_the_forward_pass_gives(build, rng, close):
     expected = reference(*(x[0] for x in inputs), True, 20)[2:]
     for got, want in zip(gradients, expected, strict=True):
         close(got[0], want, 3e-3)
+
+
+@pytest.mark.parametrize("device", ["interpret"])
+def test_pytorch_can_differentiate_both_results(build, close):
+    torch, operators = pytest.importorskip("torch"), pytest.importorskip("tkc.torch")
+    source = """
+    from tkc.attention import attention
+    from tkc.attention_backward import attention_backward
+    """
+    ops = build(source, {"T": "f16", "KV": "f16", "D": 64})
+    attention = operators.register(
+        "both::attention", ops.attention, backward=ops.attention_backward
+    )
+    torch.manual_seed(0)
+    q, k, v = leaves = [torch.randn(1, 2, 20, 64).half().requires_grad_() for _ in range(3)]
+    torch.library.opcheck(attention, (*leaves, SCALE))
+    scores = SCALE * q.float() @ k.float().mT
+    both = attention(*leaves, SCALE), (scores.softmax(-1) @ v.float(), scores.logsumexp(-1))
+    losses = (out.float().square().sum() + lse.square().sum() for out, lse in both)
+    for got, want in zip(*(torch.autograd.grad(loss, leaves) for loss in losses), strict=True):
+        close(got, want, 5e-3)
