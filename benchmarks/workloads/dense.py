@@ -129,7 +129,7 @@ def swiglu_workload(shape: Shape, goal: float) -> Workload:
 
 WORKLOADS = [
     *(dense_workload((m, n, k), "dense llama") for m in BATCHES for n, k in LLAMA_WEIGHTS),
-    # The library's costs were fitted to the shapes of other seeds.
+    # The library's costs were fitted to some of those above and to other seeds', not to these.
     *(dense_workload(shape, "dense random") for shape in random_shapes(seed=0, count=20)),
     linear_workload((8192, 4096, 4096), "linear", 1.12),
     linear_workload((8192, 4096, 4096), "linear_gelu", 1.12),

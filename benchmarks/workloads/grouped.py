@@ -46,7 +46,7 @@ def experts(layer: Layer, tokens: int, block: int, bench: Bench) -> Race:
 
     def run(name: str, _: int) -> torch.Tensor:
         operands = (padded, w, None) if name == "presorted" else (x, w, rows)
-        bench.kernel(name)(*operands, owners, out, BM=block)
+        bench.kernel(name)(*operands, owners, None, out, BM=block)
         return out
 
     def vendor(sorted_rows: torch.Tensor) -> torch.Tensor:
@@ -65,8 +65,10 @@ def experts(layer: Layer, tokens: int, block: int, bench: Bench) -> Race:
 
 def workload(name: str, tokens: int, block: int, goal: float) -> Workload:
     builds = {
-        "library": library("grouped", "grouped_matmul", T="bf16", BM=block, rows="present"),
-        "presorted": library("grouped", "grouped_matmul", T="bf16", BM=block, rows=None),
+        "library": library(
+            "grouped", "grouped_matmul", T="bf16", BM=block, rows="present", used=None
+        ),
+        "presorted": library("grouped", "grouped_matmul", T="bf16", BM=block, rows=None, used=None),
     }
     race = partial(experts, LAYERS[name], tokens, block)
     return Workload(f"grouped {name}, {tokens} tokens", builds, race, [Goal(goal)], "grouped")
