@@ -222,7 +222,7 @@ def test_only_what_a_call_can_reach_is_compiled(source, tmp_path):
     [
         ("narrow(x, x)", r"`out` of `narrow` must have 1 axis, but is given `f32\[n, 8\]`"),
         ("add_to(x, empty((n, 8), f16))", "`total` of `add_to` must hold `f32`, but holds `f16`"),
-        ("add_to(x, empty((n + 1, 8), f32))", "`total` of `add_to` must have `n` on axis 0"),
+        ("add_to(x, empty((n + 1, 8), f32))", r"have `rows` on axis 0 \(the extent is n \+ 1"),
         ("narrow(empty((n, 17), f32), empty(n, f32))", "it requires `cols <= 16`"),
         ("narrow(empty((4, 8), f32).T, empty(8, f32))", "must have stride 1 on its last axis"),
         ("narrow(x)", "`narrow` needs a value for `out`"),

@@ -127,6 +127,10 @@ class Planner:
         return candidates
 
     def _check_name(self, setting: syntax.Name) -> None:
+        is_op = isinstance(self.kernel, syntax.Op)
+        if is_op and setting.text in OPTIONS and setting.text not in self.signature.tunables:
+            message = f"an op has no `{setting.text}`: each kernel has its own"
+            raise SourceError(message, setting.span, help="set it by keyword in a kernel's call")
         if (name := setting.text) not in (known := [*self.signature.tunables, *OPTIONS]):
             advice = suggest(name, known)
             if name in self.signature.generics:

@@ -13,6 +13,7 @@ from tkc.frontend.host import views
 from tkc.frontend.host.steps import Steps
 from tkc.frontend.host.values import (
     Extents,
+    Formula,
     Function,
     Range,
     Value,
@@ -75,8 +76,9 @@ def zeros(site: Site, shape: Value, dtype: Value) -> View:
     return made
 
 
-def empty_like(site: Site, x: Value) -> View:
-    return empty(site, tuple(map(integer, as_view(x).shape)), as_view(x).element)
+def empty_like(site: Site, x: Value, dtype: Value = None) -> View:
+    like = as_view(x)
+    return empty(site, tuple(map(integer, like.shape)), like.element if dtype is None else dtype)
 
 
 def reshape(site: Site, x: Value, *shape: Value) -> View:
@@ -132,6 +134,10 @@ def abs_(site: Site, x: Value) -> Value:
     return integer(site.steps.short(Binary("max", as_formula(x), Unary("-", as_formula(x)))))
 
 
+def int_(site: Site, x: Value) -> Value:
+    return Formula(as_formula(x))
+
+
 def _table(*functions: Callable[..., Value]) -> dict[str, Function]:
     names = (function.__name__.rstrip("_") for function in functions)
     return {name: Function(name, each) for name, each in zip(names, functions, strict=True)}
@@ -140,6 +146,6 @@ def _table(*functions: Callable[..., Value]) -> dict[str, Function]:
 METHODS = _table(reshape, permute, trans, expand_dims)
 FUNCTIONS = _table(empty, zeros, empty_like, range_) | METHODS
 # On constants alone, these are the kernels' own builtins.
-ARITHMETIC = _table(cdiv, next_power_of_2, abs_) | {
+ARITHMETIC = _table(cdiv, next_power_of_2, abs_, int_) | {
     name: Function(name, _extreme(name[:3])) for name in ("min", "max", "minimum", "maximum")
 }

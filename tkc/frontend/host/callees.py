@@ -17,7 +17,8 @@ from tkc.frontend.modules import DeclaredKernel, Module, VariantLine
 from tkc.frontend.program import KernelDefinition
 from tkc.frontend.signature import Signature, read_signature
 from tkc.frontend.statements import new_scope
-from tkc.frontend.variants import Case, describe_variant
+from tkc.frontend.values import Helper, Object, show
+from tkc.frontend.variants import Case
 from tkc.support.options import Options
 from tkc.support.records import record
 
@@ -65,10 +66,8 @@ class Callees:
 
     def plan(self, declared: DeclaredKernel, fixed: Overrides) -> Reached:
         name = declared.definition.name
-        settled = (
-            describe_variant(dict(sorted(x.items()))) for x in (fixed.settings, fixed.generics)
-        )
-        if (key := (name.span, *settled, *fixed.absent.values())) not in self._plans:
+        settled = ((name, _identity(x)) for name, x in (fixed.settings | fixed.generics).items())
+        if (key := (name.span, frozenset(settled), *fixed.absent.values())) not in self._plans:
             is_mains = self._main.names.get(name.text) is name
             lines = [x for x in self._preferred if is_mains and x.line.kernel.text == name.text]
             plan = PlannedKernel(declared, self._options, self._defines, lines, fixed)
@@ -88,6 +87,13 @@ class Callees:
         return host.Call(reached.name, place, args)
 
 
+def _identity(value: Object) -> object:
+    """Two files may each have a helper of one name, and `1` is not `1.0`."""
+    if isinstance(value, tuple):
+        return tuple(map(_identity, value))
+    return value if isinstance(value, Helper) else show(value)
+
+
 def _reachable(plan: PlannedKernel, match: Match) -> list[int]:
     """The variants that the call's constants do not rule out."""
     known = {name: x for name, x in match.known.items() if isinstance(x, Constant)}
@@ -103,7 +109,7 @@ def _reachable(plan: PlannedKernel, match: Match) -> list[int]:
         if formulas.is_false(holds) or candidate.case in served:
             continue
         found.append(number)
-        if formulas.is_true(holds) and candidate.cost is None:
+        if formulas.is_true(holds) and candidate.cost is None and not candidate.is_fast_only:
             served.append(candidate.case)
     if not found:
         needs = ", or ".join(dict.fromkeys(unmet))

@@ -12,6 +12,7 @@ from tkc.frontend.calls import Form
 from tkc.frontend.context import check_fits
 from tkc.frontend.defines import OPTIONS, Overrides, check_option
 from tkc.frontend.errors import SourceError, count, listing, located
+from tkc.frontend.host.steps import unmet
 from tkc.frontend.host.values import Formula, Given, Value, View, as_formula, describe, is_constant
 from tkc.frontend.signature import Parameter, Signature, deduced
 from tkc.frontend.values import Object, identical, show
@@ -24,10 +25,12 @@ class Argument(NamedTuple):
     span: SourceSpan
 
 
-def form_of(name: str, signature: Signature) -> Form:
+def form_of(name: str, signature: Signature, is_op: bool) -> Form:
     parameters = [each.public for each in signature.parameters]
     required = [p.name for p in parameters if p.default is None and not p.optional]
-    by_keyword = dict.fromkeys([*signature.generics, *signature.tunables, *OPTIONS])
+    by_keyword = dict.fromkeys(
+        [*signature.generics, *signature.tunables, *(() if is_op else OPTIONS)]
+    )
     return Form(name, [p.name for p in parameters], required, list(by_keyword))
 
 
@@ -49,9 +52,11 @@ class Match:
         for parameter in signature.parameters:
             if parameter.public.kind == "scalar":
                 self._scalar(parameter)
-        for condition, span, message, _ in self.shape_conditions(self.generics | self.settings):
+        for condition, span, message, values in self.shape_conditions(
+            self.generics | self.settings
+        ):
             if formulas.is_false(condition):
-                raise SourceError(message, span)
+                raise unmet(message, values, span)
 
     @property
     def fixed(self) -> Overrides:
@@ -78,7 +83,7 @@ class Match:
             for axis, extent in enumerate(public.extents):
                 if all(str(leaf) in known or leaf == NUM_SMS for leaf in leaves(extent)):
                     wanted = formulas.substitute(extent, known)
-                    message = f"{subject} must have `{wanted}` on axis {axis}, but is given `{x}`"
+                    message = f"{subject} must have `{extent}` on axis {axis}"
                     values = {"the extent": x.shape[axis], "the one wanted": wanted}
                     yield formulas.compare(x.shape[axis], "==", wanted), span, message, values
             if not public.strided:

@@ -42,7 +42,7 @@ Keywords = Mapping[str, tuple[Argument, SourceSpan]]  # with the span of each na
 
 
 @record
-class _Site:
+class CallSite:
     scope: HostScope
     span: SourceSpan
 
@@ -83,7 +83,7 @@ class HostScope(ABC):
         self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]
     ) -> Value:
         if isinstance(holds := truth(condition), Formula):
-            return flow.choose(self.steps, holds.expression, then, otherwise)
+            return flow.choose(self.steps, holds.expression, then, otherwise, "this value")
         return then() if holds else otherwise()
 
     def _evaluate(self, node: syntax.Expression) -> Value:
@@ -223,7 +223,7 @@ class HostScope(ABC):
                 "strides": lambda: tuple(map(integer, base.strides)),
                 "numel": lambda: integer(self.steps.short(formulas.product(base.shape))),
                 "dtype": lambda: base.element,
-                "T": lambda: builtins.trans(_Site(self, name.span), base),
+                "T": lambda: builtins.trans(CallSite(self, name.span), base),
             }
             known |= {n: partial(replace, f, receiver=(base,)) for n, f in builtins.METHODS.items()}
         if name.text not in known:
@@ -253,18 +253,24 @@ class HostScope(ABC):
         values = [each.value for each in arguments]
         named = {name: argument.value for name, (argument, _) in keywords.items()}
         if isinstance(callee, Builtin):
-            if is_constant((*values, *named.values())) or callee.name in _ON_ANY_VALUE:
+            if callee.name == "len" and values and isinstance(values[0], View):
+                raise SourceError("a tensor has no `len`", help="write `x.shape[0]`")
+            is_on_tuples = callee.name == "len" and all(isinstance(x, tuple) for x in values)
+            takes_these = is_on_tuples or callee.name == "static_print"
+            if takes_these or is_constant((*values, *named.values())):
                 return self._constant(partial(self._builtin, callee, arguments, keywords))
             if callee.name not in builtins.ARITHMETIC:
-                raise SourceError(f"`{callee.name}` needs a kernel, or constants", help=_ON_HOST)
+                advice = "write `assert`" if callee.name == "static_assert" else _ON_HOST
+                raise SourceError(f"`{callee.name}` needs a kernel, or constants", help=advice)
             callee = builtins.ARITHMETIC[callee.name]
         if not isinstance(callee, Function):
             raise SourceError(f"an op cannot call {describe(callee)}", node.callee.span)
-        site = _Site(self, node.span)
+        site = CallSite(self, node.span)
         try:
             inspect.signature(callee.run).bind(site, *callee.receiver, *values, **named)
         except TypeError as error:
-            raise SourceError(f"cannot call `{callee.name}` like this: {error}") from None
+            reason = str(error).replace("'", "`")
+            raise SourceError(f"cannot call `{callee.name}` like this: {reason}") from None
         return callee.run(site, *callee.receiver, *values, **named)
 
     def _builtin(
@@ -285,7 +291,6 @@ class HostScope(ABC):
         return value
 
 
-_ON_ANY_VALUE = ("len", "static_print")
 _ON_HOST = (
     "an op runs on the host: it computes integers, makes tensors and views, and calls kernels"
 )

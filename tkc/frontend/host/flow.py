@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import cast
 
 from tkc.artifact import host_steps as host
-from tkc.artifact.expressions import Expression, Name, Select
+from tkc.artifact.expressions import Constant, Expression, Name, Select
 from tkc.frontend.errors import SourceError
 from tkc.frontend.formulas import is_true
-from tkc.frontend.host.steps import Steps
+from tkc.frontend.host.steps import Refused, Steps
 from tkc.frontend.host.values import (
     Formula,
     Range,
@@ -22,6 +22,7 @@ from tkc.frontend.host.values import (
     integer,
     is_bool,
 )
+from tkc.frontend.limits import Exhausted
 from tkc.frontend.values import Object, Unusable, identical
 from tkc.support.records import record
 
@@ -70,10 +71,19 @@ def branch(
     then: Callable[[], Variables],
     otherwise: Callable[[], Variables],
 ) -> Variables:
-    with steps.nested() as first:
-        a = then()
-    with steps.nested() as second:
-        b = otherwise()
+    (first, a), (second, b) = _trace(steps, then), _trace(steps, otherwise)
+    if isinstance(a, Refused) or isinstance(b, Refused):
+        # A side that refuses the call merges with nothing, so the other just goes on.
+        if isinstance(a, Refused):
+            steps.emit(host.If(condition, tuple(first), ()))
+            rest, after = second, b
+        else:
+            steps.emit(host.If(condition, (), tuple(second)))
+            rest, after = first, a
+        steps.current += rest
+        if isinstance(after, Refused):
+            raise after
+        return after
     has_no_steps = not first and not second
     made = [_allocations(first), _allocations(second)]
 
@@ -104,13 +114,27 @@ def branch(
     return joined
 
 
+def _trace(
+    steps: Steps, path: Callable[[], Variables]
+) -> tuple[list[host.Step], Variables | Refused]:
+    with steps.nested() as inner:
+        try:
+            return inner, path()
+        except Refused as refusal:
+            return inner, refusal
+
+
 def choose(
-    steps: Steps, condition: Expression, then: Callable[[], Value], otherwise: Callable[[], Value]
+    steps: Steps,
+    condition: Expression,
+    then: Callable[[], Value],
+    otherwise: Callable[[], Value],
+    subject: str = "the result",
 ) -> Value:
     """A branch that gives one value."""
     joined = branch(steps, condition, lambda: {_RESULT: then()}, lambda: {_RESULT: otherwise()})
     if isinstance(result := joined[_RESULT], Unusable):
-        raise result.error("the result")
+        raise result.error(subject)
     return result
 
 
@@ -146,9 +170,22 @@ def loop(
     index = steps.name("i")
     if all(is_true(steps.is_natural(each)) for each in (bounds.start, bounds.step)):
         steps.naturals.add(Name(index))
+
+    def trace(top: Variables) -> tuple[list[host.Step], Variables]:
+        inner, after = _trace(steps, lambda: body(Formula(Name(index)), before | top))
+        return inner, before | top if isinstance(after, Refused) else after
+
     while True:
-        with steps.nested() as inner:
-            after = body(Formula(Name(index)), before | top)
+        try:
+            inner, after = trace(top)
+        except SourceError as error:
+            # It may rest on a constant of the first iteration, in code that only later ones run.
+            is_doubtful = steps.regions_left_by(error) > 1 and not isinstance(error, Exhausted)
+            loosened = _loosened(top, fresh, trace) if is_doubtful else top
+            if all(_is_unchanged(top[name], loosened[name]) for name in top):
+                raise
+            top = loosened
+            continue
         widened = {name: widen(top[name], after[name]) for name in top}
         if all(_is_unchanged(top[name], widened[name]) for name in top):
             break
@@ -174,6 +211,32 @@ def loop(
 def _unsettled(value: Value | Unusable, fresh: Callable[[str], str]) -> Value | Unusable:
     """A constant would fold the first iteration's branches, and might prove false errors."""
     return Formula(Name(fresh("n")), is_bool(value)) if isinstance(value, int) else value
+
+
+def _loosened(
+    top: Variables,
+    fresh: Callable[[str], str],
+    trace: Callable[[Variables], tuple[object, Variables]],
+) -> Variables:
+    """`top`, with a variable for each constant that an iteration changes, if that can be found."""
+    constants: dict[str, Expression] = {}
+
+    def loosen(x: Expression, _: Expression) -> Expression:
+        if not isinstance(x, Constant):
+            return x
+        constants[name := fresh("n")] = x
+        return Name(name)
+
+    def restore(x: Expression, y: Expression) -> Expression:
+        was = constants.get(str(x), x)
+        return was if y in (x, was) else x
+
+    loose = {name: _Join(loosen, lambda x, _: x)(x, x) for name, x in top.items()}
+    try:
+        after = trace(loose)[1] if constants else loose
+    except SourceError:
+        return top
+    return {name: _Join(restore, lambda x, _: x)(x, after[name]) for name, x in loose.items()}
 
 
 def _is_unchanged(old: Value | Unusable, new: Value | Unusable) -> bool:

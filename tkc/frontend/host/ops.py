@@ -9,9 +9,9 @@ from tkc.artifact import host_steps as host
 from tkc.artifact import manifest
 from tkc.artifact.expressions import Constant, Expression, Name, Stride
 from tkc.frontend import formulas
-from tkc.frontend.errors import SourceError
-from tkc.frontend.host import lifetimes
+from tkc.frontend.host import copies, lifetimes
 from tkc.frontend.host.callees import Callees
+from tkc.frontend.host.expressions import CallSite
 from tkc.frontend.host.footprints import Footprint, with_settled
 from tkc.frontend.host.steps import Steps
 from tkc.frontend.host.tracer import Tracer
@@ -22,10 +22,6 @@ from tkc.frontend.signature import Signature, public_value
 from tkc.frontend.values import Tensor, Unusable, pointee
 from tkc.frontend.variants import Candidate, describe_variant
 from tkc.ir.core import Argument
-from tkc.ir.types import Number
-from tkc.support.diagnostics import SourceSpan
-
-_COPIED_AXES = 4  # of `copy` in `std/host.tk`
 
 
 class PlannedOp:
@@ -53,7 +49,7 @@ class PlannedOp:
             if result.whole_of and result.whole_of.isdisjoint(placed):
                 placed |= dict.fromkeys(result.whole_of, declared.public.name)
             else:
-                _copy(tracer, result, declared.public.name, declared.name.span)
+                copies.copy(CallSite(tracer, declared.name.span), result, declared.public.name)
         sm = b.translation.sm
         self._bodies[number] = manifest.Body(
             symbol=f"{op.definition.name.text}_{number}",
@@ -139,21 +135,6 @@ def _parameters(
         elif isinstance(value, Argument):
             variables[name] = Formula(Name(name), value.number.is_bool)
     return variables
-
-
-def _copy(tracer: Tracer, x: View, result: str, span: SourceSpan) -> None:
-    """Fill a result from a tensor that could not be made in its place."""
-    axes = [axis for axis in zip(x.shape, x.strides, strict=True) if axis[0] != formulas.ONE]
-    if len(axes) > _COPIED_AXES:
-        message = f"this result needs a copy, which is over the limit of {_COPIED_AXES} axes"
-        raise SourceError(message, span, help="return the whole of a tensor that the op makes")
-    shape, strides = zip(
-        *[(formulas.ONE, formulas.ONE)] * (_COPIED_AXES - len(axes)), *axes, strict=True
-    )
-    bits = Number(f"u{8 * x.element.size}")
-    source = View(x.base, bits, x.offset, shape, strides)
-    target = View(result, bits, formulas.ZERO, (formulas.product(shape),), (formulas.ONE,))
-    tracer.launch("copy", {"source": source, "target": target}, span)
 
 
 def _in_place(steps: host.Steps, placed: Mapping[str, str]) -> host.Steps:

@@ -17,6 +17,16 @@ from tkc.support.diagnostics import SourceSpan
 _LONGEST_FORMULA = 24  # terms; a longer one gets a name, so that reuse cannot double its length
 
 
+class Refused(SourceError):
+    """An `assert` that always fails. It is an error unless some run-time path avoids it."""
+
+
+def unmet(message: str, values: dict[str, Expression], span: SourceSpan) -> SourceError:
+    """Worded as a launcher would word it."""
+    shown = ", ".join(f"{name} is {value}" for name, value in values.items())
+    return SourceError(f"{message} ({shown})" if shown else message, span)
+
+
 class Steps:
     def __init__(self, b: Context, taken: Collection[str]) -> None:
         """`b` works out the constants. `taken` are the names of the op's signature."""
@@ -26,6 +36,7 @@ class Steps:
         self.naturals: set[Expression] = {NUM_SMS}  # the leaves that are never negative
         self._calls: list[SourceSpan] = []
         self._nesting = 0
+        self._depths: dict[SourceError, int] = {}
         self.places: dict[str, SourceSpan] = {}
         self.tensors: dict[str, tuple[SourceSpan, str]] = {}
 
@@ -46,9 +57,16 @@ class Steps:
         self._nesting += 1
         try:
             yield self.current
+        except SourceError as error:
+            self._depths.setdefault(error, self._nesting)
+            raise
         finally:
             self.current = outer
             self._nesting -= 1
+
+    def regions_left_by(self, error: SourceError) -> int:
+        """How many branches and loops an error has come out of, to get here."""
+        return self._depths.get(error, self._nesting) - self._nesting
 
     @contextmanager
     def calling(self, call: SourceSpan) -> Iterator[None]:
@@ -96,7 +114,6 @@ class Steps:
     ) -> None:
         """What can never hold is an error now, and what may not is checked at each call."""
         if formulas.is_false(condition):
-            shown = ", ".join(f"{name} is {value}" for name, value in values.items())
-            raise SourceError(f"{message} ({shown})" if shown else message, span)
+            raise unmet(message, values, span)
         if not formulas.is_true(condition):
             self.emit(host.Require(condition, self.place(span), message, values))

@@ -8,15 +8,16 @@ from functools import partial
 from typing import assert_never, cast
 
 from tkc import syntax
+from tkc.artifact import host_steps as host
 from tkc.artifact.expressions import Address, Constant, Expression, leaves
 from tkc.frontend import calls, formulas, library
 from tkc.frontend.assignments import is_const, unpack
 from tkc.frontend.errors import SourceError, count, located
-from tkc.frontend.host import flow
+from tkc.frontend.host import copies, flow
 from tkc.frontend.host.callees import Callees
 from tkc.frontend.host.calls import Argument, Match, form_of
-from tkc.frontend.host.expressions import HostScope, Keywords, truth
-from tkc.frontend.host.steps import Steps
+from tkc.frontend.host.expressions import CallSite, HostScope, Keywords, truth
+from tkc.frontend.host.steps import Refused, Steps
 from tkc.frontend.host.values import (
     Callee,
     Formula,
@@ -28,6 +29,7 @@ from tkc.frontend.host.values import (
     as_formula,
     describe,
     integer,
+    is_bool,
     is_constant,
 )
 from tkc.frontend.modules import DeclaredKernel, Module
@@ -35,6 +37,8 @@ from tkc.frontend.signature import Signature
 from tkc.frontend.statements import add_call
 from tkc.frontend.values import Helper, Object, Unusable, show
 from tkc.frontend.variants import Candidate, describe_variant, in_variant
+from tkc.ir.numbers import convert
+from tkc.ir.types import I64, Number
 from tkc.support.diagnostics import Note, SourceSpan
 from tkc.support.records import record
 
@@ -83,8 +87,8 @@ class Tracer(HostScope):
                     pending += reversed(sides[0] if holds else sides[1])
                 elif _find(statement, syntax.Return):  # what follows is then more of each side
                     rest = tuple(reversed(pending))
-                    runs = (partial(self._with(self.variables).run, x + rest) for x in sides)
-                    return flow.choose(self.steps, holds.expression, *runs)
+                    then, other = (partial(self._with(self.variables).run, x + rest) for x in sides)
+                    return flow.choose(self.steps, holds.expression, then, other)
                 else:
                     afters = (partial(self._after, x, self.variables) for x in sides)
                     self.variables = flow.branch(self.steps, holds.expression, *afters)
@@ -107,10 +111,7 @@ class Tracer(HostScope):
             case syntax.Pass():
                 pass
             case syntax.Assert(condition, message):
-                said = self.evaluate(message) if message else condition.span.text
-                text = said if isinstance(said, str) else show(cast("Object", said))
-                holds = as_formula(truth(self.evaluate(condition)))
-                self.steps.require(holds, condition.span, f"assertion failed: {text}", {})
+                self._assert(condition, self.evaluate(message) if message else condition.span.text)
             case syntax.For():
                 self._for(statement, pending)
             case syntax.While() | syntax.Break() | syntax.Continue():
@@ -122,6 +123,16 @@ class Tracer(HostScope):
                 raise AssertionError("`run` takes those")
             case _:
                 assert_never(statement)
+
+    def _assert(self, condition: syntax.Expression, said: Value) -> None:
+        text, values = said if isinstance(said, str) else show(cast("Object", said)), {}
+        if isinstance(said, Formula):
+            text, values = condition.span.text, {"its message": said.expression}
+        holds, message = as_formula(truth(self.evaluate(condition))), f"assertion failed: {text}"
+        if formulas.is_false(holds):
+            self.steps.emit(host.Require(holds, self.steps.place(condition.span), message, values))
+            raise Refused(message, condition.span)
+        self.steps.require(holds, condition.span, message, values)
 
     def _for(self, statement: syntax.For, pending: _Pending) -> None:
         name, items = statement.variable.text, self.evaluate(statement.iterable)
@@ -157,7 +168,8 @@ class Tracer(HostScope):
         if isinstance(callee, Helper):
             return self._helper(callee, _bound(calls.form_of(callee), arguments, keywords), span)
         signature = self.callees.signature(callee.declared)
-        bound = _bound(form_of(str(callee), signature), arguments, keywords)
+        is_op = isinstance(callee.declared.definition, syntax.Op)
+        bound = _bound(form_of(str(callee), signature, is_op), arguments, keywords)
         return self._dispatch(callee.declared, Match(str(callee), signature, bound), span)
 
     def launch(self, kernel: str, arguments: Mapping[str, Value], span: SourceSpan) -> None:
@@ -184,6 +196,7 @@ class Tracer(HostScope):
         try:
             if isinstance(declared.definition, syntax.Op):
                 candidates = self.callees.plan(declared, match.fixed).plan.candidates
+                self._require_a_variant(match, candidates, span)
                 return self._first_that_admits(declared, match, candidates, span)
             self.steps.emit(self.callees.call(declared, match, self.steps.place(span)))
             return None
@@ -193,17 +206,29 @@ class Tracer(HostScope):
                 error.notes.append(note)
             raise
 
+    def _require_a_variant(
+        self, match: Match, candidates: Sequence[Candidate], span: SourceSpan
+    ) -> None:
+        options = [_conditions(candidate, match) for candidate in candidates]
+        for condition, test in list(options[0].items()):
+            if all(condition in tests for tests in options):
+                self.steps.require(test, span, f"`{match.name}` requires `{condition}`", {})
+                for tests in options:
+                    del tests[condition]
+        holds: Expression = Constant(False)
+        for tests in options:
+            holds = self.steps.short(formulas.logical("or", holds, formulas.all_of(tests.values())))
+        needs = ", or ".join(dict.fromkeys(f"`{' and '.join(tests)}`" for tests in options))
+        self.steps.require(holds, span, f"`{match.name}` requires {needs}", {})
+
     def _first_that_admits(
         self, op: DeclaredKernel, match: Match, candidates: Sequence[Candidate], span: SourceSpan
     ) -> Value:
         """An op's variants become a chain of branches."""
         candidate, *others = candidates
-        tests = _conditions(candidate, match)
-        holds = formulas.all_of(tests.values())
+        holds = formulas.all_of(_conditions(candidate, match).values())
         body = partial(self._op, op, match, candidate, span)
         if not others:
-            for condition, test in tests.items():
-                self.steps.require(test, span, f"`{match.name}` requires `{condition}`", {})
             return body()
         if any(isinstance(leaf, Address) for leaf in leaves(holds)):
             raise SourceError(
@@ -228,11 +253,26 @@ class Tracer(HostScope):
             if (value := match.values.get(name := parameter.public.name)) is not None:
                 element = match.element(parameter, constants)
                 given[name] = _declared(value, parameter.public.extents, known)
-                if isinstance(value, int) and element and element.is_float:
-                    given[name] = float(value)
+                if parameter.public.kind == "scalar" and element:
+                    given[name] = self._scalar(value, element, f"`{name}` of `{match.name}`", span)
+        start = len(self.steps.current)
         with self.steps.calling(span):
-            results = self.body(op, signature, candidate, given, known)
+            returned = self.body(op, signature, candidate, given, known)
+        site, steps = CallSite(self, span), tuple(self.steps.current[start:])
+        results = tuple(copies.as_results(site, returned, match.values.values(), steps))
         return results[0] if len(results) == 1 else results or None
+
+    def _scalar(self, value: Value, element: Number, subject: str, span: SourceSpan) -> Value:
+        """As a launcher would convert it, and with the same check."""
+        if element.is_float:
+            return convert(value, element) if isinstance(value, int | float) else value
+        x = as_formula(value)
+        if not (is_bool(value) or element == I64):
+            low, high = (0, 1) if element.is_bool else (element.lowest, element.highest)
+            low_enough = formulas.compare(x, "<=", Constant(min(high, I64.highest)))
+            fits = formulas.all_of([formulas.compare(x, ">=", Constant(low)), low_enough])
+            self.steps.require(fits, span, f"{subject} must fit `{element}`", {"it": x})
+        return integer(x, True) if element.is_bool else value
 
     def body(
         self,
