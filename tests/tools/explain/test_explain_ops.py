@@ -77,7 +77,7 @@ op twice(x: f16[M, K], w: f16[K, K], y: f16[M, K]):
 def test_what_the_op_writes_is_not_prefetched(write):
     source = OPS.replace("scaled(once, w)", "scaled(once, once)")
     (op,) = explain(write(source), Settings(targets=(90,), kernels=("thrice",), fast_only=True)).ops
-    assert by_line(op)[8][2] == "overlap: it starts early, and prefetches nothing"
+    assert by_line(op)[8][2] == "overlap: it starts early, and fetches nothing before it waits"
 
 
 def test_nothing_overlaps_on_sm_80(write):
