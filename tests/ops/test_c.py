@@ -65,6 +65,11 @@ op either(x: f32[n, n], how: i32) -> f32[n, n]:
     a, b = times(x, 2), times(x, 3)
     return a if how == 0 else b if how == 1 else x.T
 
+op turned(x: f32[a, b, c, d, 2], how: i32) -> f32[2, b, c, d, a]:
+    if how == 1:
+        assert False, how
+    return x.permute(4, 1, 2, 3, 0)
+
 op marks[SIGN: (False, True)](x: f32[2, n], bias: f32[n] | None, FIRST: const = 7):
     tag(x[0], bias, NEGATE=SIGN, WHICH=FIRST)
     tag(x[1], NEGATE=False)
@@ -183,6 +188,9 @@ class OpArguments(Arguments):
     def either(self):
         return [*self.matrix(*[self.randrange(4)] * 2), self.randrange(3)], {}
 
+    def turned(self):
+        return [*self.matrix(*[self.randrange(4) for _ in range(4)], 2), self.randrange(3)], {}
+
     def marks(self):
         n = self.choice([4, 5, 8])
         arrays = self.arrays(("f32", [2, n]), self.choice([None, ("f32", [n])]))
@@ -205,7 +213,7 @@ class OpArguments(Arguments):
 
 
 @pytest.mark.parametrize(
-    "name", ["powers", "picked", "either", "marks", "prefixes", "passes", "same"]
+    "name", ["powers", "picked", "either", "turned", "marks", "prefixes", "passes", "same"]
 )
 def test_calls_and_plans_agree(both, name):
     generate, seen = getattr(OpArguments(name), name), Counter()
