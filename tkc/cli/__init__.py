@@ -32,6 +32,7 @@ _COMMANDS = {
     "copy-runtime": "tkc.cli.copy_runtime:copy_runtime_command",
     "explain": "tkc.cli.explain:explain_command",
     "fingerprint": "tkc.cli.fingerprint:fingerprint_command",
+    "fmt": "tkc.cli.fmt:fmt_command",
     "import": "tkc.cli.importer:import_command",
     "inspect": "tkc.cli.inspect:inspect_command",
     "link": "tkc.cli.link:link_command",

@@ -63,6 +63,10 @@ class Token(NamedTuple):
 
 def read_source(path: Path) -> str:
     """Return a file's text, in whichever encoding and with whichever line ends it was saved."""
+    return with_plain_newlines(decode_source(read_bytes(path), path))
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -70,19 +74,27 @@ def read_source(path: Path) -> str:
         raise CompileError(Diagnostic(f"cannot read `{path}`: {error.strerror}")) from None
     if len(data) > MAX_FILE_BYTES:
         raise CompileError(Diagnostic(f"`{path}` is over the limit of {MAX_FILE_BYTES:,} bytes"))
-    encoding = json.detect_encoding(data)  # any Unicode text that starts in ASCII, not just JSON
+    return data
+
+
+def encoding_of(data: bytes) -> str:
+    return json.detect_encoding(data)  # any Unicode text that starts in ASCII, not just JSON
+
+
+def decode_source(data: bytes, path: Path) -> str:
+    encoding = encoding_of(data)
     try:
-        return _with_plain_newlines(data.decode(encoding))
+        return data.decode(encoding)
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(encoding, "replace")
-        lines = _with_plain_newlines(before).split("\n")
+        lines = with_plain_newlines(before).split("\n")
         span = SourceSpan(str(path), len(lines), len(lines[-1]) + 1, 1, lines[-1])
         message = "the file is neither UTF-8 nor UTF-16"
         label = f"byte {error.object[error.start]:#04x}"
         raise CompileError(Diagnostic(message, span, label, "save it as UTF-8")) from None
 
 
-def _with_plain_newlines(text: str) -> str:
+def with_plain_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
