@@ -25,6 +25,7 @@ def test_a_scrambled_source_keeps_its_meaning_and_comments_and_settles(seed):
         ("kernel  k[T:(f16,)](x:* T):pass", "kernel k[T: (f16,)](x: *T):\n    pass\n"),
         ("def f(x:strided\tf32[n]|None):pass", "def f(x: strided f32[n] | None):\n    pass\n"),
         ("def f(a=1,b)->*f32:pass", "def f(a=1, b) -> *f32:\n    pass\n"),
+        ("def f(a=1,b#c\n:i32):pass", "def f(\n    a=1,\n    # c\n    b: i32,\n):\n    pass\n"),
         ("op o()->f32[1],f32[2]:pass", "op o() -> (f32[1], f32[2]):\n    pass\n"),
         ("variant k( N=1 )if(SM==90)", "variant k(N=1) if SM == 90\n"),
         ("if x:*a,b=c", "if x:\n    *a, b = c\n"),
@@ -97,10 +98,11 @@ def test_the_deepest_code_that_parses_is_formatted():
         (lambda text: text.replace("1", "1.0"), "change the meaning"),
         (lambda text: text.replace('" a"', '"a"'), "change the meaning"),
         (lambda text: text.replace("=", "= ="), "would not parse"),
-        (lambda text: text + "# more\n", "does not settle"),
+        (lambda text: text.replace("# why", ""), "change a comment"),
+        (lambda text: text.replace(",", " ,"), "does not settle"),
     ],
 )
 def test_a_fault_of_the_formatter_is_caught(monkeypatch, damage, message):
     monkeypatch.setattr(fmt, "_format_python", lambda text, _: damage(text))
     with pytest.raises(InternalError, match=message):
-        format_source('x = 1, " a"\n', "a.tk")
+        format_source('x = 1, " a"  # why\n', "a.tk")

@@ -16,7 +16,7 @@ from tkc import syntax
 from tkc.parser import parse
 from tkc.support.errors import CompileError, InternalError
 from tkc.syntax.lexer import with_plain_newlines
-from tkc.tools.fmt.stand_in import StandIn
+from tkc.tools.fmt.stand_in import StandIn, comment_characters
 
 WIDTH = 120
 _MAX_PASSES = 8
@@ -32,7 +32,6 @@ def format_source(text: str, path: str) -> str:
     newline = first_end[0] if first_end else "\n"
     text = with_plain_newlines(text)
     tree = parse(text, path)
-    meaning = list(_meaning(tree))
     # A comment that ruff has moved may give its statement another layout the next time.
     for _ in range(_MAX_PASSES):
         stand_in = StandIn(text, tree)
@@ -40,12 +39,15 @@ def format_source(text: str, path: str) -> str:
         if formatted == text:
             return text.replace("\n", newline)
         try:
-            text, tree = formatted, parse(formatted, path)
+            new_tree = parse(formatted, path)
         except CompileError as error:
             reason = error.diagnostics[0].message
             raise InternalError(f"`{path}` would not parse once formatted: {reason}") from None
-        if list(_meaning(tree)) != meaning:
+        if list(_meaning(new_tree)) != list(_meaning(tree)):
             raise InternalError(f"formatting would change the meaning of `{path}`")
+        if comment_characters(formatted) != comment_characters(text):
+            raise InternalError(f"formatting would change a comment of `{path}`")
+        text, tree = formatted, new_tree
     raise InternalError(f"the layout of `{path}` does not settle")
 
 

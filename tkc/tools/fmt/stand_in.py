@@ -13,6 +13,7 @@ that went in, and no stand-in can be mistaken for something that the user wrote.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate, dropwhile, pairwise
 from typing import NamedTuple
@@ -105,10 +106,16 @@ class StandIn:
                     is_variant |= piece.kind == "assert" and text == "variant"
                 elif is_variant and text == "," and not piece.depth:
                     text = "if" if before else " if"
-                if index in marker:
-                    text = ""
-                parts += ["" if index - 1 in marker else before, text]
+                if index - 1 in marker and "#" not in before:
+                    before = ""
+                parts += [before, "" if index in marker else text]
         return "".join(parts)
+
+
+def comment_characters(text: str) -> Counter[str]:
+    """What a formatter must keep of the comments, which it may move, join and respace."""
+    between = "".join(piece.before for line in _lines(text) for piece in line)
+    return Counter("".join("".join(_COMMENT_OR_JOIN.findall(between)).split()))
 
 
 def _lines(text: str) -> Iterator[list[_Piece]]:
