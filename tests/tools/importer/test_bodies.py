@@ -63,7 +63,7 @@ def test_expression(kernels, close, expression, want):
     [
         ("", "*fp32", 'dot(a, a, input_precision="tf32")'),
         (", allow_tf32=False", "*fp32", "dot(a, a)"),
-        (", None, 'tf32x3'", "*fp32", "dot(a, a, None, input_precision='tf32x3')"),
+        (", None, 'tf32x3'", "*fp32", 'dot(a, a, None, input_precision="tf32x3")'),
         (", out_dtype=tl.float16", "*bf16", "dot(a, a)"),
         ("", "*fp8e4nv", "fast_accum=True"),
     ],
@@ -150,7 +150,7 @@ def test_names_that_would_hide_a_builtin_are_changed(kernels):
     assert x[0] == 1 + 3 + 106
 
 
-def test_comments_and_layout_are_kept(imported):
+def test_comments_are_kept(imported):
     source = '''
     # Bits of the low half.
     LOW = tl.constexpr(255)  # inclusive
@@ -196,8 +196,10 @@ kernel k(
         mask=n > 0,
     )  # after
 
-    # the bounds
-    for i in range(0, n):
+    for i in range(
+        0,
+        n,  # the bounds
+    ):
         v += (i & 0xF) * LOW
     store(p, v)
     # last

@@ -6,6 +6,7 @@ import pytest
 
 import tkc
 from tkc.cli import main
+from tkc.tools.fmt import format_source
 
 PRELUDE = "import triton\nimport triton.language as tl\n"
 KERNEL = "@triton.jit\ndef k(p):\n    tl.store(p, 1.0)\n"
@@ -38,6 +39,15 @@ def test_mistakes_are_reported(run, tmp_path, source, flags, message, is_written
     status, said = run(source, *flags)
     assert status == 1 and message in said
     assert (tmp_path / "ops.tk").exists() == is_written
+
+
+def test_the_output_is_formatted(run, tmp_path):
+    names = ", ".join(f"pointer_number_{n}" for n in range(12))
+    source = f"@triton.jit\ndef k({names}):\n  tl.store( pointer_number_0,\n 1+2 )#why\n"
+    assert not run(source)[0]
+    text = (tmp_path / "ops.tk").read_text()
+    assert "    store(pointer_number_0, 1 + 2)  # why\n" in text
+    assert format_source(text, "ops.tk") == text
 
 
 def test_its_own_output_is_replaced(run, tmp_path):

@@ -38,11 +38,11 @@ from tkc.frontend.errors import listing, suggest
 from tkc.support.diagnostics import Diagnostic, Note
 from tkc.support.errors import CompileError
 from tkc.support.records import record
+from tkc.tools.fmt import WIDTH, format_source
 from tkc.tools.importer.functions import DeviceFunction, jit_functions, kernels_among
 from tkc.tools.importer.host import Host
 from tkc.tools.importer.kernels import Wishes, import_kernel
 from tkc.tools.importer.output import Definition, Output
-from tkc.tools.importer.rewriter import WIDTH
 from tkc.tools.importer.sources import Source
 from tkc.tools.importer.trials import Trials
 
@@ -97,7 +97,8 @@ def import_file(path: Path, names: Sequence[str] = (), wishes: Wishes = _NO_WISH
         warnings.append(Diagnostic(message, help="import again to change them", severity="warning"))
         comment = textwrap.indent(textwrap.fill(f"The {message}.", WIDTH - len("# ")), "# ")
         preamble = f"{preamble}\n\n{comment}".strip()
-    text, _ = output.assemble(written, preamble)
+    assembled, _ = output.assemble(written, preamble)
+    text = format_source(assembled, path.with_suffix(".tk").name)
     left_out = tuple(name for name, _ in errors)
     diagnostics = tuple(dict.fromkeys([*warnings, *noted]))
     return Imported(text, tuple(done), left_out, diagnostics, tuple(host.package.sources))

@@ -121,7 +121,7 @@ def _helper_call(r: Editor, node: ast.Call) -> str:
         if each.arg is None:
             raise r.source.error(each, "`.tk` has no counterpart of `**` arguments")
         arguments.append(_Argument(r.text(each.value), renamed.get(each.arg, each.arg), each))
-    return _lay_out(r, node, callee, arguments)
+    return _call_text(r, node, callee, arguments)
 
 
 def _descriptor_access(r: Editor, node: ast.Call, method: str, operands: list[ast.expr]) -> str:
@@ -179,37 +179,28 @@ def _finish(call: _Call) -> str:
     if isinstance(node.func, ast.Attribute) and call.operation.receiver and is_method:
         method = "to" if node.func.attr == "to" else callee
         if listed[0].text == r.text(call.operation.receiver):
-            return _lay_out(r, node, f"{r.receiver(node.func)}.{method}", listed[1:])
-    return _lay_out(r, node, callee, listed)
+            return _call_text(r, node, f"{r.receiver(node.func)}.{method}", listed[1:])
+    return _call_text(r, node, callee, listed)
 
 
-def _lay_out(r: Editor, node: ast.Call, callee: str, arguments: list[_Argument]) -> str:
-    """Break the lines where the source does, and keep the comments at their ends."""
-    source, line = r.source, last_line(node.func)
-    hangs = bool(arguments) and (first := arguments[0].written) is not None and first.lineno > line
-    shift = 0 if hangs or "\n" in callee else len(source.text_of(node.func)) - len(callee)
-
-    def line_break(after: int, to: int, shift: int) -> str:
-        indent = source.lines[to - 1].removesuffix(source.lines[to - 1].lstrip())
-        comments = [source.comments[n] for n in range(after + 1, to) if n in source.comments]
-        indent = indent[max(shift, 0) :]
-        ending = f"  {source.comments[after]}" if after in source.comments else ""
-        return f"\n{indent}".join([ending, *comments, ""])
-
-    text, gap = f"{callee}(", ""
+def _call_text(r: Editor, node: ast.Call, callee: str, arguments: list[_Argument]) -> str:
+    """Each comment stays beside the argument that it was written at."""
+    text, line = f"{callee}(", last_line(node.func)
     for position, argument in enumerate(arguments):
-        written = argument.written
-        if written and written.lineno > line:
-            text += line_break(line, written.lineno, shift)
-            gap = "\n" + text.rpartition("\n")[2]
-        elif position:
-            text += gap if gap and not written and len(node.args + node.keywords) > 2 else " "
-        line = max(line, last_line(written)) if written else line
-        text += f"{argument.keyword}=" if argument.keyword else ""
-        text += argument.text + ","
-    if last_line(node) > line and hangs:
-        return text + line_break(line, last_line(node), 0) + ")"
-    return text.removesuffix(",") + ")"
+        text += ", " if position else ""
+        if written := argument.written:
+            text += _comments(r, range(line, written.lineno))
+            line = max(line, last_line(written))
+        text += f"{argument.keyword}={argument.text}" if argument.keyword else argument.text
+    return text + _comments(r, range(line, last_line(node))) + ")"
+
+
+def _comments(r: Editor, lines: range) -> str:
+    """Those on these lines. One on the first follows the code, and the rest have their own."""
+    found = [r.source.comments.get(line, "") for line in lines]
+    if not any(found):
+        return ""
+    return "\n".join([found[0], *filter(None, found[1:]), ""])
 
 
 def _dot(call: _Call) -> None:

@@ -15,7 +15,7 @@ from tkc.tools.importer.editor import Surroundings
 from tkc.tools.importer.functions import DeviceFunction
 from tkc.tools.importer.inference import spell
 from tkc.tools.importer.output import Definition, Output, unused
-from tkc.tools.importer.rewriter import INDENT, WIDTH, Rewriter
+from tkc.tools.importer.rewriter import INDENT, Rewriter
 from tkc.tools.importer.tuning import Settings, variant_settings
 from tkc.tools.importer.usage import Usage
 from tkc.tools.importer.vocabulary import tuple_of
@@ -172,8 +172,7 @@ class Draft:
         generics = {name: f"{name}: {tuple_of(list(x))}" for name, x in self.generics.items()}
         opening = f"kernel {self.rewriter.into.name}"
         one_line = f"{opening}[{', '.join(generics.values())}]" if generics else opening
-        is_short = len(one_line) < WIDTH and not any(remarks[name] for name in generics)
-        if is_short or not generics:
+        if not any(remarks[name] for name in generics):
             return self.rewriter.heading(one_line, declared)
         comments = {name: f"  # {remark}" for name, remark in remarks.items() if remark}
         lines = [f"{INDENT}{x},{comments.get(name, '')}" for name, x in generics.items()]
@@ -224,15 +223,10 @@ class Draft:
                     yield self._variant_line(merged, targets)
 
     def _variant_line(self, settings: Settings, targets: tuple[int, ...]) -> str:
-        opening = f"variant {self.rewriter.into.name}("
         if not targets:
             return f"# Fits no target: {_keywords(settings)}"
         condition = "" if targets == SUPPORTED else f" if SM in {targets}"
-        if len(line := f"{opening}{_keywords(settings)}){condition}") <= WIDTH:
-            return line
-        if len(listed := INDENT + _keywords(settings)) > WIDTH:
-            listed = "\n".join(f"{INDENT}{name}={x}," for name, x in settings.items())
-        return f"{opening}\n{listed}\n){condition}"
+        return f"variant {self.rewriter.into.name}({_keywords(settings)}){condition}"
 
     def _renamed(self, text: str) -> str:
         return re.sub(r"\b\w+\b(?!\()", lambda word: self.name_of(word[0]), text)

@@ -1,8 +1,8 @@
 """Turn the body of a Triton function into `.tk`.
 
 The two share their syntax, so this edits the source instead of printing a tree: a node's new text
-is its old text with each child's new text spliced in. Comments, line breaks, parentheses and the
-spelling of numbers all survive that.
+is its old text with each child's new text spliced in. Comments and parentheses survive that.
+The layout is left to the formatter.
 """
 
 from __future__ import annotations
@@ -22,7 +22,6 @@ from tkc.tools.importer.sources import Located, defaults_of, last_line, stored_n
 from tkc.tools.importer.vocabulary import ATTRIBUTES, BUILTINS, NO_OPS, TYPES, literal
 
 INDENT = "    "
-WIDTH = 100
 _RESERVED_PARAMETERS = ("grid", "stream", "NUM_SMS")
 _ASSERT = "tl.device_assert"
 _TAKE_MESSAGES = (_ASSERT, "tl.static_assert", "tl.static_print", "tl.device_print", "print")
@@ -279,8 +278,8 @@ class Rewriter(Editor):
             elif parameter.lineno in comments:
                 remarks.append(f"# {name}:{comments.pop(parameter.lineno)[1:]}")
         one_line = f"{opening}({', '.join(text for text, _ in declared.values())}):"
-        is_plain = len(one_line.rpartition("\n")[2]) <= WIDTH and not any("#" in x for x in lines)
-        signature = one_line if is_plain else "\n".join([f"{opening}(", *lines, "):"])
+        has_comments = any("#" in line for line in lines)
+        signature = "\n".join([f"{opening}(", *lines, "):"]) if has_comments else one_line
         return "\n".join(
             [*source.comments_above(top), *remarks, *comments.values(), self.mark(node) + signature]
         )

@@ -8,7 +8,8 @@ _OPENING = b"\n# `tkc import` may replace this file until it is edited. Checksum
 
 
 def sealed(text: str) -> bytes:
-    return _with_checksum(text.encode())
+    # With a second blank line, as `tkc fmt` wants after a definition.
+    return _with_checksum(f"{text}\n".encode())
 
 
 def is_intact(contents: bytes) -> bool:
