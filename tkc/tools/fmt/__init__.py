@@ -10,7 +10,7 @@ import re
 import subprocess
 from collections.abc import Iterator
 
-from ruff import find_ruff_bin
+from ruff.__main__ import find_ruff_bin
 
 from tkc import syntax
 from tkc.parser import parse
