@@ -22,7 +22,7 @@ from tkc.tools.fmt import format_source
 
 ROOT = Path(__file__).resolve().parents[2]
 RARE_FORMS = """
-kernel k[T: (f16, f32), N: (1,)](x: *T, y: strided T[n, m] | None, B: const = 1, z: *T | None):
+kernel k[T: (f16, f32), N: (1,)](x: *T, y: strided T[n: i64, m] | None, B: const = 1, z: *T | None):
     kernel, op, variant, strided, ___, _ = ~x, *y, -1E3, 0XfF, 1., 'a' "b", x[1:], x[(1, 2)], x[1,]
     p: *f32 = x if ~z else (y,)
     assert (x, y), "why"

@@ -26,6 +26,7 @@ def test_a_scrambled_source_keeps_its_meaning_and_comments_and_settles(seed):
         ("def f(x:strided\tf32[n]|None):pass", "def f(x: strided f32[n] | None):\n    pass\n"),
         ("def f(a=1,b)->*f32:pass", "def f(a=1, b) -> *f32:\n    pass\n"),
         ("def f(a=1,b#c\n:i32):pass", "def f(\n    a=1,\n    # c\n    b: i32,\n):\n    pass\n"),
+        ("kernel k(x:u8[n:i64,m]):x[n: m]", "kernel k(x: u8[n: i64, m]):\n    x[n:m]\n"),
         ("op o()->f32[1],f32[2]:pass", "op o() -> (f32[1], f32[2]):\n    pass\n"),
         ("variant k( N=1 )if(SM==90)", "variant k(N=1) if SM == 90\n"),
         ("if x:*a,b=c", "if x:\n    *a, b = c\n"),
@@ -45,7 +46,7 @@ def test_layout(before, after):
 @pytest.mark.parametrize(
     "line",
     [
-        "kernel k[T: (f16,)](x: *T, y: strided T[n], {}: i32):",
+        "kernel k[T: (f16,)](x: *T, y: strided T[n: i64], {}: i32):",
         "op oo(x: f32[n], {}: i32) -> f32[n]:",
         "variant k({}=1)",
         "variant k({}=1) if SM == 90",

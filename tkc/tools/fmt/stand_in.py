@@ -2,6 +2,7 @@
 
     kernel add(x: *f32, y: strided f32[n]):     def ______(x: ~f32, y: ___________[n]):
     op add(x: f32[n]) -> f32[n], f32[n]:        def __(x: f32[n]) -> (f32[n], f32[n]):
+    kernel fill(x: f32[n: i64]):                def _______(x: f32[______]):
     def scale(x=1, y):                          def scale(x=1, *, y):
     variant add(N=1) if SM == 90                assert ______(N=1), SM == 90
 
@@ -49,20 +50,33 @@ class StandIn:
         self._pointers = {
             _place(x) for x in nodes if isinstance(x, syntax.Annotation) and x.pointer
         }
+        self._typed_extents = {_place(x) for node in nodes for x in _typed_extents(node)}
         self._late_parameters = {_place(x) for node in nodes for x in _late_parameter(node)}
         self._originals: list[str] = []  # of each counted token
         python = "".join(part for line in _lines(text) for part in self._line(line)).rstrip()
         self.python = python and python + "\n"
 
+    def _with_phrases(self, line: list[_Piece]) -> Iterator[_Piece]:
+        """`strided T` and `n: i64` each become one name."""
+        index = 0
+        while index < len(line):
+            piece, rest = line[index], line[index + 1 : index + 3]
+            if piece.kind == "_STRIDED":
+                piece = piece._replace(kind="NAME", text=f"strided {rest[0].text}")
+                index += 1
+            elif piece.place in self._typed_extents and _is_plain_type(rest):
+                piece = piece._replace(text=f"{piece.text}: {rest[1].text}")
+                index += 2
+            yield piece
+            index += 1
+
     def _line(self, line: list[_Piece]) -> Iterator[str]:
+        line = list(self._with_phrases(line))
         is_variant = line[0].kind == "_VARIANT"
         has_condition = is_variant and any(x.kind == "if" and not x.depth for x in line)
         awaits_condition, results = has_condition, _bare_results(line)
         for previous, piece in pairwise([line[-1], *line]):
             kind, text = piece.kind, piece.text
-            if previous.kind == "_STRIDED":
-                yield self._swap(f"strided {text}", "_" * len(f"strided {text}"))
-                continue
             yield _python_spacing(piece)
             if results and piece is results[0]:
                 yield "("
@@ -83,7 +97,7 @@ class StandIn:
                 yield self._swap(text, "_" * len(text))
             elif kind in _COUNTED:
                 yield self._swap(text, text)
-            elif kind != "_STRIDED":
+            else:
                 yield text
             if results and piece is results[-1]:
                 yield ")"
@@ -150,6 +164,21 @@ def _python_spacing(piece: _Piece) -> str:
 
 def _place(node: syntax.Node) -> tuple[int, int]:
     return node.span.line, node.span.column
+
+
+def _typed_extents(node: syntax.Node) -> list[syntax.Name]:
+    """The `n` of `f32[n: i64]`, which Python would space as a slice."""
+    match node:
+        case syntax.Parameter(_, syntax.Annotation(syntax.Subscript(_, extents))):
+            starts = (each.start for each in extents if isinstance(each, syntax.Slice))
+            return [each for each in starts if isinstance(each, syntax.Name)]
+    return []
+
+
+def _is_plain_type(pieces: list[_Piece]) -> bool:
+    """Whether they are a colon and a name, with no comment to lose."""
+    has_comment = any("#" in each.before for each in pieces)
+    return [each.kind for each in pieces] == [":", "NAME"] and not has_comment
 
 
 def _late_parameter(node: syntax.Node) -> list[syntax.Parameter]:
