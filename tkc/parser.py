@@ -37,12 +37,12 @@ def parse_file(path: Path) -> Suite:
     return parse(read_source(path), str(path))
 
 
-def parse(text: str, path: str) -> Suite:
+def parse(text: str, path: str, first_line: int = 1) -> Suite:
     grammar = load_parser(_Reduction)
     terminals = {terminal.pattern.value: terminal.name for terminal in grammar.terminals}
     parser: Any = grammar.parse_interactive()
     tokens: list[Token] = []
-    for token in tokenize(text, path):
+    for token in tokenize(text, path, first_line):
         tokens.append(token)
         try:
             module = parser.feed_token(_Leaf(terminals.get(token.kind, token.kind), token))

@@ -36,6 +36,7 @@ _COMMANDS = {
     "import": "tkc.cli.importer:import_command",
     "inspect": "tkc.cli.inspect:inspect_command",
     "link": "tkc.cli.link:link_command",
+    "lsp": "tkc.cli.lsp:lsp_command",
     "run": "tkc.cli.run:run_command",
     "tune": "tkc.cli.tune:tune_command",
     "where": "tkc.cli.where:where_command",

@@ -20,6 +20,7 @@ ops, and helpers are inlined. From the outside in:
     errors, error_collector           an error, and which ones to report
     suggestions                       advice for names from Triton, NumPy and Python
     limits                            when to give up
+    editing                           what an editor asks of all this
 """
 
 from __future__ import annotations
@@ -44,6 +45,7 @@ from tkc.parser import parse_file
 from tkc.support.options import Options
 
 if TYPE_CHECKING:
+    from tkc.frontend.editing import Editing
     from tkc.frontend.host.ops import PlannedOp
 
 __all__ = ["KernelDefinition", "Program", "Variant", "translate"]
@@ -62,13 +64,14 @@ def translate(
     include: Sequence[Path] = (),
     variants: Sequence[Path] = (),
     debug: bool = False,
+    editing: Editing | None = None,
 ) -> Program:
     """Compile the named `kernels` of a file, or all of them, to block IR.
 
     The keys of `defines` are `NAME` or `KERNEL.NAME`. Its values are Python's, or the text after
     `-D NAME=`. Raises `CompileError` with the first error in each kernel that has one.
     """
-    translation = Translation(sm, debug)
+    translation = Translation(sm, debug, editing)
     loader = Loader(translation, [Path(folder) for folder in include], evaluate_constants)
     errors = ErrorCollector()
     with errors.collecting():
@@ -76,10 +79,13 @@ def translate(
         module.check()
         declared = module.kernels()
         preferred = _read_variants(module, declared, variants)
+        if editing and not declared:  # a file of helpers
+            return Program((), translation.warnings(), tuple(loader.sources))
         selected = _select(module, declared if kernels else module.exports(), kernels)
         has_ops = any(isinstance(each.definition, syntax.Op) for each in declared.values())
         definable = loader.all_kernels() if has_ops else declared
-        check_names(defines, {name: kernel.definition for name, kernel in definable.items()})
+        if not editing:  # an editor's defines serve all its files
+            check_names(defines, {name: kernel.definition for name, kernel in definable.items()})
     errors.report()
 
     lines = [VariantLine(line, module) for line in preferred]
@@ -120,6 +126,8 @@ def _with_ops(
     budget, callees = module.loader.translation.budget, Callees(module, options, defines, preferred)
     ops = {position: PlannedOp(plan, callees) for position, plan in plans.items()}
     _compile_bodies(ops, budget, errors)
+    if module.loader.translation.is_sample:
+        return program
     called = {call.callee for op in ops.values() for call in op.calls()}
     reached = [each for name, each in callees.reached().items() if name in called]
     with errors.collecting():

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
 from math import prod
+from typing import TYPE_CHECKING
 
 from tkc.frontend import limits
 from tkc.frontend.errors import SourceError
@@ -40,12 +41,16 @@ from tkc.ir.numbers import Immediate
 from tkc.ir.types import BOOL, I32, I64, Block, Element, Number, Pointer, Shape
 from tkc.support.diagnostics import Diagnostic, SourceSpan
 
+if TYPE_CHECKING:
+    from tkc.frontend.editing import Editing
+
 
 class Translation:
     """What every kernel and constant of one translation shares."""
 
-    def __init__(self, sm: int, debug: bool) -> None:
-        self.sm, self.debug = sm, debug
+    def __init__(self, sm: int, debug: bool, editing: Editing | None = None) -> None:
+        self.sm, self.debug, self.editing = sm, debug, editing
+        self.is_sample = editing is not None and editing.is_sample
         self.budget = limits.Budget()
         self._warnings: dict[tuple[str, int, int, str], Diagnostic] = {}
 
@@ -79,6 +84,7 @@ class Context(Builder, ABC):
         self.tensor_parameters: list[Tensor] = []
         self.polynomials = Polynomials()
         self.printed: list[str] = []  # by `static_print`
+        self.trace = translation.editing.new_trace() if translation.editing else None
         self._nesting = 0
 
     @abstractmethod

@@ -57,6 +57,8 @@ class Scope:
             value = self._evaluate(node)
             if isinstance(value, tuple):
                 b.handle(length(value))
+            if b.trace:
+                b.trace.values.append((node, value))
             return value
         except SourceError as error:
             error.locate(node.span)

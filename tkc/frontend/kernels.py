@@ -45,7 +45,8 @@ class PlannedKernel:
             }
         overrides = read_overrides(scope, kernel.name.text, self.signature, options, defines)
         overrides = overrides.then(fixed) if fixed else overrides
-        self.candidates = Planner(declared, self.signature, overrides).plan(preferred)
+        first_only = scope.b.translation.is_sample and fixed is None  # a call may reach any
+        self.candidates = Planner(declared, self.signature, overrides, first_only).plan(preferred)
         self.span = kernel.name.span
         self.set_by_lines = frozenset(
             setting.name.text for each in declared.lines for setting in each.line.settings

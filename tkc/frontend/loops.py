@@ -72,6 +72,7 @@ class LoopBuilder:
     def _trace(self, *counters: tuple[str, Op]) -> _Trace:
         """Compile the body. A `for` loop has one counter, given by its name and first value."""
         b, printed = self.b, len(self.b.printed)
+        traced = len(b.trace.values) if b.trace else 0
         entry: Variables = {
             name: value if isinstance(value, Unusable) else weaken(b, value)
             for name, value in self.variables.items()
@@ -95,6 +96,8 @@ class LoopBuilder:
                 return _Trace(region, flow, widened, following)
             entry = widened
             del b.printed[printed:]
+            if b.trace:
+                del b.trace.values[traced:]
 
     def _repeat(self, trace: _Trace, first: list[Op], following: list[Op], more: Flag) -> Flow:
         """Emit a `Loop`. Any counter starts at `first`, and goes to `following` if `more`."""

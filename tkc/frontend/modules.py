@@ -206,7 +206,9 @@ class Loader:
     def load(self, path: Path, *, is_standard: bool = False) -> Module:
         if (key := path if is_standard else path.resolve()) not in self._modules:
             self._modules[key] = Module(self, path, is_standard=is_standard)
-            self._modules[key].read(library.statements(path) if is_standard else parse_file(path))
+            editing = self.translation.editing
+            parse = editing.parse_file if editing else parse_file
+            self._modules[key].read(library.statements(path) if is_standard else parse(path))
         return self._modules[key]
 
     def find(self, name: syntax.Name, beside: Path) -> Module:

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import product
+from itertools import islice, product
 from math import prod
 
 from tkc import syntax
@@ -97,8 +97,9 @@ def in_variant(kernel: syntax.Kernel, description: str) -> Iterator[None]:
 
 class Planner:
     def __init__(
-        self, declared: DeclaredKernel, signature: Signature, overrides: Overrides
+        self, declared: DeclaredKernel, signature: Signature, overrides: Overrides, first_only: bool
     ) -> None:
+        self._first_only = first_only
         self.module, self.kernel, self._own = declared.home, declared.definition, declared.lines
         self.signature, self.overrides = signature, overrides
         self._menu = [each.line for each in self._own if each.module is self.module]
@@ -116,7 +117,8 @@ class Planner:
                 self._check_name(setting.name)
         if all(each.line.condition is not None for each in self._own):
             lines.append(None)
-        candidates = [each for case in self._cases() for each in self._plan_case(case, lines)]
+        planned = (each for case in self._cases() for each in self._plan_case(case, lines))
+        candidates = list(islice(planned, 1 if self._first_only else None))
         if not candidates:
             raise SourceError(
                 f"no variant of `{name}` is left: each has a condition that is always false",
@@ -162,6 +164,10 @@ class Planner:
                 self._tried += 1
                 if (candidate := self._candidate(case, line, module, settings)) is not None:
                     self._add(kept, candidate, describe_variant(settings))
+                    if self._first_only:
+                        return kept
+        if self.module.loader.translation.is_sample:
+            return kept  # nothing will choose among them
         has_choice = sum(each.competes for each in kept) > 1
         return [self._with_cost(each) if has_choice and each.competes else each for each in kept]
 
@@ -197,6 +203,8 @@ class Planner:
         with in_variant(self.kernel, describe_variant(case.constants | settings)):
             tunables = self._tunables(scope, settings)
         description = describe_variant(case.constants | tunables)
+        if scope.b.trace:
+            scope.b.trace.variant = description
         with in_variant(self.kernel, description):
             arguments = Arguments(scope, self.signature, case.absent)
             beside_line = Scope(scope.b, module, scope.variables)

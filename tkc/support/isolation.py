@@ -70,6 +70,12 @@ class Isolated:
             raise error
         return result
 
+    def interrupt(self) -> None:
+        """From another thread: have the call in progress raise `Died`."""
+        if self._status is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
+
     def close(self) -> None:
         if self.alive:
             os.kill(self._pid, signal.SIGKILL)

@@ -98,14 +98,14 @@ def with_plain_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def tokenize(text: str, path: str) -> Iterator[Token]:
+def tokenize(text: str, path: str, first_line: int = 1) -> Iterator[Token]:
     """Yield tokens as they are wanted, so that the first error in the file is the one found."""
     if len(text) > MAX_TOKENS and _count_tokens(text) > MAX_TOKENS:
         raise CompileError(Diagnostic(f"`{path}` is over the limit of {MAX_TOKENS:,} tokens"))
     # Line ends and indentation become tokens, except between brackets.
     indents, brackets, at_line_start = [""], list[Token](), True
-    span = SourceSpan(path, 1, 1, 0, "")
-    for token in _scan(text, path):
+    span = SourceSpan(path, first_line, 1, 0, "")
+    for token in _scan(text, path, first_line):
         span = token.span
         if token.kind == "newline":
             if not brackets and not at_line_start:
@@ -137,7 +137,7 @@ def _count_tokens(text: str) -> int:
     return count
 
 
-def _scan(text: str, path: str) -> Iterator[Token]:
+def _scan(text: str, path: str, first_line: int) -> Iterator[Token]:
     lines = text.split("\n")
     text += "\n"
     position, line, line_start = 0, 0, 0
@@ -146,7 +146,8 @@ def _scan(text: str, path: str) -> Iterator[Token]:
         kind, word = (str(found.lastgroup), found.group()) if found else ("stray", text[position])
         if kind not in ("space", "joined"):
             width = len(word.partition("\n")[0])
-            span = SourceSpan(path, line + 1, position - line_start + 1, width, lines[line])
+            column = position - line_start + 1
+            span = SourceSpan(path, first_line + line, column, width, lines[line])
             if kind == "stray":
                 raise _stray_character(word, span)
             if kind == "symbol" or keyword.iskeyword(word):

@@ -77,7 +77,10 @@ class HostScope(ABC):
     def evaluate(self, node: syntax.Expression) -> Value:
         self.b.step()
         with located(node.span), self.b.at(node.span):
-            return self._evaluate(node)
+            value = self._evaluate(node)
+        if self.b.trace:
+            self.b.trace.values.append((node, value))
+        return value
 
     def branch(
         self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]

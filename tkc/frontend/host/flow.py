@@ -171,7 +171,11 @@ def loop(
     if all(is_true(steps.is_natural(each)) for each in (bounds.start, bounds.step)):
         steps.naturals.add(Name(index))
 
+    traced = len(steps.b.trace.values) if steps.b.trace else 0
+
     def trace(top: Variables) -> tuple[list[host.Step], Variables]:
+        if steps.b.trace:
+            del steps.b.trace.values[traced:]
         inner, after = _trace(steps, lambda: body(Formula(Name(index)), before | top))
         return inner, before | top if isinstance(after, Refused) else after
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from pathlib import Path
 
 from tkc import syntax
@@ -15,8 +15,8 @@ from tkc.tools.explain.report import Excerpt, Finding, Line
 
 
 class _File:
-    def __init__(self, path: str) -> None:
-        text = read_source(Path(path))
+    def __init__(self, read: Callable[[Path], str], path: str) -> None:
+        text = read(Path(path))
         self.lines, statements = text.split("\n"), parse(text, path)
         self.starts = [statement.span.line for statement in statements]
         self.names = {
@@ -36,8 +36,8 @@ class _File:
 
 
 class Sources:
-    def __init__(self) -> None:
-        self._file = cache(_File)
+    def __init__(self, read: Callable[[Path], str] = read_source) -> None:
+        self._file = cache(partial(_File, read))
 
     def name_of(self, span: SourceSpan) -> str | None:
         """The variable to which the expression at `span` is assigned, if there is one."""

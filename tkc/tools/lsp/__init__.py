@@ -1,0 +1,12 @@
+"""The language server. The process that talks to the editor never runs the compiler.
+
+server                the protocol
+session, workers      which work each edit starts and stops, and the processes that do it
+cursor, answers       what is at a position, and what to say of it
+facts                 what the workers send back
+
+jobs                  what the workers run
+sources, outline      unsaved text; the names that it defines
+values, findings      the front end's types, and `explain`'s report, by place
+reference             the builtins, with their text from `docs/builtins.md`
+"""
