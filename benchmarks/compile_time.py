@@ -6,15 +6,16 @@
 No GPU is needed. Triton must be importable, unless only the rows about growth are chosen.
 
 Each figure is one whole process, `ptxas` included: its CPU time, and the peak resident memory of
-its largest member. Triton starts with an empty cache, and imports no PyTorch. Both compilers have
-their Python bytecode cached, as after `pip install`. The contenders of a row take turns, and a
-ratio is the median over those turns. The exit status is 1 if a target is missed.
+its largest member. Both compilers start with no kernel in their caches, and with their Python
+bytecode cached, as after `pip install`. Triton imports no PyTorch. The contenders of a row take
+turns, and a ratio is the median over those turns. The exit status is 1 if a target is missed.
 """
 
 import argparse
 import json
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -160,6 +161,7 @@ class Bench:
     def __init__(self, folder: Path, rounds: int) -> None:
         self.folder, self.rounds = folder, rounds
         self.environment = os.environ | {"PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+        self.environment["XDG_CACHE_HOME"] = str(folder / "cache")
         self.environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
     def take_turns(self, *processes: Process) -> list[tuple[Cost, ...]]:
@@ -169,6 +171,7 @@ class Bench:
     def tkc(self, source: str, flags: Sequence[str], entries: int) -> Cost:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         (file := folder / "kernel.tk").write_text(source)
+        shutil.rmtree(self.folder / "cache/tkc/builds", ignore_errors=True)
         cost = self._measure("-m", "tkc", "compile", file, "--fast-only", "-o", folder, *flags)
         found = sum(ptx.read_text().count(".entry ") for ptx in folder.glob("*.ptx"))
         if found != entries:
@@ -218,7 +221,8 @@ def run_growth(bench: Bench, title: str) -> bool:
     write, count = GROWTHS[title]
 
     def process(size: int) -> Process:
-        return partial(bench.tkc, write(size), ["--sm=90"], size if title == "variants" else 1)
+        flags = ["--sm=90", "-j1"]  # the time of a worker's LLVM would not be counted
+        return partial(bench.tkc, write(size), flags, size if title == "variants" else 1)
 
     rounds = bench.take_turns(process(1), process(count), process(GROWTH * count))
     _, small, large = map(typical, zip(*rounds, strict=True))

@@ -58,7 +58,7 @@ def attempt(path: Path, name: str, sm: int, count: int | None) -> tuple[str, flo
                 raise tkc.CompileError(imported.diagnostics[-1])
             (source := Path(folder, "kernel.tk")).write_text(imported.text, encoding="utf-8")
             for defines in samples(source, sm, count) if count else [{}]:
-                tkc.compile(source, sm=sm, out_dir=folder, defines=defines)
+                tkc.compile(source, sm=sm, out_dir=folder, defines=defines, cache=False)
         except Exception as error:  # a bug in tkc is a failure to count, like any other
             problem = f"{type(error).__name__}: {error}"
     return problem, time.perf_counter() - start

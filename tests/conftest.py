@@ -10,6 +10,7 @@ import ctypes
 import functools
 import importlib.util
 import itertools
+import os
 import textwrap
 
 import numpy as np
@@ -57,6 +58,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # The user's cache would hide the compiler, and a test that patches the compiler would spoil it.
+    os.environ["TKC_CACHE_MB"] = "0"
+    os.environ["MAKEFLAGS"] = "-j1"  # the tests themselves fill the cores
     config.addinivalue_line("markers", "gpu: needs a GPU, and is skipped without one")
     config.addinivalue_line("markers", "full: outside the seeded part; runs only with --full")
 

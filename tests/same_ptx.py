@@ -47,7 +47,7 @@ def compiled(tree, source, sm):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.tk").write_text(source)
         command = [sys.executable, "-m", "tkc", "compile", "kernel.tk", "--sm", str(sm), "-j", "1"]
-        environment = os.environ | {"PYTHONPATH": str(tree)}
+        environment = os.environ | {"PYTHONPATH": str(tree), "TKC_CACHE_MB": "0"}
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         if done.returncode:
             return f"refused: {done.stderr.splitlines()[0]}\n"

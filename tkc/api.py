@@ -19,6 +19,8 @@ from tkc.support.options import Options, option_violation
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from tkc.artifact.outputs import Outputs
+    from tkc.driver import Build, Settings
     from tkc.runtime.kernels import Kernels
 
 StrPath = str | os.PathLike[str]
@@ -45,14 +47,15 @@ def compile(
     ptxas: StrPath | None = None,
     c_prefix: str | None = None,
     depfile: StrPath | None = None,
-    jobs: int = 1,
+    cache: bool = True,
+    jobs: int | None = 1,
     executor: Executor | None = None,
 ) -> Path:
     """Compile a `.tk` file into `out_dir`, and return the path of its manifest.
 
     The keywords are the options of `tkc compile`. An error raises `CompileError` and writes
     nothing. Warnings are reported as `CompileWarning`. The work is shared among `jobs` processes,
-    or handed to `executor` if there is one.
+    or handed to `executor` if there is one. `jobs=None` takes as many as the command would.
     """
     from tkc.artifact.outputs import Outputs
     from tkc.driver import Settings, compile_file
@@ -75,12 +78,18 @@ def compile(
         lineinfo=lineinfo,
         debug=debug,
         ptxas=ptxas_path,
+        cache=cache,
     )
     with open_executor(1 if executor else jobs) as pool:
         build = compile_file(source, settings, executor or pool)
+    return write_build(build, outputs, settings)
+
+
+def write_build(build: Build, outputs: Outputs, settings: Settings) -> Path:
+    """Report its warnings, and write its files."""
     for diagnostic in build.warnings:
-        warnings.warn(diagnostic.render(), CompileWarning, stacklevel=2)
-    inputs = (*build.sources, ptxas_path) if ptxas_path else build.sources
+        warnings.warn(diagnostic.render(), CompileWarning, stacklevel=3)
+    inputs = (*build.sources, settings.ptxas) if settings.ptxas else build.sources
     return outputs.write(build.manifest, build.files, inputs)
 
 

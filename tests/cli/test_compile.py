@@ -111,7 +111,7 @@ def test_a_bug_asks_for_a_report(cli, monkeypatch, error):
     def fail(*args, **options):
         raise error
 
-    monkeypatch.setattr("tkc.api.compile", fail)
+    monkeypatch.setattr("tkc.driver.compile_files", fail)
     said = cli("compile kernel.tk", status=70)
     assert "a broken rule" in said and "please report" in said and "Traceback" not in said
 

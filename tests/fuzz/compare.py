@@ -63,7 +63,7 @@ def compare(case, sm, devices, when_compiled=lambda: None):
             # Only with lines can the simulator tell a race between stores from a scatter.
             options = {"lineinfo": "sim" in devices, "fast_only": case.fast_only}
             with any_schedule(case.seed):
-                manifest = tkc.compile(path, sm=sm, out_dir=folder, **options)
+                manifest = tkc.compile(path, sm=sm, out_dir=folder, cache=False, **options)
             when_compiled()
             for device in devices:
                 compiled = tkc.load(manifest, device=device).fuzzed

@@ -178,9 +178,8 @@ def _saved(case, folder):
 
 
 def _compile(case, sm, folder):
-    return tkc.compile(
-        Path(folder, "dense.tk"), sm=sm, out_dir=Path(folder, str(sm)), fast_only=True
-    )
+    source, out_dir = Path(folder, "dense.tk"), Path(folder, str(sm))
+    return tkc.compile(source, sm=sm, out_dir=out_dir, fast_only=True, cache=False)
 
 
 def _run(kernels, case):

@@ -162,7 +162,7 @@ def try_mutant(seed):
     ):
         (path := Path(folder) / "fuzzed.tk").write_text(case.source)
         try:
-            manifest = tkc.compile(path, sm=90, out_dir=folder, fast_only=True)
+            manifest = tkc.compile(path, sm=90, out_dir=folder, fast_only=True, cache=False)
             for trial in case.trials:
                 tkc.load(manifest, device="sim").fuzzed(**case.arguments(trial)[0])
         except (_NoMutant, tkc.CompileError, tkc.LaunchError):

@@ -81,3 +81,7 @@ class Backend(ABC):
     @abstractmethod
     def tool_versions(self, assembler: Path | None) -> str:
         """Of the vendor's own tools, as far as they decide the bytes."""
+
+    @abstractmethod
+    def tool_files(self) -> list[Path]:
+        """Where those that tkc installs are."""

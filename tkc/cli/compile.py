@@ -13,6 +13,7 @@ from tkc.cli.options import (
     comma_list,
     ptxas_option,
     repeated,
+    settings_of,
     sm_option,
     source_options,
     worker_options,
@@ -52,23 +53,35 @@ def _output_kinds(values: tuple[str, ...]) -> tuple[str, ...]:
 @click.option("--fast-only", is_flag=True, help="Leave out the general entries.")
 @click.option("--lineinfo", is_flag=True, help="Record source lines for profilers.")
 @click.option("--debug", is_flag=True, help="Make asserts active.")
+@click.option("--cache/--no-cache", default=True, help="Reuse earlier results. Default: on.")
 @ptxas_option
 @worker_options
 def compile_command(
-    files: tuple[Path, ...], jobs: int | None, scheduler: str | None, **options: Any
+    files: tuple[Path, ...],
+    out_dir: Path,
+    emit: tuple[str, ...],
+    c_prefix: str | None,
+    depfile: Path | None,
+    jobs: int | None,
+    scheduler: str | None,
+    **options: Any,
 ) -> None:
     """Compile each FILE to cubins, PTX and a manifest.
 
     It needs no GPU, no driver and no CUDA toolkit.
     """
+    from tkc.artifact.outputs import Outputs
+    from tkc.driver import compile_files
     from tkc.driver.workers import open_executor
 
-    if len(files) > 1 and (options["c_prefix"] or options["depfile"]):
+    if len(files) > 1 and (c_prefix or depfile):
         raise click.UsageError("`--c-prefix` and `--depfile` need a single FILE")
     by_stem: dict[str, Path] = {}
     for file in files:
         if (first := by_stem.setdefault(file.stem, file)) != file:
             raise click.UsageError(f"`{first}` and `{file}` would both write `{file.stem}.yaml`")
-    with open_executor(jobs or 1, scheduler) as executor:
-        for file in by_stem.values():
-            api.compile(file, executor=executor, **options)
+    outputs = Outputs(out_dir, frozenset(emit), c_prefix, depfile)
+    settings = settings_of(emit=outputs.needed, **options)
+    with open_executor(jobs, scheduler) as executor:
+        for build in compile_files(list(by_stem.values()), settings, executor):
+            api.write_build(build, outputs, settings)

@@ -132,7 +132,11 @@ launch_options = _together(
 )
 worker_options = _together(
     click.option(
-        "-j", "jobs", type=click.IntRange(1), metavar="N", help="Compile in this many processes."
+        "-j",
+        "jobs",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Processes. Default: the cores.",
     ),
     click.option(
         "--scheduler", metavar="ADDRESS", help="Compile on the Dask cluster at this address."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -118,5 +117,5 @@ def tune_command(
         tolerance=tolerance,
         out=out or Path(f"{file.stem}.variants.tk"),
     )
-    with open_executor(jobs or len(os.sched_getaffinity(0)), scheduler) as executor:
+    with open_executor(jobs, scheduler) as executor:
         tune(request, executor, click.echo)

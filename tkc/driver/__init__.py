@@ -1,19 +1,21 @@
-"""The driver: a source file in, and the bytes of its artifacts out. It writes nothing.
+"""The driver: a source file in, and the bytes of its artifacts out. It writes none of them.
 
     translate       once for each target, here
     variant         one job for each variant: schedule it, lower it, and have the back end emit it
     binary          one job for each target: have the back end link the variants' code
 
 A job's result depends on its arguments alone, and results are taken in order. So the bytes are the
-same whether `workers` runs the jobs here, in other processes or on other machines.
+same whether `workers` runs the jobs here, in other processes or on other machines, or
+`cache` has their results from an earlier build.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -25,13 +27,17 @@ from tkc.support.records import record
 from tkc.version import VERSION
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
     from tkc.artifact.manifest import Manifest, Signature
+    from tkc.backends import Linked
+    from tkc.driver.binary import TargetBuild
+    from tkc.driver.cache import Cache
+    from tkc.driver.workers import Executor
     from tkc.frontend import Program
 
 
 _Spec = TypeVar("_Spec", bound="Signature")
+
+_FILES_IN_FLIGHT = 16  # each holds its IR and its code
 
 
 @record(kw_only=True)
@@ -48,6 +54,7 @@ class Settings:
     lineinfo: bool = False
     debug: bool = False
     ptxas: Path | None = None  # None: the one that tkc installs
+    cache: bool = False
 
 
 @record
@@ -59,12 +66,55 @@ class Build:
 
 
 def compile_file(path: Path, settings: Settings, executor: Executor | None = None) -> Build:
+    (build,) = compile_files([path], settings, executor)
+    return build
+
+
+def compile_files(
+    paths: Sequence[Path], settings: Settings, executor: Executor | None = None
+) -> Iterator[Build]:
+    """Their builds in order, up to the first that fails.
+
+    A target is assembled on one core, so a pool goes on to the next files meanwhile.
+    """
+    from tkc.driver.pool import Pool
+
+    if executor is None or isinstance(executor, Pool):
+        start_backend()
+    open_once = lru_cache(partial(_open_cache, settings))
+    started = deque[Callable[[], Build]]()
+    for path in paths:
+        try:
+            _check_name(path)
+            programs = {sm: translate_file(path, sm, settings) for sm in settings.targets}
+            # A lone variant is compiled because it has changed, so a search would only cost time.
+            is_lone = len(paths) == 1 and sum(map(_count_variants, programs.values())) == 1
+            reuse = None if is_lone else open_once()
+            source = path.read_bytes()
+            started.append(_start(path.name, source, programs, settings, executor, reuse))
+        except Exception:
+            yield from (finish() for finish in started)
+            raise
+        if len(started) == (_FILES_IN_FLIGHT if isinstance(executor, Pool) else 1):
+            yield started.popleft()()
+    yield from (finish() for finish in started)
+
+
+def _check_name(path: Path) -> None:
     if re.search(r"[\ud800-\udfff]", path.name):  # how Python holds bytes that are not UTF-8
         raise CompileError(Diagnostic(f"the name of the file {path.name!a} is not UTF-8"))
-    if executor is None:
-        start_backend()
-    programs = {sm: translate_file(path, sm, settings) for sm in settings.targets}
-    return compile_programs(path.name, path.read_bytes(), programs, settings, executor)
+
+
+def _count_variants(program: Program) -> int:
+    return sum(len(kernel.variants) for kernel in (*program.kernels, *program.callees))
+
+
+def _open_cache(settings: Settings) -> Cache | None:
+    if not settings.cache:
+        return None
+    from tkc.driver.cache import open_cache
+
+    return open_cache(settings.ptxas)
 
 
 def translate_file(path: Path, sm: int, settings: Settings) -> Program:
@@ -90,12 +140,23 @@ def compile_programs(
     executor: Executor | None = None,
 ) -> Build:
     """The rest of the way, from what the front end made of the file `name` for each target."""
-    from tkc.artifact.manifest import Manifest, Source, sha256
+    return _start(name, source, programs, settings, executor, None)()
+
+
+def _start(
+    name: str,
+    source: bytes,
+    programs: Mapping[int, Program],
+    settings: Settings,
+    executor: Executor | None,
+    reuse: Cache | None,
+) -> Callable[[], Build]:
+    """Compile the variants, and queue the targets. The function that it gives waits for those."""
     from tkc.driver.binary import TargetBuild
     from tkc.driver.variant import Job, compile_variant
     from tkc.driver.workers import run_jobs
 
-    backend = pick_backend()
+    backend, run = pick_backend(), reuse.run_jobs if reuse else run_jobs
     targets = {sm: backend.target(sm, settings.portable) for sm in programs}
     job = partial(Job, backend, name, settings.emit, settings.fast_only, settings.lineinfo)
     jobs = [
@@ -104,17 +165,27 @@ def compile_programs(
         for kernel in (*program.kernels, *program.callees)
         for variant in kernel.variants
     ]
-    units = iter(
-        list(run_jobs(compile_variant, jobs, executor, f"compiling {name}", settings.ptxas))
-    )
+    units = iter(list(run(compile_variant, jobs, executor, f"compiling {name}", settings.ptxas)))
     builds = [
         TargetBuild(name, sm, targets[sm], (*each.kernels, *each.callees), units)
         for sm, each in programs.items()
     ]
     link, code = partial(backend.link, assembler=settings.ptxas), [b.code() for b in builds]
-    linked = list(run_jobs(link, code, executor, f"assembling {name}", settings.ptxas))
-    outputs = [b.finish(each, settings.emit) for b, each in zip(builds, linked, strict=True)]
+    linking = run(link, code, executor, f"assembling {name}", settings.ptxas)
+    return lambda: _finish(name, source, programs, builds, list(linking), settings.emit)
 
+
+def _finish(
+    name: str,
+    source: bytes,
+    programs: Mapping[int, Program],
+    builds: Sequence[TargetBuild],
+    linked: Sequence[Linked],
+    emit: frozenset[str],
+) -> Build:
+    from tkc.artifact.manifest import Manifest, Source, sha256
+
+    outputs = [b.finish(each, emit) for b, each in zip(builds, linked, strict=True)]
     kernels = _merged(spec for output in outputs for spec in output.kernels)
     private = {each.spec.name for program in programs.values() for each in program.callees}
     manifest = Manifest(

@@ -1,26 +1,29 @@
 """Where jobs run: here, in a pool of processes, or on a Dask cluster.
 
-The last two are `concurrent.futures` executors, and any other will do as well. Nothing here imports
-them until they are asked for, since that takes as long as compiling a small kernel.
+A cluster is a `concurrent.futures` executor, and any other will do as well. Nothing here imports
+that module until it is asked for, since that takes as long as compiling a small kernel.
 """
 
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from tkc.driver.backend import pick_backend
+from tkc.driver.pool import Pool, Task
 from tkc.support.diagnostics import Diagnostic
 from tkc.support.errors import CompileError, InternalError
 from tkc.version import VERSION
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
+    from concurrent import futures
+
+Executor: TypeAlias = "futures.Executor | Pool"
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
@@ -42,6 +45,10 @@ def run_jobs(
 
     A worker must have the same tools as this machine, among them any assembler that the user chose.
     """
+    if isinstance(executor, Pool):
+        # They join the queue now, and may run while the caller waits for others.
+        tasks = deque(executor.submit(function, job) for job in jobs)
+        return _with_progress(_in_order(tasks), len(jobs), label)
     if executor is None or len(jobs) < 2:
         return _with_progress(map(function, jobs), len(jobs), label)
     return _with_progress(_hand_out(function, jobs, executor, assembler), len(jobs), label)
@@ -50,22 +57,27 @@ def run_jobs(
 def _hand_out(
     function: Callable[[_Job], _Result],
     jobs: Sequence[_Job],
-    executor: Executor,
+    executor: futures.Executor,
     assembler: Path | None,
 ) -> Iterator[_Result]:
-    from collections import deque
-    from concurrent.futures import BrokenExecutor, Future
+    from concurrent.futures import BrokenExecutor
 
-    tools, futures = tool_versions(assembler), deque[Future[_Result]]()
+    tools = tool_versions(assembler)
     try:
-        futures.extend(executor.submit(_run_with, tools, assembler, function, job) for job in jobs)
-        while futures:
-            yield futures.popleft().result()
+        yield from _in_order(
+            deque(executor.submit(_run_with, tools, assembler, function, job) for job in jobs)
+        )
     except BrokenExecutor:
         raise InternalError("a worker process died; it may have run out of memory") from None
+
+
+def _in_order(pending: deque[Task[_Result]] | deque[futures.Future[_Result]]) -> Iterator[_Result]:
+    try:
+        while pending:
+            yield pending.popleft().result()
     finally:
-        for future in futures:
-            future.cancel()
+        for each in pending:
+            each.cancel()
 
 
 def tool_versions(assembler: Path | None) -> str:
@@ -103,41 +115,19 @@ def _with_progress(results: Iterable[_Result], total: int, label: str) -> Iterat
 
 
 @contextlib.contextmanager
-def open_executor(jobs: int, scheduler: str | None = None) -> Iterator[Executor | None]:
-    """The cluster at the address `scheduler`, or else `jobs` processes. One job needs none."""
-    if type(jobs) is not int or jobs < 1:
+def open_executor(jobs: int | None, scheduler: str | None = None) -> Iterator[Executor | None]:
+    """The cluster at the address `scheduler`, or else a pool of `jobs`. One job needs none."""
+    if jobs is not None and (type(jobs) is not int or jobs < 1):
         raise CompileError(Diagnostic(f"`jobs` must be a positive integer, but is `{jobs!r}`"))
     if scheduler is None and jobs == 1:
         yield None
         return
-    with _pool(jobs) if scheduler is None else _cluster(scheduler) as executor:
+    with contextlib.closing(Pool(jobs)) if scheduler is None else _cluster(scheduler) as executor:
         yield executor
 
 
-def _pool(jobs: int) -> Executor:
-    import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor
-
-    # A forked worker has the compiler imported already, and does not run the user's script again.
-    return ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), _start_worker)
-
-
-def _start_worker() -> None:
-    import multiprocessing
-    import signal
-    import threading
-
-    def exit_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the parent reports it, once
-    threading.Thread(target=exit_with_parent, daemon=True).start()
-
-
 @contextlib.contextmanager
-def _cluster(address: str) -> Iterator[Executor]:
+def _cluster(address: str) -> Iterator[futures.Executor]:
     try:
         import distributed
     except ImportError:

@@ -56,6 +56,9 @@ tkc_fingerprint := $(shell $(TKC) fingerprint $(tkc_ptxas))
 tkc_emit := $(if $(TKC_LIBRARY),cubin,c)
 tkc_command = $(strip $(TKC) compile $1 -o $(TKC_OUT) --emit $(tkc_emit) $(tkc_ptxas) \
     $(TKC_FLAGS) $(TKC_FLAGS_$(call tkc_stem,$1)) --depfile $(TKC_OUT)/$(call tkc_stem,$1).tk.d)
+# A `+` lends a recipe the jobserver, but would also run it under -n, -q and -t.
+tkc_is_dry = $(strip $(foreach each,n q t,$(findstring $(each),$(firstword -$(MAKEFLAGS)))))
+tkc_share_jobs = $(if $(tkc_is_dry),,+)
 tkc_record = $(tkc_fingerprint): $(call tkc_command,$1)
 
 # $1 is the source, and $2 its outputs without their suffix.
@@ -73,7 +76,7 @@ $2.tk.command:
 
 # One run makes them all, which is what keeps `make -j` safe.
 $2.yaml $(if $(TKC_LIBRARY),,$2.h $2.c) &: $1 $2.tk.command
-	$$(call tkc_command,$1)
+	$$(tkc_share_jobs)$$(call tkc_command,$1)
 
 # The manifest is written last, so a compile that was killed is run again.
 $(or $(tkc_library),$2).o: $2.yaml

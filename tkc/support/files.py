@@ -28,6 +28,27 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tkc")
 
 
+def is_private(status: os.stat_result) -> bool:
+    """Whether only this user can have written the file."""
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Write a file of the cache folder, which another process may be reading or writing too."""
+    import tempfile
+
+    cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A temporary file is private, and it gets its name only once it is whole.
+    handle, draft = tempfile.mkstemp(dir=path.parent)
+    try:
+        with open(handle, "wb") as file:
+            file.write(data)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
 def check_output(path: Path, is_ours: Recognizer, inputs: Iterable[Path] = ()) -> None:
     """Raise `ArtifactError` if writing `path` would destroy an input or somebody else's file."""
     with _reporting(path):

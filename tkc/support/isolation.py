@@ -27,6 +27,7 @@ from tkc.support.errors import InternalError
 
 _START = "import sys; _, m, *sys.path = sys.argv; from tkc.support.isolation import serve; serve(m)"
 _LAST_WORDS = 5  # lines
+_GRACE_MILLISECONDS = 500
 
 
 class Died(Exception):
@@ -52,16 +53,32 @@ class Isolated:
 
     def call(self, function: str, *arguments: object, timeout: float | None = None) -> Any:
         """What `function` returns or raises. After `Died` or `TimeoutError` it is closed."""
+        self.send(function, *arguments)
+        return self.receive(timeout)
+
+    def send(self, function: str, *arguments: object) -> None:
+        """The first half of `call`, for a caller who has several processes to wait for."""
         try:
-            try:
+            with contextlib.suppress(BrokenPipeError):  # `receive` tells how it ended
                 pickle.dump((function, arguments), self._requests)
                 self._requests.flush()
+        except BaseException:
+            self.close()  # it has half a request
+            raise
+
+    def fileno(self) -> int:
+        """It is readable once `receive` need not wait."""
+        return self._replies.fileno()
+
+    def receive(self, timeout: float | None = None) -> Any:
+        try:
+            try:
                 answers = select.poll()
                 answers.register(self._replies, select.POLLIN)
                 if not answers.poll(timeout and timeout * 1000):
                     raise TimeoutError
                 result, error = pickle.load(self._replies)
-            except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            except (EOFError, pickle.UnpicklingError):
                 raise Died(self._last_words()) from None
         except BaseException:
             self.close()  # or a late answer would be taken for that of the next call
@@ -75,6 +92,14 @@ class Isolated:
         if self._status is None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGKILL)
+
+    def terminate(self) -> None:
+        """Ask it to end, and give it a moment to tidy up."""
+        if self.alive:
+            os.kill(self._pid, signal.SIGTERM)
+            hang_up = select.poll()
+            hang_up.register(self._replies, select.POLLHUP)
+            hang_up.poll(_GRACE_MILLISECONDS)
 
     def close(self) -> None:
         if self.alive:

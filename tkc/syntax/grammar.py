@@ -8,16 +8,15 @@ it trusts whatever it finds, and writes in place, where a parallel compile may b
 from __future__ import annotations
 
 import hashlib
+import io
 import os
-import stat
-import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import lark
 
-from tkc.support.files import cache_folder
+from tkc.support.files import cache_folder, is_private, write_private
 
 GRAMMAR = Path(__file__).parent.with_name("grammar.lark")
 _OPTIONS = {"parser": "lalr", "lexer": "basic", "start": "module", "keep_all_tokens": True}
@@ -33,25 +32,10 @@ def load_parser(tree_class: type) -> lark.Lark:
     if not path.is_absolute():  # there is no home
         return lark.Lark(grammar, **options)
     with suppress(Exception), path.open("rb") as file:  # a damaged pickle may raise anything
-        if _is_private(os.fstat(file.fileno())):
+        if is_private(os.fstat(file.fileno())):
             return lark.Lark.load(file)
     parser = lark.Lark(grammar, **options)
+    parser.save(saved := io.BytesIO())
     with suppress(OSError):
-        _save(parser, path)
+        write_private(path, saved.getvalue())
     return parser
-
-
-def _is_private(status: os.stat_result) -> bool:
-    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IRWXG | stat.S_IRWXO)
-
-
-def _save(parser: lark.Lark, path: Path) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # A temporary file is private, and it gets its name only once it is whole.
-    handle, draft = tempfile.mkstemp(dir=path.parent)
-    try:
-        with open(handle, "wb") as file:
-            parser.save(file)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)

@@ -81,3 +81,6 @@ class Nvidia(Backend):
 
     def tool_versions(self, assembler: Path | None) -> str:
         return f"ptxas {toolkit.find_ptxas(assembler).version}"
+
+    def tool_files(self) -> list[Path]:
+        return toolkit.installed_files()

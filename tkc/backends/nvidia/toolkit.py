@@ -21,6 +21,7 @@ RELEASE = "12.9.86"  # its cubins load on the drivers of CUDA 12 and 13
 
 _INSTALL = f"run `pip install --force-reinstall nvidia-cuda-nvcc-cu12=={RELEASE}`"
 _QUOTED_LINES = 5
+_PTXAS, _LIBDEVICE = "bin/ptxas", "nvvm/libdevice/libdevice.10.bc"
 
 
 @record
@@ -33,7 +34,7 @@ class Ptxas:
 
 def find_ptxas(chosen: Path | None) -> Ptxas:
     """The one that the user chose, or else the wheel's."""
-    path = (chosen or _in_wheel("bin/ptxas")).absolute()
+    path = (chosen or _in_wheel(_PTXAS)).absolute()
     status, said = run_ptxas(path, "--version")
     if status:
         message = f"cannot run `{path}`: {how_it_ended(status)}"
@@ -70,12 +71,20 @@ def quote(said: str) -> tuple[Note, ...]:
 
 @cache
 def libdevice() -> Path:
-    return _in_wheel("nvvm/libdevice/libdevice.10.bc")
+    return _in_wheel(_LIBDEVICE)
+
+
+def installed_files() -> list[Path]:
+    return [*_found(_PTXAS), *_found(_LIBDEVICE)]
 
 
 def _in_wheel(part: str) -> Path:
-    wheels = importlib.util.find_spec("nvidia")
-    for folder in (wheels and wheels.submodule_search_locations) or ():
-        if (path := Path(folder, "cuda_nvcc", part)).is_file():
-            return path
+    if paths := _found(part):
+        return paths[0]
     raise CompileError(Diagnostic(f"cannot find NVIDIA's `{Path(part).name}`", help=_INSTALL))
+
+
+def _found(part: str) -> list[Path]:
+    wheels = importlib.util.find_spec("nvidia")
+    folders = (wheels and wheels.submodule_search_locations) or ()
+    return [path for folder in folders if (path := Path(folder, "cuda_nvcc", part)).is_file()]

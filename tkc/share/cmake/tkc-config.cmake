@@ -103,6 +103,11 @@ function(tkc_add_library target)
     VERBATIM)
   add_dependencies(${target} ${target}_tkc_fingerprint)
 
+  set(share_jobs "")
+  if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.28)
+    set(share_jobs JOB_SERVER_AWARE TRUE)
+  endif()
+
   set(manifests "")
   set(c_files "")
   foreach(source IN LISTS arg_SOURCES)
@@ -127,6 +132,7 @@ function(tkc_add_library target)
       DEPENDS "${source}" "${stamp}"
       DEPFILE "${base}.d"
       COMMENT "Compiling kernels ${stem}.tk"
+      ${share_jobs}
       VERBATIM)
     list(APPEND manifests "${base}.yaml")
     list(APPEND c_files ${own_c_files})

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 
 from tkc.artifact.manifest import Artifact, Signature
 from tkc.driver import Settings, compile_file, compile_programs, translate_file
+from tkc.driver.workers import Executor
 from tkc.frontend import KernelDefinition, Program
 from tkc.frontend.defines import OPTIONS
 from tkc.frontend.program import OpDefinition

@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 from tkc.artifact.manifest import Artifact, sha256
 from tkc.driver import Settings
-from tkc.driver.workers import run_jobs
+from tkc.driver.workers import Executor, run_jobs
 from tkc.runtime.binding import Binding
 from tkc.support.diagnostics import Diagnostic
 from tkc.support.errors import CompileError

@@ -1,0 +1,157 @@
+"""Reuse the results of jobs from earlier builds.
+
+A job's result depends on its arguments and on the compiler, so its key is a hash of both. The front
+end always runs. A variant is therefore known by its block IR, whichever files, helpers and options
+made that, and a target's images by the code of all its variants.
+
+Places in the source are left out of a key unless they reach the result, so that an edit does not
+cost the kernels that it merely moves. A unit's symbols are provisional, so they move freely too.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import tkc.version
+from tkc.driver.backend import pick_backend
+from tkc.driver.pool import Pool
+from tkc.driver.variant import Job
+from tkc.driver.workers import Executor, run_jobs, tool_versions
+from tkc.ir import ops
+from tkc.support.diagnostics import Diagnostic, SourceSpan
+from tkc.support.errors import CompileError
+from tkc.support.files import cache_folder
+from tkc.support.store import Store
+
+_Job = TypeVar("_Job")
+_Result = TypeVar("_Result")
+
+_SIZE_VARIABLE, _DEFAULT_MEGABYTES = "TKC_CACHE_MB", 512
+_PACKAGE = Path(tkc.version.__file__).parent
+_LOCATED = (ops.Assert, ops.InlineAsm)  # one prints its line, and the other is blamed by `link`
+
+
+class Cache:
+    def __init__(self, store: Store, compiler: str, modules: Sequence[Path]) -> None:
+        self._store, self._compiler, self._modules = store, compiler, modules
+
+    def run_jobs(
+        self,
+        function: Callable[[_Job], _Result],
+        jobs: Sequence[_Job],
+        executor: Executor | None,
+        label: str,
+        assembler: Path | None,
+    ) -> Iterator[_Result]:
+        """As `workers.run_jobs`. The type of a job must tell which function it is for."""
+        try:
+            keys = [_key(self._compiler, job) for job in jobs]
+        except RecursionError:
+            return run_jobs(function, jobs, executor, label, assembler)
+        found = [cast("_Result | None", self._store.get(key)) for key in keys]
+        missing = [job for job, result in zip(jobs, found, strict=True) if result is None]
+        made = run_jobs(function, missing, executor, label, assembler)
+        # Of another machine's compiler, only the version is known.
+        is_local = executor is None or isinstance(executor, Pool)
+
+        def results() -> Iterator[_Result]:
+            for key, result in zip(keys, found, strict=True):
+                if result is None:
+                    result = next(made)
+                    if is_local and _are_as_loaded(self._modules):
+                        self._store.put(key, result)
+                yield result
+            yield from made  # there are no more, but its progress bar has yet to go
+
+        return results()
+
+
+def open_cache(assembler: Path | None) -> Cache | None:
+    """There is none if it is turned off, or if there is no telling which compiler is running."""
+    megabytes, folder = _megabytes(), cache_folder()
+    if not (megabytes and folder.is_absolute()):
+        return None
+    modules = sorted(_PACKAGE.rglob("*.py"))
+    digest = hashlib.sha256(f"{sys.version} {tool_versions(assembler)}".encode())
+    try:
+        for path in *modules, *([assembler] if assembler else []):
+            digest.update(os.fsencode(path.name) + hashlib.sha256(path.read_bytes()).digest())
+        # These are pinned, and too large to read each time.
+        sizes = [path.stat().st_size for path in (*_llvm_files(), *pick_backend().tool_files())]
+    except OSError:
+        return None
+    if not (modules and _are_as_loaded(modules)):
+        return None
+    store = Store(folder / "builds", megabytes * 1_000_000)
+    return Cache(store, f"{digest.hexdigest()} {sizes}", modules)
+
+
+def _megabytes() -> int:
+    text = os.environ.get(_SIZE_VARIABLE) or str(_DEFAULT_MEGABYTES)
+    if not text.isdecimal():
+        message = f"`{_SIZE_VARIABLE}` must be a whole number of megabytes, but is `{text}`"
+        raise CompileError(Diagnostic(message, help="0 turns the cache off"))
+    return int(text)
+
+
+def _llvm_files() -> list[Path]:
+    import llvmlite
+
+    return sorted(Path(llvmlite.__file__).parent.glob("binding/libllvmlite*"))
+
+
+def _are_as_loaded(modules: Sequence[Path]) -> bool:
+    """If tkc is upgraded under a running program, its files no longer describe that program."""
+    try:
+        return all(path.stat().st_ctime < tkc.version.LOADED_AT for path in modules)
+    except OSError:
+        return False
+
+
+def _key(compiler: str, job: object) -> str:
+    """A pickle would not do: it tells equal values apart by where they were made."""
+    has_lines = isinstance(job, Job) and job.lineinfo
+    numbers = itertools.count()
+    texts: dict[int, str] = {}  # by identity. An op is spelled out once, and then has a number.
+
+    def spell(value: Any) -> str:
+        kind = type(value)
+        if value is None or kind in (str, int, bool):
+            return repr(value)
+        if kind in (tuple, list):
+            return f"({','.join(map(spell, value))})"
+        if kind is SourceSpan:
+            return repr(vars(value)) if has_lines else "span"
+        if is_dataclass(kind):
+            return texts.get(id(value)) or spell_record(value)
+        if kind is frozenset:
+            return f"{{{','.join(sorted(map(spell, value)))}}}"
+        if isinstance(value, Mapping):
+            return f"[{spell(tuple(value.items()))}]"
+        return repr(pickle.dumps(value))  # which keeps a float's every bit
+
+    def spell_record(value: Any) -> str:
+        kind: Any = type(value)
+        parts = [spell(getattr(value, name)) for name in _field_names(kind)]
+        if isinstance(value, _LOCATED) and value.span:
+            parts.append(repr(vars(value.span)))
+        text = f"{kind.__module__}.{kind.__qualname__}({','.join(parts)})"
+        has_identity = kind.__eq__ is object.__eq__
+        texts[id(value)] = f"%{next(numbers)}" if has_identity else text
+        return text
+
+    return hashlib.sha256(f"{compiler} {spell(job)}".encode(errors="surrogatepass")).hexdigest()
+
+
+@cache
+def _field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(each.name for each in fields(kind) if each.init)  # the rest follow from these
