@@ -32,11 +32,11 @@ def joined(names: tuple[str, ...]) -> str:
 
 
 def in_a_line(text: str, count: int) -> str:
-    return text.replace("program_id(0)", f"program_id({' ' * count}0)", 1)
+    return text.replace("program_id(0)", f"(program_id(0) + {count})", 1)
 
 
-def above_all(text: str, count: int) -> str:
-    return "\n" * count + text
+def and_a_new_first_line(text: str, count: int) -> str:
+    return "\n" * count + in_a_line(text, count)
 
 
 def main() -> None:
@@ -56,7 +56,7 @@ def main() -> None:
     exchange(method="textDocument/didOpen", params={"textDocument": opened})
     for names in FILES:
         text = joined(names)
-        for edit in (in_a_line, above_all):
+        for edit in (in_a_line, and_a_new_first_line):
             times = []
             for count in range(1, EDITS + 1):
                 document = {"uri": uri, "version": count}
@@ -67,7 +67,7 @@ def main() -> None:
                 assert said["params"]["diagnostics"] == [], said
                 time.sleep(0.1)
             lines, median = text.count("\n"), 1000 * statistics.median(times)
-            print(f"{'+'.join(names):32} {lines} lines  {edit.__name__:10} {median:4.0f} ms")
+            print(f"{'+'.join(names):32} {lines} lines  {edit.__name__:22} {median:4.0f} ms")
     server.terminate()
 
 

@@ -84,7 +84,9 @@ def translate(
         selected = _select(module, declared if kernels else module.exports(), kernels)
         has_ops = any(isinstance(each.definition, syntax.Op) for each in declared.values())
         definable = loader.all_kernels() if has_ops else declared
-        if not editing:  # an editor's defines serve all its files
+        if editing:
+            selected = [x for x in selected if x.definition.name.text not in editing.skipped]
+        else:  # an editor's defines serve all its files, so any may be unknown here
             check_names(defines, {name: kernel.definition for name, kernel in definable.items()})
     errors.report()
 

@@ -21,6 +21,7 @@ class Editing:
 
     def __init__(self, parse_file: Callable[[Path], syntax.Suite], *, is_sample: bool) -> None:
         self.parse_file, self.is_sample = parse_file, is_sample
+        self.skipped: set[str] = set()  # kernels and ops that need no check
         self.traces: list[Trace] = []
 
     def new_trace(self) -> Trace:

@@ -74,6 +74,7 @@ class Signature:
 
 
 def read_signature(scope: Scope, kernel: syntax.Kernel) -> Signature:
+    scope.b.trace = None  # the values here are stand-ins, which an editor must not show
     for declared in (*(g.name for g in kernel.generics), *(p.name for p in kernel.parameters)):
         _check_unreserved(declared, "a parameter")
     generics = {each.name.text: _generic_values(scope, each) for each in kernel.generics}

@@ -157,6 +157,16 @@ def test_a_mistake_in_a_later_variant_is_found(client, file):
     assert "`missing`" in mistake["message"] and "bias=None" in mistake["message"]
 
 
+def test_an_edit_is_followed_to_the_kernels_that_depend_on_it(client, file):
+    text = "A = 1024\nB = A\ndef size():\n    return B\n" + COPY.replace("0, 1024", "0, size()")
+    client.type(file, text)
+    assert client.diagnostics(file) == []
+    for broken in (text.replace("A = 1024", "A = -1"), text.replace("def size", "def other")):
+        client.type(file, broken)
+        (mistake,) = client.diagnostics(file)  # the first that are published
+        assert start(mistake)[0] == 6
+
+
 def test_an_importer_follows_unsaved_text(client, file, tmp_path):
     (helpers := tmp_path / "helpers.tk").write_text(good := "def half(v):\n    return v / 2\n")
     client.type(file, "from helpers import half\n" + COPY.replace("load(x[2 * i])", "half(i)"))
@@ -187,6 +197,7 @@ def test_hover_gives_types_and_shapes(client, file):
         "a^[m : m": "tile f16[128, 64]",
         "m, ^n =": "n: i32",
         "for ^k": "k: i32",
+        "T[^M, K]": "M: i32",
         "M, ^TILE": "TILE = 128",
         "= ^acc + dot": "```tk\nacc: f32[128, 128]\n```",  # and not the scalar of the first trace
         "^dot(": "dot(...): f32[128, 128]",

@@ -17,7 +17,6 @@ Notes = dict[SourceSpan, str]  # what to show over each stretch of the open file
 
 @record
 class Request:
-    number: int  # no two have the same
     path: Path
     unsaved: Mapping[Path, str]  # the text of every open file
     settings: Settings

@@ -1,21 +1,24 @@
-"""What a worker runs. Between jobs it keeps syntax trees, and the traces of its last check."""
+"""What a worker runs. What it keeps between jobs only saves time."""
 
 from __future__ import annotations
 
 import gc
 import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 from tkc.frontend import Program, translate
 from tkc.frontend.editing import Editing
 from tkc.support.errors import CompileError
+from tkc.tools.lsp import changes, reference
 from tkc.tools.lsp import outline as outlines
-from tkc.tools.lsp import reference
-from tkc.tools.lsp.facts import Analysis, Notes, Outline, Request, Symbol
+from tkc.tools.lsp.facts import Analysis, Outline, Request, Symbol
 from tkc.tools.lsp.sources import Files
 from tkc.tools.lsp.values import value_notes
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
-_last_check: dict[int, tuple[Editing, Files]] = {}  # by its request's number
+_last_clean: dict[Path, changes.Snapshot] = {}
 
 
 def start(niceness: int) -> None:
@@ -35,25 +38,25 @@ def outline(request: Request) -> Outline | None:
         return None
 
 
+def check_edit(request: Request) -> Analysis:
+    """The first variant of each kernel and op that has changed since the file was last clean."""
+    path, files = request.path, Files(request)
+    editing = Editing(files.parse, is_sample=True)
+    if path in _last_clean:
+        with suppress(CompileError):  # the translation will report it
+            editing.skipped = changes.unaffected(_last_clean[path], path, Files(request))
+    analysis = _check(request, editing, files)
+    if not analysis.diagnostics:
+        _last_clean[path] = changes.snapshot(path, files)
+    return analysis
+
+
 def check(request: Request, is_sample: bool) -> Analysis:
+    """Every kernel and op, with the values of their expressions."""
     files = Files(request)
     editing = Editing(files.parse, is_sample=is_sample)
-    _last_check.clear()
-    _last_check[request.number] = editing, files
-    try:
-        program = _translate(request, editing)
-        diagnostics, kernels = program.warnings, tuple(x.spec.name for x in program.kernels)
-    except CompileError as error:
-        diagnostics, kernels = error.diagnostics, ()
-    return Analysis(diagnostics, sources=frozenset(files.used), kernels=kernels)
-
-
-def values(request: Request, is_sample: bool) -> Notes:
-    """This is apart from `check`, so that the diagnostics need not wait for it."""
-    if request.number not in _last_check:
-        check(request, is_sample)
-    editing, files = _last_check.pop(request.number)
-    return value_notes(editing.traces, files)
+    analysis = _check(request, editing, files)
+    return replace(analysis, notes=value_notes(editing.traces, files))
 
 
 def explain(request: Request, kernel: str) -> Analysis:
@@ -75,6 +78,15 @@ def formatted(request: Request) -> str | None:
         return format_source(request.unsaved[request.path], str(request.path))
     except CompileError:
         return None
+
+
+def _check(request: Request, editing: Editing, files: Files) -> Analysis:
+    try:
+        program = _translate(request, editing)
+        diagnostics, kernels = program.warnings, tuple(x.spec.name for x in program.kernels)
+    except CompileError as error:
+        diagnostics, kernels = error.diagnostics, ()
+    return Analysis(diagnostics, sources=frozenset(files.used), kernels=kernels)
 
 
 def _translate(request: Request, editing: Editing, *kernels: str) -> Program:

@@ -14,19 +14,15 @@ from tkc.frontend.modules import LIBRARY
 from tkc.support.diagnostics import SourceSpan
 from tkc.support.errors import CompileError
 from tkc.tools.lsp.facts import Kind, Outline, Symbol
-from tkc.tools.lsp.sources import Files
+from tkc.tools.lsp.sources import Files, extents
 
 _Place = tuple[Path, str]  # a file, and a name in it
 
 
 def outline(path: Path, files: Files, include: Sequence[Path]) -> Outline:
-    statements = files.parse(path)
-    starts = [each.span.line for each in statements]
-    ends = [*starts[1:], files.read(path).count("\n") + 2]
     symbols: list[Symbol] = []
     links: dict[SourceSpan, Symbol] = {}
-    for statement, start, end in zip(statements, starts, ends, strict=False):
-        lines = range(start, max(end, start + 1))
+    for statement, lines in extents(files.parse(path), files.read(path)):
         symbols += (replace(each, lines=lines) for each in definitions(statement))
         if isinstance(statement, syntax.Import):
             source = _find(statement.module.text, path, include)

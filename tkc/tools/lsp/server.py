@@ -144,8 +144,8 @@ def _answer_questions(server: Server, session: Session) -> None:
     @server.feature(types.TEXT_DOCUMENT_HOVER)
     async def hover(params: types.HoverParams) -> types.Hover | None:
         if document := session.documents.get(params.text_document.uri):
-            await briefly(document.sampled)
-        cursor = server.cursor(params)
+            await session.evaluate(document)
+        cursor = await outlined(params)
         if cursor and (found := answers.hover(cursor, list(session.users(cursor.document)))):
             return types.Hover(answers.markdown(found[1]), server.range(found[0]))
         return None

@@ -1,6 +1,7 @@
 """The open files, and the work that each edit starts.
 
-    at once, in the quick worker      the outline; then the first variant of each kernel
+    at once, in the quick worker      the outline; then the first variant of each changed kernel
+    for a hover, in the quick worker  the values in the first variant of every kernel
     after a pause, in the slow one    every variant; then `explain`, a kernel at a time
 
 An edit cancels whatever was under way for that file, and for the open files that import it.
@@ -9,7 +10,6 @@ An edit cancels whatever was under way for that file, and for the open files tha
 from __future__ import annotations
 
 import asyncio
-import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,8 +35,13 @@ class Document:
     values: Notes = field(default_factory=dict)
     findings: list[Notes] = field(default_factory=list)  # for each kernel so far
     outlined: asyncio.Event = field(default_factory=asyncio.Event)
-    sampled: asyncio.Event = field(default_factory=asyncio.Event)
     work: asyncio.Task[None] | None = None
+    evaluation: asyncio.Task[None] | None = None  # once a hover has asked for `values`
+
+    def cancel(self) -> None:
+        for task in filter(None, (self.work, self.evaluation)):
+            task.cancel()
+        self.work = self.evaluation = None
 
     def line(self, number: int) -> str:
         lines = self.text.split("\n")
@@ -48,7 +53,6 @@ class Session:
         self._settings, self._publish = settings, publish
         self._quick = Worker(niceness=0, patience=0.5)
         self._slow = Worker(niceness=10, patience=0.5)
-        self._numbers = itertools.count()
         self.documents: dict[str, Document] = {}
         self.builtins: dict[str, Symbol] = {}
 
@@ -57,8 +61,7 @@ class Session:
 
     def stop(self) -> None:
         for document in self.documents.values():
-            if document.work:
-                document.work.cancel()
+            document.cancel()
         self._quick.stop()
         self._slow.stop()
 
@@ -76,8 +79,7 @@ class Session:
 
     def close(self, document: Document) -> None:
         del self.documents[document.uri]
-        if document.work:
-            document.work.cancel()
+        document.cancel()
         self._show(document, ())
         self._restart_importers(document)
 
@@ -88,13 +90,25 @@ class Session:
             if other is not document and document.path in other.sources:
                 yield other
 
+    async def evaluate(self, document: Document) -> None:
+        """Wait a little for the values of its expressions."""
+        lacking = [each for each in self.users(document) if not each.values]
+        for each in lacking:
+            each.evaluation = each.evaluation or asyncio.create_task(self._evaluate(each))
+        if tasks := [each.evaluation for each in lacking if each.evaluation]:
+            await asyncio.wait(tasks, timeout=_LONGEST_WAIT)
+
+    async def _evaluate(self, document: Document) -> None:
+        sample: Analysis = await self._quick.run("check", self._request(document), True)
+        document.values = document.values or sample.notes
+
     async def formatted(self, document: Document) -> str | None:
         text: str | None = await self._quick.run("formatted", self._request(document))
         return text
 
     def _request(self, document: Document) -> Request:
         unsaved = {each.path: each.text for each in (*self.documents.values(), document)}
-        return Request(next(self._numbers), document.path, unsaved, self._settings)
+        return Request(document.path, unsaved, self._settings)
 
     def _show(self, document: Document, diagnostics: tuple[Diagnostic, ...]) -> None:
         document.diagnostics = tuple(dict.fromkeys(diagnostics))
@@ -106,11 +120,9 @@ class Session:
             self._restart(importer)
 
     def _restart(self, document: Document) -> None:
-        if document.work:
-            document.work.cancel()
+        document.cancel()
         document.values, document.findings = {}, []
         document.outlined.clear()
-        document.sampled.clear()
         document.work = asyncio.create_task(self._work(document))
 
     async def _work(self, document: Document) -> None:
@@ -119,26 +131,22 @@ class Session:
         except Exception as error:
             message = f"internal error: {type(error).__name__}: {error}"
             advice = "this is a bug in tkc: please report it with the source file"
-            earlier = document.diagnostics if document.sampled.is_set() else ()
-            self._show(document, (*earlier, Diagnostic(message, help=advice)))
+            self._show(document, (Diagnostic(message, help=advice),))
             document.outlined.set()
-            document.sampled.set()
 
     async def _analyse(self, document: Document, request: Request) -> None:
         document.outline = await self._quick.run("outline", request) or document.outline
         document.outlined.set()
-        sample: Analysis = await self._quick.run("check", request, True)
+        sample: Analysis = await self._quick.run("check_edit", request)
         document.sources = sample.sources
         self._show(document, sample.diagnostics)
-        document.values = await self._quick.run("values", request, True)
-        document.sampled.set()
 
         await asyncio.sleep(_PAUSE)
         whole: Analysis = await self._slow.run("check", request, False)
         if whole.diagnostics != document.diagnostics:
             self._show(document, whole.diagnostics)
-        document.values = await self._slow.run("values", request, False) | document.values
-        for kernel in sample.kernels:
+        document.values = whole.notes
+        for kernel in whole.kernels:
             explained: Analysis = await self._slow.run("explain", request, kernel)
             document.findings.append(explained.notes)
             if explained.diagnostics:

@@ -55,6 +55,14 @@ class Files:
         return (statement for statements in self._open.values() for statement in statements)
 
 
+def extents(statements: syntax.Suite, text: str) -> Iterator[tuple[syntax.Statement, range]]:
+    """Each top-level statement, with its lines up to the next."""
+    starts = [each.span.line for each in statements]
+    ends = [*starts[1:], text.count("\n") + 2]
+    for statement, start, end in zip(statements, starts, ends, strict=False):
+        yield statement, range(start, max(end, start + 1))
+
+
 def handle(node: syntax.Node) -> SourceSpan:
     """Where one points to ask about a node. For a call or an attribute, that is its name."""
     match node:

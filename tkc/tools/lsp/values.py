@@ -40,7 +40,8 @@ def value_notes(traces: Sequence[Trace], files: Files) -> Notes:
         for each in nodes:
             if id(each) in seen and not isinstance(each, syntax.Literal):
                 trace, values = seen[id(each)]
-                if not isinstance(values[0], _FUNCTIONS):
+                gives_nothing = isinstance(each, syntax.Call) and values[0] is None
+                if not (gives_nothing or isinstance(values[0], _FUNCTIONS)):
                     variant = f"\n\nwith `{trace.variant}`" if trace.variant else ""
                     notes[handle(each)] = code("\n".join(_rows(each, values))) + variant
     return notes
