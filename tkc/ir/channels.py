@@ -90,9 +90,13 @@ class _TakeSlot(Op):
 
 @define
 class Acquire(_TakeSlot):
-    """Wait until the producer's next slot is free, and give its number."""
+    """Wait until the producer's next slot is free, and give its number.
+
+    If `must_wait` is false, the slot is in its first lap, and so is known to have been free.
+    """
 
     channel: Value
+    must_wait: Value | None = None
 
 
 @define

@@ -13,7 +13,8 @@ of each channel with that before it waits, which keeps the memory busy between t
                                               FillSlot(slot, x[k])
 
 Every slot is free at first, and gets the same fills as before. So what the verifier has proved of
-the entry still holds, and this runs after it.
+the entry still holds, and this runs after it. In that lap `Acquire` does not wait: a slot that was
+filled early may be full and released by then, and the wait would be for its next release.
 """
 
 from __future__ import annotations
@@ -142,19 +143,21 @@ class _Rehearsal(Duplicator):
 
 
 class _Remainder(Rewriter):
-    """The producer, less the fills that have been made."""
+    """The producer, less the fills that have been made, and the waits for their slots."""
 
     def __init__(self, laps: Collection[_Lap]) -> None:
         super().__init__()
-        self.laps = {fill: lap for lap in laps for fill in lap.fills}
+        self.laps: dict[Op, _Lap] = {op: lap for lap in laps for op in (lap.acquire, *lap.fills)}
 
     def visit(self, op: Op) -> Replacement:
-        if not (isinstance(op, channels.FillSlot) and op in self.laps):
+        if op not in self.laps:
             return self.copy(op)
         lap, is_later = self.laps[op], self.const(False, BOOL)
         for loop in lap.loops:
             trips = lap.slots if loop is lap.loops[-1] else 1
             is_later = self.binary("or", is_later, _is_past(self, loop, trips))
+        if op is lap.acquire:
+            return self.emit(self.remake(op).clone(must_wait=is_later))
         with self.region() as then:
             self.copy(op)
         return self.emit(ops.If(is_later, then.finish(), Region((), ())))

@@ -91,7 +91,14 @@ def take_slot(t: PtxThread, op: channels.Acquire | channels.Await) -> Scalar:
     slot, lap = (b.effect("i32", f"load i32, {variable}") for variable in (cursor.slot, cursor.lap))
     address = barrier(t, op.channel, slot, full=full)
     parity = lap if full else b.binary("xor", lap, 1)
-    wait = partial(ptx.repeat_until, b, "mbarrier.try_wait.parity.shared::cta.b64", address, parity)
+    poll = partial(ptx.repeat_until, b, "mbarrier.try_wait.parity.shared::cta.b64", address, parity)
+
+    def wait() -> None:
+        if isinstance(op, channels.Acquire) and op.must_wait:
+            b.branch(t.scalar(op.must_wait), poll)
+        else:
+            poll()
+
     if op.channel.by_engine and not (full or t.alone):
         b.branch(b.compare("eq", t.warp(), t.first_warp), wait)
     else:
