@@ -99,6 +99,10 @@ def serving(shape: Shape, bench: Bench) -> Race:
         bench.kernel(name)(q, *cache, out, None, scale, True)
         return out
 
+    def plain(_: int) -> torch.Tensor:
+        bench.kernel("plain")(q[0], k[0], v[0], out[0], scale)
+        return out
+
     def from_queue(_: int) -> torch.Tensor:
         taken = torch.zeros(1, dtype=torch.int32, device=bench.device)
         bench.kernel("queue")(q[0], k[0], v[0], out[0], scale, taken)
@@ -109,6 +113,7 @@ def serving(shape: Shape, bench: Bench) -> Race:
             "library": partial(run, "library", [k, v]),
             "fp8 cache": partial(run, "fp8 cache", narrow),
             "queue": from_queue,
+            "plain": plain,
         },
         peers={"cudnn": lambda _: cudnn(q, k, v, causal=True)},
         error=worst_row(reference(q[0], k[0], v[0], causal=True)),
@@ -168,10 +173,11 @@ WORKLOADS = [
         {
             "library": _in_bf16("attention_into", KV="bf16"),
             "fp8 cache": _in_bf16("attention_into", KV="f8e4m3"),
-            "queue": source(QUEUE, "attention_from_queue"),
+            "queue": source(QUEUE, "from_queue"),
+            "plain": source(QUEUE, "plain"),
         },
         partial(serving, PROMPT),
-        [Goal(1.05), Goal(0.9, "library", "fp8 cache"), Goal(0.98, "library", "queue")],
+        [Goal(1.05), Goal(0.9, "library", "fp8 cache"), Goal(0.98, "plain", "queue")],
         "attention",
     ),
     Workload(
