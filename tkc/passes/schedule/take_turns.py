@@ -11,7 +11,7 @@ it issues dots, and does its other work, the *gap*, during the others' turns:
         take; acc = dot(p, v, acc)
     pass
 
-Every heavy gap of a loop lies outside the turn, and that may include the one round its end.
+A loop's heaviest gap lies outside the turn. So does the one round its end, if that is heavy too.
 
 Warps that fill their own channels do not do so in the gap. The first group would wait there until
 the last had released the slot, and so fall back into step. It fills after the dot that follows.
@@ -48,6 +48,7 @@ class _Gap(NamedTuple):
 
     passed_after: Op
     taken_before: Op
+    work: int
     refills: list[Op]
     wraps: bool = False  # round the end of the loop's body
 
@@ -88,7 +89,7 @@ def _gaps_by_loop(region: Region) -> dict[Op, list[_Gap]]:
             found[op] = []
         elif gaps := list(_heavy_gaps(op.body)):
             # With only the gap at the end, the groups fall out of step by themselves.
-            found[op] = [*gaps, *_gap_at_end(op.body)]
+            found[op] = [max(gaps, key=lambda gap: gap.work), *_gap_at_end(op.body)]
     return found
 
 
@@ -100,7 +101,9 @@ def _heavy_gaps(region: Region) -> Iterator[_Gap]:
     dots = _dots(region)
     for first, second in pairwise(dots):
         if _is_heavy(between := region.ops[first + 1 : second], dots[first]):
-            yield _Gap(region.ops[first], region.ops[second], _refills(between))
+            yield _Gap(
+                region.ops[first], region.ops[second], _registers(between), _refills(between)
+            )
     for index in dots:
         for inner in region.ops[index].regions:
             yield from _heavy_gaps(inner)
@@ -112,7 +115,7 @@ def _gap_at_end(body: Region) -> Iterator[_Gap]:
     around = body.ops[last + 1 :] + body.ops[:first]
     is_awaited = any(isinstance(op, channels.WaitDots) and dots[last] in op.values for op in around)
     if is_awaited and _is_heavy(around, dots[last]):
-        yield _Gap(body.ops[last], body.ops[first], [], wraps=True)
+        yield _Gap(body.ops[last], body.ops[first], _registers(around), [], wraps=True)
 
 
 def _is_heavy(gap: Iterable[Op], dot: Op) -> bool:
