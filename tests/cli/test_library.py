@@ -16,9 +16,8 @@ op twice(x: bf16[rows, 64], w: bf16[64]) -> bf16[rows, 64]:
 
 def test_its_artifacts_hold_no_path_and_its_depfile_names_the_library(cli, tmp_path):
     Path("norm.tk").write_text(SOURCE)
-    cli(
-        f"compile {tmp_path}/norm.tk --lineinfo --debug --emit ir,llvm,ptx,cubin,c -o out --depfile d"
-    )
+    options = "--lineinfo --debug --emit ir,llvm,ptx,cubin,c -o out --depfile d"
+    cli(f"compile {tmp_path}/norm.tk {options}")
     assert str(LIBRARY / "norms.tk") in Path("d").read_text()
     assert '"norms.tk"' in Path("out/norm.sm_80.ptx").read_text()
     for path in Path("out").iterdir():
