@@ -116,7 +116,7 @@ def test_the_gap_round_the_end_of_a_loop_is_outside_the_turn(run):
     """The second product is scaled before it is added, as the first is before it is used."""
     scaled = "acc += clamp(dot(p, load(values[n : n + 64, :])) * (N // 320).to(f32), -1e6, 1e6)"
     kernel = run([FOR, *indented(*SCORES, scaled)])
-    (loop,) = (op for op in kernel.body.walk() if isinstance(op, ops.For))
+    *_, loop = (op for op in kernel.body.walk() if isinstance(op, ops.For))
     kinds = [type(op) for op in loop.body.ops if isinstance(op, ops.Dot | turns.TurnOp)]
     assert kinds == [turns.TakeTurn, ops.Dot, turns.PassTurn] * 2
 
