@@ -133,9 +133,17 @@ def write(
 
 
 def write_shared(t: Thread, op: transfers.WriteShared) -> None:
-    layout = t.layout(op)
-    block = t.registers(op.value, layout)
-    write(t, address_of(t, op.view), transfers.shared_layout(op.view), layout, block)
+    """A value that comes of a deferred read goes in halves, and so takes half the registers."""
+    layout, shared_layout = t.layout(op), transfers.shared_layout(op.view)
+    halving: tuple[int, ...] = ()
+    if op.value in t.deferred:
+        matrices = t.target.matrix_moves.can_write(layout)
+        together = shared.plan_access(layout, shared_layout, matrices=matrices).moved
+        halving = bits.bits_of(layout.register_mask & ~sum(together))[-1:]
+    for half in bits.span(halving):
+        part = [register for register in layout.registers if register & sum(halving) == half]
+        block = dict(zip(part, t.fetch(op.value, layout, part), strict=True))
+        write(t, address_of(t, op.view), shared_layout, layout, block)
 
 
 def take_shared(t: Thread, op: transfers.TakeShared) -> Registers:

@@ -42,13 +42,15 @@ class Widener:
         load = self.load.clone(b.__getitem__)
         if self.staging:
             staged = b.emit(channels.Await(self.staging.queue))
-            narrow: Value = b.emit(transfers.ReadShared(view_of(b, self.staging.buffer, staged)))
+            narrow: Value = b.emit(
+                transfers.ReadShared(view_of(b, self.staging.buffer, staged), is_deferred=True)
+            )
         else:
             narrow = b.emit(load.narrow())
         slot = b.emit(channels.Acquire(queue))
         (view,) = self.slots.views(b, [self.channel], slot)
         write = b.emit(transfers.WriteShared(view, load.widen(b, narrow)))
-        if self.slots.is_read_asynchronously(self.channel):
+        if self.staging or self.slots.is_read_asynchronously(self.channel):
             b.emit(transfers.ProxyFence())
         b.emit(channels.PublishWrites(queue, slot))
         if self.staging:
