@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, assert_never
 from tkc.artifact import host_steps as host
 from tkc.artifact.expressions import Scope, evaluator, size_evaluator
 from tkc.artifact.manifest import ELEMENT_BYTES
+from tkc.artifact.steps import Refusal
 from tkc.runtime.arrays import Description, Plain
 from tkc.runtime.device import Array
 from tkc.support.errors import LaunchError
 
-MOST_STEPS = 1_000_000  # iterations of one call's loops, all told
 MADE_UP_ADDRESS = 1 << 40
 
 
@@ -139,8 +139,8 @@ def _loop(step: host.For) -> _Action:
     def loop(state: Expansion) -> None:
         start, stop, stride = (bound(state.scope) for bound in bounds)
         state.iterations += max(-((start - stop) // stride), 0) if stride else 0
-        if state.iterations > MOST_STEPS:
-            raise LaunchError(f"its loops are over the limit of {MOST_STEPS:,} iterations")
+        if state.iterations > host.MOST_ITERATIONS:
+            raise LaunchError(Refusal.TOO_MANY_ITERATIONS)
         for index in range(start, stop, stride) if stride else ():
             state.scope[step.name] = index
             body(state)

@@ -183,7 +183,7 @@ class _Printer:
             case host.For(name, start, stop, stride, body):
                 indices = code.assign(f"range{self.values((start, stop, stride))}")
                 code.line(f"iterations += len({indices})")
-                code.decline_if(f"iterations > {expansion.MOST_STEPS}")
+                code.decline_if(f"iterations > {host.MOST_ITERATIONS}")
                 with code.block(f"for {self.variable(name)} in {indices}"):
                     self.steps(body)
             case _:
