@@ -276,6 +276,32 @@ def test_operands_that_a_loop_keeps_leave_the_registers_if_they_would_spill(writ
         assert entry.spill_bytes == 0 and (entry.shared_bytes < rows * 1024) == are_kept
 
 
+def test_an_epilogue_keeps_no_address_through_a_loop_that_needs_every_register(write, tmp_path):
+    source = """
+    kernel k(
+        q: bf16[S, 128], k: bf16[S, 128], v: bf16[S, 128], g: bf16[S, 128], rows: f32[2, S],
+        dk: bf16[S, 128], dv: bf16[S, 128], dq: f32[S, 128],
+    ):
+        grid(cdiv(S, 128))
+        options(num_warps=8, num_stages=2)
+        n = program_id(0) * 128
+        keys, values = load(k[n : n + 128, :]), load(v[n : n + 128, :])
+        gk, gv = zeros((128, 128), f32), zeros((128, 128), f32)
+        for m in range(n, S, 64):
+            x, y = load(q[m : m + 64, :]), load(g[m : m + 64, :])
+            s = where(n + arange(0, 128)[:, None] <= m + arange(0, 64), dot(keys, x.T), -inf)
+            p = exp2(s * 0.1 - load(rows[0, m : m + 64]) * 1.5)
+            gv = dot(p.to(bf16), y, gv)
+            ds = (p * (dot(values, y.T) - load(rows[1, m : m + 64]))).to(bf16)
+            gk = dot(ds, x, gk)
+            atomic_add(dq[m : m + 64, :], dot(ds.T, keys), sem="relaxed")
+        store(dk[n : n + 128, :], gk * 0.1)
+        store(dv[n : n + 128, :], gv)
+    """
+    manifest = tkc.compile(write(source), sm=90, out_dir=tmp_path, fast_only=True)
+    assert tkc.load(manifest, device="sim").k.spec.entries[0].spill_bytes == 0
+
+
 def test_a_load_outside_the_loop_starts_before_it(scheduled):
     entry = scheduled(
         source_of([*LOOPS["for"], "acc += dot(load(a[:, :16]), load(b[:16, :]))"]), 80

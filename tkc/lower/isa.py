@@ -39,6 +39,10 @@ class Isa(ABC):
     @abstractmethod
     def thread_id(self) -> Scalar: ...
 
+    def unrecognisable(self, word: Scalar) -> Scalar:
+        """An equal `i32`, which the assembler cannot tell to be equal."""
+        return word
+
     @abstractmethod
     def program_id(self, axis: int) -> Scalar: ...
 

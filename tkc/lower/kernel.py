@@ -12,7 +12,7 @@ from tkc.artifact import manifest
 from tkc.artifact.expressions import parse
 from tkc.ir import ops, transfers
 from tkc.ir.atoms import SharedFma, ThreadFma
-from tkc.ir.core import Argument, Kernel, Region
+from tkc.ir.core import Argument, Kernel, Op, Region
 from tkc.ir.op_set import BackendOp, ChannelOp, KnownOp, as_known
 from tkc.ir.target import Target
 from tkc.ir.types import Pointer
@@ -38,6 +38,7 @@ from tkc.support.records import record
 VendorOp = (
     ops.InlineAsm | ops.Dot | transfers.CommitCopies | transfers.WaitCopies | ChannelOp | BackendOp
 )
+_TIGHT = 0.85  # of the most registers that a thread can have
 Lowered = Registers | list[Registers] | None  # an op's result, its several results, or none
 
 
@@ -95,7 +96,7 @@ class KernelLowering(ABC):
         return Parameter(str(raw), passed)
 
     def _region(self, region: Region, arguments: Sequence[Registers]) -> None:
-        t, outer = self.t, self.t.b.location
+        t, outer, index = self.t, self.t.b.location, self.t.index
         t.values.update(zip(region.params, arguments, strict=True))
         for op in region.ops:
             t.b.location = self.locate(op.span)
@@ -104,7 +105,18 @@ class KernelLowering(ABC):
                 t.results[op] = made
             elif made is not None:
                 t.values[op] = made
-        t.b.location = outer
+            if self._is_short_of_registers(op):
+                # Or what comes after would share addresses with the loop, and keep them through it.
+                t.index = t.isa.unrecognisable(t.index)
+        t.b.location, t.index = outer, index
+
+    def _is_short_of_registers(self, op: Op) -> bool:
+        """Whether it is an outermost loop with dots, which is likely to need every register."""
+        budget = self.kernel.budget
+        if not isinstance(op, ops.For | ops.Loop) or self.t.b.loop_depth or not budget:
+            return False
+        is_tight = budget.registers > _TIGHT * self.t.target.multiprocessor.thread_registers
+        return is_tight and any(isinstance(each, ops.Dot) for each in op.body.ops)
 
     def _op(self, op: KnownOp) -> Lowered:
         t = self.t

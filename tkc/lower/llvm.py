@@ -113,7 +113,7 @@ class Function:
         self.location = ""  # the `!dbg` suffix of what is emitted now
         self._count = 0
         self._label = "entry"
-        self._depth = 0
+        self.loop_depth = 0
         # What goes before the innermost loop, unless there is none or a branch lies between.
         self._hoisted: list[str] | None = None
         self._memo: dict[Hashable, Any] = {}
@@ -125,7 +125,7 @@ class Function:
         self.lines.append(f"  {text}{self.location}")
 
     def effect(self, type: str, text: str) -> Scalar:
-        result = Scalar(type, f"%{self._fresh('v')}", depth=self._depth)
+        result = Scalar(type, f"%{self._fresh('v')}", depth=self.loop_depth)
         self.statement(f"{result.text} = {text}")
         return result
 
@@ -136,9 +136,9 @@ class Function:
     def _numbered(self, type: str, text: str, operands: Sequence[Scalar]) -> Scalar:
         if (found := self._memo.get(text)) is None:
             found = self.effect(type, text)
-            if self._hoisted is not None and all(x.depth < self._depth for x in operands):
+            if self._hoisted is not None and all(x.depth < self.loop_depth for x in operands):
                 self._hoisted.append(self.lines.pop())
-                found = Scalar(type, found.text, depth=self._depth - 1)
+                found = Scalar(type, found.text, depth=self.loop_depth - 1)
             self._memo[text] = found
             self._definitions[found] = text, operands
         return found
@@ -301,11 +301,13 @@ class Function:
         """Run `body` until the condition that it gives, beside the next values, is false."""
         before, head, after = self._label, self._fresh("loop"), self._fresh("done")
         preheader, outer, hoisted = len(self.lines), self._hoisted, list[str]()
-        self._hoisted, self._depth = hoisted, self._depth + 1
+        self._hoisted, self.loop_depth = hoisted, self.loop_depth + 1
         self.statement(f"br label %{head}")
         self._start(head)
         phis = len(self.lines)
-        carried = [Scalar(value.type, f"%{self._fresh('v')}", depth=self._depth) for value in init]
+        carried = [
+            Scalar(value.type, f"%{self._fresh('v')}", depth=self.loop_depth) for value in init
+        ]
         with self.scope():
             again, following = body(carried)
         self.lines[phis:phis] = [
@@ -313,10 +315,10 @@ class Function:
             for x, first, then in zip(carried, init, following, strict=True)
         ]
         self.lines[preheader:preheader] = hoisted
-        self._hoisted, self._depth = outer, self._depth - 1
+        self._hoisted, self.loop_depth = outer, self.loop_depth - 1
         self.statement(f"br {again}, label %{head}, label %{after}")
         self._start(after)
-        return [value._replace(depth=min(value.depth, self._depth)) for value in following]
+        return [value._replace(depth=min(value.depth, self.loop_depth)) for value in following]
 
     def _fresh(self, prefix: str) -> str:
         self._count += 1

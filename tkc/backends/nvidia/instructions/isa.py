@@ -63,6 +63,9 @@ class Ptx(Isa):
     def thread_id(self) -> Scalar:
         return ptx.special(self.b, "tid.x")
 
+    def unrecognisable(self, word: Scalar) -> Scalar:
+        return hide_values.copies(self.b, [word], after=self.program_id(0))[0]
+
     def program_id(self, axis: int) -> Scalar:
         return ptx.special(self.b, f"ctaid.{'xyz'[axis]}")
 
