@@ -141,3 +141,34 @@ def test_the_ops_split_a_long_sum_through_a_workspace(build, normal, close, sm, 
         assert len(ops.mm.plan(a, b).launches) == launches
         close(ops.mm(a, b), exact(a) @ exact(b), 2e-3)
         close(ops.mm_nt(a, aligned(b.T.copy())), exact(a) @ exact(b), 2e-3)
+
+
+@pytest.mark.parametrize("sm", [90])
+@pytest.mark.parametrize("depth", [8, 200])
+def test_stream_k_cuts_the_last_wave(build, normal, close, depth):
+    """The simulator has four multiprocessors, so one of these five tiles is left over."""
+    source = """
+    from tkc.stream_k import stream_k
+    op both(a: f16[M, K], b: f16[K, N], w: f16[N, K], c: f16[M, N], d: f16[M, N]):
+        stream_k(a, b, c, False)
+        stream_k(a, w, d, True)
+    """
+    a, b = normal("f16", 530, depth), normal("f16", depth, 24)
+    results = blank("f16", 530, 24), blank("f16", 530, 24)
+    build(source, fast_only=True).both(a, b, aligned(b.T.copy()), *results)
+    for result in results:
+        close(result, exact(a) @ exact(b), 2e-3)
+
+
+@pytest.mark.parametrize(("device", "sm"), [("interpret", 90)])
+def test_the_ops_stream_only_a_long_and_nearly_empty_last_wave(build, normal, close):
+    ops = build("from tkc.mm import mm", {"T": "f16"})
+    for rows, depth, kernel in (
+        (640, 2048, "stream_products"),
+        (640, 64, "matmul"),
+        (512, 2048, "matmul"),
+    ):
+        a, b = normal("f16", rows, depth), normal("f16", depth, 256)
+        assert ops.mm.plan(a, b).launches[0].kernel == kernel
+        if kernel == "stream_products":
+            close(ops.mm(a, b), exact(a) @ exact(b), 2e-3)
