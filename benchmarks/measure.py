@@ -112,7 +112,7 @@ def describe_choice(kernel: Kernel, case: Case) -> str:
     entry = next(entry for entry in kernel.spec.entries if entry.symbol == symbol)
     constants = " ".join(f"{name}={value}" for name, value in entry.constants.items())
     return (
-        f"{symbol} sm_{entry.sm} {'fast' if entry.guard else 'general'} {constants}"
+        f"{symbol} {entry.target} {'fast' if entry.guard else 'general'} {constants}"
         f" warps={entry.num_warps} stages={entry.num_stages} registers={entry.registers}"
         f" shared={entry.shared_bytes} spills={entry.spill_bytes}"
     )
