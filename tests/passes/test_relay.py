@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from backends.nvidia import sass
 from simulator.harness import aligned
 
 import tkc
@@ -92,3 +93,13 @@ def test_nothing_is_relayed_from_an_innermost_loop(write, tmp_path):
     )
     manifest = tkc.compile(write(source), sm=90, out_dir=tmp_path, fast_only=True, emit="ir")
     assert "roles" not in manifest.with_suffix(".sm_90.tkir").read_text()
+
+
+@pytest.mark.parametrize(("device", "sm"), [("sim", 90)])
+def test_a_post_leaves_its_warp_whole(compiled, write, tmp_path):
+    """`ptxas` writes a second copy of what follows for a warp that may be divided."""
+    source = SOURCE.format(**FORMS["a table that may be the counter's array"])
+    manifest = tkc.compile(write(source), sm=90, out_dir=tmp_path, fast_only=True)
+    (function,) = sass.functions(manifest.with_suffix(".sm_90.cubin")).values()
+    opcodes = {each.opcode for each in function.code}
+    assert "UTMALDG.3D" in opcodes and "BRA.DIV" not in opcodes

@@ -49,11 +49,15 @@ def _post(t: PtxThread, op: relay.Post) -> None:
     bits = b.resize(b.bitcast(value, f"i{width(value.type)}"), "i64")
 
     def write() -> None:
-        ptx.repeat_until(b, _WAIT, _word(t, op.relay, _EMPTY), b.binary("xor", parity, 1))
         ptx.emit(b, "st.shared.b64", _word(t, op.relay, _SCALAR), bits)
         ptx.emit(b, _ARRIVE, "_", _word(t, op.relay, _FULL))
 
-    t.once(write)
+    def wait_and_write() -> None:
+        # The whole warp waits: one lane that spun alone could leave it divided.
+        ptx.repeat_until(b, _WAIT, _word(t, op.relay, _EMPTY), b.binary("xor", parity, 1))
+        b.branch(t.elect(), write)
+
+    b.branch(b.compare("eq", t.warp(), t.first_warp), wait_and_write)
 
 
 def _collect(t: PtxThread, op: relay.Collect) -> Scalar:
