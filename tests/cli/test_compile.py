@@ -92,7 +92,7 @@ def test_warnings_are_reported_both_ways(cli, write, tmp_path):
         ("compile kernel.tk --emit exe", 2, "`exe` is not one of"),
         ("compile kernel.tk -D BLOCK", 2, "NAME=VALUE"),
         ("compile kernel.tk other/kernel.tk", 2, "would both write `kernel.yaml`"),
-        ("link", 2, "No such command"),
+        ("assemble", 2, "No such command"),
     ],
 )
 def test_exit_statuses(cli, write, line, status, words):

@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pytest
 
-import tkc
-
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "llama"
@@ -96,5 +94,5 @@ def test_the_c_program_gives_pythons_tokens(llama, sm, tmp_path, monkeypatch):
         assert ran.returncode == 1 and "no usable GPU" in ran.stderr
         return
     weights = llama.Weights(*(tensor.cuda() for tensor in weights))
-    sequence = llama.Sequences(tkc.load(tmp_path / "model.yaml"), weights, 1, 1e-6)
+    sequence = llama.Sequences(llama.load_ops("cuda", 64, tmp_path / "python"), weights, 1, 1e-6)
     assert list(map(int, ran.stdout.split())) == list(llama.greedy(sequence, [5, 60, 7]))

@@ -196,6 +196,7 @@ LAUNCHES = {
     "dropout": "n=5000 p=0.5 seed=18446744073709551615",
     "layer_norm": "rows=3 cols=333",
     "layer_norm_backward": "rows=7 cols=333 groups=2",
+    "long_softmax": "rows=3 cols=5000",
     "matmul": MATMUL,
     "matmul_int4": "M=70 N=140 K=256",
     "matmul_nt": MATMUL,

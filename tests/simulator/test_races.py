@@ -184,8 +184,8 @@ PASS = f"{FIRST_WARP} @%p0 bar.arrive 1, 64; @!%p0 bar.sync 1, 64;"
             "another CTA's shared memory",
         ),
         (
-            PEER + "ld.shared::cluster.u32 %r2, [%r1];" + MEET,
-            PEER + "ld.shared.u32 %r2, [%r1];" + MEET,
+            MEET + PEER + "ld.shared::cluster.u32 %r2, [%r1];" + MEET,
+            MEET + PEER + "ld.shared.u32 %r2, [%r1];" + MEET,
             "another CTA's shared memory",
         ),
         (INIT + ARRIVE.replace("];", "], 1;"), INIT + ARRIVE.replace("];", "], 0;"), "count as 0"),

@@ -84,8 +84,17 @@ class _Function:
                 # The other's operand, written further on, comes round a loop in place of its own.
                 shared = sources[index].keys() & sources[other].keys()
                 pairs = ((sources[other][r], sources[index][r]) for r in shared)
-                if any(theirs < own and min(theirs, default=0) > index for theirs, own in pairs):
+                late = any(theirs < own and min(theirs, default=0) > index for theirs, own in pairs)
+                # A product after the loop rightly takes what the last iteration made for the next.
+                if late and self._leads_to(other, index):
                     yield f"{product} may be given the left operand of {products[other]}"
+
+    def _leads_to(self, start, goal):
+        queue, seen = [start], {start}
+        for index in queue:
+            queue += (new := set(self.after[index]) - seen)
+            seen |= new
+        return goal in seen
 
     def _write_in_flight(self, product):
         held = self.code[product].left_operand

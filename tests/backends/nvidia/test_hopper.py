@@ -243,7 +243,8 @@ def test_programs_that_poll_for_each_other_share_no_tiles(build, rng):
 
 
 def test_two_warpgroups_take_turns_in_attention(fast_entry):
-    _, ptx = fast_entry(EXAMPLES / "attention.tk", {"T": "f16", "D": 128, "CAUSAL": True})
+    defines = {"T": "f16", "D": 128, "CAUSAL": True, "RESIDENT": 0}  # or the loop is skewed instead
+    _, ptx = fast_entry(EXAMPLES / "attention.tk", defines)
     assert "bar.arrive" in ptx and "ld.shared" not in ptx and "ldmatrix" not in ptx
 
 
