@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 
 import tkc
+from tkc import driver
 from tkc.backends.nvidia import toolkit
 from tkc.backends.nvidia.backend import Nvidia
+from tkc.cli import main
 from tkc.driver import cache, variant
 from tkc.support.store import Store
 
@@ -159,6 +161,39 @@ def test_processes_share_results(kept, write, tmp_path):
     made, files = build("2", "-j2")
     assert made == plain and len(files) == 3
     assert build("3") == (plain, files)
+
+
+def test_of_several_files_only_those_whose_inputs_changed_are_translated(
+    kept, write, tmp_path, monkeypatch, capsys
+):
+    kernel = "kernel k(x: f32[32], N: const = 1):\n    grid(1)\n    store(x[0:32], N + VALUE)\n"
+    files = write(f"VALUE = 1\n{kernel}", "a.tk"), write(f"from h import VALUE\n{kernel}", "b.tk")
+    helper, lines = write("VALUE = 2", "far/h.tk"), write("variant k(N=2)", "lines.tk")
+    translated, translate = [], driver.translate_file
+    monkeypatch.setattr(
+        driver, "translate_file", lambda x, *rest: translated.append(x.stem) or translate(x, *rest)
+    )
+
+    def build(*flags):
+        results = []
+        for mode in "--no-cache", "--cache":
+            translated.clear()
+            words = [*files, "-I", helper.parent, "--variants", lines, "--fast-only", mode, *flags]
+            with pytest.raises(SystemExit, match="0"):
+                main(["compile", *map(str, words), "-o", str(tmp_path / mode)])
+            results.append((contents(tmp_path / mode), capsys.readouterr()))
+        assert results[0] == results[1]
+        return "".join(translated)
+
+    assert (build(), build(), build("--sm", "90")) == ("ab", "", "ab")
+    helper.write_text("VALUE = 3")
+    assert build() == "b"
+    write("VALUE = 4", "h.tk")  # which hides the other
+    assert build() == "b"
+    lines.write_text("variant k(N=3)\nvariant absent()")  # with a warning, which is said again
+    assert (build(), build()) == ("ab", "")
+    write(f"VALUE = 1\n{kernel}    static_print(N)\n", "a.tk")
+    assert (build(), build()) == ("a", "a")
 
 
 def flip_a_bit(path):

@@ -11,11 +11,12 @@ same whether `workers` runs the jobs here, in other processes or on other machin
 
 from __future__ import annotations
 
+import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import field, replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -65,6 +66,16 @@ class Build:
     sources: tuple[Path, ...]
 
 
+@record
+class Request:
+    """What decides a build, besides the files that the front end goes on to read."""
+
+    path: str
+    place: str  # where its links lead
+    source: bytes
+    settings: Settings
+
+
 def compile_file(path: Path, settings: Settings, executor: Executor | None = None) -> Build:
     (build,) = compile_files([path], settings, executor)
     return build
@@ -81,17 +92,14 @@ def compile_files(
 
     if executor is None or isinstance(executor, Pool):
         start_backend()
-    open_once = lru_cache(partial(_open_cache, settings))
+    reuse = _open_cache(settings) if len(paths) > 1 else None
     started = deque[Callable[[], Build]]()
     for path in paths:
         try:
-            _check_name(path)
-            programs = {sm: translate_file(path, sm, settings) for sm in settings.targets}
-            # A lone variant is compiled because it has changed, so a search would only cost time.
-            is_lone = len(paths) == 1 and sum(map(_count_variants, programs.values())) == 1
-            reuse = None if is_lone else open_once()
-            source = path.read_bytes()
-            started.append(_start(path.name, source, programs, settings, executor, reuse))
+            if reuse and os.path.isfile(path):
+                started.append(_start_unless_kept(path, settings, executor, reuse))
+            else:
+                started.append(_start_file(path, settings, executor))
         except Exception:
             yield from (finish() for finish in started)
             raise
@@ -100,13 +108,36 @@ def compile_files(
     yield from (finish() for finish in started)
 
 
-def _check_name(path: Path) -> None:
+def _start_file(path: Path, settings: Settings, executor: Executor | None) -> Callable[[], Build]:
+    programs = _translate_all(path, settings)
+    kernels = (kernel for each in programs.values() for kernel in (*each.kernels, *each.callees))
+    # A lone variant is compiled because it has changed, so a search would only cost time.
+    reuse = _open_cache(settings) if sum(len(each.variants) for each in kernels) > 1 else None
+    return _start(path.name, path.read_bytes(), programs, settings, executor, reuse)
+
+
+def _start_unless_kept(
+    path: Path, settings: Settings, executor: Executor | None, reuse: Cache
+) -> Callable[[], Build]:
+    from tkc.syntax.lexer import read_bytes
+
+    request = Request(str(path), os.path.realpath(path), read_bytes(path), settings)
+    if kept := reuse.find_build(request):
+        return lambda: kept
+    programs = _translate_all(path, settings)
+    finish = _start(path.name, request.source, programs, settings, executor, reuse)
+
+    def finish_and_keep() -> Build:
+        reuse.keep_build(request, programs.values(), build := finish(), executor)
+        return build
+
+    return finish_and_keep
+
+
+def _translate_all(path: Path, settings: Settings) -> dict[int, Program]:
     if re.search(r"[\ud800-\udfff]", path.name):  # how Python holds bytes that are not UTF-8
         raise CompileError(Diagnostic(f"the name of the file {path.name!a} is not UTF-8"))
-
-
-def _count_variants(program: Program) -> int:
-    return sum(len(kernel.variants) for kernel in (*program.kernels, *program.callees))
+    return {sm: translate_file(path, sm, settings) for sm in settings.targets}
 
 
 def _open_cache(settings: Settings) -> Cache | None:

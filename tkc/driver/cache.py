@@ -1,8 +1,9 @@
 """Reuse the results of jobs from earlier builds.
 
-A job's result depends on its arguments and on the compiler, so its key is a hash of both. The front
-end always runs. A variant is therefore known by its block IR, whichever files, helpers and options
-made that, and a target's images by the code of all its variants.
+A job's result depends on its arguments and on the compiler, so its key is a hash of both. A variant
+is therefore known by its block IR, whichever files, helpers and options made that, and a target's
+images by the code of all its variants. A whole file's build is kept too, with all that the front
+end read for it, since the front end takes a twentieth of a build.
 
 Places in the source are left out of a key unless they reach the result, so that an edit does not
 cost the kernels that it merely moves. A unit's symbols are provisional, so they move freely too.
@@ -15,17 +16,22 @@ import itertools
 import os
 import pickle
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import lark
+
 import tkc.version
+from tkc.driver import Build, Request
 from tkc.driver.backend import pick_backend
 from tkc.driver.pool import Pool
 from tkc.driver.variant import Job
 from tkc.driver.workers import Executor, run_jobs, tool_versions
+from tkc.frontend import Program
+from tkc.frontend.inputs import Inputs
 from tkc.ir import ops
 from tkc.support.diagnostics import Diagnostic, SourceSpan
 from tkc.support.errors import CompileError
@@ -37,6 +43,7 @@ _Result = TypeVar("_Result")
 
 _SIZE_VARIABLE, _DEFAULT_MEGABYTES = "TKC_CACHE_MB", 512
 _PACKAGE = Path(tkc.version.__file__).parent
+_COMPILER = ("**/*.py", "std/*.tk", "*.lark")  # the library is only a source like any other
 _LOCATED = (ops.Assert, ops.InlineAsm)  # one prints its line, and the other is blamed by `link`
 
 
@@ -60,19 +67,35 @@ class Cache:
         found = [cast("_Result | None", self._store.get(key)) for key in keys]
         missing = [job for job, result in zip(jobs, found, strict=True) if result is None]
         made = run_jobs(function, missing, executor, label, assembler)
-        # Of another machine's compiler, only the version is known.
-        is_local = executor is None or isinstance(executor, Pool)
 
         def results() -> Iterator[_Result]:
             for key, result in zip(keys, found, strict=True):
                 if result is None:
                     result = next(made)
-                    if is_local and _are_as_loaded(self._modules):
-                        self._store.put(key, result)
+                    self._keep(key, result, executor)
                 yield result
             yield from made  # there are no more, but its progress bar has yet to go
 
         return results()
+
+    def find_build(self, request: Request) -> Build | None:
+        found = self._store.get(_key(self._compiler, request))
+        if found is None:
+            return None
+        inputs, build = cast("tuple[list[Inputs], Build]", found)
+        return build if all(each.are_unchanged() for each in inputs) else None
+
+    def keep_build(
+        self, request: Request, programs: Iterable[Program], build: Build, executor: Executor | None
+    ) -> None:
+        if all(inputs := [program.inputs for program in programs]):
+            self._keep(_key(self._compiler, request), (inputs, build), executor)
+
+    def _keep(self, key: str, result: object, executor: Executor | None) -> None:
+        # Of another machine's compiler, only the version is known.
+        is_local = executor is None or isinstance(executor, Pool)
+        if is_local and _are_as_loaded(self._modules):
+            self._store.put(key, result)
 
 
 def open_cache(assembler: Path | None) -> Cache | None:
@@ -80,8 +103,8 @@ def open_cache(assembler: Path | None) -> Cache | None:
     megabytes, folder = _megabytes(), cache_folder()
     if not (megabytes and folder.is_absolute()):
         return None
-    modules = sorted(_PACKAGE.rglob("*.py"))
-    digest = hashlib.sha256(f"{sys.version} {tool_versions(assembler)}".encode())
+    modules = sorted(path for pattern in _COMPILER for path in _PACKAGE.glob(pattern))
+    digest = hashlib.sha256(f"{sys.version} {lark.__version__} {tool_versions(assembler)}".encode())
     try:
         for path in *modules, *([assembler] if assembler else []):
             digest.update(os.fsencode(path.name) + hashlib.sha256(path.read_bytes()).digest())
@@ -89,7 +112,7 @@ def open_cache(assembler: Path | None) -> Cache | None:
         sizes = [path.stat().st_size for path in (*_llvm_files(), *pick_backend().tool_files())]
     except OSError:
         return None
-    if not (modules and _are_as_loaded(modules)):
+    if not (Path(__file__) in modules and _are_as_loaded(modules)):
         return None
     store = Store(folder / "builds", megabytes * 1_000_000)
     return Cache(store, f"{digest.hexdigest()} {sizes}", modules)

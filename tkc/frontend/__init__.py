@@ -3,7 +3,7 @@
 It works by running the source at compile time. Constants are computed, run-time values become IR
 ops, and helpers are inlined. From the outside in:
 
-    modules, library                  files, imports and the standard library
+    modules, library, inputs          files, imports and the standard library
     signature, defines, variants      what there is to compile
     headers, launch, arguments        what the launcher must check, compute and pass
     size_checks, size_formulas        what it must check so that no dimension's arithmetic wraps
@@ -41,7 +41,6 @@ from tkc.frontend.modules import DeclaredKernel, Loader, Module, VariantLine
 from tkc.frontend.program import KernelDefinition, Program, Variant
 from tkc.frontend.statements import evaluate_constants
 from tkc.frontend.values import Helper
-from tkc.parser import parse_file
 from tkc.support.options import Options
 
 if TYPE_CHECKING:
@@ -109,7 +108,8 @@ def translate(
     if ops:
         program = _with_ops(program, ops, module, options, defines, lines, errors)
     sources = (*loader.sources, *map(Path, variants))
-    return replace(program, warnings=translation.warnings(), sources=sources)
+    inputs = None if translation.has_printed else translation.inputs
+    return replace(program, warnings=translation.warnings(), sources=sources, inputs=inputs)
 
 
 def _with_ops(
@@ -185,7 +185,7 @@ def _read_variants(
     module: Module, kernels: Collection[str], paths: Sequence[Path]
 ) -> list[syntax.Variant]:
     """The lines of the `--variants` files. Those of `module` itself are only checked."""
-    lines = []
+    lines, parse_file = [], module.loader.translation.inputs.parse_file
     for statement in (each for path in paths for each in parse_file(Path(path))):
         if isinstance(statement, syntax.Variant):
             lines.append(statement)

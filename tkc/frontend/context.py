@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from tkc.frontend import limits
 from tkc.frontend.errors import SourceError
+from tkc.frontend.inputs import Inputs
 from tkc.frontend.polynomials import Polynomials
 from tkc.frontend.promotion import (
     broadcast_shapes,
@@ -51,7 +52,7 @@ class Translation:
     def __init__(self, sm: int, debug: bool, editing: Editing | None = None) -> None:
         self.sm, self.debug, self.editing = sm, debug, editing
         self.is_sample = editing is not None and editing.is_sample
-        self.budget = limits.Budget()
+        self.budget, self.inputs, self.has_printed = limits.Budget(), Inputs(), False
         self._warnings: dict[tuple[str, int, int, str], Diagnostic] = {}
 
     def warn(self, message: str, span: SourceSpan | None, label: str = "", help: str = "") -> None:

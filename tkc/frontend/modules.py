@@ -7,7 +7,6 @@ statements when it is read, and works out a constant or an import when the name 
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import field, replace
 from functools import partial
@@ -20,7 +19,6 @@ from tkc.frontend.context import Translation
 from tkc.frontend.errors import SourceError, listing, suggest
 from tkc.frontend.values import Helper, Object, Unusable, Variables
 from tkc.ir.types import Number
-from tkc.parser import parse_file
 from tkc.support.diagnostics import Note
 from tkc.support.records import record
 
@@ -207,16 +205,17 @@ class Loader:
         if (key := path if is_standard else path.resolve()) not in self._modules:
             self._modules[key] = Module(self, path, is_standard=is_standard)
             editing = self.translation.editing
-            parse = editing.parse_file if editing else parse_file
+            parse = editing.parse_file if editing else self.translation.inputs.parse_file
             self._modules[key].read(library.statements(path) if is_standard else parse(path))
         return self._modules[key]
 
     def find(self, name: syntax.Name, beside: Path) -> Module:
         if "." in name.text:
-            return self.load(_in_library(name))
+            self.translation.inputs.is_file(path := _in_library(name))  # it may be the main file
+            return self.load(path)
         folders = [beside, *self.include]
         for folder in folders:
-            if os.path.isfile(path := folder / f"{name.text}.tk"):
+            if self.translation.inputs.is_file(path := folder / f"{name.text}.tk"):
                 return self.load(path, is_standard=library.holds(name.span))
         nearby = [path.stem for folder in folders for path in folder.glob("*.tk")]
         advice = suggest(name.text, nearby) or "add its folder with `-I DIR`"

@@ -8,6 +8,7 @@ from typing import Any
 
 from tkc.artifact.expressions import Expression
 from tkc.artifact.manifest import Entry, KernelSpec, OpSpec, Setting
+from tkc.frontend.inputs import Inputs
 from tkc.ir.core import Kernel
 from tkc.support.diagnostics import Diagnostic, SourceSpan
 from tkc.support.options import Options
@@ -80,3 +81,4 @@ class Program:
     sources: tuple[Path, ...]  # the user's files that were read, the main one first
     ops: tuple[OpDefinition, ...] = ()
     callees: tuple[KernelDefinition, ...] = ()  # the kernels as the ops call them
+    inputs: Inputs | None = None  # None if it printed, which skipping it would not

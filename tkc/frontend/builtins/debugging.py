@@ -48,6 +48,7 @@ def _pieces(values: tuple[Object, ...], separator: str) -> Iterator[str | Op]:
 
 @builtin()
 def static_print(b: Context, *values: Object) -> None:
+    b.translation.has_printed = True
     b.printed.append(" ".join(each if isinstance(each, str) else show(each) for each in values))
 
 
