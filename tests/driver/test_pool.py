@@ -139,6 +139,18 @@ def test_what_cannot_reach_a_worker_runs_here(monkeypatch):
         assert list(workers.run_jobs(abs, [-1, -2], executor, "work")) == [1, 2]
 
 
+@pytest.mark.parametrize(("stores", "started"), [(1, 0), (100, 2)])
+def test_workers_start_by_default_unless_the_work_is_small(
+    stores, started, write, tmp_path, monkeypatch
+):
+    processes, start = [], pool.Isolated
+    monkeypatch.setattr(pool, "Isolated", lambda *x, **y: processes.append(x) or start(*x, **y))
+    source = write(FILL + "".join(f"    store(x[0:32], {n})\n" for n in range(stores)))
+    with pytest.raises(SystemExit, match="0"):
+        main(["compile", str(source), "--fast-only", "-o", str(tmp_path)])
+    assert len(processes) == started
+
+
 def test_files_are_written_in_order_up_to_the_first_mistake(write, tmp_path, capsys):
     files = [write(FILL, "a.tk"), write(FILL, "b.tk"), write("kernel", "c.tk"), write(FILL, "d.tk")]
     built = {}

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from tkc.backends import Linked
     from tkc.driver.binary import TargetBuild
     from tkc.driver.cache import Cache
+    from tkc.driver.variant import Job
     from tkc.driver.workers import Executor
     from tkc.frontend import Program
 
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 _Spec = TypeVar("_Spec", bound="Signature")
 
 _FILES_IN_FLIGHT = 16  # each holds its IR and its code
+_OPS_WORTH_A_WORKER = 250  # fewer take less time than it needs to load LLVM
 
 
 @record(kw_only=True)
@@ -196,7 +198,8 @@ def _start(
         for kernel in (*program.kernels, *program.callees)
         for variant in kernel.variants
     ]
-    units = iter(list(run(compile_variant, jobs, executor, f"compiling {name}", settings.ptxas)))
+    sharer = None if _is_quicker_here(jobs, executor) else executor
+    units = iter(list(run(compile_variant, jobs, sharer, f"compiling {name}", settings.ptxas)))
     builds = [
         TargetBuild(name, sm, targets[sm], (*each.kernels, *each.callees), units)
         for sm, each in programs.items()
@@ -204,6 +207,14 @@ def _start(
     link, code = partial(backend.link, assembler=settings.ptxas), [b.code() for b in builds]
     linking = run(link, code, executor, f"assembling {name}", settings.ptxas)
     return lambda: _finish(name, source, programs, builds, list(linking), settings.emit)
+
+
+def _is_quicker_here(jobs: Sequence[Job], executor: Executor | None) -> bool:
+    from tkc.driver.pool import Pool
+
+    if not (isinstance(executor, Pool) and executor.is_automatic):
+        return False
+    return sum(1 for job in jobs for _ in job.variant.kernel.body.walk()) < _OPS_WORTH_A_WORKER
 
 
 def _finish(

@@ -74,7 +74,7 @@ class Pool:
 
     def __init__(self, size: int | None) -> None:
         self.waiting = deque[Task[Any]]()
-        self._size = size
+        self._size, self.is_automatic = size, size is None
         self._jobserver: Jobserver | None = None
         self._running: dict[Isolated, Task[Any]] = {}
         self._idle: list[Isolated] = []
