@@ -113,6 +113,7 @@ def test_the_tools_count(work, tmp_path, monkeypatch):
 def test_the_compilers_own_code_counts(work, kept, tmp_path, monkeypatch):
     (package := tmp_path / "package").mkdir()
     monkeypatch.setattr(cache, "_PACKAGE", package)
+    monkeypatch.setattr(cache, "__file__", str(package / "module.py"))
     for text in "a = 1", "a = 2":
         (module := package / "module.py").write_text(text)
         monkeypatch.setattr("tkc.version.LOADED_AT", module.stat().st_ctime + 1)

@@ -25,7 +25,6 @@ from typing import Any, TypeVar, cast
 import lark
 
 import tkc.version
-from tkc.driver import Build, Request
 from tkc.driver.backend import pick_backend
 from tkc.driver.pool import Pool
 from tkc.driver.variant import Job
@@ -78,15 +77,16 @@ class Cache:
 
         return results()
 
-    def find_build(self, request: Request) -> Build | None:
+    def find_build(self, request: object) -> Any:
+        """What `keep_build` was given, or `None`."""
         found = self._store.get(_key(self._compiler, request))
         if found is None:
             return None
-        inputs, build = cast("tuple[list[Inputs], Build]", found)
+        inputs, build = cast("tuple[list[Inputs], object]", found)
         return build if all(each.are_unchanged() for each in inputs) else None
 
     def keep_build(
-        self, request: Request, programs: Iterable[Program], build: Build, executor: Executor | None
+        self, request: object, programs: Iterable[Program], build: object, executor: Executor | None
     ) -> None:
         if all(inputs := [program.inputs for program in programs]):
             self._keep(_key(self._compiler, request), (inputs, build), executor)
