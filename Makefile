@@ -37,6 +37,7 @@ same-ptx: $(INSTALLED_FOR_DEVELOPMENT)
 lint: $(INSTALLED_FOR_DEVELOPMENT)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/tkc fmt --check tkc examples benchmarks
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
