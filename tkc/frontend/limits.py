@@ -10,7 +10,7 @@ from typing import TypeVar
 from tkc.frontend.errors import SourceError
 from tkc.support.diagnostics import SourceSpan
 
-MAX_RANK = 5
+MAX_RANK = 6
 MAX_BLOCK_ELEMENTS = 1 << 20
 MAX_INTEGER_BITS = 512
 MAX_SEQUENCE_LENGTH = 4096  # of a string, or of a tuple with the tuples inside it
