@@ -184,6 +184,10 @@ class Arguments(random.Random):
     def menu(self):
         return self.arrays((self.choice(["f32"] * 4 + ["f16"]), [self.choice(range(20))])), {}
 
+    def narrowed(self):
+        t, n = self.choice(["f32"] * 4 + ["f16"]), self.choice([3, 4, 5, 8, 9])
+        return self.arrays((t, [n]), self.choice([None] * 4 + [(t, [1])])), {}
+
     def views(self):
         def view(element, shape, strides):
             return self.view(element, shape, strides, 4096 + 2 * self.choice([0, 0, *range(20)]))
@@ -221,7 +225,18 @@ def comparable(message):
 
 @pytest.mark.parametrize(
     "name",
-    ["shapes", "scalars", "arithmetic", "wide", "passed", "split", "menu", "views", "product"],
+    [
+        "shapes",
+        "scalars",
+        "arithmetic",
+        "wide",
+        "passed",
+        "split",
+        "menu",
+        "narrowed",
+        "views",
+        "product",
+    ],
 )
 def test_launches_agree(both, name):
     generate, seen = getattr(Arguments(name), name), Counter()

@@ -215,6 +215,7 @@ class Signature:
     """What the caller sees, and the entries that serve it: in dispatch order, for all targets.
 
     Unless it `may_overlap`, it has no `barrier()`, so its arrays must not overlap in part.
+    What is `narrowed` has values that only a `-D` compiles. Only refusals read it.
     """
 
     name: str
@@ -223,6 +224,9 @@ class Signature:
     generics: Annotated[tuple[Generic, ...], Key("Their values.", "sparse", by_name=True)] = ()
     dimensions: Annotated[tuple[Dimension, ...], Key("Their types.", "sparse", by_name=True)] = ()
     may_overlap: Annotated[bool, Key("True if left out.", "optional")] = True
+    narrowed: Annotated[
+        Mapping[str, str], Key("What a tunable must equal, or else empty.", "sparse")
+    ] = field(default_factory=dict)
     entries: tuple[Choice, ...] = ()
 
     @functools.cached_property

@@ -155,10 +155,31 @@ class _Planner:
             no_case += f", `{name}` = ", Show(name, "generic")
         for name in optionals:
             no_case += f", `{name}` ", Show(name, "presence")
+        no_case += self.case_advice(optionals)
         late = When(Unary("not", IS_PLAN), tuple(self.late()))
         cases = {key: self.case(entries, late) for key, entries in groups.items()}
         fresh = tuple(_fresh(p) for p in self.arrays if p.name in self.workspaces)
         return Choose(tuple(selectors), cases, no_case, fresh)
+
+    def case_advice(self, optionals: Sequence[str]) -> Message:
+        """The `-D`s for a case that `compile_for` may have left out."""
+        flags: Message = ()
+        for name in self.kernel.narrowed:
+            if name in self.generics or name in optionals:
+                value = Show(name, "generic" if name in self.generics else "side")
+                flags += f"{' ' if flags else ''}-D {self.kernel.name}.{name}=", value
+        return ("; compile it with `", *flags, "`") if flags else ()
+
+    def requirement(self, condition: Expression, entry: Choice) -> Message:
+        """With the `-D`s that would meet it, if it ties a narrowed tunable to the arguments."""
+        message = _with_values(condition)
+        tied = {n: x for n, x in self.kernel.narrowed.items() if x and n in entry.constants}
+        match condition:
+            case Binary("==", Constant(), other) | Binary("==", other, Constant()):
+                if str(other) in tied.values():
+                    flags = " ".join(f"-D {self.kernel.name}.{n}=<{x}>" for n, x in tied.items())
+                    return *message, f" unless compiled with `{flags}`"
+        return message
 
     def case(self, entries: Sequence[Choice], late: Step) -> tuple[Candidate, ...]:
         """A refusal comes from the entry that is nearest to being launched."""
@@ -170,7 +191,8 @@ class _Planner:
                 continue
             assert isinstance(entry, Entry)
             own = len(entry.when) - len(entry.guard)
-            requires, guard = {x: _with_values(x) for x in entry.when[:own]}, entry.when[own:]
+            requires = {x: self.requirement(x, entry) for x in entry.when[:own]}
+            guard = entry.when[own:]
             fits = _binary(SHARED_BYTES, ">=", entry.shared_bytes)
             grid = () if self.takes_grid else self.grid(entry.grid)
             steps = late, *grid, Launch(entry, _join("and", map(Name, GRID)))

@@ -36,7 +36,7 @@ class Show:
     name: str
     style: Literal[
         "number", "integer", "address", "element", "generic",
-        "real", "presence", "shape", "strides", "repetition",
+        "real", "presence", "side", "shape", "strides", "repetition",
     ] = "number"  # fmt: skip
 
 

@@ -9,7 +9,7 @@ from typing import cast
 from tkc import syntax
 from tkc.artifact.manifest import FOREIGN_NAMES
 from tkc.frontend.assignments import is_const
-from tkc.frontend.errors import SourceError, listing, suggest
+from tkc.frontend.errors import SourceError, listing, located, suggest
 from tkc.frontend.expressions import Scope
 from tkc.frontend.signature import Signature
 from tkc.frontend.values import Object, as_tuple, show
@@ -79,7 +79,31 @@ def read_overrides(
         for key, value in defines.items():
             if key.rpartition(".")[0] == prefix:
                 wishes[key.rpartition(".")[2]] = value
+    return _overrides(scope, signature, wishes)
 
+
+def read_compile_for(scope: Scope, signature: Signature, calls: list[syntax.Call]) -> Overrides:
+    """The header that holds a kernel's own `-D`s."""
+    known = [*signature.generics, *signature.optionals, *signature.tunables, *OPTIONS]
+    overrides, seen = Overrides(), set()
+    for call in calls:
+        if call.arguments:
+            advice = "write `compile_for(T=f16)`"
+            raise SourceError("this value needs a name", call.arguments[0].span, help=advice)
+        for keyword in call.keywords:
+            if (name := keyword.name.text) not in known:
+                message = f"there is no tunable, generic, optional parameter or option `{name}`"
+                raise SourceError(message, keyword.name.span, help=suggest(name, known))
+            if name in seen:
+                raise SourceError(f"`{name}` is set twice", keyword.name.span)
+            seen.add(name)
+            with located(keyword.value.span):
+                wish = {name: keyword.value.span.text}
+                overrides = overrides.then(_overrides(scope, signature, wish))
+    return overrides
+
+
+def _overrides(scope: Scope, signature: Signature, wishes: Mapping[str, object]) -> Overrides:
     overrides = Overrides()
     for name, wish in wishes.items():
         if name in OPTIONS:

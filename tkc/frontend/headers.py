@@ -1,4 +1,4 @@
-"""The calls of `grid`, `require`, `options` and `cost` that open a kernel's body."""
+"""The calls of `grid`, `require`, `options`, `cost` and `compile_for` that open a kernel's body."""
 
 from __future__ import annotations
 
@@ -24,13 +24,17 @@ class Headers:
     body: syntax.Suite  # the statements after them
 
 
-def read_headers(scope: Scope, kernel: syntax.Kernel) -> Headers | SourceSpan:
-    """The headers, or else the place of a `require` that is false at compile time."""
+def split_headers(
+    scope: Scope, kernel: syntax.Kernel
+) -> tuple[dict[str, list[syntax.Call]], syntax.Suite]:
+    """The calls of each header, and the statements after them."""
     body = kernel.body if syntax.docstring(kernel.body[0]) is None else kernel.body[1:]
     calls: dict[str, list[syntax.Call]] = {name: [] for name in HEADERS}
     while body:
         match body[0]:
-            case syntax.Evaluate(syntax.Call(syntax.Name("cost"))) if _defines(scope, "cost"):
+            case syntax.Evaluate(syntax.Call(syntax.Name("cost" | "compile_for" as name))) if (
+                _defines(scope, name)
+            ):
                 break
             case syntax.Evaluate(syntax.Call(syntax.Name(name)) as call) if name in calls:
                 calls[name].append(call)
@@ -41,7 +45,12 @@ def read_headers(scope: Scope, kernel: syntax.Kernel) -> Headers | SourceSpan:
     for name, found in calls.items():
         if found and name != "require" and isinstance(kernel, syntax.Op):
             raise SourceError(f"an op has no `{name}`: each kernel has its own", found[0].span)
+    return calls, body
 
+
+def read_headers(scope: Scope, kernel: syntax.Kernel) -> Headers | SourceSpan:
+    """The headers, or else the place of a `require` that is false at compile time."""
+    calls, body = split_headers(scope, kernel)
     # Requirements go first: the other headers need make sense only where they hold.
     lowering, requirements = Lowering(scope), list[Expression]()
     for call in calls["require"]:

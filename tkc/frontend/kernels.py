@@ -10,7 +10,8 @@ from typing import Any
 from tkc import syntax
 from tkc.analysis.points_to import written_arguments
 from tkc.artifact import manifest
-from tkc.frontend.defines import Overrides, read_overrides
+from tkc.frontend.defines import Overrides, read_compile_for, read_overrides
+from tkc.frontend.headers import split_headers
 from tkc.frontend.modules import DeclaredKernel, VariantLine
 from tkc.frontend.program import KernelDefinition, Variant
 from tkc.frontend.signature import Signature, public_value, read_signature
@@ -46,7 +47,11 @@ class PlannedKernel:
         overrides = read_overrides(scope, kernel.name.text, self.signature, options, defines)
         overrides = overrides.then(fixed) if fixed else overrides
         first_only = scope.b.translation.is_sample and fixed is None  # a call may reach any
-        self.candidates = Planner(declared, self.signature, overrides, first_only).plan(preferred)
+        headers, _ = split_headers(scope, kernel)
+        defaults = read_compile_for(scope, self.signature, headers["compile_for"])
+        self._narrowed = _narrowed(defaults, headers["require"])
+        planner = Planner(declared, self.signature, defaults, overrides, first_only)
+        self.candidates = planner.plan(preferred)
         self.span = kernel.name.span
         self.set_by_lines = frozenset(
             setting.name.text for each in declared.lines for setting in each.line.settings
@@ -63,7 +68,7 @@ class PlannedKernel:
         return [line for candidate in self.candidates for line in candidate.scope.b.printed]
 
     def spec(self, written: set[str]) -> manifest.KernelSpec:
-        return _spec(self._kernel, self.signature, written)
+        return replace(_spec(self._kernel, self.signature, written), narrowed=self._narrowed)
 
     def definition(self) -> KernelDefinition:
         variants = tuple(self._variants[number] for number in range(len(self.candidates)))
@@ -77,6 +82,18 @@ class PlannedKernel:
         )
         spec = replace(self.spec(written), may_overlap=has_barrier)
         return KernelDefinition(spec, variants, self.span, self._kernel.span, self.set_by_lines)
+
+
+def _narrowed(defaults: Overrides, requirements: list[syntax.Call]) -> dict[str, str]:
+    """The names of `compile_for` that a launch can be at odds with, as the manifest has them."""
+    narrowed = dict.fromkeys([*defaults.generics, *defaults.absent], "")
+    for condition in (each for call in requirements for each in call.arguments):
+        match condition:
+            case syntax.Compare((left, right), ("==",)):
+                for ours, other in ((left, right), (right, left)):
+                    if isinstance(ours, syntax.Name) and ours.text in defaults.settings:
+                        narrowed[ours.text] = other.span.text
+    return narrowed
 
 
 def _compile(kernel: syntax.Kernel, signature: Signature, candidate: Candidate) -> Variant:

@@ -23,7 +23,7 @@ from tkc.support.diagnostics import Note
 from tkc.support.records import record
 
 LIBRARY = Path(__file__).parent.with_name("library")
-HEADERS = ("grid", "require", "options", "cost")
+HEADERS = ("grid", "require", "options", "cost", "compile_for")
 _PREDEFINED: Variables = {
     **FUNCTIONS,
     **{str(element): element for element in Number},

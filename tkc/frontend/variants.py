@@ -97,9 +97,15 @@ def in_variant(kernel: syntax.Kernel, description: str) -> Iterator[None]:
 
 class Planner:
     def __init__(
-        self, declared: DeclaredKernel, signature: Signature, overrides: Overrides, first_only: bool
+        self,
+        declared: DeclaredKernel,
+        signature: Signature,
+        defaults: Overrides,
+        overrides: Overrides,
+        first_only: bool,
     ) -> None:
-        self._first_only = first_only
+        """`defaults` are those of `compile_for`."""
+        self._first_only, self._defaults = first_only, defaults
         self.module, self.kernel, self._own = declared.home, declared.definition, declared.lines
         self.signature, self.overrides = signature, overrides
         self._menu = [each.line for each in self._own if each.module is self.module]
@@ -149,8 +155,9 @@ class Planner:
             )
 
     def _cases(self) -> Iterator[Case]:
-        generics = self.signature.generics | self.overrides.generics
-        optionals = dict.fromkeys(self.signature.optionals, (False, True)) | self.overrides.absent
+        chosen = self._defaults.then(self.overrides)
+        generics = self.signature.generics | chosen.generics
+        optionals = dict.fromkeys(self.signature.optionals, (False, True)) | chosen.absent
         self._check_count(prod(map(len, [*generics.values(), *optionals.values()])))
         for values, missing in product(product(*generics.values()), product(*optionals.values())):
             absent = tuple(name for name, gone in zip(optionals, missing, strict=True) if gone)
@@ -190,6 +197,9 @@ class Planner:
                     raise SourceError(f"`{name}` is given no value")
                 for each in choices[name] if name in OPTIONS else ():
                     check_option(name, each)
+        is_own = line is None or any(line is each for each in self._menu)
+        defaults = self._defaults.settings
+        choices = choices | defaults if is_own else defaults | choices
         choices |= self.overrides.settings
         self._check_count(prod(map(len, choices.values())))
         for values in product(*choices.values()):

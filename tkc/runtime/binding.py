@@ -168,6 +168,8 @@ def _spell(part: steps.Part, binding: Binding) -> str:
             return f"{binding.scope[name]:d}"
         case "address":
             return f"{binding.scope[name]:#x}"
+        case "side":
+            return "None" if name in binding.absent else "present"
         case "presence":
             return "= None" if name in binding.absent else "present"
         case "shape" | "strides":

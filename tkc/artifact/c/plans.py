@@ -292,6 +292,8 @@ class PlanPrinter:
                 return f'tkc_say("%s", {table}[{self.leaves[f"{name}.choice"]}])'
             case "real":
                 return f'tkc_say("%.9g", {self.value(name)}.real)'
+            case "side":
+                return f'tkc_say({self.leaves[f"{name} is None"]} ? "None" : "present")'
             case "presence":
                 return f'tkc_say({self.leaves[f"{name} is None"]} ? "= None" : "present")'
             case "shape":

@@ -24,6 +24,7 @@ _HEADERS = {
     "require": (("cond",), "The launcher refuses arguments that break `cond`."),
     "options": (("num_warps=", "num_stages=", "cluster="), "What is unset, the compiler chooses."),
     "cost": (("time",), "A launch expression, by which the launcher orders the variants."),
+    "compile_for": (("**values",), "What is compiled, where no `-D` says otherwise."),
 }
 _CONSTANTS = {
     "SM": "The target, such as 90.",
