@@ -424,6 +424,7 @@ def test_dot_scaled_shows_the_types_of_its_operands(kernels, close, rng, format)
     """
     a, c = rng.standard_normal((16, 32)).astype(np.float16), np.zeros((16, 16), np.float32)
     w, s = np.full((16, 16), 0x92, np.uint8), rng.integers(120, 130, 16, np.uint8)
-    kernels(source).k(a, w, s, c, grid=(1,), **{"FORMAT": "e2m1"} if format == "FORMAT" else {})
+    k = kernels(source, defines={"T": "f32"}).k
+    k(a, w, s, c, grid=(1,), **{"FORMAT": "e2m1"} if format == "FORMAT" else {})
     weights = np.tile([1, -0.5], 16)[:, None] * 2.0 ** (s - 127.0)
     close(c, (1 + a @ weights) / 2, 1e-5)

@@ -112,7 +112,7 @@ def test_a_guess_that_does_not_compile_gives_way_to_the_next(imported):
         tl.static_assert(N <= 16)
         tl.store(p + tl.arange(0, N), 0.0)
     """
-    assert "N: (16,),  # guess" in imported(source).text
+    assert "compile_for(N=16)" in imported(source).text
 
 
 def test_flags_that_cannot_go_together_are_required_not_to(imported):
@@ -251,7 +251,7 @@ def test_a_value_that_the_host_may_change_is_passed(kernels, host):
     k = kernels(f"{SCALE}def host(x, n, settings):\n    {host}").k
     k(x := np.ones(128, np.float32), 1, 128, 2.0, BLOCK=64, grid=2)
     assert x.tolist() == [2] * 128
-    with pytest.raises(tkc.LaunchError, match="`BLOCK` must be"):
+    with pytest.raises(tkc.LaunchError, match=r"-D k\.BLOCK=128"):
         k(x, 1, 128, 2.0, BLOCK=128, grid=1)
 
 

@@ -5,6 +5,7 @@ From the outside in:
     kernels                 one kernel, from start to end
     seal                    the checksum that guards an edited output
     trials, draft           choices of declarations, judged by the front end
+    selection               what is compiled when no `-D` says
     fitting                 which configurations fit which targets
     guesses, declarations   a parameter's declaration, guessed or given
     tuning, launches        what decorators and host code say of the parameters
@@ -77,7 +78,8 @@ def import_file(path: Path, names: Sequence[str] = (), wishes: Wishes = _NO_WISH
     with TemporaryDirectory() as folder:
         for name, kernel in named.items():
             try:
-                done[name] = import_kernel(kernel, name, wishes, output, Trials(Path(folder)))
+                trials = Trials(Path(folder))
+                done[name] = import_kernel(kernel, name, wishes, output, trials, len(named))
             except CompileError as error:
                 errors.append((name, error.diagnostics[0]))
             except RecursionError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from contextlib import suppress
+from dataclasses import replace
 from enum import Enum, auto
 
 from tkc.support.records import record
@@ -12,6 +13,7 @@ from tkc.tools.importer.functions import DeviceFunction
 from tkc.tools.importer.vocabulary import SIGNATURE_TYPES, TYPES, literal
 
 FLOAT = "\1"  # stands for the generic that all pointers to unknown floats share
+FLOATS = ("f32", "f16", "bf16")  # what it may be
 
 
 class Form(Enum):
@@ -26,6 +28,8 @@ class Declaration:
     form: Form
     text: str = ""  # an argument's type, a tunable's default, or what a derived constant is
     choices: tuple[str, ...] = ()  # of a generic, or of a tunable that the launcher picks
+    others: tuple[str, ...] = ()  # further values of a generic, which are less likely
+    length: int = 0  # of an argument that is a tuple, whose items all have this declaration
     default: str = ""  # of an argument
     remark: str = ""  # says what was guessed
     requirement: str = ""  # with `{}` for the parameter's name
@@ -36,7 +40,7 @@ class Declaration:
     selector: str = ""  # the type of the argument by which the caller chooses a tunable's value
 
 
-_ITEM_SEPARATOR = re.compile(r",(?![^\[]*\])")
+_ITEM_SEPARATOR = re.compile(r",(?![^\[]*\]|[^(]*\))")
 _DESCRIPTOR = re.compile(r"tensordesc<(\w+)\[([\d, ]+)\]>")
 
 
@@ -62,6 +66,12 @@ def _item(kernel: DeviceFunction, name: str, item: str) -> Declaration:
         message = f"the signature's `{item}` does not fit `{name}`"
         return kernel.source.error(kernel.parameters[name], message, advice)
 
+    if item.startswith("(") and item.endswith(")"):
+        parts = [each.strip() for each in item[1:-1].split(",") if each.strip()]
+        declared = {_item(kernel, name, each) for each in parts}
+        if len(declared) != 1 or (first := declared.pop()).form != Form.ARGUMENT or first.length:
+            raise refuse("a tuple holds pointers or scalars of one type, as in `(*fp16, *fp16)`")
+        return replace(first, length=len(parts))
     with suppress(ValueError, SyntaxError):
         if isinstance(value := ast.literal_eval(item), int | float | str | None):
             return Declaration(Form.TUNABLE, literal(value))

@@ -10,17 +10,19 @@ from math import prod
 
 from tkc.backends.nvidia.hardware import SUPPORTED
 from tkc.support.records import record
-from tkc.tools.importer.declarations import FLOAT, Declaration, Form
+from tkc.tools.importer.declarations import FLOAT, FLOATS, Declaration, Form
 from tkc.tools.importer.editor import Surroundings
 from tkc.tools.importer.functions import DeviceFunction
 from tkc.tools.importer.inference import spell
+from tkc.tools.importer.launches import Passed
 from tkc.tools.importer.output import Definition, Output, unused
 from tkc.tools.importer.rewriter import INDENT, Rewriter
 from tkc.tools.importer.tuning import Settings, variant_settings
 from tkc.tools.importer.usage import Usage
-from tkc.tools.importer.vocabulary import tuple_of
+from tkc.tools.importer.vocabulary import literal, tuple_of
 
-_FLOATS = ("f32", "f16", "bf16")
+Selection = dict[str, tuple[str, ...]]  # values for some names, as `-D` takes them
+
 _COMMON_SIZES = ("16", "32", "64", "128")
 # Each variant is compiled, so a guess must not multiply them without bound.
 _MAX_VARIANTS = 128
@@ -70,6 +72,9 @@ class Draft:
     requirements: tuple[str, ...] = ()
     targets: tuple[tuple[int, ...], ...] = ()  # those that each configuration fits, if not all
     types: tuple[str, ...] = ()  # overrides `float_types`
+    launches: Mapping[str, Passed] = field(default_factory=dict)
+    selection: Selection = field(default_factory=dict)  # for `compile_for`
+    is_sampled: bool = False  # it has too many cases to try them all
 
     @property
     def body(self) -> Body:
@@ -119,12 +124,63 @@ class Draft:
         return {self.type_name: self.float_types, **generics}
 
     @property
+    def choices(self) -> Selection:
+        """What makes a case."""
+        return self.generics | dict.fromkeys(self.optionals, ("present", "None"))
+
+    @property
+    def picked(self) -> Selection:
+        """The tunables that the launcher picks to suit the arguments.
+
+        One that follows from other constants has a single value left in each case.
+        """
+        arguments = {name for name, each in self.declarations.items() if each.form == Form.ARGUMENT}
+        return {
+            self.name_of(name): each.choices
+            for name, each in self.declarations.items()
+            if each.form == Form.TUNABLE and each.choices
+            if arguments.intersection(re.findall(r"\w+", each.requirement))
+        }
+
+    @property
+    def launched(self) -> Selection:
+        """The choices, less those that the file's launches are not seen to make, with one type."""
+        found = self.choices
+        if self.type_name in found:
+            found[self.type_name] = (self.likeliest[self.type_name],)
+        for name, passed in self.launches.items():
+            values = tuple(map(literal, passed.values))
+            choices = self.choices.get(ours := self.name_of(name), ())
+            if ours in self.optionals and passed.varies and "None" not in values:
+                found[ours] = ("present",)
+            elif values and not passed.varies and set(values) < set(choices):
+                found[ours] = values
+        return found
+
+    @property
+    def likeliest(self) -> dict[str, str]:
+        """The case of a call that leaves the host's defaults alone."""
+        case = {name: values[0] for name, values in self.choices.items()}
+        if self.type_name in case and self.bodies.usage.multiplies_matrices:
+            case[self.type_name] = "f16"
+        for name, passed in self.launches.items():
+            choices = self.choices.get(ours := self.name_of(name), ())
+            if seen := [each for each in map(literal, passed.values) if each in choices]:
+                case[ours] = seen[0]
+        return case
+
+    def completed(self, configuration: Settings) -> Settings:
+        """With the default of each tunable that only the other configurations set."""
+        tuned = {name for each in self.configurations for name in each}
+        return {n: x.text for n, x in self.declarations.items() if n in tuned} | configuration
+
+    @property
     def float_types(self) -> tuple[str, ...]:
         """What the pointers to unknown floats may point to."""
         if self.types:
             return self.types
-        if self._cases * (len(self.configurations) or 1) * len(_FLOATS) <= _MAX_VARIANTS_WITH_TYPES:
-            return _FLOATS
+        if self._cases * (len(self.configurations) or 1) * len(FLOATS) <= _MAX_VARIANTS_WITH_TYPES:
+            return FLOATS
         return ("f16",) if self.bodies.usage.multiplies_matrices else ("f32",)
 
     @property
@@ -134,6 +190,8 @@ class Draft:
 
     def bounded(self) -> Draft:
         """Narrow the last sizes, and then the last generics, until the variants are few enough."""
+        if self.is_sampled:
+            return self
         draft = self
         sizes = [n for n, each in self.declarations.items() if set(_COMMON_SIZES) < {*each.choices}]
         for name in reversed(sizes) if len(sizes) > 1 else ():
@@ -162,7 +220,10 @@ class Draft:
         declared, remarks = {}, {self.type_name: "guess: one type for all these pointers"}
         for name, each in self.declarations.items():
             ours, remarks[self.name_of(name)] = self.name_of(name), each.remark
-            if each.form == Form.ARGUMENT:
+            if each.length:
+                items = (f"{item}: {each.text}" for item in self._items(name))
+                declared[name] = ", ".join(items), each.remark
+            elif each.form == Form.ARGUMENT:
                 default = each.default and f" = {each.default}"
                 declared[name] = f"{ours}: {each.text}{default}", each.remark
             elif each.form == Form.TUNABLE:
@@ -178,15 +239,35 @@ class Draft:
         lines = [f"{INDENT}{x},{comments.get(name, '')}" for name, x in generics.items()]
         return self.rewriter.heading("\n".join([f"{opening}[", *lines, "]"]), declared)
 
+    def _items(self, name: str) -> list[str]:
+        """A tuple is passed as a parameter for each item."""
+        return [unused(f"{name}_{n}", self._taken) for n in range(self.declarations[name].length)]
+
+    def _mixtures(self) -> str | None:
+        """A condition that keeps a `-D` from mixing the constants of several configurations."""
+        complete = list(map(self.completed, self.configurations))
+        values = {name: {x[name] for x in complete} for name in self.completed({})}
+        names = [name for name, each in values.items() if len(each) > 1]
+        rows = dict.fromkeys(tuple_of([each[name] for name in names]) for each in complete)
+        is_narrowed = any(self.name_of(name) in self.selection for name in names)
+        if not is_narrowed or len(rows) == prod(len(values[name]) for name in names):
+            return None
+        return f"{tuple_of(list(map(self.name_of, names)))} in {tuple_of(list(rows))}"
+
     def _opening(self) -> Iterator[str]:
         """The headers, and then what the host did before the launch."""
+        if self.selection:
+            values = {n: x[0] if len(x) == 1 else tuple_of([*x]) for n, x in self.selection.items()}
+            yield f"compile_for({_keywords(values)})"
         if self.grid:
             yield f"grid({self._renamed(self.grid)})"
         for argument, tunable in self._selected.items():
             yield f"require({argument} == {tunable})"
+        if mixtures := self._mixtures():
+            yield f"require({mixtures})"
         for name, each in self.declarations.items():
-            if each.requirement:
-                yield f"require({self._renamed(each.requirement.format(name))})"
+            for subject in (self._items(name) or [name]) if each.requirement else ():
+                yield f"require({self._renamed(each.requirement.format(subject))})"
         needed = [*self.bodies.requirements, *self.rewriter.spelling.requirements]
         for requirement in dict.fromkeys(needed):
             yield f"require({self._renamed(requirement)})"
@@ -196,6 +277,9 @@ class Draft:
             yield f"options({_keywords(self.options)})"
         for argument, tunable in self._selected.items():
             yield f"{argument} = {tunable}"
+        for name in self.declarations:
+            if items := self._items(name):
+                yield f"{self.name_of(name)} = {tuple_of(items)}"
         for name, each in self.declarations.items():
             if each.form == Form.DERIVED:
                 yield self._renamed(f"{name} = {each.text}")

@@ -14,7 +14,7 @@ from tkc.backends.nvidia.target import NvidiaTarget, target_for
 from tkc.driver.entries import schedule
 from tkc.support.errors import CompileError
 from tkc.tools.importer.draft import Draft
-from tkc.tools.importer.trials import Trials
+from tkc.tools.importer.trials import Case, Trials
 from tkc.tools.importer.tuning import Settings
 
 _TRIED = (80, 90)
@@ -31,6 +31,18 @@ def fitted(draft: Draft, trials: Trials) -> Draft:
         for position in range(len(draft.configurations))
     )
     return replace(draft, targets=targets) if any(targets) else draft
+
+
+def fits_everywhere(draft: Draft, case: Case, trials: Trials) -> bool:
+    """Whether a case, with a value for each tunable that has several, fits the smallest target."""
+    target = target_for(_TRIED[0])
+    try:
+        kernel = trials.one_case(draft, case, target.sm)
+        entries = schedule(kernel.variants[0], Nvidia(), target, kernel.span, fast_only=True)
+    except CompileError:
+        return False
+    least = min(target_for(sm).shared_limit for sm in SUPPORTED)
+    return all(entry.shared_bytes <= least for entry in entries)
 
 
 def _needs(draft: Draft, trials: Trials, target: NvidiaTarget) -> list[float]:

@@ -32,6 +32,8 @@ _POINTER_NAME = re.compile(r"ptr|pointer", re.IGNORECASE)
 _INTEGER_NAME = re.compile(r"stride|^n_|^num|size|index|idx|len|dim|seed", re.IGNORECASE)
 _INDICES_NAME = re.compile(r"idx|indices|index|_ids|seqlens|label|offs", re.IGNORECASE)
 _SIZES = ("64", "128", "1024", "16", "4", "1")
+_LIKELY_LENGTH = 4  # of a tuple that a loop indexes
+_POWERS_OF_TWO = tuple(str(1 << n) for n in range(13))
 
 
 class Guesser:
@@ -55,6 +57,17 @@ class Guesser:
         return set(re.findall(r"\w+", " ".join([*texts, grid or ""])))
 
     def guesses(self, name: str) -> list[Declaration]:
+        ranked = self._guesses(name)
+        if name in self.kernel.constant_parameters or name not in self.usage.lengths:
+            return ranked
+        least, seen = self.usage.lengths[name], self.launches[name].lengths
+        is_looped_over = name in self.usage.indexed
+        length = max(least, *seen or [_LIKELY_LENGTH if is_looped_over else 1])
+        remark = f"guess: the items of the tuple `{name}`"
+        items = [each for each in ranked if not each.block_shape and "| None" not in each.text]
+        return [replace(each, length=length, remark=remark) for each in items] or ranked
+
+    def _guesses(self, name: str) -> list[Declaration]:
         uses, passed = self.usage.uses[name], self.launches[name]
         if Use.DESCRIPTOR in uses:
             return self._descriptors(name)
@@ -212,5 +225,7 @@ class Guesser:
 
 
 def _generic(values: list[str]) -> Declaration:
-    remark = "guess: list the values that the host passes"
-    return Declaration(Form.GENERIC, values[0], tuple(dict.fromkeys(values)), remark=remark)
+    remark = "guess: the values that the host may pass"
+    others = _POWERS_OF_TWO if all(each in _POWERS_OF_TWO for each in values) else ()
+    choices = tuple(dict.fromkeys(values))
+    return Declaration(Form.GENERIC, values[0], choices, others, remark=remark)

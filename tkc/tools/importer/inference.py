@@ -71,7 +71,8 @@ class _Frame:
         for name, each in sorted(declarations.items(), key=lambda x: x[1].form == Form.DERIVED):
             text = each.text.replace(FLOAT, str(shared))
             if each.form == Form.ARGUMENT:
-                scope[name] = only(_argument(name, replace(each, text=text)))
+                item = only(_argument(name, replace(each, text=text)))
+                scope[name] = only(Items((item,) * each.length)) if each.length else item
                 continue
             texts = {text, *each.choices, *(x[name] for x in tuned if name in x)} - {""}
             sorts = union(self._declared(text, scope | on_host, name) for text in texts)

@@ -17,6 +17,7 @@ from tkc.tools.importer.functions import DeviceFunction
 from tkc.tools.importer.guesses import Guesser
 from tkc.tools.importer.launches import Passed, read_by_grids
 from tkc.tools.importer.output import Definition, Output
+from tkc.tools.importer.selection import selected
 from tkc.tools.importer.sources import stored_names
 from tkc.tools.importer.trials import Trials
 from tkc.tools.importer.tuning import OPTIONS, Settings, Tuning, read_tuning
@@ -36,7 +37,12 @@ class Wishes:
 
 
 def import_kernel(
-    kernel: DeviceFunction, new_name: str, wishes: Wishes, output: Output, trials: Trials
+    kernel: DeviceFunction,
+    new_name: str,
+    wishes: Wishes,
+    output: Output,
+    trials: Trials,
+    kernels_in_file: int,
 ) -> Definition:
     if kernel.node.args.vararg or kernel.node.args.kwarg:
         raise kernel.source.error(kernel.node, "a kernel cannot take `*` or `**` parameters")
@@ -75,9 +81,14 @@ def import_kernel(
     requirements = [*tuning.requirements, *_promised_multiples(kernel)]
     bodies = Bodies(kernel, new_name, usage, configurations, requirements, has_8_bit_floats)
     options = _options(wishes, guesser.launches, tuned | kernel.parameters.keys())
-    draft = Draft(bodies, declarations, configurations, options, _grid(wishes.grid))
-    draft, left_out = trials.settle(draft, guesses)
-    draft = replace(fitted(draft, trials), bodies=replace(bodies, output=output, written={}))
+    grid, is_guessed = _grid(wishes.grid), wishes.signature is None
+    draft = Draft(bodies, declarations, configurations, options, grid, launches=guesser.launches)
+    draft, working, left_out = trials.settle(draft, guesses, may_sample=is_guessed)
+    if is_guessed:
+        draft = selected(draft, working, trials, kernels_in_file)
+    else:
+        draft = fitted(draft, trials)
+    draft = replace(draft, bodies=replace(bodies, output=output, written={}))
     definition = draft.definition()
     warnings = [*definition.warnings, *tuning.warnings, *_never_none(draft, given), *left_out]
     return replace(definition, warnings=warnings)

@@ -42,6 +42,7 @@ class Passed:
     types: set[str] = field(default_factory=set)  # of `int`, `float`, `bool` and `tensor`
     elements: set[str] = field(default_factory=set)  # of tensors
     rounded: set[str | None] = field(default_factory=set)  # for each origin, as `covers`
+    lengths: set[int] = field(default_factory=set)  # of tuples
     block_shape: list[str] | None = None  # of a descriptor, in terms of the kernel's parameters
 
     @property
@@ -219,6 +220,8 @@ class _Tracer:
         return []
 
     def record(self, passed: Passed, node: ast.expr, frame: _Frame) -> None:
+        if isinstance(node, ast.Tuple):
+            passed.lengths.add(len(node.elts))
         is_annotation = isinstance(node, ast.Call) and not node.args and not frame.function
         for value in [] if is_annotation else self._value(node, frame):
             with suppress(Unknown):

@@ -3,7 +3,7 @@
 The front end is the judge of a guess. If no case of a draft compiles, one declaration at a time
 is exchanged for its next guess, and a change is kept if the front end gets further into the body.
 If only some cases fail, they are flags that Triton could not compile together either, and a
-`require` leaves them out.
+`require` leaves them out. Of a kernel with many cases, only a few are tried, and none is left out.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from itertools import islice, product
+from math import prod
 from pathlib import Path
 
 from tkc.frontend import KernelDefinition, translate
@@ -21,7 +22,7 @@ from tkc.support.diagnostics import Diagnostic, Note, SourceSpan
 from tkc.support.errors import CompileError
 from tkc.support.records import record
 from tkc.tools.importer.declarations import FLOAT, Declaration
-from tkc.tools.importer.draft import Draft
+from tkc.tools.importer.draft import Draft, Selection
 from tkc.tools.importer.sources import last_line
 from tkc.tools.importer.spelling import Misfit
 from tkc.tools.importer.tuning import Settings
@@ -29,6 +30,8 @@ from tkc.tools.importer.tuning import Settings
 Case = dict[str, str]  # a value for each generic and optional, as `-D` takes it
 
 _MAX_TRIALS = 150
+_MAX_CASES = 24  # that are all tried
+_MAX_LAUNCHED = 8  # of a sample, the cases that the file's launches can make
 _TARGET = 90
 
 
@@ -43,10 +46,18 @@ class Trials:
         self._path = folder / "draft.tk"
 
     def settle(
+        self, draft: Draft, guesses: dict[str, list[Declaration]], *, may_sample: bool
+    ) -> tuple[Draft, list[Case], list[Diagnostic]]:
+        """A draft, the cases that compile with the likeliest first, and warnings of the others."""
+        draft = _meaning_the_same(draft, guesses)
+        if may_sample and prod(map(len, draft.choices.values())) > _MAX_CASES:
+            with suppress(CompileError):  # some other case may yet compile
+                return self._settle(replace(draft, is_sampled=True), guesses)
+        return self._settle(draft.bounded(), guesses)
+
+    def _settle(
         self, draft: Draft, guesses: dict[str, list[Declaration]]
-    ) -> tuple[Draft, list[Diagnostic]]:
-        """A draft that compiles, and warnings of the cases that it leaves out."""
-        draft = _meaning_the_same(draft, guesses).bounded()
+    ) -> tuple[Draft, list[Case], list[Diagnostic]]:
         failures, budget = self._failures(draft), _MAX_TRIALS
         while failures and budget > 0:
             worst = min(failures.values(), key=lambda failure: failure.progress)
@@ -65,7 +76,17 @@ class Trials:
                 break
         if len(failures) == len(_cases(draft)):
             raise CompileError(next(iter(failures.values())).diagnostic)
-        return _without(draft, failures)
+        working = [case for position, case in enumerate(_cases(draft)) if position not in failures]
+        likeliest = draft.likeliest.items()
+        working.sort(key=lambda case: -len(case.items() & likeliest))
+        if draft.is_sampled:
+            return draft, working, [_warning(_cases(draft)[n], x) for n, x in failures.items()]
+        draft, warnings = _without(draft, failures)
+        return draft, working, warnings
+
+    def one_case(self, draft: Draft, case: Case, sm: int) -> KernelDefinition:
+        self._write(draft, draft.configurations[:1])
+        return self._translate(case, sm)
 
     def first_case(self, draft: Draft, settings: Settings, sm: int) -> KernelDefinition:
         """The block IR of one configuration, in the first case that no `require` leaves out."""
@@ -77,7 +98,9 @@ class Trials:
         return self._translate(last, sm)
 
     def _write(self, draft: Draft, configurations: list[Settings]) -> list[SourceSpan | None]:
-        narrowed = replace(draft, configurations=configurations, types=draft.float_types)
+        narrowed = replace(
+            draft, configurations=configurations, types=draft.float_types, selection={}
+        )
         text, origins = draft.rewriter.around.output.assemble([narrowed.definition()])
         self._path.write_text(text, encoding="utf-8")
         return origins
@@ -88,7 +111,7 @@ class Trials:
 
     def _failures(self, draft: Draft) -> dict[int, _Failure]:
         """By the position of the case that fails."""
-        if self._try(draft, {}) is None:
+        if not draft.is_sampled and self._try(draft, {}) is None:
             return {}
         outcomes = (self._try(draft, case) for case in _cases(draft))
         return {position: failure for position, failure in enumerate(outcomes) if failure}
@@ -130,9 +153,25 @@ def _meaning_the_same(draft: Draft, guesses: dict[str, list[Declaration]]) -> Dr
             return draft
 
 
+def cases_of(choices: Selection) -> Iterator[Case]:
+    return (dict(zip(choices, values, strict=True)) for values in product(*choices.values()))
+
+
 def _cases(draft: Draft) -> list[Case]:
-    choices = draft.generics | dict.fromkeys(draft.optionals, ("present", "None"))
-    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+    choices = draft.choices
+    if not draft.is_sampled:
+        return list(cases_of(choices))
+    # With everything on, and then off, most branches are taken.
+    likeliest = draft.likeliest
+    launched = list(islice(cases_of(draft.launched), _MAX_LAUNCHED + 1))
+    samples = launched if len(launched) <= _MAX_LAUNCHED else [likeliest]
+    for side in (("True", "present"), ("False", "None")):
+        case = likeliest | {
+            name: x for name, values in choices.items() for x in values if x in side
+        }
+        if case not in samples:
+            samples.append(case)
+    return samples
 
 
 def _nearest(draft: Draft, case: Case) -> Case:
@@ -185,10 +224,14 @@ def _without(draft: Draft, failures: dict[int, _Failure]) -> tuple[Draft, list[D
             if not any(rest.items() <= case.items() for case in working):
                 cause = rest
         excluded.append(cause)
-        message = f"the case `{_condition(cause)}` is left out: {failure.diagnostic.message}"
-        warnings.append(Diagnostic(message, failure.diagnostic.span, severity="warning"))
+        warnings.append(_warning(cause, failure))
     requirements = tuple(f"not ({_condition(cause)})" for cause in excluded)
     return replace(draft, requirements=requirements), warnings
+
+
+def _warning(case: Case, failure: _Failure) -> Diagnostic:
+    message = f"the case `{_condition(case)}` is left out: {failure.diagnostic.message}"
+    return Diagnostic(message, failure.diagnostic.span, severity="warning")
 
 
 def _condition(case: Case) -> str:

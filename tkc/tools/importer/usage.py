@@ -105,6 +105,8 @@ class Usage:
     compared: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))  # by `==`
     stored: dict[str, str] = field(default_factory=dict)  # the type of what is stored through it
     flows: dict[ast.expr, Flow] = field(default_factory=dict)  # over all calls, in a helper
+    lengths: dict[str, int] = field(default_factory=dict)  # the least that each tuple has
+    indexed: set[str] = field(default_factory=set)  # the tuples that a variable indexes
     multiplies_matrices: bool = False
 
     def flow(self, node: ast.expr) -> Flow:

@@ -88,9 +88,14 @@ class _Frame:
             case ast.Name(name):
                 self.scope[name] = flow
             case ast.Tuple(parts) | ast.List(parts):
+                self._note_tuple(flow, len(parts))
                 items = flow.items if len(flow.items) == len(parts) else [flow] * len(parts)
                 for part, item in zip(parts, items, strict=True):
                     self._bind(part, item)
+
+    def _note_tuple(self, flow: Flow, length: int) -> None:
+        if (name := flow.parameter) and not flow.items:
+            self.usage.lengths[name] = max(length, self.usage.lengths.get(name, 0))
 
     def _merge(self, other: _Frame) -> None:
         for name, flow in other.scope.items():
@@ -124,6 +129,11 @@ class _Frame:
                 return owner if name in ("T", "value") else Flow()
             case ast.Subscript(base, index):
                 whole, position = flow(base), flow(index)
+                if position.known and type(n := position.known[0]) is int:
+                    self._note_tuple(whole, n + 1 if n >= 0 else -n)
+                elif isinstance(index, ast.Name) and not position.known and whole.parameter:
+                    self._note_tuple(whole, 1)
+                    self.usage.indexed.add(whole.parameter)
                 if position.known and position.known[0] in range(len(whole.items)):
                     return whole.items[int(position.known[0])]
                 return reduce(either, whole.items) if whole.items else whole
@@ -193,6 +203,8 @@ class _Frame:
         operation = self.function.operation(call)
         written = operands_of(call, operation)
         flows = {node: self._flow(node) for node in written}
+        if operation and operation.name == "len":
+            return Flow(kind="integer")
         if operation:
             return result_of(self.usage, operation, flows)
         helper = self.function.helper(call.func)
