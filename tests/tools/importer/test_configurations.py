@@ -95,7 +95,22 @@ def test_a_grid_that_suits_every_configuration_needs_no_constants(kernels):
     assert filled(kernels(FILL.format("CONFIGS, []", ""), grid="16 / BLOCK").k) == 16
 
 
+def test_a_string_that_goes_with_every_configuration_is_passed(kernels):
+    source = """
+    @triton.autotune([triton.Config({"MODE": m, "N": n}) for m in "ab" for n in (2, 4)], [])
+    @triton.jit
+    def k(x, MODE: tl.constexpr, N: tl.constexpr):
+        tl.store(x + tl.arange(0, N), 1.0 if MODE == "a" else 3.0)
+    """
+    k = kernels(source).k
+    assert filled(k, MODE="a", N=2, grid=1) == 2
+    assert filled(k, MODE="b", N=4, grid=1) == 12
+    with pytest.raises(tkc.LaunchError, match="MODE"):
+        filled(k, N=4, grid=1)
+
+
 def test_a_choice_that_cannot_be_passed_is_refused(imported):
-    source = FILL.format("[triton.Config({'STEP': s}) for s in ('a', 'b')], []", "")
+    listed = "[triton.Config({'STEP': s, 'BLOCK': b}) for s, b in (('a', 2), ('b', 4))], []"
+    source = FILL.format(listed, "")
     (error,) = imported(source).diagnostics
     assert "could not pass `STEP`" in error.message and "--signature" in error.help

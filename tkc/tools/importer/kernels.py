@@ -72,7 +72,12 @@ def import_kernel(
         tunable = guesses[name][0]
         values = {each.get(name, tunable.text) for each in configurations}
         is_hint = name in OPTIONS and not usage.is_computed_with(name)
-        if not is_hint and (len(values) > 1 or tuning.is_pruned):
+        if is_hint or (len(values) == 1 and not tuning.is_pruned):
+            continue
+        if (others := _without_string(configurations, name)) is not None:
+            choices = tuple(dict.fromkeys(each[name] for each in configurations))
+            guesses[name], configurations = [Declaration(Form.GENERIC, choices[0], choices)], others
+        else:
             guesses[name] = [replace(tunable, selector=_selector(kernel, name, values))]
     _test_floats_in_body(tuning, guesses, given)
     declarations = {name: ranked[0] for name, ranked in guesses.items()}
@@ -107,6 +112,20 @@ def _left_to_caller(kernel: DeviceFunction, tuning: Tuning, wishes: Wishes) -> s
     read = read_by_grids(kernel)
     may_be_derived = read & (tuning.heuristics.keys() | tuning.unknown)
     return everything if may_be_derived else everything & read
+
+
+def _without_string(configurations: list[Settings], name: str) -> list[Settings] | None:
+    """The other settings, if `name` is a string whose every value goes with all of them.
+
+    It can then be a generic, which is how a caller passes a string.
+    """
+    by_value: dict[str, list[Settings]] = {}
+    for each in configurations:
+        others = {key: value for key, value in each.items() if key != name}
+        by_value.setdefault(each.get(name, ""), []).append(others)
+    first, *rest = by_value.values()
+    are_strings = all(value.startswith(("'", '"')) for value in by_value)
+    return first if are_strings and all(each == first for each in rest) else None
 
 
 def _selector(kernel: DeviceFunction, name: str, values: set[str]) -> str:
