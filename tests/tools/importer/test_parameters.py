@@ -115,6 +115,23 @@ def test_a_guess_that_does_not_compile_gives_way_to_the_next(imported):
     assert "compile_for(N=16)" in imported(source).text
 
 
+def test_a_guess_that_compiles_in_some_cases_is_kept(kernels):
+    source = """
+    @triton.jit
+    def k(x, W: tl.constexpr):
+        if W >= 0:
+            first = tl.program_id(0).to(tl.int64) + W
+        else:
+            first = tl.program_id(0)
+        tl.store(x + first, 1.0)
+
+    def host(x, window=None):
+        k[(1,)](x, -1 if window is None else window)
+    """
+    kernels(source).k(x := np.zeros(1, np.float32), W=-1, grid=1)
+    assert x[0] == 1
+
+
 def test_flags_that_cannot_go_together_are_required_not_to(imported):
     source = """
     @triton.jit

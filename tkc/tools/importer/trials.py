@@ -69,8 +69,12 @@ class Trials:
                     failure = self._try(other, _nearest(other, case))
                 except CompileError:  # no body is right for it
                     continue
-                if failure is None or failure.progress > worst.progress:
-                    draft, failures = other, self._failures(other)
+                if failure and failure.progress <= worst.progress:
+                    continue
+                remaining = self._failures(other)
+                # A draft in which some case compiles is never given up for one in which none does.
+                if len(remaining) < len(_cases(other)) or len(failures) == len(cases):
+                    draft, failures = other, remaining
                     break
             else:
                 break
