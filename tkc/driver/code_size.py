@@ -47,7 +47,7 @@ def check_code_size(variant: Variant, target: Target, span: SourceSpan) -> None:
             )
             advice = "use more warps, or smaller blocks in a loop"
             raise CompileError(Diagnostic(message, op.span or span, help=advice, notes=context))
-        costs[op.span] += _instructions(op, threads)
+        costs[op.span] += _instructions(op, threads, target)
     if (total := costs.total()) > MAX_THREAD_INSTRUCTIONS:
         place, most = costs.most_common(1)[0]
         message = (
@@ -63,18 +63,20 @@ def _share(block: Op, threads: int) -> int:
     return -(-prod(block.shape) // threads)
 
 
-def _instructions(op: Op, threads: int) -> int:
+def _instructions(op: Op, threads: int, target: Target) -> int:
     match op:
         case ops.Dot(a):
             products = _share(op, threads) * a.shape[-1]
             by_hand = a.element == F64 or (a.element == F32 and op.precision == "ieee")
-            return products if by_hand else products // _MATRIX_ATOM_PRODUCTS
+            if target.atoms and not by_hand:
+                return products // _MATRIX_ATOM_PRODUCTS
+            return min(products, _share(op, threads) * (target.looped_depth or a.shape[-1]))
         case ops.Access():
             return _ACCESS * _share(op.pointer, threads)
         case ops.Take(x, index) | ops.Histogram(index, x):
             return _WARP_EXCHANGE + _share(x, threads) + _share(index, threads)
         case ops.Reduce(inputs, _, combine) | ops.Scan(inputs, _, combine):
-            each = sum(_instructions(inner, threads) for inner in combine.walk())
+            each = sum(_instructions(inner, threads, target) for inner in combine.walk())
             return each * _share(inputs[0], threads) + _WARP_EXCHANGE * len(inputs)
         case ops.Sort(keys, axis, count):
             stages, words = bits.log2(count), sum(key.element.size for key in keys) // 4

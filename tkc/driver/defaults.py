@@ -27,7 +27,7 @@ def _multiplying_warps(kernel: Kernel, target: Target) -> int:
     dots = [op for op in graph.ops if isinstance(op, ops.Dot)]
     accessed = (op.pointer.block.numel for op in graph.ops if isinstance(op, ops.Access))
     is_small = max([*accessed, *(dot.block.numel for dot in dots)]) <= _SMALL_BLOCK
-    is_low = all(dot.shape[-2] < target.atoms[0].rows for dot in dots)
+    is_low = all(dot.shape[-2] < atom.rows for dot in dots for atom in target.atoms[:1])
     operands = {x for dot in dots for x in (dot.a, dot.b)}
     has_one_atom = len(target.atoms) == 1
     allowance = _BESIDE_OPERANDS if has_one_atom or is_low else 1.0
@@ -54,7 +54,7 @@ def _multiplying_warps(kernel: Kernel, target: Target) -> int:
 
 def _is_narrow_chain(dots: list[ops.Dot], operands: set[Value], target: Target) -> bool:
     """Whether warps could share the dots only by columns, though the next dot needs whole rows."""
-    has_one_tile = all(dot.shape[-2] <= target.atoms[-1].rows for dot in dots)
+    has_one_tile = all(dot.shape[-2] <= atom.rows for dot in dots for atom in target.atoms[-1:])
     return has_one_tile and any(isinstance(x, ops.Dot) for x in sources(operands))
 
 

@@ -72,9 +72,10 @@ class Target:
     costs: Costs
     shared_limit: int  # the bytes of shared memory that one program may use
     vector_bytes: int  # the widest global access that one thread makes
-    min_copy_bytes: int  # the narrowest asynchronous copy from global to shared memory
+    min_copy_bytes: int | None  # the narrowest asynchronous copy to shared memory, if it has any
     matrix_moves: MatrixMoves  # to and from shared memory
-    atoms: tuple[MatrixAtom, ...]  # best first; the last takes every dot at full precision
+    atoms: tuple[MatrixAtom, ...]  # best first; a dot that none takes gets multiply-adds
+    looped_depth: int | None = None  # if those loop along K, how much of it one trip takes at most
     vector_sums: tuple[Element, ...] = ()  # the types that one atomic may add a vector of
     copy_engine: CopyEngine | None = None
     producers: Producers | None = None

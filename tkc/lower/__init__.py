@@ -6,4 +6,5 @@ family; `module` gathers the entries.
 
 A back end derives two classes. Its `Isa` writes single instructions, on scalars. Its
 `KernelLowering` writes the kernel's header, and lowers the ops that have no neutral form.
+`portable` has both, with all that plain LLVM IR can say.
 """

@@ -26,7 +26,8 @@ def elementwise(t: Thread, op: ops.Elementwise, operands: list[list[Scalar]]) ->
     rows = list(zip(*t.isa.disguise(op, operands), strict=True))
     distinct = list(dict.fromkeys(rows))  # broadcast operands repeat
     each = _scalar_function(t, op)
-    packs = op.element in (F16, BF16) and isinstance(op, ops.Binary | ops.Fma)
+    is_paired = t.isa.pairs_halves and op.element in (F16, BF16)
+    packs = is_paired and isinstance(op, ops.Binary | ops.Fma)
     results = []
     for first in range(0, len(distinct) - 1 if packs else 0, 2):
         pairs = (words.vector(t.b, pair) for pair in zip(*distinct[first : first + 2], strict=True))

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from tkc.analysis.vectorization import width
 from tkc.ir import ops
+from tkc.ir.types import F32
 from tkc.lower import arithmetic, global_memory
 from tkc.lower.isa import Place
-from tkc.lower.llvm import GLOBAL_POINTER, Scalar, integer
+from tkc.lower.llvm import GLOBAL_POINTER, Function, Scalar, integer
 from tkc.lower.thread import Registers, Thread
 
 
@@ -74,6 +75,15 @@ def _new(t: Thread, op: ops.Atomic, old: Scalar, operands: list[Scalar]) -> Scal
         return value
     if op.function == "cas":
         return b.select(b.compare("eq", old, operands[0]), value, old)
+    if op.function == "add" and op.number == F32:
+        return _flushed(b, b.binary("fadd", _flushed(b, old), _flushed(b, value)))
     if op.number.is_float:
         return arithmetic.float_binary(t, op.function, old, value, fuses=False)
     return arithmetic.integer_binary(t, op.function, old, value, signed=op.number.is_signed)
+
+
+def _flushed(b: Function, x: Scalar) -> Scalar:
+    """An `f32` with no exponent keeps only its sign."""
+    word = b.bitcast(x, "i32")
+    is_tiny = b.compare("eq", b.binary("and", word, 0x7F800000), 0)
+    return b.bitcast(b.select(is_tiny, b.binary("and", word, 0x80000000), word), x.type)

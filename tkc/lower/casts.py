@@ -47,7 +47,7 @@ def cast(
     if source == BF16:
         return cast(t, _widen_bf16(b, values), F32, to)
     is_half = to in (F16, BF16)
-    if bounds and is_half:
+    if bounds and is_half and t.isa.pairs_halves:
         from tkc.lower.widening import from_integers
 
         if halves := from_integers(t, values, source, bounds, to):
@@ -59,7 +59,7 @@ def cast(
         return [_round_to_minifloat(b, value, to) for value in singles]
     if source == F32 and to.is_integer and to.bits == 32:  # LLVM's would add six instructions
         return [t.isa.convert_toward_zero(value, source, to) for value in values]
-    return [_plain(b, value, source, to) for value in values]
+    return [_plain(t, value, source, to) for value in values]
 
 
 def _in_groups(
@@ -87,8 +87,8 @@ def _widen_bf16(b: Function, values: Sequence[Scalar]) -> list[Scalar]:
     return [b.bitcast(word, "float") for word in wide]
 
 
-def _plain(b: Function, x: Scalar, source: Number, to: Number) -> Scalar:
-    type = type_of(to)
+def _plain(t: Thread, x: Scalar, source: Number, to: Number) -> Scalar:
+    b, type = t.b, type_of(to)
     if not source.is_float:
         if to.is_bool:
             return b.compare("ne", x, 0)
@@ -96,19 +96,19 @@ def _plain(b: Function, x: Scalar, source: Number, to: Number) -> Scalar:
             return b.convert("sitofp" if source.is_signed else "uitofp", x, type)
         return b.resize(x, type, signed=source.is_signed)
     if source.bits < 32:
-        x, source = b.convert("fpext", x, "float"), F32
+        x = b.convert("fpext", x, "float")
     if to.is_bool:
         return b.compare_floats("une", x, zero(x.type))
     if to.is_float:
         return b.convert("fpext" if to == F64 else "fptrunc", x, type)
-    return b.call(type, f"llvm.fpto{'s' if to.is_signed else 'u'}i.sat.{type}.{source}", x)
+    return t.isa.saturate(x, to)
 
 
 def _to_odd_f32(t: Thread, x: Scalar, source: Number, bounds: Bounds | None) -> Scalar:
     b = t.b
     is_small_integer = bounds and max(map(abs, bounds)) <= 2 << _F32_MANTISSA_BITS
     if source in (F16, F32) or is_small_integer:
-        return _plain(b, x, source, F32)
+        return _plain(t, x, source, F32)
     truncated = t.isa.convert_toward_zero(x, source, F32)
     back = t.isa.convert_toward_zero(truncated, F32, source)
     lost = b.compare_floats("one", back, x) if source == F64 else b.compare("ne", back, x)

@@ -57,3 +57,4 @@ def check(t: Thread, op: ops.Assert, kernel: str) -> None:
         t.isa.fail(op.message, file, line, kernel)
 
     b.branch(b.all(t.is_owner(layout), broken), fail, rare=True)
+    t.isa.stop_if_any(broken)

@@ -14,7 +14,7 @@ from tkc.ir import ops
 from tkc.ir.target import Target
 from tkc.ir.types import Number
 from tkc.layout.shared import Instruction
-from tkc.lower.llvm import TRUE, Function, Scalar
+from tkc.lower.llvm import TRUE, Function, Scalar, mangled, type_of
 
 Shuffle = Literal["index", "xor"]
 
@@ -30,6 +30,7 @@ class Isa(ABC):
     narrowest_swap: ClassVar[int]  # the bits of the smallest `compare_and_swap`
     folds_in_warps: ClassVar[tuple[Number, ...]] = ()  # the types that `fold_warp` takes
     converts_f8 = False  # whether `narrow` makes 8-bit floats, and there is a `from_f8s`
+    pairs_halves = True  # whether 16-bit floats are better made and computed two at a time
 
     def __init__(self, target: Target) -> None:
         self.b, self.target = Function(), target
@@ -130,6 +131,11 @@ class Isa(ABC):
         An integer saturates, and one of 32 bits is 0 for a NaN.
         """
 
+    def saturate(self, x: Scalar, to: Number) -> Scalar:
+        """An `f32` or an `f64` as an integer, truncated. A NaN gives 0."""
+        type, sign = type_of(to), "s" if to.is_signed else "u"
+        return self.b.call(type, f"llvm.fpto{sign}i.sat.{type}.{mangled(x.type)}", x)
+
     @abstractmethod
     def narrow(self, singles: Sequence[Scalar], to: Number) -> Scalar:
         """As many `f32` as fill a word once they are rounded, as a vector. 8-bit ones saturate."""
@@ -184,3 +190,6 @@ class Isa(ABC):
     @abstractmethod
     def fail(self, message: str, file: str, line: int, function: str) -> None:
         """Report a broken assertion, and stop the kernel."""
+
+    def stop_if_any(self, failed: Scalar) -> None:  # noqa: B027
+        """Every thread comes here after an assertion, for a target on which `fail` returns."""

@@ -38,18 +38,19 @@ def element_address(
     thread: Sequence[int],
     register: int,
     flipped: int = 0,
+    trip: Scalar | None = None,
 ) -> Scalar:
     """XOR is addition for bits that no thread sets, and those can be an immediate offset."""
     b, offsets = t.b, [shared_layout.offset(position) for position in thread]
     if slab := shared_layout.slab:
-        slabs = t.linear([offset // slab for offset in offsets])
+        slabs = t.linear([offset // slab for offset in offsets], trip)
         base = b.binary("add", base, b.binary("mul", slabs, shared_layout.pitch))
         offsets = [offset % slab for offset in offsets]
     varying = 0
     for offset in offsets:
         varying |= offset
     own = shared_layout.offset(register) ^ flipped
-    within = b.binary("xor", t.linear(offsets), own & varying)
+    within = b.binary("xor", t.linear(offsets, trip), own & varying)
     return b.binary("add", b.binary("add", base, within), shared_layout.placed(own & ~varying))
 
 
@@ -65,19 +66,27 @@ class Reader:
         type: str,
         prefer: Sequence[int] = (),
         flipped: int = 0,
+        trip: Scalar | None = None,
     ) -> None:
         self.t, self.base, self.shared_layout, self.layout = t, base, shared_layout, layout
-        self.type, self.flipped = type, flipped
+        self.type, self.flipped, self.trip = type, flipped, trip
         self.access = shared.plan_access(
             layout, shared_layout, matrices=t.target.matrix_moves.reads, prefer=prefer
         )
         self.held: Registers = {}
 
     @classmethod
-    def of(cls, t: Thread, view: Value, layout: Layout, prefer: Sequence[int] = ()) -> Reader:
+    def of(
+        cls,
+        t: Thread,
+        view: Value,
+        layout: Layout,
+        prefer: Sequence[int] = (),
+        trip: Scalar | None = None,
+    ) -> Reader:
         shared_layout, type = transfers.shared_layout(view), type_of(view.element)
         flipped = transfers.corner(view).flipped
-        return cls(t, address_of(t, view), shared_layout, layout, type, prefer, flipped)
+        return cls(t, address_of(t, view), shared_layout, layout, type, prefer, flipped, trip)
 
     def __getitem__(self, register: int) -> Scalar:
         if register not in self.held:
@@ -91,7 +100,9 @@ class Reader:
         t, access = self.t, self.access
         moved = bits.span(access.moved)
         thread = access.addressed + self.layout.warp
-        address = element_address(t, self.base, self.shared_layout, thread, first, self.flipped)
+        address = element_address(
+            t, self.base, self.shared_layout, thread, first, self.flipped, self.trip
+        )
         loaded = t.isa.load_shared(access.instruction, Place(address), self.type, len(moved))
         values = words.unpack(t.b, loaded, self.type, len(moved))
         self.held.update(zip((first | register for register in moved), values, strict=True))

@@ -45,17 +45,24 @@ class Thread:
     def registers(self, value: Value, layout: Layout) -> Registers:
         return dict(zip(layout.registers, self.fetch(value, layout, layout.registers), strict=True))
 
-    def linear(self, bases: Sequence[int]) -> Scalar:
-        """`bits.apply(bases, thread number)`. Bits that move the same distance move together."""
+    def linear(self, bases: Sequence[int], trip: Scalar | None = None) -> Scalar:
+        """`bits.apply(bases, thread number)`. A loop's `trip` gives the bits above that number."""
+        if trip is None:
+            return self._applied(bases, self.index)
+        own = bits.log2(self.target.threads(self.num_warps).count)
+        by_trip = self._applied(bases[own:], trip)
+        return self.b.binary("xor", self._applied(bases[:own], self.index), by_trip)
+
+    def _applied(self, bases: Sequence[int], number: Scalar) -> Scalar:
+        """Bits that move the same distance move together."""
         b, by_shift = self.b, defaultdict[int, int](int)
         for index, base in enumerate(bases):
             for bit in bits.bits_of(base):
                 by_shift[bits.log2(bit) - index] |= 1 << index
         result = integer(0)
         for shift, mask in sorted(by_shift.items()):
-            part = b.binary(
-                "shl" if shift >= 0 else "lshr", b.binary("and", self.index, mask), abs(shift)
-            )
+            moved = b.binary("and", number, mask)
+            part = b.binary("shl" if shift >= 0 else "lshr", moved, abs(shift))
             result = b.binary("xor", result, part)
         return result
 

@@ -33,6 +33,7 @@ from tkc.ir.ops.memory import (
     InBounds,
     Load,
     Prefetch,
+    Scope,
     Store,
     Tile,
 )
@@ -58,6 +59,6 @@ __all__ = [
     "Const", "Dot", "Elementwise", "Eviction", "Exchange", "Fma", "For", "Histogram", "If",
     "InBounds", "InlineAsm", "Join", "Load", "Loop", "Meeting", "NumPrograms", "Offset", "Ordering",
     "Pack", "Permute", "Precision", "Predicate", "Prefetch", "Print", "ProgramId", "Promise",
-    "Reduce", "Reshape", "Result", "Scan", "Select", "Slice", "Sort", "Splat", "Split", "Statement",
-    "Store", "Take", "Tile", "Unary", "UnaryFunction", "Unpack",
+    "Reduce", "Reshape", "Result", "Scan", "Scope", "Select", "Slice", "Sort", "Splat", "Split",
+    "Statement", "Store", "Take", "Tile", "Unary", "UnaryFunction", "Unpack",
 ]  # fmt: skip

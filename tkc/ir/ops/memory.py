@@ -125,6 +125,7 @@ class Prefetch(Access):
 
 
 AtomicFunction = Literal["add", "max", "min", "and", "or", "xor", "xchg", "cas"]
+Scope = Literal["cta", "gpu", "sys"]
 
 
 @define
@@ -141,7 +142,7 @@ class Atomic(Access):
     value: Value
     expected: Value | None = None
     sem: Literal["relaxed", "acquire", "release", "acq_rel"] = "acq_rel"
-    scope: Literal["cta", "gpu", "sys"] = "gpu"
+    scope: Scope = "gpu"
 
     def infer(self) -> Type:
         self.expect(self.value, self.accessed)

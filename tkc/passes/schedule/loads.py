@@ -212,6 +212,9 @@ class Loads:
         return Copy(load, found, vector_width=None)
 
     def _by_threads(self, load: ops.Load) -> Copy | None:
+        if self.target.min_copy_bytes is None:
+            self._refuse(load, "lead", f"{self.target.name} has no asynchronous copies")
+            return None
         known, size = self.graph.known, load.element.size
         wide = width(load, known, self.target)
         vector_width, least = wide.masked_alike, self.target.vector_bytes

@@ -1,7 +1,7 @@
 """Choose the atom of each dot, and put its operands in a form that the atom takes.
 
 Full precision and batches of tiny matrices get multiply-adds. Every other dot gets the first of the
-target's matrix atoms that fits it.
+target's matrix atoms that fits it, or else multiply-adds too.
 
 `acc + dot(a, b)` becomes `dot(a, b, acc)` here too. A dot with a widened operand may first be
 rearranged, by `swap_operands` and `share_depth`.
@@ -18,7 +18,7 @@ from tkc.ir.core import Kernel, Op, Value
 from tkc.ir.remarks import Remark
 from tkc.ir.rewrite import Replacement, Rewriter, rewrite, users
 from tkc.ir.target import Target
-from tkc.ir.types import F32, F64, U32
+from tkc.ir.types import F16, F32, F64, U32
 from tkc.layout.matrices import Side
 from tkc.passes.canonical.simplify import constant, simplify
 
@@ -72,10 +72,8 @@ class _Selector(Rewriter):
             rule = f"its `{a.element}` operands keep their full precision"
             self.remarks.append(Remark(op.span, rule, None, "atom"))
             return self.emit(op.clone(self.__getitem__, atom=SharedFma()))
-        if is_tiny_batch(op, self.target):
-            if op.precision == "tf32":
-                a, b = self._rounded_to_tf32(a), self._rounded_to_tf32(b)
-            return self.emit(op.clone(a=a, b=b, acc=acc, precision="ieee", atom=ThreadFma()))
+        if not isinstance(atom := self.atom_of(op), MatrixAtom):
+            return self._by_multiply_adds(op.clone(a=a, b=b, acc=acc, atom=atom))
         if a.element == F32 and op.precision == "tf32x3":
             return self._three_products(op, a, b, acc)
         return self._on_matrix_unit(op, a, b, acc)
@@ -85,7 +83,22 @@ class _Selector(Rewriter):
             return SharedFma()
         if is_tiny_batch(dot, self.target):
             return ThreadFma()
-        return next(atom for atom in self.target.atoms if not self._misfit(atom, dot))
+        fitting = (atom for atom in self.target.atoms if not self._misfit(atom, dot))
+        return next(fitting, SharedFma())
+
+    def _by_multiply_adds(self, dot: ops.Dot) -> Value:
+        a, b = dot.a, dot.b
+        if dot.precision == "tf32":
+            a, b = self._rounded_to_tf32(a), self._rounded_to_tf32(b)
+        if dot.atom == SharedFma():
+            rules = [self._misfit(atom, dot) for atom in self.target.atoms]
+            for rule in filter(None, rules or [f"tkc uses no matrix unit on {self.target.name}"]):
+                self.remarks.append(Remark(dot.span, rule, None, "atom"))
+            if (
+                a.element.is_float and a.element.bits == 8
+            ):  # once, and not in each thread that reads
+                a, b = self.cast(a, F16), self.cast(b, F16)
+        return self.emit(dot.clone(a=a, b=b, precision="ieee"))
 
     def _on_matrix_unit(self, dot: ops.Dot, a: Value, b: Value, acc: Value) -> Value:
         atom = next(atom for atom in self.target.atoms if self._suits(atom, dot))
@@ -161,8 +174,12 @@ def is_bound_by_widening(dot: ops.Dot) -> bool:
 
 def is_tiny_batch(dot: ops.Dot, target: Target) -> bool:
     """Whether even the smallest matrix atom would multiply little but padding."""
-    (*batch, m, k), n, atom = dot.a.shape, dot.shape[-1], target.atoms[-1]
-    if not batch or k * dot.a.element.size > atom.depth_bytes:
+    (*batch, m, k), n = dot.a.shape, dot.shape[-1]
+    if not batch:
+        return False
+    if not target.atoms:
+        return m * n * k < _LEAST_MMA_PRODUCTS
+    if k * dot.a.element.size > (atom := target.atoms[-1]).depth_bytes:
         return False
     instructions = -(-m // atom.rows) * -(-n // atom.columns)
     return m * n * k < _LEAST_MMA_PRODUCTS * instructions
