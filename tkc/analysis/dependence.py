@@ -43,6 +43,11 @@ def has_widened(dot: ops.Dot) -> bool:
     return is_widened(dot.a) or is_widened(dot.b)
 
 
+def has_runs_to_choose(dot: ops.Dot) -> bool:
+    """Whether it matters how its depth is dealt out to the lanes."""
+    return dot.atom.reads_by_lane or has_widened(dot)
+
+
 def packed_loads(everything: Iterable[Op]) -> set[Op]:
     """Those that dots read by way of registers: a widened operand's, and the other operand's."""
     dots = (op for op in everything if isinstance(op, ops.Dot) and has_widened(op))

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from math import prod
 
-from tkc.driver.defaults import default_warps
+from tkc.driver.defaults import computing_warps
 from tkc.frontend import Variant
 from tkc.ir import ops
 from tkc.ir.core import Op
@@ -36,7 +36,7 @@ def check_code_size(variant: Variant, target: Target, span: SourceSpan) -> None:
     if len(variant.kernel.arguments) > MAX_ARGUMENTS:
         message = f"`{variant.kernel.name}` is over the limit of {MAX_ARGUMENTS} arguments"
         raise CompileError(Diagnostic(message, span, "counting dimensions and strides"))
-    num_warps = variant.options.num_warps or default_warps(variant.kernel, target)
+    num_warps = computing_warps(variant.kernel, target, variant.options.num_warps)
     threads, costs = num_warps * target.warp_size, Counter[SourceSpan | None]()
     context = (Note(f"compiled with {variant.description}"),) if variant.description else ()
     for op in variant.kernel.body.walk():

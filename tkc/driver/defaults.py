@@ -15,6 +15,11 @@ _SMALL_BLOCK = 2048  # elements, which two warps can share
 _BESIDE_OPERANDS = 0.94  # of a thread's registers, where dots also load their operands into them
 
 
+def computing_warps(kernel: Kernel, target: Target, asked: int | None) -> int:
+    """One source serves every target, and a program has room for fewer warps if they are wider."""
+    return min(asked or default_warps(kernel, target), target.multiprocessor.program_warps)
+
+
 def default_warps(kernel: Kernel, target: Target) -> int:
     if any(isinstance(op, ops.Dot) for op in kernel.body.walk()):
         return _multiplying_warps(kernel, target)

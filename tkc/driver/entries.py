@@ -68,7 +68,7 @@ def schedule(
     check_code_size(variant, target, span)
     kernel = guards.assuming(variant.kernel, guards.required(variant.kernel, variant.when))
     kernel = pipeline.run(kernel, pipeline.tidying())
-    num_warps = variant.options.num_warps or defaults.default_warps(kernel, target)
+    num_warps = defaults.computing_warps(kernel, target, variant.options.num_warps)
     kernel = pipeline.run(kernel, pipeline.selecting(target, num_warps))
     # A cluster needs a grid that it divides, which only a declared grid lets the launcher check.
     cluster = (variant.options.cluster or 1) if variant.grid else 1

@@ -30,6 +30,8 @@ class MmaAtom(ABC):
     is_asynchronous: ClassVar[bool] = False  # its result exists only after a `WaitDots`
     # Whether a wait may leave dots pending while a result from another region has yet to be read.
     counts_across_branches: ClassVar[bool] = True
+    # Whether each lane reads its own part of an operand, and so gains from any longer run of it.
+    reads_by_lane: ClassVar[bool] = False
     warps: ClassVar[int] = 1  # that issue one instruction together
 
     @abstractmethod
@@ -89,12 +91,13 @@ class ThreadFma(MmaAtom):
 
 
 class MatrixAtom(MmaAtom):
-    """An instruction of a matrix unit. It takes `f32` operands as `tf32`."""
+    """An instruction of a matrix unit. It takes `f32` operands as `tf32`, unless it `keeps_f32`."""
 
     # The least that one instruction multiplies: M, N, and the bytes of a row along K.
     rows: ClassVar[int]
     columns: ClassVar[int]
     depth_bytes: ClassVar[int]
+    keeps_f32: ClassVar[bool] = False
 
     def misfit(self, shape: Shape, element: Number, threads: Threads) -> str | None:
         """Why `threads` cannot make a result of `shape` from operands of `element`, if so."""

@@ -29,6 +29,7 @@ class Multiprocessor:
     resident_programs: int
     shared_step: int  # a program gets shared memory in multiples of this many bytes
     shared_reserved: int  # the bytes that the driver adds to each program's
+    shared_parts: int = 1  # how many programs can each have as much as one may use
 
 
 @record(kw_only=True)
@@ -54,6 +55,32 @@ class Costs:
     greed: float  # the registers that an assembler may take, for each that is estimated
     tightness: float  # what a register short of a safe margin costs, as a part of a missing one
     spill: float  # the instructions that each missing register costs a warp, in each iteration
+
+
+# The rates of the matrix units are the data sheet's. The rest were fitted to an H200, where each
+# candidate schedule of other libraries' kernels was timed. Every target starts from these, since no
+# other GPU was measured.
+FITTED_COSTS = Costs(
+    load_latency=1500,
+    cached_latency=300,
+    load_rate=53,
+    matrix_rate=1300,
+    async_matrix_rate=2048,
+    dot_latency=75,
+    barrier=65,
+    copy_issue=2.5,
+    copy_time=40,
+    lone_warp=1.3,
+    drain=700,
+    engine_issue=130,
+    engine_start=2000,
+    producer_start=200,
+    independence=0.15,
+    sharpness=3,
+    greed=1.5,
+    tightness=0.27,
+    spill=20,
+)
 
 
 @record(kw_only=True)
@@ -89,11 +116,17 @@ class Target:
         share = m.register_file // (self.warp_size * (warps + -warps % m.schedulers))
         return min(share - share % m.register_step, m.thread_registers)
 
+    @property
+    def _shared_bytes(self) -> int:
+        """Of a multiprocessor."""
+        m = self.multiprocessor
+        return (self.shared_limit + m.shared_reserved) * m.shared_parts
+
     def shared_share(self, programs: int) -> int:
         """The most bytes that each program can have, if so many are to be resident."""
         m = self.multiprocessor
-        share = (self.shared_limit + m.shared_reserved) // programs
-        return share - share % m.shared_step - m.shared_reserved
+        share = self._shared_bytes // programs
+        return min(share - share % m.shared_step - m.shared_reserved, self.shared_limit)
 
     def occupancy(self, warps: int, registers: int, shared_bytes: int) -> dict[str, int]:
         """How many programs each resource of a multiprocessor has room for."""
@@ -104,7 +137,7 @@ class Target:
         shared += -shared % m.shared_step
         return {
             "registers": by_scheduler * m.schedulers // warps,
-            "shared memory": (self.shared_limit + m.shared_reserved) // max(shared, 1),
+            "shared memory": self._shared_bytes // max(shared, 1),
             "warp slots": m.resident_warps // warps,
             "program slots": m.resident_programs,
         }

@@ -25,6 +25,26 @@ def at(shape: Shape, row: int, column: int) -> int:
     return bits.position_of(shape, (0,) * (len(shape) - 2) + (row, column))
 
 
+def warp_bases(shape: Shape, rows: int, columns: int, *, chained: bool) -> list[int]:
+    """How warps share out a result that they make in tiles of `rows` x `columns`.
+
+    Each takes a squarish share, which reads the fewest operands. In a chain they split M first, so
+    that the result can be the next dot's left operand as it lies, and rows reduce within a warp.
+    """
+    *batch, m, n = shape
+    warps = list(bits.bits_of(bits.field(shape, 0))) if batch else []
+    row, column = rows, columns
+    while row < m or column < n:
+        taller = m * rows * column >= n * columns * row
+        if column >= n or (row < m and (chained or taller)):
+            warps.append(at(shape, row, 0))
+            row *= 2
+        else:
+            warps.append(at(shape, 0, column))
+            column *= 2
+    return warps
+
+
 def needed_by(accumulator: Layout, shape: Shape, side: Side) -> Layout:
     """The operand of `shape` as each thread needs it: its rows or columns, along the whole of K."""
     rank = len(shape)

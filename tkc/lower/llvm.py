@@ -85,6 +85,11 @@ def constant(value: numbers.Immediate, element: Element) -> Scalar:
     return integer(pattern, type)
 
 
+def single(value: float) -> Scalar:
+    """The nearest `f32`."""
+    return constant(numbers.convert(float(value), F32), F32)
+
+
 TRUE, FALSE = integer(1, "i1"), integer(0, "i1")
 
 _FOLDS: dict[str, Callable[[int, int], int]] = {

@@ -91,22 +91,7 @@ class MmaSync(TensorCoreAtom):
         return F16 if _is_f8(element) else element  # so that sums keep their full precision
 
     def result_layout(self, shape: Shape, threads: Threads, *, chained: bool = False) -> Layout:
-        """Each warp takes a squarish share, which reads the fewest operands.
-
-        In a chain they split M first, so that the result can be the next dot's left operand as it
-        lies, and rows reduce within a warp.
-        """
-        *batch, m, n = shape
-        warps = list(bits.bits_of(bits.field(shape, 0))) if batch else []
-        row, column = FRAGMENT_ROWS, FRAGMENT_COLUMNS
-        while row < m or column < n:
-            taller = m * FRAGMENT_ROWS * column >= n * FRAGMENT_COLUMNS * row
-            if column >= n or (row < m and (chained or taller)):
-                warps.append(at(shape, row, 0))
-                row *= 2
-            else:
-                warps.append(at(shape, 0, column))
-                column *= 2
+        warps = matrices.warp_bases(shape, FRAGMENT_ROWS, FRAGMENT_COLUMNS, chained=chained)
         return from_thread_bases(shape, (*_fragment_lanes(shape, 2), *warps), threads)
 
 

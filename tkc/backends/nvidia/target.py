@@ -8,35 +8,12 @@ from tkc.backends.nvidia import hardware
 from tkc.backends.nvidia.atoms import MmaSync, Wgmma
 from tkc.backends.nvidia.copy_engine import Tma
 from tkc.backends.nvidia.hardware import CHIPS, WARP_SIZE, WARPGROUP
-from tkc.ir.target import KIB, Costs, Multiprocessor, Producers, Target
+from tkc.ir.target import FITTED_COSTS, KIB, Multiprocessor, Producers, Target
 from tkc.ir.types import BF16, F16, F32
 from tkc.layout.shared import MatrixMoves
 from tkc.support.records import record
 
-# The rates of the tensor cores are the data sheets'. The rest were fitted to an H200, where each
-# candidate schedule of other libraries' kernels was timed. No other GPU was measured.
-_HOPPER = Costs(
-    load_latency=1500,
-    cached_latency=300,
-    load_rate=53,
-    matrix_rate=1300,
-    async_matrix_rate=2048,
-    dot_latency=75,
-    barrier=65,
-    copy_issue=2.5,
-    copy_time=40,
-    lone_warp=1.3,
-    drain=700,
-    engine_issue=130,
-    engine_start=2000,
-    producer_start=200,
-    independence=0.15,
-    sharpness=3,
-    greed=1.5,
-    tightness=0.27,
-    spill=20,
-)
-_AMPERE = replace(_HOPPER, matrix_rate=1024, load_rate=24)
+_AMPERE = replace(FITTED_COSTS, matrix_rate=1024, load_rate=24)
 
 
 @record(kw_only=True)
@@ -75,7 +52,7 @@ def target_for(sm: int, portable: bool = False) -> NvidiaTarget:
             shared_step=128,  # this and the next as in `cuda_occupancy.h`
             shared_reserved=KIB,
         ),
-        costs=_HOPPER if sm >= 90 else _AMPERE,
+        costs=FITTED_COSTS if sm >= 90 else _AMPERE,
         shared_limit=CHIPS[sm].shared_kib * KIB,
         vector_bytes=16,
         min_copy_bytes=4,  # `cp.async`

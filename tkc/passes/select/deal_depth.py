@@ -17,7 +17,7 @@ from math import inf
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.demands import POINTWISE, demand, is_block
-from tkc.analysis.dependence import has_widened
+from tkc.analysis.dependence import has_runs_to_choose
 from tkc.analysis.vectorization import width
 from tkc.ir import ops
 from tkc.ir.atoms import MmaAtom
@@ -52,7 +52,7 @@ def deal_depth(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
 
         return min(dot.atom.dealings(dot.a.shape[-1], dot.a.element.size), key=total)
 
-    dots = (op for op in kernel.body.walk() if isinstance(op, ops.Dot) and has_widened(op))
+    dots = (op for op in kernel.body.walk() if isinstance(op, ops.Dot) and has_runs_to_choose(op))
     return with_attribute(kernel, "atom", {dot: best(dot) for dot in dots})
 
 

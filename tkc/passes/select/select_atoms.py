@@ -68,18 +68,20 @@ class _Selector(Rewriter):
         if not isinstance(op, ops.Dot):
             return self.copy(op)
         a, b, acc = self.all(op.operands)
-        if _keeps_full_precision(op):
+        if _is_too_precise(op, self.target):
             rule = f"its `{a.element}` operands keep their full precision"
             self.remarks.append(Remark(op.span, rule, None, "atom"))
             return self.emit(op.clone(self.__getitem__, atom=SharedFma()))
         if not isinstance(atom := self.atom_of(op), MatrixAtom):
             return self._by_multiply_adds(op.clone(a=a, b=b, acc=acc, atom=atom))
-        if a.element == F32 and op.precision == "tf32x3":
+        if atom.keeps_f32 and op.precision == "tf32":
+            a, b = self._rounded_to_tf32(a), self._rounded_to_tf32(b)
+        if a.element == F32 and op.precision == "tf32x3" and not atom.keeps_f32:
             return self._three_products(op, a, b, acc)
         return self._on_matrix_unit(op, a, b, acc)
 
     def atom_of(self, dot: ops.Dot) -> MmaAtom:
-        if _keeps_full_precision(dot):
+        if _is_too_precise(dot, self.target):
             return SharedFma()
         if is_tiny_batch(dot, self.target):
             return ThreadFma()
@@ -109,7 +111,7 @@ class _Selector(Rewriter):
         depth, rank = atom.depth_bytes // a.element.size, len(a.shape)
         a = self._padded(a, Side.LEFT.depth_axis(rank), depth)
         b = self._padded(b, Side.RIGHT.depth_axis(rank), depth)
-        precision = "tf32" if a.element == F32 else "ieee"
+        precision = "tf32" if a.element == F32 and not atom.keeps_f32 else "ieee"
         return self.emit(dot.clone(a=a, b=b, acc=acc, precision=precision, atom=atom))
 
     def _suits(self, atom: MatrixAtom, dot: ops.Dot) -> bool:
@@ -163,8 +165,11 @@ class _Selector(Rewriter):
         return self.select(self.compare("eq", x, x), changed, x)
 
 
-def _keeps_full_precision(dot: ops.Dot) -> bool:
-    return dot.a.element == F64 or (dot.a.element == F32 and dot.precision == "ieee")
+def _is_too_precise(dot: ops.Dot, target: Target) -> bool:
+    """Whether it must keep more of its operands' precision than a matrix unit would."""
+    if dot.a.element == F32 and dot.precision == "ieee":
+        return not (target.atoms and all(atom.keeps_f32 for atom in target.atoms))
+    return dot.a.element == F64
 
 
 def is_bound_by_widening(dot: ops.Dot) -> bool:

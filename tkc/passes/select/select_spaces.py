@@ -21,7 +21,7 @@ from itertools import product
 from typing import NamedTuple
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
-from tkc.analysis.dependence import has_widened, sources
+from tkc.analysis.dependence import has_runs_to_choose, sources
 from tkc.analysis.vectorization import width
 from tkc.ir import ops, transfers
 from tkc.ir.core import Kernel, Op, Param, Region, Value
@@ -42,7 +42,7 @@ _FOR_BLOCKS = 0.625  # of the registers; the rest go to addresses and to operand
 def select_spaces(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
     if not any(isinstance(op, ops.Dot) for op in kernel.body.walk()):
         return kernel
-    if any(isinstance(op, ops.Dot) and has_widened(op) for op in kernel.body.walk()):
+    if any(isinstance(op, ops.Dot) and has_runs_to_choose(op) for op in kernel.body.walk()):
         from tkc.passes.select.deal_depth import deal_depth  # few kernels need it
 
         kernel = deal_depth(kernel, target, num_warps)

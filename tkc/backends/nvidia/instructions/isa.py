@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from math import e, log2
 
 from tkc.backends.nvidia.hardware import WARP_SIZE
-from tkc.backends.nvidia.instructions import ptx, tanh
+from tkc.backends.nvidia.instructions import ptx
 from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.backends.nvidia.workarounds import hide_values
 from tkc.ir import numbers, ops
 from tkc.ir.types import BF16, F32, F64, I32, U32, Number
 from tkc.layout import shared
 from tkc.layout.shared import Instruction
+from tkc.lower import tanh
 from tkc.lower.isa import Isa, Place, Shuffle
 from tkc.lower.llvm import (
     GLOBAL_POINTER,
@@ -230,15 +231,21 @@ class Ptx(Isa):
         if is_f32 and function == "exp":
             return self.math("exp2", b.binary("fmul", x, _LOG2_E))
         if is_f32 and function == "tanh":
-            return tanh.tanh(b, x)
+            return tanh.tanh(b, x, self._exp2, self._reciprocal)
         if function == "one_plus_tanh":
-            return tanh.one_plus_tanh(b, x)
+            return tanh.one_plus_tanh(b, x, self._exp2, self._reciprocal)
         if is_f32 and function in _FAST_F32:
             return ptx.compute(b, _FAST_F32[function], x.type, x, *others)
         if function in ("sqrt", "sqrt_rn"):
             return ptx.compute(b, f"sqrt.rn.{mangled(x.type)}", x.type, x)
         name = LIBDEVICE_PREFIX + ("fmod" if function == "rem" else function)
         return b.call(x.type, f"{name}f" if is_f32 else name, x, *others)
+
+    def _exp2(self, x: Scalar) -> Scalar:
+        return self.math("exp2", x)
+
+    def _reciprocal(self, x: Scalar) -> Scalar:
+        return ptx.compute(self.b, "rcp.approx.ftz.f32", x.type, x)
 
     def divide(self, x: Scalar, y: Scalar, *, signed: bool) -> Scalar:
         return ptx.compute(self.b, f"div.{'s' if signed else 'u'}{width(x.type)}", x.type, x, y)
