@@ -37,7 +37,7 @@ def kernels_in(packages: Path, skipped: str) -> Iterator[tuple[Path, str]]:
 
 def samples(source: Path, sm: int, count: int) -> Iterator[dict[str, object]]:
     """Defines that pick `count` variants, evenly spread. All go through the front end."""
-    (kernel,) = translate(source, sm=sm).kernels
+    (kernel,) = translate(source, target=f"sm_{sm}").kernels
     optionals = {each.name: "present" for each in kernel.spec.params if each.optional}
     last = len(kernel.variants) - 1
     for position in sorted({last * step // max(count - 1, 1) for step in range(count)}):

@@ -31,7 +31,7 @@ ACCENTS = ("#58a6ff", "#3fb950")
 
 def hovers() -> list[tuple[int, int, str]]:
     path = Path("matmul.tk").resolve()
-    request = Request(path, {path: SOURCE}, Settings(targets=(90,)))
+    request = Request(path, {path: SOURCE}, Settings(targets=("sm_90",)))
     document = Document("", path, SOURCE, values=jobs.check(request, True).notes)
     document.findings.append(jobs.explain(request, "matmul").notes)
     cursors = (Cursor(document, {}, n, document.line(n).index(word) + 1) for n, word in HOVERS)

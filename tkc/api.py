@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from tkc.support.diagnostics import Diagnostic
 from tkc.support.errors import ArtifactError, CompileError, CompileWarning, DeviceError
 from tkc.support.options import Options, option_violation
+from tkc.support.targets import DEFAULT_TARGET, in_order, parse_target, target_name
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -24,14 +25,17 @@ if TYPE_CHECKING:
     from tkc.runtime.kernels import Kernels
 
 StrPath = str | os.PathLike[str]
+TargetName = int | str  # such as "gfx942", "sm_90" or 90
 
-OUTPUT_KINDS = ("ir", "llvm", "ptx", "cubin", "c")
+IMAGE_KINDS = ("ptx", "cubin", "spv", "hsaco")
+OUTPUT_KINDS = ("ir", "llvm", *IMAGE_KINDS, "c")
 
 
 def compile(
     path: StrPath,
     *,
-    sm: int | str | Iterable[int | str] = 80,
+    target: TargetName | Iterable[TargetName] | None = None,
+    sm: TargetName | Iterable[TargetName] | None = None,
     out_dir: StrPath = ".",
     num_warps: int | None = None,
     num_stages: int | None = None,
@@ -39,7 +43,7 @@ def compile(
     kernels: str | Iterable[str] = (),
     include: StrPath | Iterable[StrPath] = (),
     variants: StrPath | Iterable[StrPath] = (),
-    emit: str | Iterable[str] = ("ptx", "cubin"),
+    emit: str | Iterable[str] = IMAGE_KINDS,
     portable: bool = False,
     fast_only: bool = False,
     lineinfo: bool = False,
@@ -66,7 +70,7 @@ def compile(
     ptxas_path = None if ptxas is None else Path(ptxas).absolute()
     outputs = Outputs(Path(out_dir), _output_kinds(emit), c_prefix, depfile)
     settings = Settings(
-        targets=target_numbers(sm),
+        targets=target_names(target, sm),
         portable=portable,
         options=_options(num_warps=num_warps, num_stages=num_stages),
         defines=dict(defines or {}),
@@ -104,10 +108,11 @@ def load(
     manifest: StrPath,
     *,
     device: Literal["cuda", "sim"] = "cuda",
-    sm: int | None = None,
+    target: TargetName | None = None,
+    sm: TargetName | None = None,
     overlap: bool = True,
 ) -> Kernels:
-    """Load compiled kernels onto the GPU or the simulator. `sm` picks one of several targets.
+    """Load compiled kernels onto the GPU or the simulator. `target` picks one of several.
 
     Without `overlap`, each launch of an op starts only when the one before it has ended.
     """
@@ -118,10 +123,12 @@ def load(
     if device not in ("cuda", "sim"):
         raise DeviceError(f'`device` must be "cuda" or "sim", but is {device!r}')
     artifact = read_artifact(Path(manifest))
-    binaries = [binary for binary in artifact.manifest.binaries if sm in (None, binary.sm)]
-    if sm is not None and not binaries:
-        found = ", ".join(str(binary.sm) for binary in artifact.manifest.binaries)
-        raise ArtifactError(f"`{manifest}` has no target {sm!r}; it was compiled for {found}")
+    binaries = list(artifact.manifest.binaries)
+    if (wanted := _either(target, sm)) is not None:
+        found = ", ".join(binary.target for binary in binaries)
+        if not (binaries := [x for x in binaries if x.target == target_name(wanted)]):
+            message = f"`{manifest}` has no target {wanted!r}; it was compiled for {found}"
+            raise ArtifactError(message)
     kernels, ops, callees = (
         artifact.manifest.kernels,
         artifact.manifest.ops,
@@ -158,13 +165,15 @@ def interpret(
     *,
     defines: Mapping[str, object] | None = None,
     include: StrPath | Iterable[StrPath] = (),
-    sm: int | str = 80,
+    target: TargetName | None = None,
+    sm: TargetName | None = None,
 ) -> Kernels:
     """The kernels of a `.tk` file, run on the block IR in NumPy. Nothing is written."""
     from tkc.interpreter.device import interpret as interpret_file
 
+    name = _one_target(target, sm)
     return interpret_file(
-        Path(path), defines=defines or {}, include=_paths(include), sm=_target(sm), check=False
+        Path(path), defines=defines or {}, include=_paths(include), target=name, check=False
     )
 
 
@@ -173,41 +182,53 @@ def check(
     *,
     defines: Mapping[str, object] | None = None,
     include: StrPath | Iterable[StrPath] = (),
-    sm: int | str = 80,
+    target: TargetName | None = None,
+    sm: TargetName | None = None,
 ) -> Kernels:
     """As `interpret`, with every check of `tkc check`. A call raises `KernelFault` at a bug."""
     from tkc.interpreter.device import interpret as interpret_file
 
+    name = _one_target(target, sm)
     return interpret_file(
-        Path(path), defines=defines or {}, include=_paths(include), sm=_target(sm), check=True
+        Path(path), defines=defines or {}, include=_paths(include), target=name, check=True
     )
 
 
-def target_numbers(sm: int | str | Iterable[int | str]) -> tuple[int, ...]:
-    """The targets that the keyword `sm` names, ascending."""
-    targets = {_target(each) for each in ([sm] if isinstance(sm, int | str) else sm)}
-    if not targets:
-        raise CompileError(Diagnostic("`sm` names no target"))
-    return tuple(sorted(targets))
+def target_names(*keywords: TargetName | Iterable[TargetName] | None) -> tuple[str, ...]:
+    """All that `target` and `sm` name. If neither is given, it is the default."""
+    given = [[x] if isinstance(x, int | str) else x for x in keywords if x is not None]
+    names = in_order(_target(each) for listed in given for each in listed)
+    if given and not names:
+        raise CompileError(Diagnostic("the list of targets is empty"))
+    return names or (DEFAULT_TARGET,)
 
 
-def _target(sm: int | str) -> int:
-    from tkc.backends.nvidia.hardware import parse_sm
+def _either(target: TargetName | None, sm: TargetName | None) -> TargetName | None:
+    if target is not None and sm is not None:
+        raise TypeError("it takes one target, so pass `target` or `sm`, and not both")
+    return sm if target is None else target
 
+
+def _one_target(target: TargetName | None, sm: TargetName | None) -> str:
+    name = _either(target, sm)
+    return DEFAULT_TARGET if name is None else _target(name)
+
+
+def _target(name: TargetName) -> str:
     try:
-        return parse_sm(str(_native_target() if sm == "native" else sm))
+        return parse_target(_native_target() if name == "native" else name)
     except ValueError as error:
         raise CompileError(Diagnostic(str(error))) from None
 
 
-def _native_target() -> int:
+def _native_target() -> str:
     from tkc.runtime.driver import has_gpu, open_driver
 
     if not has_gpu():
         message = "the target `native` needs a GPU to ask, and there is none"
         raise CompileError(Diagnostic(message, help="name the target, as in `--sm 90`"))
     driver = open_driver()
-    return driver.gpu(driver.current_gpu()).sm
+    return driver.gpu(driver.current_gpu()).arch
 
 
 def _options(**values: Any) -> Options:

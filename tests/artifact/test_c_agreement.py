@@ -48,11 +48,11 @@ class Recorder(HostDevice):
     """Records launches as the stand-in driver does."""
 
     def __init__(self):
-        super().__init__(sm=90)
+        super().__init__("sm_90")
         self.launches = []
 
     def limits(self, gpu):
-        return Limits(sm=90, shared_bytes=227 * 1024, num_sms=132)
+        return Limits("sm_90", shared_bytes=227 * 1024, num_sms=132)
 
     def run(self, launch):
         entry = launch.entry

@@ -94,7 +94,7 @@ def test_a_cut_anywhere_is_noticed(path):
         ),
         ("cubin, file: k", "cubin, file: other", "other.sm_80.cubin` is missing"),
         ("cubin, sha256", "cubin, other", "`binaries[0].images[0].sha256` is missing"),
-        ("target: sm_80", "target: gfx942", "`binaries[0].target` should be a target"),
+        ("target: sm_80", "target: voodoo2", "`binaries[0].target` should be a target"),
         ("[128, 1, 1]", "[128, 1]", "`kernels.k.entries[0].block` should have 3 items"),
         ("shared_bytes: 0", "shared_bytes: lots", "shared_bytes` should be an integer"),
         ("n <= 64", "open(n)", "when[0]` should be a launch expression, but is `open(n)`"),

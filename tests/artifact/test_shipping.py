@@ -35,7 +35,7 @@ def manifest(tmp_path_factory):
 
 
 def chosen(manifest, sm):
-    return best_image(images(read_artifact(manifest)), sm, 227 * 1024, driver=12090)
+    return best_image(images(read_artifact(manifest)), f"sm_{sm}", 227 * 1024, driver=12090)
 
 
 @pytest.mark.parametrize("target", SHARED_KIB)
@@ -78,7 +78,7 @@ def test_inspect_lists_signatures_and_entries_and_verifies_hashes(manifest, tmp_
     said, entry = inspect(manifest), read_artifact(manifest).manifest.kernels[0].entries[0]
     assert "product(a: f16[64, K], b: f16[K, 64], c: f32[64, 64]) c = a @ b. writes: c" in said
     assert (
-        f"product_0 80 BK=64 128 {entry.num_stages} {entry.registers} 0 {entry.shared_bytes}"
+        f"product_0 sm_80 BK=64 128 {entry.num_stages} {entry.registers} 0 {entry.shared_bytes}"
         in said
     )
     assert "sm_90a product.sm_90.cubin" in said

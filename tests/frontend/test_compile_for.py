@@ -19,7 +19,7 @@ NARROW = SOURCE.format("T=f32, bias=None, BLOCK=(4, 8)")
 
 
 def variants(path, **settings):
-    (kernel,) = translate(path, sm=80, **settings).kernels
+    (kernel,) = translate(path, target="sm_80", **settings).kernels
     return [(x.generics["T"], x.absent, x.constants["BLOCK"]) for x in kernel.variants]
 
 
@@ -56,7 +56,7 @@ def test_refusals_name_the_defines(write, tmp_path):
 )
 def test_a_wrong_header(write, arguments, message):
     with pytest.raises(tkc.CompileError, match=message) as error:
-        translate(write(SOURCE.format(arguments)), sm=80)
+        translate(write(SOURCE.format(arguments)), target="sm_80")
     assert error.value.diagnostics[0].span.line in (2, 3)
 
 

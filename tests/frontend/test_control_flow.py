@@ -261,7 +261,7 @@ def test_pointers_tensors_and_tiles_merge(build):
 def structure(write, body):
     text = textwrap.indent(textwrap.dedent(body), "    ")
     path = write(f"kernel k(p: *i32, n: i32, FLAG: const = False):{text}")
-    kernel = translate(path, sm=80).kernels[0].variants[0].kernel
+    kernel = translate(path, target="sm_80").kernels[0].variants[0].kernel
     return [type(op) for op in kernel.body.walk() if op.regions]
 
 

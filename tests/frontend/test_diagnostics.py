@@ -23,7 +23,7 @@ def test_snapshot(case, bless, write, tmp_path, monkeypatch):
     write("def silu(x):\n    return x * sigmoid(x)\n", "layers.tk")
     monkeypatch.chdir(tmp_path)
     try:
-        diagnostics = translate(Path(case.name), sm=80).warnings
+        diagnostics = translate(Path(case.name), target="sm_80").warnings
     except CompileError as error:
         diagnostics = error.diagnostics
 

@@ -86,7 +86,7 @@ def test_no_source_breaks_the_front_end(write, generate, attempts, seed):
     for _ in range(attempts):
         source = generate(draw)
         try:
-            program = translate(write(source), sm=80, debug=True)
+            program = translate(write(source), target="sm_80", debug=True)
         except CompileError as error:
             assert all(each.span for each in error.diagnostics) and str(error), source
             continue

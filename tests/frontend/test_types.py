@@ -25,7 +25,7 @@ def shown(write, capsys):
         kernel k(x: f16[m, 8], p: *f32, n: i32):
             static_print({expression})
         """
-        verify_structure(translate(write(source), sm=90).kernels[0].variants[0].kernel)
+        verify_structure(translate(write(source), target="sm_90").kernels[0].variants[0].kernel)
         return capsys.readouterr().out.strip()
 
     return shown
@@ -103,20 +103,20 @@ def test_a_name_shadows_a_builtin_from_its_assignment_on(write):
         static_assert(inf < 0)
         store(p, program_id)
     """
-    assert translate(write(source), sm=80).kernels
+    assert translate(write(source), target="sm_80").kernels
 
 
 @pytest.mark.parametrize("debug", [False, True])
 def test_assertions_are_emitted_only_for_debugging(write, debug):
     path = write("kernel k(p: *i32):\n    assert load(p) > 0\n")
-    kernel = translate(path, sm=80, debug=debug).kernels[0].variants[0].kernel
+    kernel = translate(path, target="sm_80", debug=debug).kernels[0].variants[0].kernel
     messages = [op.message for op in kernel.body.walk() if isinstance(op, ops.Assert)]
     assert messages == ["load(p) > 0"] * debug
 
 
 def test_the_standard_librarys_ops_belong_to_the_users_line(write):
     path = write("kernel k(p: *f32):\n    store(p, sigmoid(load(p)))\n")
-    kernel = translate(path, sm=80).kernels[0].variants[0].kernel
+    kernel = translate(path, target="sm_80").kernels[0].variants[0].kernel
     assert {(Path(op.span.path), op.span.line) for op in kernel.body.walk()} == {(path, 2)}
 
 
@@ -132,4 +132,4 @@ def test_the_standard_librarys_ops_belong_to_the_users_line(write):
 def test_runaway_code_meets_a_limit(write, body):
     deep = f"def deep(n):\n    return {'-' * 300}deep(n)\n"
     with pytest.raises(CompileError, match="limit"):
-        translate(write(f"{deep}kernel k(p: *i32):\n    {body}\n"), sm=80)
+        translate(write(f"{deep}kernel k(p: *i32):\n    {body}\n"), target="sm_80")

@@ -23,7 +23,7 @@ def variants(write):
     def variants(lines="", defines=None, source=KERNEL, sm=80, **keywords):
         narrowed = {"T": "f16", "bias": "present"} if source is KERNEL else {}
         program = translate(
-            write(source + lines), sm=sm, defines=narrowed | (defines or {}), **keywords
+            write(source + lines), target=f"sm_{sm}", defines=narrowed | (defines or {}), **keywords
         )
         variants.program, variants.all = program, program.kernels[0].variants
         return [
@@ -180,16 +180,16 @@ def test_imports_look_beside_the_file_and_then_on_the_path(write, tmp_path):
     write("SIZE = 100", "library/near.tk")
     write("SIZE = 10", "library/far.tk")
     path = write("from near import SIZE\nONE = 1\nkernel k(A: const = SIZE): pass")
-    program = translate(path, sm=80, include=[tmp_path / "library"])
+    program = translate(path, target="sm_80", include=[tmp_path / "library"])
     assert program.kernels[0].variants[0].constants == {"A": 11}
     assert [each.name for each in program.sources] == ["kernel.tk", "near.tk", "far.tk"]
 
 
 def test_only_the_chosen_kernels_are_compiled(write):
     path = write("kernel good(): pass\nkernel bad(): oops")
-    assert len(translate(path, sm=80, kernels=["good"]).kernels) == 1
+    assert len(translate(path, target="sm_80", kernels=["good"]).kernels) == 1
     with pytest.raises(CompileError, match="did you mean `good`"):
-        translate(path, sm=80, kernels=["goood"])
+        translate(path, target="sm_80", kernels=["goood"])
 
 
 def test_the_launcher_takes_the_first_variant_that_holds(build):

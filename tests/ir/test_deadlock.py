@@ -295,7 +295,7 @@ def test_the_consumers_take_no_more_registers_than_the_producer_gives_up(warps, 
 
     def check(registers):
         roles = f"roles({{}}, {{}}, 4, true, registers=[{registers}])"
-        verify_registers(parse_ir(f"{PRELUDE} {roles} }}"), target_for(90), warps)
+        verify_registers(parse_ir(f"{PRELUDE} {roles} }}"), target_for("sm_90"), warps)
 
     check(right)
     with pytest.raises(InternalError, match="cannot share out"):

@@ -40,7 +40,7 @@ THREADS = Threads(32, 4)
 
 
 def pipeline_passes(sm=80, num_warps=1, num_stages=3, cluster=1, scratch=32768):
-    target = target_for(sm)
+    target = target_for(f"sm_{sm}")
     own = Nvidia().passes(target, num_warps, cluster)
     request = Request(num_warps, num_stages, target.shared_limit, cluster)
     steps = [

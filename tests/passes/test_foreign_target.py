@@ -53,7 +53,7 @@ TARGET = Target(
         shared_step=512,
         shared_reserved=0,
     ),
-    costs=target_for(80).costs,
+    costs=target_for("sm_80").costs,
     shared_limit=1 << 16,
     vector_bytes=8,
     min_copy_bytes=4,
@@ -75,7 +75,7 @@ kernel centred(a: f16[64, 192], b: f16[192, 32], c: f32[64, 32]):
 @pytest.mark.parametrize(("num_warps", "depth"), [(1, 32), (4, 32), (2, 16)])
 def test_a_gemm_is_scheduled_by_what_the_target_says(tmp_path, num_warps, depth):
     (path := tmp_path / "centred.tk").write_text(SOURCE.replace("DEPTH", str(depth)))
-    (variant,) = translate(path, sm=80).kernels[0].variants
+    (variant,) = translate(path, target="sm_80").kernels[0].variants
     none = pipeline.BackendPasses()
     passes = [
         *pipeline.tidying(),

@@ -87,9 +87,9 @@ def sm():
 @pytest.fixture
 def scheduled(write):
     def scheduled(text):
-        kernel = translate(write(text), sm=90).kernels[0]
+        kernel = translate(write(text), target="sm_90").kernels[0]
         entries = schedule(
-            kernel.variants[0], Nvidia(), target_for(90), kernel.span, fast_only=True
+            kernel.variants[0], Nvidia(), target_for("sm_90"), kernel.span, fast_only=True
         )
         return entries[0].kernel
 

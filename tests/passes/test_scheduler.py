@@ -79,10 +79,10 @@ def first_with_producer(schedules):
 @pytest.fixture
 def scheduled(write):
     def scheduled(source, sm, choose=search.cheapest):
-        kernel = translate(write(source), sm=sm).kernels[0]
+        kernel = translate(write(source), target=f"sm_{sm}").kernels[0]
         with mock.patch.object(search, "cheapest", choose):
             entries = schedule(
-                kernel.variants[0], Nvidia(), target_for(sm), kernel.span, fast_only=True
+                kernel.variants[0], Nvidia(), target_for(f"sm_{sm}"), kernel.span, fast_only=True
             )
         return entries[0]
 
@@ -188,7 +188,7 @@ kernel k(q: f16[M, 64], keys: f16[N, 64], values: f16[N, 64], out: f32[M, 64]):
 def test_a_producer_does_not_cost_the_second_program(write, tmp_path):
     manifest = tkc.compile(write(ATTENTION), sm=90, out_dir=tmp_path, fast_only=True)
     (entry,) = tkc.load(manifest, device="sim").k.spec.entries
-    room = target_for(90).occupancy(entry.block[0] // 32, entry.registers, entry.shared_bytes)
+    room = target_for("sm_90").occupancy(entry.block[0] // 32, entry.registers, entry.shared_bytes)
     assert min(room.values()) == 2 and entry.spill_bytes == 0
 
 

@@ -65,9 +65,9 @@ def scheduled(write, monkeypatch):
             return not each.skews, bool(each.producer) != has_producer, each.cycles
 
         monkeypatch.setattr(search, "cheapest", lambda schedules: min(schedules, key=rank))
-        kernel = translate(write(source), sm=90).kernels[0]
+        kernel = translate(write(source), target="sm_90").kernels[0]
         entries = schedule(
-            kernel.variants[0], Nvidia(), target_for(90), kernel.span, fast_only=True
+            kernel.variants[0], Nvidia(), target_for("sm_90"), kernel.span, fast_only=True
         )
         return entries[0].kernel
 

@@ -106,9 +106,9 @@ def with_teams():
 @pytest.fixture
 def scheduled(write):
     def scheduled(source):
-        kernel = translate(write(source), sm=90).kernels[0]
+        kernel = translate(write(source), target="sm_90").kernels[0]
         variant, span = kernel.variants[0], kernel.span
-        return schedule(variant, Nvidia(), target_for(90), span, fast_only=True)[0]
+        return schedule(variant, Nvidia(), target_for("sm_90"), span, fast_only=True)[0]
 
     return scheduled
 
@@ -155,7 +155,7 @@ def test_the_verifier_refuses_teams_that_lack_a_step(name, scheduled):
         kernel = scheduled(source_of(RESIDUAL)).kernel
     faulty = rewrite(kernel, lambda b, op: () if is_dropped(op) else None)
     with pytest.raises(InternalError, match=message):
-        verify(faulty, target_for(90).threads(4))
+        verify(faulty, target_for("sm_90").threads(4))
 
 
 def test_the_verifier_refuses_a_slot_awaited_outside_its_section(scheduled):
@@ -168,7 +168,7 @@ def test_the_verifier_refuses_a_slot_awaited_outside_its_section(scheduled):
     with with_teams():
         kernel = scheduled(source_of(RESIDUAL)).kernel
     with pytest.raises(InternalError, match="outside the section"):
-        verify(rewrite(kernel, leave_at_once), target_for(90).threads(4))
+        verify(rewrite(kernel, leave_at_once), target_for("sm_90").threads(4))
 
 
 GELU = """

@@ -88,7 +88,7 @@ def save(folder, *kernels, targets=("80",), emit=("cubin", "ptx"), ptx=None, ptx
 
 class Recorder(HostDevice):
     def __init__(self):
-        super().__init__(sm=80)
+        super().__init__("sm_80")
         self.launches = []
 
     def run(self, launch):

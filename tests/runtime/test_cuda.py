@@ -198,7 +198,7 @@ def test_sm_picks_a_target(driver, tmp_path):
     manifest = save(tmp_path, scale(sms=(80, 90)), targets=("80", "90"))
     tkc.load(manifest, sm=80).k(Tensor(4), Tensor(4))
     assert driver.loaded == [(0, "k.sm_80.ptx")]
-    with pytest.raises(tkc.ArtifactError, match="no target 86; it was compiled for 80, 90"):
+    with pytest.raises(tkc.ArtifactError, match="no target 86; it was compiled for sm_80, sm_90"):
         tkc.load(manifest, sm=86)
 
 

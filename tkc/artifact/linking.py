@@ -12,6 +12,7 @@ from tkc.artifact.marks import recognizer
 from tkc.artifact.reader import read_artifact
 from tkc.support.errors import ArtifactError
 from tkc.support.files import check_output, write_files
+from tkc.support.targets import BINARY_KINDS, vendor
 
 
 def link(manifests: Sequence[Path], name: str, folder: Path) -> Path:
@@ -22,8 +23,9 @@ def link(manifests: Sequence[Path], name: str, folder: Path) -> Path:
         raise ArtifactError(f"the library `{name}` has no manifest to link")
     artifacts = {path: read_artifact(path) for path in manifests}
     for path, artifact in artifacts.items():
-        if not all(binary.file("cubin") for binary in artifact.manifest.binaries):
-            raise ArtifactError(f"cannot link `{path}`: compile it with `--emit cubin`")
+        for binary in artifact.manifest.binaries:
+            if not binary.file(kind := BINARY_KINDS[vendor(binary.target)]):
+                raise ArtifactError(f"cannot link `{path}`: compile it with `--emit {kind}`")
     _check_names(artifacts, name)
     files = {folder / file: data for file, data in c_files([*artifacts.values()], name).items()}
     for output in files:

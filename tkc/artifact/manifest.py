@@ -20,6 +20,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from tkc.artifact.expressions import NUM_SMS, Expression, deducible, leaves
 from tkc.artifact.host_steps import Steps
 from tkc.support.records import record
+from tkc.support.targets import NAME_PATTERN
 
 ELEMENT_BYTES = {
     "bool": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "u8": 1, "u16": 2, "u32": 4, "u64": 8,
@@ -47,7 +48,7 @@ _SWIZZLES = (0, 32, 64, 128)  # in the order of `CUtensorMapSwizzle`
 
 # The value of a generic or a tunable. A type or a helper is given by its name, such as "f16".
 Setting = bool | int | float | str | None | tuple["Setting", ...]
-ImageKind = Literal["cubin", "ptx"]
+ImageKind = Literal["cubin", "ptx", "spv", "hsaco"]
 Default = bool | int | float | None
 
 
@@ -77,8 +78,7 @@ def keys(cls: type) -> dict[str, tuple[Any, Key]]:
 
 
 _ARRAYS = ("pointer", "tensor")
-_TARGET = {"pattern": "^sm_[0-9]{1,4}$"}
-_ARCH = {"pattern": "^sm_[0-9]+a?$"}
+_TARGET = {"pattern": f"^({NAME_PATTERN})$"}
 _HASH = {"pattern": "^[0-9a-f]{64}$"}
 _INSIDE = {"not": {"type": "string", "pattern": r"^/|(^|/)\.\.(/|$)"}}
 _Expressions = tuple[Expression, ...]
@@ -131,7 +131,7 @@ class Dimension:
 
 @record
 class Argument:
-    """One parameter of an entry, as its PTX declares it.
+    """One parameter of an entry, as its code declares it.
 
     A `ptr` takes 8 bytes and an element type its own size, so a `bool` is one byte. The value of
     a float is always the name of a scalar parameter.
@@ -180,10 +180,6 @@ class Choice:
     constants: Mapping[str, Setting] = field(default_factory=dict)
     when: Annotated[_Expressions, Key("All must hold. They are tried in order.")] = ()
 
-    @property
-    def sm(self) -> int:
-        return _capability(self.target)
-
 
 @record(kw_only=True)
 class Entry(Choice):
@@ -197,7 +193,7 @@ class Entry(Choice):
     cluster: Annotated[int, Key("Blocks along x. The binary declares it.", "optional", least=1)] = 1
     overlaps: Annotated[bool, Key("It waits for earlier launches by itself.", "sparse")] = False
     num_stages: int = 1
-    shared_bytes: Annotated[int, Key("Dynamic shared memory to pass at launch.")] = 0
+    shared_bytes: Annotated[int, Key("Its shared memory. Only CUDA is told at launch.")] = 0
     registers: int = 0
     spill_bytes: int = 0
     args: tuple[Argument | TensorMap, ...] = ()
@@ -292,15 +288,11 @@ class Binary:
     """The images of one target: those that were emitted."""
 
     target: Annotated[str, Key(schema=_TARGET)]
-    arch: Annotated[str, Key("With an `a`, it runs on no other GPU.", schema=_ARCH)]
+    arch: Annotated[str, Key("With an `a`, an `sm_` runs on no other GPU.", schema=_TARGET)]
     images: tuple[Image, ...] = ()
 
     def file(self, kind: str) -> str | None:
         return next((image.file for image in self.images if image.kind == kind), None)
-
-    @property
-    def sm(self) -> int:
-        return _capability(self.target)
 
     @property
     def portable(self) -> bool:
@@ -340,10 +332,6 @@ class Artifact:
 
     manifest: Manifest
     files: Mapping[str, bytes]
-
-
-def _capability(target: str) -> int:
-    return int(target.removeprefix("sm_"))
 
 
 def integer_range(element: str) -> range:

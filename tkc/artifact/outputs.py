@@ -12,6 +12,7 @@ from tkc.artifact.marks import recognizer
 from tkc.support.diagnostics import Diagnostic
 from tkc.support.errors import ArtifactError, CompileError
 from tkc.support.files import check_output, write_files
+from tkc.support.targets import BINARY_KINDS
 
 # The rest is imported late, so that LLVM's process is forked from a small one.
 if TYPE_CHECKING:
@@ -36,8 +37,8 @@ class Outputs:
 
     @property
     def needed(self) -> frozenset[str]:
-        """What the compiler must emit. C embeds the cubins, even if they are not to be files."""
-        return self._kinds - {"c"} | {"cubin"} if "c" in self._kinds else self._kinds
+        """What the compiler must emit. C embeds the binaries, even if they are not to be files."""
+        return self._kinds - {"c"} | {*BINARY_KINDS.values()} if "c" in self._kinds else self._kinds
 
     def write(
         self, manifest: Manifest, files: Mapping[str, bytes], sources: Sequence[Path]
@@ -48,11 +49,11 @@ class Outputs:
         stem = Path(manifest.source.file).stem
         path = self._folder / f"{stem}.yaml"
         artifact = Artifact(manifest, files)
-        if "cubin" not in self._kinds:
-            cubins = {binary.file("cubin") for binary in manifest.binaries}
-            files = {name: data for name, data in files.items() if name not in cubins}
+        images = (image for binary in manifest.binaries for image in binary.images)
+        if embedded := {image.file for image in images if image.kind not in self._kinds}:
+            files = {name: data for name, data in files.items() if name not in embedded}
             binaries = (
-                replace(binary, images=tuple(x for x in binary.images if x.kind != "cubin"))
+                replace(binary, images=tuple(x for x in binary.images if x.file not in embedded))
                 for binary in manifest.binaries
             )
             manifest = replace(manifest, binaries=tuple(binaries))

@@ -59,6 +59,7 @@ from tkc.artifact.steps import (
     TARGET,
     Apart,
     Candidate,
+    CaseKey,
     Check,
     Choose,
     Convert,
@@ -145,12 +146,12 @@ class _Planner:
         optionals = [p.name for p in self.arrays if p.optional]
         selectors = [TARGET.name, *(f"{name}.choice" for name in self.generics)]
         selectors += (str(IsNone(name)) for name in optionals)
-        groups: dict[tuple[int, ...], list[Choice]] = {}
+        groups: dict[CaseKey, list[Choice]] = {}
         for entry in self.kernel.entries:
             chosen = (each.position(entry.generics[name]) for name, each in self.generics.items())
             absent = (int(name in entry.absent) for name in optionals)
-            groups.setdefault((entry.sm, *chosen, *absent), []).append(entry)
-        no_case: Message = "it was not compiled for sm_", Show(TARGET.name)
+            groups.setdefault((entry.target, *chosen, *absent), []).append(entry)
+        no_case: Message = "it was not compiled for ", Show(TARGET.name, "target")
         for name in self.generics:
             no_case += f", `{name}` = ", Show(name, "generic")
         for name in optionals:

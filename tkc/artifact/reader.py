@@ -38,6 +38,7 @@ from tkc.artifact.manifest import (
     sha256,
 )
 from tkc.support.errors import ArtifactError
+from tkc.support.targets import NAME_PATTERN
 
 _FIRST_RELEASE = (0, 1, 3)
 
@@ -74,8 +75,9 @@ def _verified(path: Path, digest: str, manifest_path: Path) -> bytes:
     cause = "it is damaged, edited or from another build"
     if data.startswith(b"version ") and b"git-lfs" in data[:100]:
         cause = "it is a Git LFS pointer; run `git lfs pull`"
-    elif path.suffix == ".cubin" and 0 < data.count(b"\n") == data.count(b"\r\n"):
-        cause = "its line ends were converted to CRLF; add `*.cubin binary` to `.gitattributes`"
+    elif path.suffix != ".ptx" and 0 < data.count(b"\n") == data.count(b"\r\n"):
+        advice = f"add `*{path.suffix} binary` to `.gitattributes`"
+        cause = f"its line ends were converted to CRLF; {advice}"
     raise ArtifactError(f"`{path}` does not match its hash in `{manifest_path}`: {cause}")
 
 
@@ -241,7 +243,7 @@ def _check_references(manifest: Manifest, root: _Node) -> None:
     targets = [binary.target for binary in manifest.binaries]
     _check_distinct(root["binaries"], targets)
     for binary, node in zip(manifest.binaries, root["binaries"].elements(), strict=True):
-        if not re.fullmatch("sm_[0-9]{1,4}", binary.target):
+        if not re.fullmatch(NAME_PATTERN, binary.target):
             node["target"].refuse("a target, such as sm_90")
         _check_distinct(node["images"], [image.kind for image in binary.images])
         for image, image_node in zip(binary.images, node["images"].elements(), strict=True):

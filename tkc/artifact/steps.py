@@ -26,7 +26,7 @@ from tkc.support.records import record
 HAS_GRID = Name("call.has_grid")
 IS_PLAN = Name("call.is_plan")  # it only asks what would be launched, and may leave workspaces out
 # These and `NUM_SMS` are known after the early steps.
-TARGET, SHARED_BYTES = Name("gpu.sm"), Name("gpu.shared_bytes")
+TARGET, SHARED_BYTES = Name("gpu.target"), Name("gpu.shared_bytes")
 
 
 @record
@@ -35,7 +35,7 @@ class Show:
 
     name: str
     style: Literal[
-        "number", "integer", "address", "element", "generic",
+        "number", "integer", "address", "element", "generic", "target",
         "real", "presence", "side", "shape", "strides", "repetition",
     ] = "number"  # fmt: skip
 
@@ -70,7 +70,7 @@ class Refusal(StrEnum):
     REQUIRED = "it requires %s"
     NO_VARIANT = "no variant admits these arguments; they require %s"
     TOO_MANY_ITERATIONS = f"its loops are over the limit of {MOST_ITERATIONS:,} iterations"
-    NO_BINARY = "nothing compiled from `%s` runs on the %s, which is sm_%d; there is "
+    NO_BINARY = "nothing compiled from `%s` runs on the %s, which is %s; there is "
     OLD_DRIVER = (
         "the driver, of CUDA %d.%d, is too old for the %s compiled from `%s`, which needs CUDA "
         "%d.%d; upgrade the driver, or compile for this GPU with a `ptxas` of CUDA %d"
@@ -173,6 +173,9 @@ def runs_of_one_cost(case: Sequence[Candidate]) -> list[tuple[Expression, range]
     return runs
 
 
+CaseKey = tuple[str | int, ...]  # a target's name, and then numbers
+
+
 @record
 class Choose:
     """Take the first candidate that applies, of the case that the values of `selectors` name.
@@ -184,7 +187,7 @@ class Choose:
     """
 
     selectors: tuple[str, ...]
-    cases: Mapping[tuple[int, ...], tuple[Candidate, ...]]
+    cases: Mapping[CaseKey, tuple[Candidate, ...]]
     no_case: Message
     setup: tuple[Step, ...]  # before each candidate's conditions
 

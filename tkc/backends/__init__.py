@@ -59,7 +59,7 @@ class Backend(ABC):
     lowering: ClassVar[type[KernelLowering]]  # which brings its `Isa`
 
     @abstractmethod
-    def target(self, sm: int, portable: bool) -> Target:
+    def target(self, name: str, portable: bool) -> Target:
         """A `portable` one does without the instructions that later GPUs lack."""
 
     @abstractmethod

@@ -8,18 +8,19 @@ from typing import Any
 import click
 
 from tkc import api
-from tkc.cli.options import PATH, launch_options, sm_option, source_options
+from tkc.cli.options import PATH, launch_options, source_options, targets_option
+from tkc.support.targets import DEFAULT_TARGET
 
 
 @click.command("check")
 @click.argument("file", type=PATH)
-@sm_option("`SM`. Default: 80.")
+@targets_option("The targets to check for. Default: sm_80.", [DEFAULT_TARGET])
 @source_options
 @launch_options
 def check_command(
     file: Path,
     launch: tuple[str | None, dict[str, str]],
-    sm: tuple[str, ...],
+    targets: tuple[str, ...],
     grid: tuple[int, ...] | None,
     seed: int,
     **source: Any,
@@ -39,8 +40,10 @@ def check_command(
     if file.suffix in (".yaml", ".yml"):
         raise click.UsageError("`tkc check` takes a .tk file, not a manifest")
     name, texts = launch
-    for target in sm or (80,):
-        kernels = api.check(file, defines=source["defines"], include=source["include"], sm=target)
+    for target in targets:
+        kernels = api.check(
+            file, defines=source["defines"], include=source["include"], target=target
+        )
         if texts or grid:
             kernel = pick_kernel(kernels, name)
             kernel(**make_arguments(kernel, texts, grid, seed), grid=grid)

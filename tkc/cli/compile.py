@@ -14,10 +14,11 @@ from tkc.cli.options import (
     ptxas_option,
     repeated,
     settings_of,
-    sm_option,
     source_options,
+    targets_option,
     worker_options,
 )
+from tkc.support.targets import DEFAULT_TARGET, TARGETS
 
 
 def _output_kinds(values: tuple[str, ...]) -> tuple[str, ...]:
@@ -29,7 +30,11 @@ def _output_kinds(values: tuple[str, ...]) -> tuple[str, ...]:
 
 @click.command("compile")
 @click.argument("files", nargs=-1, required=True, type=PATH, metavar="FILE...")
-@sm_option("Targets, such as 80,90, or native for this machine's GPU. Default: 80.", "LIST", ["80"])
+@targets_option(
+    f"Any of {', '.join(TARGETS)}, or native for this machine's GPU. 90 is short for sm_90. "
+    f"Default: {DEFAULT_TARGET}.",
+    [DEFAULT_TARGET],
+)
 @source_options
 @click.option(
     "-o", "out_dir", type=PATH, default=".", metavar="DIR", help="Output folder. Default: this one."
@@ -37,9 +42,9 @@ def _output_kinds(values: tuple[str, ...]) -> tuple[str, ...]:
 @repeated(
     "--emit",
     parse=_output_kinds,
-    default=["ptx,cubin"],
+    default=api.IMAGE_KINDS,
     metavar="LIST",
-    help=f"Any of {', '.join(api.OUTPUT_KINDS)}. Default: ptx,cubin.",
+    help=f"Any of {', '.join(api.OUTPUT_KINDS)}. Default: {','.join(api.IMAGE_KINDS)}.",
 )
 @repeated(
     "--kernel", "kernels", parse=comma_list, metavar="NAME", help="Compile only these kernels."
@@ -66,7 +71,7 @@ def compile_command(
     scheduler: str | None,
     **options: Any,
 ) -> None:
-    """Compile each FILE to cubins, PTX and a manifest.
+    """Compile each FILE to binaries and a manifest.
 
     It needs no GPU, no driver and no CUDA toolkit.
     """

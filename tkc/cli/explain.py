@@ -12,7 +12,7 @@ from tkc.cli.options import PATH, settings_of
 
 # Those of `compile`'s options that decide what code there is.
 _CHOOSING = (
-    "sm", "portable", "num_warps", "num_stages", "defines", "kernels", "include", "variants",
+    "targets", "portable", "num_warps", "num_stages", "defines", "kernels", "include", "variants",
     "fast_only", "debug", "ptxas",
 )  # fmt: skip
 

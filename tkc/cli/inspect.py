@@ -13,7 +13,17 @@ from tkc.cli.options import PATH
 if TYPE_CHECKING:
     from tkc.artifact.manifest import Artifact, Body, Choice, Entry, KernelSpec, OpSpec, Signature
 
-_HEADINGS = ("entry", "sm", "for", "threads", "stages", "registers", "spilled", "shared", "when")
+_HEADINGS = (
+    "entry",
+    "target",
+    "for",
+    "threads",
+    "stages",
+    "registers",
+    "spilled",
+    "shared",
+    "when",
+)
 
 
 @click.command("inspect")
@@ -55,7 +65,7 @@ def _heading(kind: str, spec: Signature) -> Iterator[str]:
 
 def _op(op: OpSpec) -> Iterator[str]:
     yield from _heading("op", op)
-    yield from _table([("body", "sm", "for", "when", "calls"), *map(_body, op.entries)])
+    yield from _table([("body", "target", "for", "when", "calls"), *map(_body, op.entries)])
 
 
 def _body(body: Body) -> tuple[object, ...]:
@@ -63,7 +73,7 @@ def _body(body: Body) -> tuple[object, ...]:
 
     callees = dict.fromkeys(call.callee for call in calls(body.steps))
     when = ", ".join(map(str, body.when)) or "always"
-    return body.symbol, body.sm, _settled(body), when, ", ".join(callees) or "nothing"
+    return body.symbol, body.target, _settled(body), when, ", ".join(callees) or "nothing"
 
 
 def _kernel(kind: str, kernel: KernelSpec, guards: bool) -> Iterator[str]:
@@ -89,7 +99,7 @@ def _entry(entry: Entry, guards: bool) -> tuple[object, ...]:
     threads = entry.block[0] * entry.block[1] * entry.block[2]
     return (
         entry.symbol,
-        entry.sm,
+        entry.target,
         _settled(entry),
         f"{threads} x {entry.cluster} blocks" if entry.cluster > 1 else threads,
         entry.num_stages,

@@ -11,6 +11,7 @@ import click
 
 from tkc import api
 from tkc.support.options import Options, option_violation
+from tkc.support.targets import parse_target
 
 if TYPE_CHECKING:
     from tkc.driver import Settings
@@ -19,6 +20,7 @@ _Decorator = Callable[[Any], Any]
 
 # Whether a path exists is the library's business: a missing file is no usage error.
 PATH = click.Path(path_type=Path, readable=False)
+_TARGET_FLAGS = "--target", "--sm"
 
 
 def parsed(parse: Callable[[Any], object]) -> Callable[..., object]:
@@ -55,12 +57,16 @@ def assignments(values: Iterable[str]) -> dict[str, str]:
 
 
 def _targets(values: Iterable[str]) -> tuple[str, ...]:
-    from tkc.backends.nvidia.hardware import parse_sm
-
     for name in (names := comma_list(values)):
         if name != "native":
-            parse_sm(name)
+            parse_target(name)
     return names
+
+
+def _one_target(values: Iterable[str]) -> str | None:
+    if len(names := _targets(values)) > 1:
+        raise ValueError("this command takes one target")
+    return names[0] if names else None
 
 
 def _kernel_and_values(words: tuple[str, ...]) -> tuple[str | None, dict[str, str]]:
@@ -86,8 +92,15 @@ def _together(*options: _Decorator) -> _Decorator:
     return lambda command: functools.reduce(lambda x, option: option(x), options[::-1], command)
 
 
-def sm_option(help: str, metavar: str = "TARGET", default: Iterable[str] = ()) -> _Decorator:
-    return repeated("--sm", parse=_targets, metavar=metavar, default=default, help=help)
+def targets_option(help: str, default: Iterable[str] = ()) -> _Decorator:
+    return repeated(
+        *_TARGET_FLAGS, "targets", parse=_targets, metavar="LIST", default=default, help=help
+    )
+
+
+def target_option(help: str) -> _Decorator:
+    """For a command that takes at most one."""
+    return repeated(*_TARGET_FLAGS, "target", parse=_one_target, metavar="TARGET", help=help)
 
 
 def schedule_options(warps: Iterable[str] = (), stages: Iterable[str] = ()) -> _Decorator:
@@ -145,9 +158,10 @@ worker_options = _together(
 
 
 def settings_of(
-    sm: tuple[str, ...], num_warps: int | None, num_stages: int | None, **others: Any
+    targets: tuple[str, ...], num_warps: int | None, num_stages: int | None, **others: Any
 ) -> Settings:
     from tkc.driver import Settings
 
     options = Options(num_warps=num_warps, num_stages=num_stages)
-    return Settings(targets=api.target_numbers(sm) if sm else (), options=options, **others)
+    names = api.target_names(targets) if targets else ()
+    return Settings(targets=names, options=options, **others)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 from tkc import api
-from tkc.cli.options import PATH, launch_options, ptxas_option, sm_option, source_options
+from tkc.cli.options import PATH, launch_options, ptxas_option, source_options, target_option
 
 if TYPE_CHECKING:
     from tkc.runtime.kernels import Kernel, Kernels
@@ -25,7 +25,7 @@ DeviceName = Literal["cuda", "sim", "interpret"]
     type=click.Choice(["cuda", "sim", "interpret"]),
     help="Default: the GPU if there is one, else the simulator.",
 )
-@sm_option(
+@target_option(
     "The target to compile for, or to pick from a manifest. Default: the best for the device."
 )
 @source_options
@@ -43,7 +43,7 @@ def run_command(
     file: Path,
     launch: tuple[str | None, dict[str, str]],
     device: DeviceName | None,
-    sm: tuple[str, ...],
+    target: str | None,
     grid: tuple[int, ...] | None,
     seed: int,
     out_dir: Path | None,
@@ -63,10 +63,8 @@ def run_command(
     from tkc.cli import data
 
     name, texts = launch
-    if len(sm) > 1:
-        raise click.UsageError("a kernel runs on one target, so `--sm` takes one")
     device = device or _default_device()
-    kernel = data.pick_kernel(_open(file, name, device, sm[0] if sm else None, source), name)
+    kernel = data.pick_kernel(_open(file, name, device, target, source), name)
     arguments = data.make_arguments(kernel, texts, grid, seed)
 
     start = time.perf_counter()
@@ -109,11 +107,10 @@ def _default_device() -> DeviceName:
 
 
 def _open(
-    file: Path, name: str | None, device: DeviceName, sm: str | None, source: dict[str, Any]
+    file: Path, name: str | None, device: DeviceName, target: str | None, source: dict[str, Any]
 ) -> Kernels:
     import tempfile
 
-    from tkc.backends.nvidia.hardware import parse_sm
     from tkc.runtime.driver import open_driver
 
     if device == "cuda":
@@ -125,12 +122,12 @@ def _open(
             raise click.UsageError(
                 "a manifest is already compiled, so it takes no compiler options"
             )
-        return api.load(file, device=device, sm=None if sm in (None, "native") else parse_sm(sm))
+        return api.load(file, device=device, target=None if target == "native" else target)
     if device == "interpret":
         return api.interpret(
-            file, defines=source["defines"], include=source["include"], sm=sm or 80
+            file, defines=source["defines"], include=source["include"], target=target
         )
-    target = sm or ("native" if device == "cuda" else 80)
+    target = target or ("native" if device == "cuda" else None)
     with tempfile.TemporaryDirectory() as folder:
-        manifest = api.compile(file, sm=target, out_dir=folder, kernels=name or (), **source)
+        manifest = api.compile(file, target=target, out_dir=folder, kernels=name or (), **source)
         return api.load(manifest, device=device)

@@ -14,8 +14,8 @@ from tkc.cli.options import (
     ptxas_option,
     repeated,
     settings_of,
-    sm_option,
     source_options,
+    target_option,
     worker_options,
 )
 
@@ -54,7 +54,7 @@ def _cases(values: tuple[str, ...]) -> dict[str, dict[str, str]]:
 )
 @click.option("-o", "out", type=PATH, metavar="FILE", help="Default: STEM.variants.tk, here.")
 @source_options
-@sm_option("Default: the GPU's.")
+@target_option("Default: the GPU's.")
 @ptxas_option
 @worker_options
 @click.option(
@@ -87,6 +87,7 @@ def tune_command(
     timeout: float,
     tolerance: float | None,
     device: str,
+    target: str | None,
     **source: Any,
 ) -> None:
     """Time the candidates of a kernel or an op on the GPU, and write the best as variant lines.
@@ -102,11 +103,10 @@ def tune_command(
     from tkc.driver.workers import open_executor
     from tkc.tools.tune import Case, Request, tune
 
-    if len(source["sm"]) > 1:
-        raise click.UsageError("a search runs on one target, so `--sm` takes one")
+    targets = (target,) if target else ()
     request = Request(
         path=file,
-        settings=settings_of(kernels=(kernel,) if kernel else (), **source),
+        settings=settings_of(targets, kernels=(kernel,) if kernel else (), **source),
         space=space,
         cases={
             case: Case(partial(make_arguments, texts=texts, grid=None, seed=0), frozenset(texts))

@@ -20,16 +20,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from tkc.driver.backend import pick_backend, start_backend
+from tkc.driver.backend import Toolchain, pick_backend, start_backend
 from tkc.support.diagnostics import Diagnostic
 from tkc.support.errors import CompileError
 from tkc.support.options import Options
 from tkc.support.records import record
+from tkc.support.targets import DEFAULT_TARGET
 from tkc.version import VERSION
 
 if TYPE_CHECKING:
     from tkc.artifact.manifest import Manifest, Signature
-    from tkc.backends import Linked
+    from tkc.backends import Code, Linked
     from tkc.driver.binary import TargetBuild
     from tkc.driver.cache import Cache
     from tkc.driver.variant import Job
@@ -45,19 +46,23 @@ _OPS_WORTH_A_WORKER = 250  # fewer take less time than it needs to load LLVM
 
 @record(kw_only=True)
 class Settings:
-    targets: tuple[int, ...] = (80,)
+    targets: tuple[str, ...] = (DEFAULT_TARGET,)
     portable: bool = False
     options: Options = field(default_factory=Options)
     defines: Mapping[str, object] = field(default_factory=dict)
     kernels: tuple[str, ...] = ()
     include: tuple[Path, ...] = ()
     variants: tuple[Path, ...] = ()
-    emit: frozenset[str] = frozenset({"ptx", "cubin"})
+    emit: frozenset[str] = frozenset({"ptx", "cubin", "spv", "hsaco"})
     fast_only: bool = False
     lineinfo: bool = False
     debug: bool = False
     ptxas: Path | None = None  # None: the one that tkc installs
     cache: bool = False
+
+    @property
+    def toolchain(self) -> Toolchain:
+        return Toolchain(self.targets, self.ptxas)
 
 
 @record
@@ -93,7 +98,8 @@ def compile_files(
     from tkc.driver.pool import Pool
 
     if executor is None or isinstance(executor, Pool):
-        start_backend()
+        for target in settings.targets:
+            start_backend(target)
     reuse = _open_cache(settings) if len(paths) > 1 else None
     started = deque[Callable[[], Build]]()
     for path in paths:
@@ -136,10 +142,10 @@ def _start_unless_kept(
     return finish_and_keep
 
 
-def _translate_all(path: Path, settings: Settings) -> dict[int, Program]:
+def _translate_all(path: Path, settings: Settings) -> dict[str, Program]:
     if re.search(r"[\ud800-\udfff]", path.name):  # how Python holds bytes that are not UTF-8
         raise CompileError(Diagnostic(f"the name of the file {path.name!a} is not UTF-8"))
-    return {sm: translate_file(path, sm, settings) for sm in settings.targets}
+    return {target: translate_file(path, target, settings) for target in settings.targets}
 
 
 def _open_cache(settings: Settings) -> Cache | None:
@@ -147,15 +153,15 @@ def _open_cache(settings: Settings) -> Cache | None:
         return None
     from tkc.driver.cache import open_cache
 
-    return open_cache(settings.ptxas)
+    return open_cache(settings.toolchain)
 
 
-def translate_file(path: Path, sm: int, settings: Settings) -> Program:
+def translate_file(path: Path, target: str, settings: Settings) -> Program:
     from tkc.frontend import translate
 
     return translate(
         path,
-        sm=sm,
+        target=target,
         options=settings.options,
         defines=settings.defines,
         kernels=settings.kernels,
@@ -168,7 +174,7 @@ def translate_file(path: Path, sm: int, settings: Settings) -> Program:
 def compile_programs(
     name: str,
     source: bytes,
-    programs: Mapping[int, Program],
+    programs: Mapping[str, Program],
     settings: Settings,
     executor: Executor | None = None,
 ) -> Build:
@@ -179,7 +185,7 @@ def compile_programs(
 def _start(
     name: str,
     source: bytes,
-    programs: Mapping[int, Program],
+    programs: Mapping[str, Program],
     settings: Settings,
     executor: Executor | None,
     reuse: Cache | None,
@@ -189,24 +195,29 @@ def _start(
     from tkc.driver.variant import Job, compile_variant
     from tkc.driver.workers import run_jobs
 
-    backend, run = pick_backend(), reuse.run_jobs if reuse else run_jobs
-    targets = {sm: backend.target(sm, settings.portable) for sm in programs}
-    job = partial(Job, backend, name, settings.emit, settings.fast_only, settings.lineinfo)
+    run, tools = reuse.run_jobs if reuse else run_jobs, settings.toolchain
+    targets = {x: pick_backend(x).target(x, settings.portable) for x in programs}
+    job = partial(Job, name, settings.emit, settings.fast_only, settings.lineinfo)
     jobs = [
-        job(sm, targets[sm], variant, kernel.span)
-        for sm, program in programs.items()
+        job(targets[target], variant, kernel.span)
+        for target, program in programs.items()
         for kernel in (*program.kernels, *program.callees)
         for variant in kernel.variants
     ]
     sharer = None if _is_quicker_here(jobs, executor) else executor
-    units = iter(list(run(compile_variant, jobs, sharer, f"compiling {name}", settings.ptxas)))
+    units = iter(list(run(compile_variant, jobs, sharer, f"compiling {name}", tools)))
     builds = [
-        TargetBuild(name, sm, targets[sm], (*each.kernels, *each.callees), units)
-        for sm, each in programs.items()
+        TargetBuild(name, targets[target], (*each.kernels, *each.callees), units)
+        for target, each in programs.items()
     ]
-    link, code = partial(backend.link, assembler=settings.ptxas), [b.code() for b in builds]
-    linking = run(link, code, executor, f"assembling {name}", settings.ptxas)
+    code = [(target, build.code()) for target, build in zip(programs, builds, strict=True)]
+    linking = run(partial(_link, tools), code, executor, f"assembling {name}", tools)
     return lambda: _finish(name, source, programs, builds, list(linking), settings.emit)
+
+
+def _link(tools: Toolchain, job: tuple[str, Sequence[Code]]) -> Linked:
+    target, parts = job
+    return pick_backend(target).link(parts, tools.assembler(target))
 
 
 def _is_quicker_here(jobs: Sequence[Job], executor: Executor | None) -> bool:
@@ -220,7 +231,7 @@ def _is_quicker_here(jobs: Sequence[Job], executor: Executor | None) -> bool:
 def _finish(
     name: str,
     source: bytes,
-    programs: Mapping[int, Program],
+    programs: Mapping[str, Program],
     builds: Sequence[TargetBuild],
     linked: Sequence[Linked],
     emit: frozenset[str],
@@ -230,8 +241,9 @@ def _finish(
     outputs = [b.finish(each, emit) for b, each in zip(builds, linked, strict=True)]
     kernels = _merged(spec for output in outputs for spec in output.kernels)
     private = {each.spec.name for program in programs.values() for each in program.callees}
+    tools = {tool: version for each in linked for tool, version in each.tools.items()}
     manifest = Manifest(
-        compiler={"tkc": VERSION, **linked[0].tools},
+        compiler={"tkc": VERSION, **tools},
         source=Source(name, sha256(source)),
         binaries=tuple(output.binary for output in outputs),
         kernels=tuple(each for each in kernels if each.name not in private),

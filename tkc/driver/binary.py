@@ -43,15 +43,10 @@ class TargetBuild:
     """`code` is for the back end to link, and `finish` takes what comes of it."""
 
     def __init__(
-        self,
-        name: str,
-        sm: int,
-        target: Target,
-        kernels: Sequence[KernelDefinition],
-        units: Iterator[Unit],
+        self, name: str, target: Target, kernels: Sequence[KernelDefinition], units: Iterator[Unit]
     ) -> None:
         """It takes the next of `units` for each variant."""
-        self._name, self._sm, self._target = name, sm, target
+        self._name, self._target = name, target
         self._parts: list[_Part] = []
         counts = Counter[str]()
         for kernel in kernels:
@@ -87,7 +82,7 @@ class TargetBuild:
             entries.setdefault(part.kernel.spec.name, []).extend(_entries(part, linked))
         specs = {part.kernel.spec.name: part.kernel.spec for part in self._parts}
         return Output(
-            Binary(target=f"sm_{self._sm}", arch=linked.arch, images=tuple(images)),
+            Binary(target=self._target.name, arch=linked.arch, images=tuple(images)),
             files,
             tuple(replace(spec, entries=tuple(entries[name])) for name, spec in specs.items()),
             tuple(each for part in self._parts for each in self._slowness(part, linked)),

@@ -25,7 +25,7 @@ from typing import Any, TypeVar, cast
 import lark
 
 import tkc.version
-from tkc.driver.backend import pick_backend
+from tkc.driver.backend import Toolchain
 from tkc.driver.pool import Pool
 from tkc.driver.variant import Job
 from tkc.driver.workers import Executor, run_jobs, tool_versions
@@ -56,16 +56,16 @@ class Cache:
         jobs: Sequence[_Job],
         executor: Executor | None,
         label: str,
-        assembler: Path | None,
+        tools: Toolchain,
     ) -> Iterator[_Result]:
         """As `workers.run_jobs`. The type of a job must tell which function it is for."""
         try:
             keys = [_key(self._compiler, job) for job in jobs]
         except RecursionError:
-            return run_jobs(function, jobs, executor, label, assembler)
+            return run_jobs(function, jobs, executor, label, tools)
         found = [cast("_Result | None", self._store.get(key)) for key in keys]
         missing = [job for job, result in zip(jobs, found, strict=True) if result is None]
-        made = run_jobs(function, missing, executor, label, assembler)
+        made = run_jobs(function, missing, executor, label, tools)
 
         def results() -> Iterator[_Result]:
             for key, result in zip(keys, found, strict=True):
@@ -98,18 +98,18 @@ class Cache:
             self._store.put(key, result)
 
 
-def open_cache(assembler: Path | None) -> Cache | None:
+def open_cache(tools: Toolchain) -> Cache | None:
     """There is none if it is turned off, or if there is no telling which compiler is running."""
     megabytes, folder = _megabytes(), cache_folder()
     if not (megabytes and folder.is_absolute()):
         return None
     modules = sorted(path for pattern in _COMPILER for path in _PACKAGE.glob(pattern))
-    digest = hashlib.sha256(f"{sys.version} {lark.__version__} {tool_versions(assembler)}".encode())
+    digest = hashlib.sha256(f"{sys.version} {lark.__version__} {tool_versions(tools)}".encode())
     try:
-        for path in *modules, *([assembler] if assembler else []):
+        for path in *modules, *([tools.ptxas] if tools.ptxas else []):
             digest.update(os.fsencode(path.name) + hashlib.sha256(path.read_bytes()).digest())
         # These are pinned, and too large to read each time.
-        sizes = [path.stat().st_size for path in (*_llvm_files(), *pick_backend().tool_files())]
+        sizes = [path.stat().st_size for path in (*_llvm_files(), *tools.files())]
     except OSError:
         return None
     if not (Path(__file__) in modules and _are_as_loaded(modules)):

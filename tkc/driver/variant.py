@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tkc.artifact.manifest import Entry
-from tkc.backends import Backend, Code
-from tkc.driver.backend import start_backend
+from tkc.backends import Code
+from tkc.driver.backend import pick_backend, start_backend
 from tkc.driver.entries import Scheduled, schedule
 from tkc.frontend import Variant
 from tkc.ir import channels, core
@@ -30,12 +30,10 @@ _PROVISIONAL = "__tkc_entry_{}_"
 
 @record
 class Job:
-    backend: Backend
     source_name: str
     emit: frozenset[str]
     fast_only: bool
     lineinfo: bool
-    sm: int  # how the manifest names the target
     target: Target
     variant: Variant
     span: SourceSpan  # of the kernel's name
@@ -50,11 +48,12 @@ class Unit:
 
 
 def compile_variant(job: Job) -> Unit:
-    start_backend()
-    module = Module(job.backend.lowering, job.target, job.source_name, lineinfo=job.lineinfo)
+    start_backend(job.target.name)
+    backend = pick_backend(job.target.name)
+    module = Module(backend.lowering, job.target, job.source_name, lineinfo=job.lineinfo)
     entries, kernels = [], []
     for index, each in enumerate(
-        schedule(job.variant, job.backend, job.target, job.span, fast_only=job.fast_only)
+        schedule(job.variant, backend, job.target, job.span, fast_only=job.fast_only)
     ):
         symbol = _PROVISIONAL.format(index)
         parameters = module.add(each.kernel, symbol, each.num_warps, each.num_threads)
@@ -62,7 +61,7 @@ def compile_variant(job: Job) -> Unit:
         kernels.append(replace(each.kernel, name=symbol))
     return Unit(
         entries=tuple(entries),
-        code=job.backend.emit(module),
+        code=backend.emit(module),
         block_ir=_block_ir(kernels) if "ir" in job.emit else "",
         module=module if "llvm" in job.emit else None,
     )
@@ -82,7 +81,7 @@ def _block_ir(kernels: Sequence[core.Kernel]) -> str:
 def _entry(job: Job, scheduled: Scheduled, symbol: str, parameters: Sequence[Parameter]) -> Entry:
     return job.variant.entry(
         symbol=symbol,
-        target=f"sm_{job.sm}",
+        target=job.target.name,
         guard=scheduled.guard,
         block=(scheduled.num_threads, 1, 1),
         num_warps=scheduled.num_warps,

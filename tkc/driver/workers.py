@@ -11,10 +11,9 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
-from tkc.driver.backend import pick_backend
+from tkc.driver.backend import Toolchain
 from tkc.driver.pool import Pool, Task
 from tkc.support.diagnostics import Diagnostic
 from tkc.support.errors import CompileError, InternalError
@@ -32,6 +31,7 @@ _QUIET_SECONDS = 0.5  # work that ends sooner shows no bar
 _BAR_WIDTH = 24
 _CLEAR_LINE = "\r\x1b[K"
 _CONNECT_SECONDS = 10
+_NO_TOOLS = Toolchain((), None)
 
 
 def run_jobs(
@@ -39,11 +39,11 @@ def run_jobs(
     jobs: Sequence[_Job],
     executor: Executor | None,
     label: str,
-    assembler: Path | None = None,
+    tools: Toolchain = _NO_TOOLS,
 ) -> Iterator[_Result]:
     """The result of each job, in order. So the failure that is raised is always the first one.
 
-    A worker must have the same tools as this machine, among them any assembler that the user chose.
+    A worker must have the same `tools` as this machine, even an assembler that the user chose.
     """
     if isinstance(executor, Pool):
         # They join the queue now, and may run while the caller waits for others.
@@ -51,21 +51,21 @@ def run_jobs(
         return _with_progress(_in_order(tasks), len(jobs), label)
     if executor is None or len(jobs) < 2:
         return _with_progress(map(function, jobs), len(jobs), label)
-    return _with_progress(_hand_out(function, jobs, executor, assembler), len(jobs), label)
+    return _with_progress(_hand_out(function, jobs, executor, tools), len(jobs), label)
 
 
 def _hand_out(
     function: Callable[[_Job], _Result],
     jobs: Sequence[_Job],
     executor: futures.Executor,
-    assembler: Path | None,
+    tools: Toolchain,
 ) -> Iterator[_Result]:
     from concurrent.futures import BrokenExecutor
 
-    tools = tool_versions(assembler)
+    versions = tool_versions(tools)
     try:
         yield from _in_order(
-            deque(executor.submit(_run_with, tools, assembler, function, job) for job in jobs)
+            deque(executor.submit(_run_with, versions, tools, function, job) for job in jobs)
         )
     except BrokenExecutor:
         raise InternalError("a worker process died; it may have run out of memory") from None
@@ -80,19 +80,19 @@ def _in_order(pending: deque[Task[_Result]] | deque[futures.Future[_Result]]) ->
             each.cancel()
 
 
-def tool_versions(assembler: Path | None) -> str:
+def tool_versions(tools: Toolchain) -> str:
     """The versions of all that decides the bytes."""
     import llvmlite
 
-    vendor = pick_backend().tool_versions(assembler)
-    return f"tkc {VERSION}, llvmlite {llvmlite.__version__} and {vendor}"
+    versions = f"tkc {VERSION}", f"llvmlite {llvmlite.__version__}", *tools.versions()
+    return ", ".join(filter(None, versions))
 
 
 def _run_with(
-    tools: str, assembler: Path | None, function: Callable[[_Job], _Result], job: _Job
+    versions: str, tools: Toolchain, function: Callable[[_Job], _Result], job: _Job
 ) -> _Result:
-    if (own := tool_versions(assembler)) != tools:
-        message = f"a worker has {own}, but this machine has {tools}"
+    if (own := tool_versions(tools)) != versions:
+        message = f"a worker has {own}, but this machine has {versions}"
         raise CompileError(Diagnostic(message, help="install the same versions everywhere"))
     return function(job)
 

@@ -50,13 +50,13 @@ if TYPE_CHECKING:
 __all__ = ["KernelDefinition", "Program", "Variant", "translate"]
 
 _NO_OPTIONS = Options()
-_FIRST_TO_OVERLAP = 90  # of the targets
+_FIRST_TO_OVERLAP = 90  # of the values of `SM`
 
 
 def translate(
     path: Path,
     *,
-    sm: int,
+    target: str,
     options: Options = _NO_OPTIONS,
     defines: Mapping[str, object] = {},
     kernels: Sequence[str] = (),
@@ -70,7 +70,7 @@ def translate(
     The keys of `defines` are `NAME` or `KERNEL.NAME`. Its values are Python's, or the text after
     `-D NAME=`. Raises `CompileError` with the first error in each kernel that has one.
     """
-    translation = Translation(sm, debug, editing)
+    translation = Translation(target, debug, editing)
     loader = Loader(translation, [Path(folder) for folder in include], evaluate_constants)
     errors = ErrorCollector()
     with errors.collecting():

@@ -41,6 +41,7 @@ from tkc.ir.core import AnyOp, Op
 from tkc.ir.numbers import Immediate
 from tkc.ir.types import BOOL, I32, I64, Block, Element, Number, Pointer, Shape
 from tkc.support.diagnostics import Diagnostic, SourceSpan
+from tkc.support.targets import capability
 
 if TYPE_CHECKING:
     from tkc.frontend.editing import Editing
@@ -49,8 +50,9 @@ if TYPE_CHECKING:
 class Translation:
     """What every kernel and constant of one translation shares."""
 
-    def __init__(self, sm: int, debug: bool, editing: Editing | None = None) -> None:
-        self.sm, self.debug, self.editing = sm, debug, editing
+    def __init__(self, target: str, debug: bool, editing: Editing | None = None) -> None:
+        self.target, self.sm = target, capability(target)
+        self.debug, self.editing = debug, editing
         self.is_sample = editing is not None and editing.is_sample
         self.budget, self.inputs, self.has_printed = limits.Budget(), Inputs(), False
         self._warnings: dict[tuple[str, int, int, str], Diagnostic] = {}

@@ -168,6 +168,8 @@ class Module:
     def builtin(self, name: str) -> Object | Unusable | Undefined:
         if name == "SM":
             return self.loader.translation.sm
+        if name == "TARGET":
+            return self.loader.translation.target
         if name in _PREDEFINED:
             return _PREDEFINED[name]
         if name in library.index():
@@ -176,7 +178,7 @@ class Module:
 
     @staticmethod
     def builtin_names() -> Iterator[str]:
-        yield from ("SM", *_PREDEFINED, *library.index())
+        yield from ("SM", "TARGET", *_PREDEFINED, *library.index())
 
 
 class Undefined:

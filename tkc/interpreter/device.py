@@ -18,13 +18,14 @@ from tkc.ir.types import Pointer
 from tkc.runtime.device import HostDevice, Launch, naming_origin
 from tkc.runtime.kernels import Kernels
 from tkc.support.errors import CompileWarning
+from tkc.support.targets import capability
 
 
 class InterpreterDevice(HostDevice):
     """`code` holds the IR of each entry, by its symbol. `check` adds the checks that cost time."""
 
-    def __init__(self, code: Mapping[str, Kernel], sm: int, check: bool) -> None:
-        super().__init__(sm)
+    def __init__(self, code: Mapping[str, Kernel], target: str, check: bool) -> None:
+        super().__init__(target)
         self._code, self._check = code, check
 
     def run_sequence(self, launches: Sequence[Launch]) -> None:
@@ -39,14 +40,14 @@ class InterpreterDevice(HostDevice):
     def run(self, launch: Launch, unwritten: Unwritten | None = None) -> None:
         run = partial(check_kernel, unwritten=unwritten) if self._check else run_kernel
         code = self._code[launch.entry.symbol]
-        run(code, launch.values, launch.grid, spans=launch.spans(), sm=self.sm)
+        run(code, launch.values, launch.grid, spans=launch.spans(), sm=capability(self.target))
 
 
 def interpret(
-    path: Path, *, defines: Mapping[str, object], include: Sequence[Path], sm: int, check: bool
+    path: Path, *, defines: Mapping[str, object], include: Sequence[Path], target: str, check: bool
 ) -> Kernels:
     """The kernels of a file as the front end leaves them, with their `assert`s active."""
-    program = translate(path, sm=sm, defines=defines, include=include, debug=True)
+    program = translate(path, target=target, defines=defines, include=include, debug=True)
     for diagnostic in program.warnings:
         warnings.warn(diagnostic.render(), CompileWarning, stacklevel=3)
     code, specs = {}, []
@@ -56,15 +57,17 @@ def interpret(
             symbol = f"{definition.spec.name}_{index}"
             code[symbol] = variant.kernel
             args = tuple(map(_as_launched, variant.kernel.arguments))
-            entries.append(variant.entry(symbol=symbol, target=f"sm_{sm}", args=args))
+            entries.append(variant.entry(symbol=symbol, target=target, args=args))
         specs.append(replace(definition.spec, entries=tuple(entries)))
     public, callees = specs[: len(program.kernels)], specs[len(program.kernels) :]
     ops = [each.spec for each in program.ops]
-    device = InterpreterDevice(code, sm, check)
+    device = InterpreterDevice(code, target, check)
     plain = Kernels(public, device, ops, callees)
     if not check:
         return plain
-    checked = Kernels(public, device, list(map(with_notices, ops)), [*callees, notice_kernel(sm)])
+    checked = Kernels(
+        public, device, list(map(with_notices, ops)), [*callees, notice_kernel(target)]
+    )
     for op in ops:
         checked[op.name].plan = plain[op.name].plan  # which lists no notices
     return checked

@@ -65,12 +65,12 @@ class Unwritten:
             yield flags, positions, np.add.outer(offsets[positions], np.arange(size))
 
 
-def notice_kernel(sm: int) -> KernelSpec:
+def notice_kernel(target: str) -> KernelSpec:
     return KernelSpec(
         name=NOTICE,
         params=(Parameter("x", "tensor", "u8", (Name("n"),)),),
         dimensions=(Dimension("n", "i64"),),
-        entries=(Entry(symbol=NOTICE, target=f"sm_{sm}", grid=(_ONE, _ONE, _ONE)),),
+        entries=(Entry(symbol=NOTICE, target=target, grid=(_ONE, _ONE, _ONE)),),
     )
 
 

@@ -162,7 +162,7 @@ def _spell(part: steps.Part, binding: Binding) -> str:
     if isinstance(part, steps.Origin):
         return part.deduced % binding.origins[name] if name in binding.origins else part.otherwise
     match part.style:
-        case "number" | "real" | "element" | "generic":
+        case "number" | "real" | "element" | "generic" | "target":
             return f"{binding.scope[name]}"
         case "integer":
             return f"{binding.scope[name]:d}"

@@ -24,9 +24,9 @@ class CudaDevice:
         self._images: dict[Gpu, bytes] = {}
         self._limits: dict[Gpu, Limits] = {}
         for gpu in self._driver.gpus:
-            if image := best_image(self._choices, gpu.sm, gpu.shared_bytes, self._driver.version):
+            if image := best_image(self._choices, gpu.arch, gpu.shared_bytes, self._driver.version):
                 self._images[gpu] = artifact.files[image.file]
-                self._limits[gpu] = Limits(image.binary.sm, gpu.shared_bytes, gpu.num_sms)
+                self._limits[gpu] = Limits(image.binary.target, gpu.shared_bytes, gpu.num_sms)
         if not self._images:
             raise self._no_binary(self._gpu(None))
 
@@ -119,14 +119,14 @@ class CudaDevice:
         return lambda stream: launcher.launch(packed, stream, launch.overlaps)
 
     def _no_binary(self, gpu: Gpu) -> ArtifactError | DeviceError:
-        if too_new := [image for image in self._choices if image.runs_on(gpu.sm)]:
+        if too_new := [image for image in self._choices if image.runs_on(gpu.arch)]:
             image, version = min(too_new, key=lambda x: x.least_driver), self._driver.version
             has, needs = _release(version), _release(image.least_driver)
             return DeviceError(
                 Refusal.OLD_DRIVER % (*has, image.name, self._source, *needs, has[0])
             )
-        found = ", ".join(image.name for image in self._choices) or "no cubin or PTX"
-        return ArtifactError(Refusal.NO_BINARY % (self._source, gpu.name, gpu.sm) + found)
+        found = ", ".join(image.name for image in self._choices) or "no binary"
+        return ArtifactError(Refusal.NO_BINARY % (self._source, gpu.name, gpu.arch) + found)
 
 
 def _seconds(run: Callable[[int], None], gpu: Gpu, cold: bool) -> float:

@@ -5,7 +5,7 @@ arguments and choose the same entries. A device sees only a `Launch` that has pa
 
 A device that runs on the CPU subclasses `HostDevice`, and is then ready to be called:
 
-    kernels = Kernels(specs, MyDevice(sm=80))       # from tkc.runtime.kernels
+    kernels = Kernels(specs, MyDevice("sm_80")) # from tkc.runtime.kernels
 """
 
 from __future__ import annotations
@@ -85,7 +85,7 @@ def _map_evaluator(spec: TensorMap) -> Callable[[Scope], EncodedMap]:
 class Limits:
     """What dispatch needs to know about one processor."""
 
-    sm: int  # the target whose entries run on it
+    target: str  # the one whose entries run on it
     shared_bytes: int
     num_sms: int
 
@@ -150,8 +150,8 @@ class HostDevice(ABC):
 
     NUM_SMS = 4  # few, so that persistent kernels go round their loops on small inputs
 
-    def __init__(self, sm: int) -> None:
-        self.sm = sm
+    def __init__(self, target: str) -> None:
+        self.target = target
 
     @abstractmethod
     def run(self, launch: Launch) -> None:
@@ -162,7 +162,7 @@ class HostDevice(ABC):
 
     def limits(self, gpu: int | None) -> Limits:
         # The compiler has already refused entries that need more than their target has.
-        return Limits(self.sm, shared_bytes=1 << 30, num_sms=self.NUM_SMS)
+        return Limits(self.target, shared_bytes=1 << 30, num_sms=self.NUM_SMS)
 
     def prepare(self, launch: Launch, gpu: int | None) -> Callable[[int], None]:
         return lambda stream: self.run(launch)

@@ -57,7 +57,7 @@ class Dispatcher:
             binding.scope[f"{name}.choice"] = generic.position(value)
         binding.scope["gpu.ordinal"] = gpu = self._place(binding) if gpu is None else gpu
         limits = self.device.limits(gpu)
-        known = {TARGET.name: limits.sm, SHARED_BYTES.name: limits.shared_bytes}
+        known = {TARGET.name: limits.target, SHARED_BYTES.name: limits.shared_bytes}
         binding.scope.update({NUM_SMS.name: limits.num_sms, **known})
         return binding
 
@@ -155,7 +155,7 @@ class Dispatcher:
         setup = self._action(step.setup)
 
         @functools.cache  # a program calls few of a kernel's cases
-        def candidates(key: tuple[int, ...]) -> list[tuple[Any, ...]]:
+        def candidates(key: steps.CaseKey) -> list[tuple[Any, ...]]:
             return [
                 (
                     each.entry.constants,

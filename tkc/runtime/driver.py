@@ -141,6 +141,7 @@ class Gpu:
         self.encoder = functools.cache(self._encoder)
         major = self._attribute("COMPUTE_CAPABILITY_MAJOR")
         self.sm = 10 * major + self._attribute("COMPUTE_CAPABILITY_MINOR")
+        self.arch = f"sm_{self.sm}"
         self._cache_bytes = self._attribute("L2_CACHE_SIZE")
         self.num_sms = self._attribute("MULTIPROCESSOR_COUNT")
         self.shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")

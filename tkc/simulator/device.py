@@ -16,14 +16,14 @@ class SimulatorDevice(HostDevice):
     """Runs the PTX of the first of `binaries` that has any."""
 
     def __init__(self, artifact: Artifact, binaries: Sequence[Binary]) -> None:
-        runnable = [(each.sm, file) for each in binaries if (file := each.file("ptx"))]
+        runnable = [(each.target, file) for each in binaries if (file := each.file("ptx"))]
         if not runnable:
             raise ArtifactError(
                 f"the simulator runs PTX, and `{artifact.manifest.source.file}` was compiled "
-                "without it; add `ptx` to `--emit`"
+                "without it; name one of NVIDIA's targets, and have `ptx` in `--emit`"
             )
-        sm, file = runnable[0]
-        super().__init__(sm)
+        target, file = runnable[0]
+        super().__init__(target)
         self._ptx = artifact.files[file]
 
     @functools.cached_property

@@ -35,7 +35,7 @@ def study(write, monkeypatch):
     monkeypatch.setattr("tkc.tools.explain.compile_file", compile_and_keep)
 
     def study(source, sm=80, fast_only=True, **settings):
-        settings = Settings(targets=(sm,), fast_only=fast_only, **settings)
+        settings = Settings(targets=(f"sm_{sm}",), fast_only=fast_only, **settings)
         (variant,) = explain(write(source), settings).variants
         return variant, builds[-1].files[f"kernel.sm_{sm}.ptx"].decode()
 

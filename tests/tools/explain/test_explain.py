@@ -287,5 +287,5 @@ def test_a_helper_in_another_file_is_shown_under_its_own_name(study, write):
     ],
 )
 def test_occupancy(sm, threads, registers, shared_bytes, programs, limit):
-    room = target_for(sm).occupancy(threads // 32, registers, shared_bytes)
+    room = target_for(f"sm_{sm}").occupancy(threads // 32, registers, shared_bytes)
     assert min(room.values()) == room[limit] == programs

@@ -33,7 +33,7 @@ def by_line(report):
 
 
 def test_an_op_shows_its_launches_workspace_copies_and_overlap(write):
-    report = explain(write(OPS), Settings(targets=(90,), fast_only=True))
+    report = explain(write(OPS), Settings(targets=("sm_90",), fast_only=True))
     (op,) = report.ops
     lines = by_line(op)
     assert lines[11] == ["copy: one more launch fills this result"] and len(op.misses) == 1
@@ -68,7 +68,7 @@ op twice(x: f16[M, K], w: f16[K, K], y: f16[M, K]):
     product(x, w, y)
     product(y, w, x)
 """
-    (op,) = explain(write(source), Settings(targets=(90,), fast_only=True)).ops
+    (op,) = explain(write(source), Settings(targets=("sm_90",), fast_only=True)).ops
     assert by_line(op)[11][2].endswith(
         "a multiprocessor to itself, and fetches `w` before it waits"
     )
@@ -76,7 +76,9 @@ op twice(x: f16[M, K], w: f16[K, K], y: f16[M, K]):
 
 def test_what_the_op_writes_is_not_prefetched(write):
     source = OPS.replace("scaled(once, w)", "scaled(once, once)")
-    (op,) = explain(write(source), Settings(targets=(90,), kernels=("thrice",), fast_only=True)).ops
+    (op,) = explain(
+        write(source), Settings(targets=("sm_90",), kernels=("thrice",), fast_only=True)
+    ).ops
     assert by_line(op)[8][2] == "overlap: it starts early, and fetches nothing before it waits"
 
 

@@ -71,7 +71,7 @@ def test_the_page_has_the_schedule_and_every_cause(write):
                 acc = dot(load(a[:, k : k + 64]), load(b[k : k + 64, :]) * 2, acc)
             store(c[:, :], acc)
         """
-    report = explain(write(source), Settings(targets=(90,), fast_only=True))
+    report = explain(write(source), Settings(targets=("sm_90",), fast_only=True))
     text, entry = Page(render_page(report)).text, report.variants[0].fastest
     rows = [*entry.schedule, *(row for miss in entry.misses for row in miss.rows)]
     assert {"computing", "loading", "channel", "cause"} <= {heading for heading, _ in rows}

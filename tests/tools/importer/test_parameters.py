@@ -232,7 +232,7 @@ def test_configurations_stay_off_targets_that_they_do_not_fit(imported, write):
         "variant k(K=256, num_warps=4, num_stages=4) if SM in (90,)",
         "# Fits no target: K=512, num_warps=4, num_stages=4",
     ]
-    (warning,) = translate(write(text), sm=90).warnings
+    (warning,) = translate(write(text), target="sm_90").warnings
     assert warning.message.endswith("can never be reached, nor can 1 more")
 
 

@@ -39,7 +39,7 @@ def advised(call):
 
 
 def test_one_case_is_compiled_and_a_refusal_leads_to_any_other(imported, kernels, write):
-    (kernel,) = translate(write(imported(FLAGS).text), sm=80).kernels
+    (kernel,) = translate(write(imported(FLAGS).text), target="sm_80").kernels
     assert len(kernel.variants) == 1
     x, flags = np.zeros(1, np.float16), {"A": True, "B": False, "C": True, "D": False, "E": True}
     defines = advised(lambda: kernels(FLAGS).k(x, None, grid=1, **flags))
@@ -50,7 +50,7 @@ def test_one_case_is_compiled_and_a_refusal_leads_to_any_other(imported, kernels
 
 def test_the_launches_of_the_file_are_compiled(imported, kernels, write):
     source = FLAGS + "def host(x, a, bias=None):\n    k[(1,)](x, bias, a, True, False, False, True)"
-    (kernel,) = translate(write(imported(source).text), sm=80).kernels
+    (kernel,) = translate(write(imported(source).text), target="sm_80").kernels
     assert len(kernel.variants) == 4
     k, x = kernels(source).k, np.zeros(1, np.float32)
     for a, bias, want in ((False, None, 18), (True, np.full(1, 100, np.float32), 119)):

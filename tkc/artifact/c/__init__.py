@@ -46,7 +46,7 @@ _PASS_ON = """
 def c_files(
     artifacts: Sequence[Artifact], stem: str, prefix: str | None = None
 ) -> dict[str, bytes]:
-    """`STEM.h` and `STEM.c`, which embeds the artifacts' cubins and their portable PTX."""
+    """`STEM.h` and `STEM.c`, which embeds the artifacts' binaries and their portable PTX."""
     prefix, manifests = prefix or identifier(stem), [each.manifest for each in artifacts]
     has_ops = any(manifest.ops for manifest in manifests)
     types, runtime = _runtime("tables.c"), _runtime(*_RUNTIME, *(_FOR_OPS if has_ops else ()))

@@ -30,7 +30,7 @@ from tkc.artifact.steps import Message, Step
 
 _MEMBERS = {
     NUM_SMS.name: "call->gpu.num_sms",
-    steps.TARGET.name: "call->gpu.sm",
+    steps.TARGET.name: "call->target",
     steps.SHARED_BYTES.name: "call->gpu.shared_bytes",
     steps.HAS_GRID.name: "call->has_grid",
     steps.IS_PLAN.name: "call->is_plan",
@@ -208,7 +208,9 @@ class PlanPrinter:
     def _choice(self, step: steps.Choose) -> Iterator[str]:
         for key, case in step.cases.items():
             rows = [self._candidate(step, each) for each in case]
-            tests = (f"({self.leaves[x]}) == {n}" for x, n in zip(step.selectors, key, strict=True))
+            numbers = (self.source.targets.index(x) if isinstance(x, str) else x for x in key)
+            pairs = zip(step.selectors, numbers, strict=True)
+            tests = (f"({self.leaves[name]}) == {number}" for name, number in pairs)
             table = self.define.array("tkc_candidate", rows)
             yield f"if ({' && '.join(tests)}) return tkc_choose(call, {table}, {len(rows)});"
         yield f"return tkc_report(call, {self._wording(step.no_case)});"
@@ -290,6 +292,8 @@ class PlanPrinter:
                 texts = [string(str(value)) for value in self.generics[name].values]
                 table = self.define.array("char *const", texts)
                 return f'tkc_say("%s", {table}[{self.leaves[f"{name}.choice"]}])'
+            case "target":
+                return 'tkc_say("%s", call->kernel->source->targets[call->target])'
             case "real":
                 return f'tkc_say("%.9g", {self.value(name)}.real)'
             case "side":

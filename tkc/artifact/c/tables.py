@@ -10,6 +10,7 @@ from tkc.artifact.c.spelling import braces, string
 from tkc.artifact.images import Loadable, images
 from tkc.artifact.manifest import ELEMENT_BYTES, Artifact, Choice, Entry, Signature
 from tkc.support.arithmetic import FLOAT_FORMATS
+from tkc.support.targets import capability
 
 _WORDS_PER_LINE = 8
 _ARRAYS = (
@@ -61,18 +62,21 @@ class SourceTable:
         signatures = *manifest.kernels, *manifest.callees, *manifest.ops
         entries = [(each, entry) for each in signatures for entry in each.entries]
         self._positions = {id(entry): index for index, (_, entry) in enumerate(entries)}
+        self.targets = targets = [binary.target for binary in manifest.binaries]
         embedded = [
-            _image(image, artifact.files[image.file], define)
+            _image(image, targets.index(image.binary.target), artifact.files[image.file], define)
             for image in images(artifact)
-            if image.is_cubin or image.binary.portable  # other PTX adds nothing to its cubin
+            if image.kind != "ptx" or image.binary.portable  # other PTX adds nothing to its cubin
         ]
+        rows = [_entry(each, x, targets.index(x.target), define) for each, x in entries]
         self.address = f"&tkc_sources[{position}]"
         self.row = braces(
             string(manifest.source.file),
             len(embedded),
             len(manifest.functions),
+            define.array("char *const", map(string, targets)),
             define.array("tkc_image", embedded),
-            define.array("tkc_entry", (_entry(*each, define) for each in entries)),
+            define.array("tkc_entry", rows),
         )
         define.reserve("FUNCTIONS", len(manifest.functions))
 
@@ -96,22 +100,22 @@ def _element(name: str) -> str:
     return braces(string(name), ELEMENT_BYTES.get(name, 1), *floating)
 
 
-def _entry(kernel: Signature, entry: Choice, define: Definitions) -> str:
+def _entry(kernel: Signature, entry: Choice, target: int, define: Definitions) -> str:
     values = {name: entry.constants[name] for name in kernel.entries[0].constants}
     rows = [braces(string(k), string(str(v)), spelling.setting(v) or 0) for k, v in values.items()]
     launch = braces(0, 0, 0), 0, 0
     if isinstance(entry, Entry):
         launch = braces(*entry.block), entry.shared_bytes, int(entry.overlaps)
     constants = len(rows), define.array("tkc_constant", rows)
-    return braces(string(entry.symbol), entry.sm, *launch, *constants)
+    return braces(string(entry.symbol), target, *launch, *constants)
 
 
-def _image(image: Loadable, data: bytes, define: Definitions) -> str:
-    sm = image.binary.sm
-    runs_on = sum(1 << step for step in range(64) if image.runs_on(sm + step))
+def _image(image: Loadable, target: int, data: bytes, define: Definitions) -> str:
+    sm = capability(image.binary.target)
+    runs_on = sum(1 << step for step in range(64) if image.runs_on(f"sm_{sm + step}"))
     needs = image.shared_bytes, image.least_driver
     words = define.array("uint64_t", _words(data))
-    return braces(string(image.name), sm, *needs, f"{runs_on:#x}u", words)
+    return braces(string(image.name), target, sm, *needs, f"{runs_on:#x}u", words)
 
 
 def _words(data: bytes) -> list[str]:

@@ -29,13 +29,18 @@ from tkc.ir.target import Target
 from tkc.lower.module import Module
 from tkc.passes.pipeline import BackendPasses
 from tkc.passes.schedule.take_turns import take_turns
+from tkc.support.diagnostics import Diagnostic
+from tkc.support.errors import CompileError
 
 
 class Nvidia(Backend):
     lowering = PtxLowering
 
-    def target(self, sm: int, portable: bool) -> Target:
-        return target_for(sm, portable)
+    def target(self, name: str, portable: bool) -> Target:
+        if portable and name.endswith("a"):
+            message = f"`{name}` runs on one GPU alone, so it cannot be portable"
+            raise CompileError(Diagnostic(message, help="leave out `--portable`, or name `sm_100`"))
+        return target_for(name, portable)
 
     def bulk_accesses(self, kernel: Kernel, target: Target, num_warps: int) -> dict[Op, BulkAccess]:
         if target.copy_engine is None:
@@ -84,3 +89,6 @@ class Nvidia(Backend):
 
     def tool_files(self) -> list[Path]:
         return toolkit.installed_files()
+
+
+BACKEND = Nvidia()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tkc.support.targets import TARGETS
+
 WARP_SIZE = 32
 LANE_BITS = 5
 WARPGROUP = 4  # warps
@@ -29,20 +31,13 @@ CHIPS = {
     89: Chip(99, 81, 48, 24),
     90: Chip(227, 81, 64, 32),
     100: Chip(227, 86, 64, 32),
+    103: Chip(227, 88, 64, 32),
     120: Chip(99, 87, 48, 24),
 }
-SUPPORTED = tuple(CHIPS)
+SUPPORTED = tuple(sm for sm in CHIPS if f"sm_{sm}" in TARGETS)  # 103 has only a target with `a`
 
 
 def thread_registers(warps: int) -> int:
     """The most that each thread of a program can have. Warps go to the schedulers in turn."""
     share = REGISTER_FILE // (WARP_SIZE * (warps + -warps % SCHEDULERS))
     return min(share - share % REGISTER_STEP, MAX_THREAD_REGISTERS)
-
-
-def parse_sm(text: str) -> int:
-    """Read `90`, `sm_90`, `90a` or `9.0`."""
-    digits = text.strip().lower().removeprefix("sm_").removesuffix("a").replace(".", "", 1)
-    if digits not in map(str, SUPPORTED):
-        raise ValueError(f"unknown target `{text}`; tkc has {', '.join(map(str, SUPPORTED))}")
-    return int(digits)

@@ -12,6 +12,7 @@ from tkc.ir.target import FITTED_COSTS, KIB, Multiprocessor, Producers, Target
 from tkc.ir.types import BF16, F16, F32
 from tkc.layout.shared import MatrixMoves
 from tkc.support.records import record
+from tkc.support.targets import capability
 
 _AMPERE = replace(FITTED_COSTS, matrix_rate=1024, load_rate=24)
 
@@ -36,10 +37,11 @@ class NvidiaTarget(Target):
         return Wgmma() in self.atoms
 
 
-def target_for(sm: int, portable: bool = False) -> NvidiaTarget:
+def target_for(name: str, portable: bool = False) -> NvidiaTarget:
+    sm = capability(name)
     is_hopper = sm == 90 and not portable
     return NvidiaTarget(
-        name=f"sm_{sm}",
+        name=name,
         warp_size=WARP_SIZE,
         multiprocessor=Multiprocessor(
             schedulers=hardware.SCHEDULERS,

@@ -10,6 +10,7 @@ from tkc.frontend.errors import SourceError, blaming, count
 from tkc.frontend.values import Object, as_operand, as_tuple, mismatch
 from tkc.ir import ops
 from tkc.ir.types import Number, Pointer
+from tkc.support.targets import vendor
 
 _MAX_PACK = 64
 _CONSTRAINT = re.compile(r"(=?)(?:(?<==)&?[bchrlfd]|(?<!=)[bchrlfdn])")
@@ -19,6 +20,9 @@ _CONSTRAINT = re.compile(r"(=?)(?:(?<==)&?[bchrlfd]|(?<!=)[bchrlfdn])")
 def inline_asm_elementwise(
     b: Context, asm: str, constraints: str, args: Object, dtype: Object, is_pure: bool, pack: int
 ) -> Object:
+    if vendor(target := b.translation.target) != "nvidia":
+        advice = "put it under `if SM >= 80:`, which holds only on NVIDIA's targets"
+        raise SourceError(f"inline assembly is PTX, which {target} cannot run", help=advice)
     with blaming("args"):
         inputs = b.together(*map(as_operand, as_tuple(args)))
     outputs = []

@@ -40,8 +40,8 @@ def cluster_exchange(b: Context, x: Object, scatter: int | None = None) -> Objec
         return (tuple(inputs) if isinstance(x, tuple) else inputs[0],)
     if b.translation.sm < _FIRST_SM:
         raise SourceError(
-            f"programs cannot exchange values on sm_{b.translation.sm}, which has no clusters",
-            help=f"name a later target, or write `cluster={size} if SM >= {_FIRST_SM} else 1`",
+            f"programs cannot exchange values on {b.translation.target}, which has no clusters",
+            help=f"name another target, or write `cluster={size} if SM >= {_FIRST_SM} else 1`",
         )
     words = tuple(_as_words(b, each) for each in sent)
     results = iter(b.results(ops.Exchange(words, size, scattered=scatter is not None)))

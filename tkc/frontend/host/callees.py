@@ -71,7 +71,7 @@ class Callees:
             is_mains = self._main.names.get(name.text) is name
             lines = [x for x in self._preferred if is_mains and x.line.kernel.text == name.text]
             plan = PlannedKernel(declared, self._options, self._defines, lines, fixed)
-            unique = f"{name.text}@sm_{self._main.loader.translation.sm}.{len(self._plans)}"
+            unique = f"{name.text}@{self._main.loader.translation.target}.{len(self._plans)}"
             self._plans[key] = Reached(unique, plan)
         return self._plans[key]
 

@@ -50,10 +50,9 @@ class PlannedOp:
                 placed |= dict.fromkeys(result.whole_of, declared.public.name)
             else:
                 copies.copy(CallSite(tracer, declared.name.span), result, declared.public.name)
-        sm = b.translation.sm
         self._bodies[number] = manifest.Body(
             symbol=f"{op.definition.name.text}_{number}",
-            target=f"sm_{sm}",
+            target=b.translation.target,
             generics={name: public_value(x) for name, x in candidate.case.generics.items()},
             absent=candidate.case.absent,
             constants={name: public_value(x) for name, x in candidate.tunables.items()},

@@ -8,13 +8,14 @@ from typing import Literal
 from tkc.analysis.carried_operands import replaced_operands
 from tkc.analysis.demands import POINTWISE
 from tkc.analysis.dependence import has_widened, in_loops
-from tkc.backends.nvidia.target import NvidiaTarget, target_for
+from tkc.driver.backend import pick_backend
 from tkc.driver.shared_memory import padding
 from tkc.frontend.errors import count
 from tkc.ir import channels, ops, transfers, turns
 from tkc.ir.atoms import MatrixAtom, SharedFma
 from tkc.ir.core import Kernel, Op, Value
 from tkc.ir.remarks import Decision
+from tkc.ir.target import Target
 from tkc.layout.shared import WORD
 from tkc.passes.select.select_atoms import is_bound_by_widening, is_tiny_batch
 from tkc.support.diagnostics import SourceSpan
@@ -37,13 +38,15 @@ class Loss:
 
 
 class Survey:
-    def __init__(self, kernel: Kernel, target: NvidiaTarget) -> None:
+    def __init__(self, kernel: Kernel, target: Target) -> None:
         self.kernel, self.target, self.ops = kernel, target, list(kernel.body.walk())
         self.loops, self.running = in_loops(kernel.body), flight.running_dots(kernel.body)
         self.transfers = global_transfers(kernel, target)
         dots = [op for op in self.ops if isinstance(op, ops.Dot)]
         self.has_matrix_dots = any(isinstance(dot.atom, MatrixAtom) for dot in dots)
-        self._has_hopper = target_for(target.sm).has_wgmma
+        self.unrestricted = pick_backend(target.name).target(target.name, portable=False)
+        self.is_restricted = target.atoms != self.unrestricted.atoms
+        self._has_hopper = any(atom.is_asynchronous for atom in self.unrestricted.atoms)
         writes = (op for op in self.ops if isinstance(op, transfers.WriteShared))
         # What the loading warps write into a channel holds up no dot.
         self._writes = [op for op in writes if not transfers.allocation(op.view).channel]
@@ -69,7 +72,7 @@ class Survey:
         return max((loss.degree for loss in same), default=0)
 
     def _hopper_reasons(self, op: Op, decision: Decision) -> tuple[str, ...]:
-        return (_PORTABLE,) if self.target.portable else self.reasons([op.span], decision)
+        return (_PORTABLE,) if self.is_restricted else self.reasons([op.span], decision)
 
     def _of_transfer(self, transfer: Transfer) -> Iterator[Loss]:
         op = transfer.op

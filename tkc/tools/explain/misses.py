@@ -13,18 +13,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
-from tkc.backends.nvidia.backend import Nvidia
+from tkc.backends import Backend
 from tkc.backends.nvidia.hardware import WARPGROUP
-from tkc.backends.nvidia.target import NvidiaTarget, target_for
 from tkc.driver import guards
+from tkc.driver.backend import Toolchain, pick_backend
 from tkc.driver.entries import Scheduled, schedule
 from tkc.frontend import Variant
 from tkc.ir import ops
 from tkc.ir.core import Argument, Kernel, Op
 from tkc.ir.rewrite import Replacement
+from tkc.ir.target import Target
 from tkc.ir.types import F32
 from tkc.lower.module import Module
 from tkc.passes import pipeline
@@ -82,15 +82,19 @@ class Case:
     """A variant, as it was compiled."""
 
     variant: Variant
-    target: NvidiaTarget
+    target: Target
     span: SourceSpan
-    ptxas: Path | None
+    tools: Toolchain
 
-    def spill_bytes(self, entry: Scheduled, target: NvidiaTarget) -> int:
-        backend = Nvidia()
+    @property
+    def backend(self) -> Backend:
+        return pick_backend(self.target.name)
+
+    def spill_bytes(self, entry: Scheduled, target: Target) -> int:
+        backend, assembler = self.backend, self.tools.assembler(target.name)
         module = Module(backend.lowering, target, "", lineinfo=False)
         module.add(entry.kernel, "trial", entry.num_warps, entry.num_threads)
-        return backend.link([backend.emit(module)], self.ptxas).usage["trial"].spill_bytes
+        return backend.link([backend.emit(module)], assembler).usage["trial"].spill_bytes
 
 
 class Diagnosis:
@@ -106,7 +110,9 @@ class Diagnosis:
         guard = guards.required(kernel, self.case.variant.when + self.fastest.guard)
         kernel = pipeline.run(guards.assuming(kernel, guard), pipeline.tidying())
         # A promise may pay only together with a stride of 1, which the guard would then ask for.
-        search = guards.GuardSearch(kernel, Nvidia(), self.case.target, self.fastest.num_warps)
+        search = guards.GuardSearch(
+            kernel, self.case.backend, self.case.target, self.fastest.num_warps
+        )
         return guards.assuming(kernel, search.unit_strides() | search.signs)
 
     def miss(self, loss: Loss) -> Miss:
@@ -140,7 +146,7 @@ class Diagnosis:
     def _treatments(self, loss: Loss) -> Iterator[list[_Remedy]]:
         """Sets of remedies to try in turn, the least disturbing first."""
         usual, stages = [], self.case.variant.options.num_stages
-        if self.case.target.portable:
+        if self.survey.is_restricted:
             usual.append(_Remedy("compile without `--portable`", lifts_portable=True))
         if stages and loss.kind in ("lead", "flight"):
             usual.append(_setting("num_stages", stages + 1))
@@ -182,9 +188,9 @@ class Diagnosis:
         options = replace(variant.options, **changes)
         variant = replace(variant, kernel=_Doctor(remedies).run(self.kernel), options=options)
         if any(each.lifts_portable for each in remedies):
-            target = target_for(target.sm)
+            target = self.survey.unrestricted
         try:
-            entry, *_ = schedule(variant, Nvidia(), target, self.case.span, fast_only=True)
+            entry, *_ = schedule(variant, self.case.backend, target, self.case.span, fast_only=True)
         except CompileError:  # it needs too much shared memory
             return None
         return entry, Survey(entry.kernel, target)

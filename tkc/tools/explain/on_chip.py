@@ -9,11 +9,11 @@ from tkc.backends.nvidia import atoms
 from tkc.backends.nvidia.instructions.mma import fragment_bits
 from tkc.backends.nvidia.instructions.ptx import matrix_type
 from tkc.backends.nvidia.instructions.wgmma import instruction_tiles
-from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.frontend.errors import count
 from tkc.ir import mailbox, ops, transfers
 from tkc.ir.atoms import MatrixAtom
 from tkc.ir.core import Op
+from tkc.ir.target import Target
 from tkc.ir.types import Block
 from tkc.layout import bits, exchange, shared, sorting
 from tkc.layout.distributed import Layout
@@ -22,7 +22,7 @@ from tkc.tools.explain import wording
 from tkc.tools.explain.report import Finding
 
 
-def finding(op: Op, target: NvidiaTarget) -> Finding | None:
+def finding(op: Op, target: Target) -> Finding | None:
     """What there is to say of any op but a global access, a wait or a barrier."""
     match op:
         case ops.Dot() if op.layout:
@@ -83,7 +83,7 @@ def _operand(op: ops.Dot, index: int, layout: Layout) -> str:
     return f"by {_read(demand(op, index, layout), shared_layout, prefer)}"
 
 
-def _conversion(op: transfers.Convert, source: Layout, goal: Layout, target: NvidiaTarget) -> str:
+def _conversion(op: transfers.Convert, source: Layout, goal: Layout, target: Target) -> str:
     size = op.element.size
     if op.scratch is None:
         shuffles = exchange.shuffle_count(source, goal, size)
@@ -100,7 +100,7 @@ def _conversion(op: transfers.Convert, source: Layout, goal: Layout, target: Nvi
     )
 
 
-def _transit(op: transfers.Convert, target: NvidiaTarget) -> tuple[int, SharedLayout]:
+def _transit(op: transfers.Convert, target: Target) -> tuple[int, SharedLayout]:
     """The bits that count its rounds, and how it lies in shared memory."""
     assert op.x.layout and op.layout and op.scratch
     ends = op.x.layout, op.layout, op.element.size
@@ -108,7 +108,7 @@ def _transit(op: transfers.Convert, target: NvidiaTarget) -> tuple[int, SharedLa
     return len(looped), exchange.transit_layout(*ends, looped, target.matrix_moves)
 
 
-def writes_part_words(op: Op, target: NvidiaTarget) -> bool:
+def writes_part_words(op: Op, target: Target) -> bool:
     """Whether threads that hold many elements write them to shared memory in less than words."""
     match op:
         case transfers.Convert(x, scratch) if scratch:
@@ -162,7 +162,7 @@ def _read(layout: Layout, shared_layout: SharedLayout, prefer: Sequence[int] = (
     return _shared_access("ld", plan, shared_layout)
 
 
-def _write(layout: Layout, shared_layout: SharedLayout, target: NvidiaTarget) -> str:
+def _write(layout: Layout, shared_layout: SharedLayout, target: Target) -> str:
     plan = shared.plan_access(layout, shared_layout, matrices=target.matrix_moves.can_write(layout))
     return _shared_access("st", plan, shared_layout)
 

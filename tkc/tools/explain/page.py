@@ -76,7 +76,7 @@ class _Page:
         return tag("body", header, warnings, ops, variants, self._gallery())
 
     def _op(self, report: OpReport, *, is_open: bool) -> Markup:
-        summary = _summary(f"op {report.op}", report.description, report.body.sm, report)
+        summary = _summary(f"op {report.op}", report.description, report.body.target, report)
         admission = tag("p", prose(f"It {wording.op_admission(report)}."), class_="admission")
         excerpts = [self._excerpt(excerpt) for excerpt in report.excerpts]
         content = tag("div", admission, _table(report.summary), excerpts)
@@ -84,7 +84,7 @@ class _Page:
 
     def _variant(self, variant: VariantReport, *, is_open: bool) -> Markup:
         fastest = variant.fastest
-        summary = _summary(variant.kernel, variant.description, fastest.entry.sm, fastest)
+        summary = _summary(variant.kernel, variant.description, fastest.entry.target, fastest)
         others = [self._fallback(fallback) for fallback in variant.fallbacks]
         heading = tag("h3", "Entries for other arguments") if others else None
         content = tag("div", self._entry(fastest), heading, others)
@@ -163,13 +163,13 @@ class _Page:
         return tag("h2", "Which thread holds which element"), tag("p", legend), cards
 
 
-def _summary(name: str, description: str, sm: int, report: EntryReport | OpReport) -> Markup:
+def _summary(name: str, description: str, target: str, report: EntryReport | OpReport) -> Markup:
     verdict = "verdict bad" if report.misses else "verdict good"
     return tag(
         "summary",
         tag("b", name),
         tag("code", description),
-        tag("span", f"sm_{sm}", class_="target"),
+        tag("span", target, class_="target"),
         tag("span", wording.verdict(report), class_=verdict),
     )
 

@@ -6,11 +6,11 @@ from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.dependence import in_loops
 from tkc.analysis.vectorization import adds_vectors, width
 from tkc.backends.nvidia import hopper
-from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.frontend.errors import count
 from tkc.ir import channels, ops, transfers
 from tkc.ir.core import Kernel, Op, Region
 from tkc.ir.rewrite import users
+from tkc.ir.target import Target
 from tkc.layout import bits
 from tkc.passes.layouts import costs
 from tkc.tools.explain import wording
@@ -18,7 +18,7 @@ from tkc.tools.explain.report import Finding, Topic
 
 
 class Transfer:
-    def __init__(self, op: ops.Access, known: AxisAnalysis, timer: _Timer, target: NvidiaTarget):
+    def __init__(self, op: ops.Access, known: AxisAnalysis, timer: _Timer, target: Target):
         self.op, self.target, self.size = op, target, op.accessed.element.size
         self.wide, self.pointer = width(op, known, target), known.of(op.pointer)
         self.topic: Topic = "atomic" if isinstance(op, ops.Atomic) else "load"
@@ -115,7 +115,7 @@ class Transfer:
         return Finding(op.span, self.topic, text, (op.layout,) if has_layout and op.layout else ())
 
 
-def global_transfers(kernel: Kernel, target: NvidiaTarget) -> dict[Op, Transfer]:
+def global_transfers(kernel: Kernel, target: Target) -> dict[Op, Transfer]:
     """But for the loads by which a loop's prologue gets ahead."""
     known, timer = AxisAnalysis(kernel), _Timer(kernel.body)
     accesses = (op for op in timer.ops if isinstance(op, ops.Access) and not timer.is_prologue(op))

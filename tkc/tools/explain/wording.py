@@ -70,7 +70,7 @@ def conjunction(conditions: Iterable[Expression]) -> str:
 
 def title(variant: VariantReport) -> str:
     settled = f"({variant.description})" if variant.description else ""
-    return f"{variant.kernel}{settled} for sm_{variant.fastest.entry.sm}"
+    return f"{variant.kernel}{settled} for {variant.fastest.entry.target}"
 
 
 def admission(report: EntryReport) -> str:
@@ -82,7 +82,7 @@ def admission(report: EntryReport) -> str:
 
 def op_title(report: OpReport) -> str:
     settled = f"({report.description})" if report.description else ""
-    return f"op {report.op}{settled} for sm_{report.body.sm}"
+    return f"op {report.op}{settled} for {report.body.target}"
 
 
 def op_admission(report: OpReport) -> str:

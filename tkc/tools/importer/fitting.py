@@ -23,11 +23,11 @@ _TRIED = (80, 90)
 def fitted(draft: Draft, trials: Trials) -> Draft:
     if not draft.bodies.usage.multiplies_matrices or len(draft.configurations) < 2:
         return draft
-    tried = {sm: _needs(draft, trials, target_for(sm)) for sm in _TRIED}
+    tried = {sm: _needs(draft, trials, target_for(f"sm_{sm}")) for sm in _TRIED}
     # Another target is judged by the one that is tried whose instructions it uses.
     needs = {sm: tried.get(sm, tried[_TRIED[0]]) for sm in SUPPORTED}
     targets = tuple(
-        tuple(sm for sm in SUPPORTED if needs[sm][position] <= target_for(sm).shared_limit)
+        tuple(sm for sm in SUPPORTED if needs[sm][position] <= target_for(f"sm_{sm}").shared_limit)
         for position in range(len(draft.configurations))
     )
     return replace(draft, targets=targets) if any(targets) else draft
@@ -35,19 +35,19 @@ def fitted(draft: Draft, trials: Trials) -> Draft:
 
 def fits_everywhere(draft: Draft, case: Case, trials: Trials) -> bool:
     """Whether a case, with a value for each tunable that has several, fits the smallest target."""
-    target = target_for(_TRIED[0])
+    target = target_for(f"sm_{_TRIED[0]}")
     try:
         kernel = trials.one_case(draft, case, target.sm)
         entries = schedule(kernel.variants[0], Nvidia(), target, kernel.span, fast_only=True)
     except CompileError:
         return False
-    least = min(target_for(sm).shared_limit for sm in SUPPORTED)
+    least = min(target_for(f"sm_{sm}").shared_limit for sm in SUPPORTED)
     return all(entry.shared_bytes <= least for entry in entries)
 
 
 def _needs(draft: Draft, trials: Trials, target: NvidiaTarget) -> list[float]:
     """At most how many bytes each configuration takes."""
-    least = min(target_for(sm).shared_limit for sm in SUPPORTED)
+    least = min(target_for(f"sm_{sm}").shared_limit for sm in SUPPORTED)
     enough = least if target.sm == _TRIED[0] else target.shared_limit
     measured: dict[int, float] = {}
     configurations = draft.configurations

@@ -111,7 +111,7 @@ class Trials:
 
     def _translate(self, case: Case, sm: int) -> KernelDefinition:
         with redirect_stdout(io.StringIO()):  # `static_print`
-            return translate(self._path, sm=sm, defines=case).kernels[0]
+            return translate(self._path, target=f"sm_{sm}", defines=case).kernels[0]
 
     def _failures(self, draft: Draft) -> dict[int, _Failure]:
         """By the position of the case that fails."""

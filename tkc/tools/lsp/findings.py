@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tkc import syntax
-from tkc.backends.nvidia.backend import Nvidia
-from tkc.backends.nvidia.target import target_for
 from tkc.driver import compile_programs
+from tkc.driver.backend import pick_backend
 from tkc.driver.entries import schedule
 from tkc.frontend import Program
 from tkc.support.diagnostics import SourceSpan
@@ -24,13 +23,14 @@ from tkc.tools.lsp.sources import Files, handle
 
 def explain_sample(program: Program, request: Request, files: Files) -> Analysis:
     """`program` has one kernel, with one variant."""
-    (kernel,), (sm,) = program.kernels, request.settings.targets
-    (variant,), target = kernel.variants, target_for(sm, False)
+    (kernel,), (name,) = program.kernels, request.settings.targets
+    backend = pick_backend(name)
+    (variant,), target = kernel.variants, backend.target(name, portable=False)
     settings = replace(request.settings, fast_only=True)
-    build = compile_programs("kernel.tk", b"", {sm: program}, settings)
-    fastest, *_ = schedule(variant, Nvidia(), target, kernel.span, fast_only=True)
+    build = compile_programs("kernel.tk", b"", {name: program}, settings)
+    fastest, *_ = schedule(variant, backend, target, kernel.span, fast_only=True)
     entries = [(fastest, build.manifest.kernels[0].entries[0])]
-    case = Case(variant, target, kernel.body_span, settings.ptxas)
+    case = Case(variant, target, kernel.body_span, settings.toolchain)
     report = explain_variant(kernel.spec.name, case, entries, Sources(files.read))
 
     nodes = (node for each in files.open_statements() for node in syntax.walk(each))

@@ -93,7 +93,7 @@ def _translate(request: Request, editing: Editing, *kernels: str) -> Program:
     settings = request.settings
     return translate(
         request.path,
-        sm=settings.targets[0],
+        target=settings.targets[0],
         options=settings.options,
         defines=settings.defines,
         kernels=kernels,

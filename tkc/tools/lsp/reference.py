@@ -27,7 +27,8 @@ _HEADERS = {
     "compile_for": (("**values",), "What is compiled, where no `-D` says otherwise."),
 }
 _CONSTANTS = {
-    "SM": "The target, such as 90.",
+    "SM": "The number of NVIDIA's target, such as 90. On other vendors' it is 0.",
+    "TARGET": 'The name of the target, such as "sm_90" or "gfx942".',
     "NUM_SMS": "How many multiprocessors the GPU has. Only the launcher knows it.",
     "inf": "Infinity.",
     "nan": "Not a number.",

@@ -22,10 +22,10 @@ class Baseline:
     def __init__(
         self, path: Path, settings: Settings, space: Collection[str], executor: Executor | None
     ) -> None:
-        (sm,) = settings.targets
-        program = translate_file(path, sm, settings)
+        (target,) = settings.targets
+        program = translate_file(path, target, settings)
         kernel = _subject(program, space)
-        builds = [compile_programs(path.name, b"", {sm: program}, settings, executor)]
+        builds = [compile_programs(path.name, b"", {target: program}, settings, executor)]
         self.sources = program.sources
         if isinstance(kernel, OpDefinition):
             self.usage = find_op_usage(kernel, program.callees)

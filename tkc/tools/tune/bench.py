@@ -27,6 +27,7 @@ from tkc.runtime.loans import Loans
 from tkc.runtime.operations import Op, named_results
 from tkc.support.errors import KernelFault, LaunchError
 from tkc.support.records import record
+from tkc.support.targets import DEFAULT_TARGET
 from tkc.tools.tune.comparison import Expected, blind_spot
 from tkc.tools.tune.dirty import DIRT, DirtyingDevice
 from tkc.tools.tune.samples import Arguments, Case, Recipe, Sampler, Sizes, padded_copy
@@ -65,12 +66,12 @@ class _Prepared:
 _case: _Prepared  # set by `prepare`
 
 
-def processor(device: str) -> tuple[str, int]:
+def processor(device: str) -> tuple[str, str]:
     """Its name and its target."""
     if device == "sim":
-        return "the simulator", 80
+        return "the simulator", DEFAULT_TARGET
     gpu = open_driver().gpu(0)
-    return gpu.name, gpu.sm
+    return gpu.name, gpu.arch
 
 
 def prepare(

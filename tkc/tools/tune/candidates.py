@@ -69,10 +69,10 @@ def choose(
     case: dict[str, object] = {name: [value] for name, value in binding.generics.items()}
     case |= {p.name: None if p.name in absent else "present" for p in spec.params if p.optional}
     defines = {f"{spec.name}.{name}": value for name, value in {**case, **point}.items()}
-    (sm,) = settings.targets
+    (target,) = settings.targets
     try:
         program = translate_file(
-            path, sm, replace(settings, defines={**settings.defines, **defines})
+            path, target, replace(settings, defines={**settings.defines, **defines})
         )
         for only in _bodies(program) if program.ops else _variants(program, binding):
             variant = (candidate := Candidate(path.name, only, settings)).variant

@@ -8,6 +8,7 @@ from tkc.artifact.expressions import NUM_SMS, leaves
 from tkc.artifact.manifest import Body
 from tkc.frontend.defines import OPTIONS
 from tkc.runtime.binding import Binding
+from tkc.support.targets import TARGETS, capability
 from tkc.tools.tune.candidates import Candidate
 
 
@@ -23,9 +24,15 @@ def variant_line(
         for name, text in spelled.items()
         if name in OPTIONS or name in chosen
     ]
-    parts = [f"SM == {winner.settings.targets[0]}", *_same_case(winner, binding)]
+    parts = [_same_target(winner.settings.targets[0]), *_same_case(winner, binding)]
     parts += (*_same_tunables(winner, chosen), *conditions)
     return f"variant {spec.name}({', '.join(settings)}) if {' and '.join(parts)}"
+
+
+def _same_target(target: str) -> str:
+    sm = capability(target)
+    is_shared = any(capability(other) == sm for other in TARGETS if other != target)
+    return f'TARGET == "{target}"' if is_shared else f"SM == {sm}"
 
 
 def _same_case(winner: Candidate, binding: Binding) -> Iterator[str]:

@@ -70,8 +70,8 @@ class _Finding:
 
 def tune(request: Request, executor: Executor | None, say: Callable[[str], None]) -> None:
     with contextlib.closing(Supervisor(request.timeout)) as bench:
-        processor, sm = bench.call("processor", request.device, patience=PATIENT)
-        settings = replace(request.settings, targets=request.settings.targets or (sm,))
+        processor, target = bench.call("processor", request.device, patience=PATIENT)
+        settings = replace(request.settings, targets=request.settings.targets or (target,))
         search = _Search(replace(request, settings=settings), processor, bench, executor, say)
         with contextlib.closing(search.journal):
             findings = [search.run(case) for case in request.cases]
@@ -99,8 +99,8 @@ class _Search:
         sources = [sha256(path.read_bytes()) for path in baseline.sources]
         options = [repr(replace(settings, emit=frozenset())), request.tolerance, request.timeout]
         conditions = [processor, dict(baseline.artifact.manifest.compiler), sources, options]
-        (sm,) = settings.targets
-        self.owner = f"{request.path.name}: {baseline.spec.name} for sm_{sm} on {processor}"
+        (target,) = settings.targets
+        self.owner = f"{request.path.name}: {baseline.spec.name} for {target} on {processor}"
         journal = Path(f"{request.out}.journal")
         self.journal = Journal(journal, self.owner, conditions, baseline.sources)
         self._prepared: str | None = None  # the case whose data the bench holds
@@ -166,7 +166,7 @@ class _Search:
             else:
                 jobs.append((point, chosen))
         candidates = [candidate for _, candidate in jobs]
-        artifacts = run_jobs(build, candidates, self.executor, "tuning", request.settings.ptxas)
+        artifacts = run_jobs(build, candidates, self.executor, "tuning", request.settings.toolchain)
         for artifact, (point, candidate) in zip(artifacts, jobs, strict=True):
             yield point, candidate, artifact
 

@@ -90,6 +90,7 @@ static int tkc_dispatch(const tkc_call *op, const tkc_site *site, const int64_t 
     call.record = record;
     call.module = op->module;
     call.gpu = op->gpu;
+    call.target = op->target;
     call.knows_gpu = true;
     TKC_TRY(site->callee->early(&call));
     return site->callee->choose(&call);

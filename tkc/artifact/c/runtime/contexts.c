@@ -10,8 +10,8 @@ typedef struct tkc_module {
     struct tkc_module *next;
     uint64_t key; /* atomic; the context's id plus one, or 0 */
     void *handle;
-    tkc_target limits; /* its `sm` is that of the image */
-    int driver_version;
+    tkc_target limits;
+    int target, driver_version;
     void *functions[TKC_MOST_FUNCTIONS];
 } tkc_module;
 
@@ -39,7 +39,7 @@ static int tkc_choose_image(const tkc_source *source, tkc_module *module, const 
         return tkc_refuse_gpu(source, name, gpu.sm, module->driver_version);
     }
     module->limits = gpu;
-    module->limits.sm = (*image)->sm;
+    module->target = (*image)->target;
     return TKC_SUCCESS;
 }
 
@@ -48,7 +48,7 @@ static int tkc_load_functions(const tkc_source *source, tkc_module *module) {
     for (int i = 0; i < source->function_count; i++) {
         const tkc_entry *entry = &source->entries[i];
         void **function = &module->functions[i];
-        if (entry->sm != module->limits.sm || entry->shared_bytes > module->limits.shared_bytes)
+        if (entry->target != module->target || entry->shared_bytes > module->limits.shared_bytes)
             continue;
         TKC_TRY(TKC_CALL(cuModuleGetFunction, function, module->handle, entry->symbol));
         if (entry->shared_bytes > TKC_DEFAULT_SHARED_BYTES)
@@ -130,6 +130,7 @@ static int tkc_in_context(void *stream, tkc_action *action, tkc_call *call) {
 static int tkc_serve(uint64_t key, tkc_call *call) {
     TKC_TRY(tkc_get_module(call->kernel->source, key, &call->module));
     call->gpu = call->module->limits;
+    call->target = call->module->target;
     call->knows_gpu = true;
     return call->kernel->choose(call);
 }

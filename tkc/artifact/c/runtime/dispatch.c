@@ -64,6 +64,7 @@ static int tkc_check_any_gpu(tkc_call *call) {
     for (int i = source->image_count - 1; i >= 0; i--) {
         const tkc_target any = {source->images[i].sm, 1, INT32_MAX};
         call->gpu = any;
+        call->target = source->images[i].target;
         call->undefined = NULL;
         if (!call->kernel->choose(call)) return tkc_message = last_failure, TKC_SUCCESS;
     }

@@ -34,7 +34,7 @@ TKC_HELPER tkc_value tkc_real(double x) { tkc_value v; v.real = x; return v; }
 /* A function in a binary, or the body of an op. */
 typedef struct {
     const char *symbol;
-    int sm;
+    int target; /* among those of its source */
     int block[3], shared_bytes;
     bool overlaps;
     int constant_count;
@@ -76,7 +76,8 @@ typedef struct tkc_call {
     int64_t slots[TKC_MOST_SLOTS], grid[3];
     const char *undefined, *problem; /* the first expression that had no value, and why */
     bool knows_gpu;                  /* not while the GPU is only supposed */
-    tkc_target gpu;                  /* its `sm` is that of the entries that run on it */
+    tkc_target gpu;
+    int target;                      /* the one whose entries run on it */
     const struct tkc_module *module; /* NULL without a driver */
     const tkc_entry *entry;
     void (*unmet)(struct tkc_call *); /* words the last `require` that failed */
@@ -105,10 +106,11 @@ typedef struct {
     uint64_t most; /* the bits of the largest finite float */
 } tkc_element;
 
-/* A cubin or PTX. */
+/* A binary, or PTX. */
 typedef struct {
     const char *name;
-    int sm;
+    int target;       /* among those of its source */
+    int sm;           /* 0 if it is not NVIDIA's */
     int shared_bytes; /* the most that one of its entries needs */
     int least_driver; /* as `cuDriverGetVersion` counts */
     uint64_t runs_on; /* bit i stands for the GPU `sm + i`, and the last bit for all later ones */
@@ -119,6 +121,7 @@ typedef struct {
 typedef struct tkc_source {
     const char *name;
     int image_count, function_count;
+    const char *const *targets;
     const tkc_image *images;  /* the best first */
     const tkc_entry *entries; /* the functions, and then the bodies */
 } tkc_source;

@@ -32,7 +32,9 @@ static int tkc_refuse_gpu(const tkc_source *source, const char *name, int sm, in
         return TKC_FAIL(TKC_DEVICE_ERROR, TKC_OLD_DRIVER, driver / 1000, driver % 1000 / 10,
                         too_new->name, source->name, too_new->least_driver / 1000,
                         too_new->least_driver % 1000 / 10, driver / 1000);
-    TKC_SAY_ANEW(TKC_NO_BINARY, source->name, name, sm);
+    char arch[16];
+    snprintf(arch, sizeof arch, "sm_%d", sm);
+    TKC_SAY_ANEW(TKC_NO_BINARY, source->name, name, arch);
     for (int i = 0; i < source->image_count; i++)
         tkc_say("%s%s", i ? ", " : "", source->images[i].name);
     return TKC_ARTIFACT_ERROR;
@@ -53,7 +55,7 @@ static int tkc_plan_for_stated(tkc_call *call) {
     const tkc_image *image = tkc_best_image(source, tkc_stated, INT32_MAX);
     if (!image) return tkc_refuse_gpu(source, "stated target", tkc_stated.sm, INT32_MAX);
     call->gpu = tkc_stated;
-    call->gpu.sm = image->sm;
+    call->target = image->target;
     call->knows_gpu = true;
     return call->kernel->choose(call);
 }
