@@ -1,9 +1,10 @@
 """Options and fixtures that every test may use.
 
-One suite runs on three devices. A test that asks for `build` or `device` runs once on each:
+One suite runs on every device. A test that asks for `build` or `device` runs once on each:
 
     pytest                                the interpreter, the simulator, and any GPU
     pytest --device cuda --sm 90 --full   the whole matrix, on a GPU alone
+    pytest --device opencl                SPIR-V, on an Intel GPU or else on the CPU
 """
 
 import ctypes
@@ -49,7 +50,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device",
         action="append",
-        choices=["interpret", "sim", "cuda"],
+        choices=["interpret", "sim", "cuda", "opencl"],
         help="where kernels run; repeatable (default: interpret, sim, and cuda if there is a GPU)",
     )
     parser.addoption("--sm", type=int, default=80, help="the target to compile for")
@@ -90,6 +91,12 @@ def sm(request):
 
 
 @pytest.fixture
+def device_target(device, sm):
+    """What to compile for, so that it runs on `device`."""
+    return "spirv" if device == "opencl" else f"sm_{sm}"
+
+
+@pytest.fixture
 def bless(request):
     return request.config.getoption("bless")
 
@@ -113,7 +120,7 @@ def write(tmp_path):
 
 
 @pytest.fixture
-def build(device, sm, write, tmp_path):
+def build(device, device_target, sm, write, tmp_path):
     """Source text, or a path, to launchable kernels. The interpreter ignores scheduling options."""
     builds = itertools.count()
 
@@ -122,7 +129,8 @@ def build(device, sm, write, tmp_path):
         if device == "interpret":
             return tkc.interpret(path, defines=defines or {}, sm=sm)
         out_dir = tmp_path / f"out{next(builds)}"
-        manifest = tkc.compile(path, sm=[sm], out_dir=out_dir, defines=defines or {}, **options)
+        options |= {"target": device_target, "out_dir": out_dir, "defines": defines or {}}
+        manifest = tkc.compile(path, **options)
         if device == "cuda" and sm != 80 and open_driver().gpu(0).sm != sm:
             pytest.skip(f"this GPU cannot run sm_{sm}")
         return tkc.load(manifest, device=device)

@@ -10,7 +10,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from tkc.support.diagnostics import Diagnostic
 from tkc.support.errors import ArtifactError, CompileError, CompileWarning, DeviceError
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 TargetName = int | str  # such as "gfx942", "sm_90" or 90
 
+DEVICES = ("cuda", "opencl", "opencl:gpu", "opencl:cpu", "sim")
 IMAGE_KINDS = ("ptx", "cubin", "spv", "hsaco")
 OUTPUT_KINDS = ("ir", "llvm", *IMAGE_KINDS, "c")
 
@@ -107,12 +108,12 @@ def link(manifests: StrPath | Iterable[StrPath], *, name: str, out_dir: StrPath 
 def load(
     manifest: StrPath,
     *,
-    device: Literal["cuda", "sim"] = "cuda",
+    device: str = "cuda",
     target: TargetName | None = None,
     sm: TargetName | None = None,
     overlap: bool = True,
 ) -> Kernels:
-    """Load compiled kernels onto the GPU or the simulator. `target` picks one of several.
+    """Load compiled kernels onto one of `DEVICES`. `target` picks one of several.
 
     Without `overlap`, each launch of an op starts only when the one before it has ended.
     """
@@ -120,8 +121,9 @@ def load(
     from tkc.runtime.cuda import CudaDevice
     from tkc.runtime.kernels import Kernels
 
-    if device not in ("cuda", "sim"):
-        raise DeviceError(f'`device` must be "cuda" or "sim", but is {device!r}')
+    if device not in DEVICES:
+        names = ", ".join(f'"{name}"' for name in DEVICES)
+        raise DeviceError(f"`device` must be one of {names}, but is {device!r}")
     artifact = read_artifact(Path(manifest))
     binaries = list(artifact.manifest.binaries)
     if (wanted := _either(target, sm)) is not None:
@@ -136,6 +138,11 @@ def load(
     )
     if device == "cuda":
         return Kernels(kernels, CudaDevice(artifact, binaries), ops, callees, overlap)
+    if device.startswith("opencl"):
+        from tkc.runtime.opencl.device import OpenClDevice
+
+        kind = device.partition(":")[2]
+        return Kernels(kernels, OpenClDevice(artifact, binaries, kind), ops, callees, overlap)
 
     from tkc.simulator.device import SimulatorDevice
 

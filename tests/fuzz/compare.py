@@ -71,8 +71,8 @@ def compare(case, sm, devices, when_compiled=lambda: None):
                     if difference := _difference(_run(compiled, case, trial), wanted):
                         detail = f"on arrays that are {trial}, {difference}"
                         return Outcome(f"wrong result on {device}", detail)
-            ptx = manifest.with_suffix(f".sm_{sm}.ptx")
-            is_read = not case.fast_only and "wgmma" in ptx.read_text()  # that takes long
+            ptx = next(Path(folder).glob("*.ptx"), None)
+            is_read = ptx and not case.fast_only and "wgmma" in ptx.read_text()  # that takes long
             if is_read and (faults := operand_faults(ptx.with_suffix(".cubin"))):
                 return Outcome("wrong machine code", faults[0])
         except Exception as error:

@@ -138,7 +138,7 @@ def compare_dense(case, sms, devices, when_compiled=lambda: None):
                 for device in devices:
                     results = _run(tkc.load(manifest, device=device), case)
                     if wrong := _wrong_trees(case, results, expected):
-                        reports.append(f"{len(wrong)} wrong for sm_{sm} on {device}")
+                        reports.append(f"{len(wrong)} wrong for {sm} on {device}")
                         reports += _smallest_parts(case, wrong, sm, device)[:_MOST_SHOWN]
         except Exception as error:
             return Outcome(type(error).__name__, describe(error))

@@ -1,8 +1,9 @@
-"""Compare random kernels on the interpreter with the simulator, a GPU or both.
+"""Compare random kernels on the interpreter with the simulator, a GPU or OpenCL.
 
     python tests/fuzz/run.py --seeds 0:5000 --sm 90 --device sim,cuda -j 16 --seconds 300
     python tests/fuzz/run.py --schedules --seeds 0:5000 --sm 90,90,80 --device cuda -j 16
     python tests/fuzz/run.py --dense --seeds 0:5000 --sm 80,90 --device cuda -j 16
+    python tests/fuzz/run.py --seeds 0:2000 --device opencl
 
 Each failure is printed with its source, and the last line counts the outcomes. With `--shrink`, a
 failure is first cut down to the lines that it needs. With `--schedules`, the kernels are small
@@ -31,6 +32,8 @@ from fuzz.generator import generate
 from fuzz.schedules import generate_schedule
 from fuzz.shrink import shrink
 
+from tkc.support.targets import in_order, parse_target
+
 _GPU_SECONDS = 20  # after which a kernel has hung. The first must also start the driver.
 
 
@@ -51,14 +54,13 @@ class Worker:
         self.pipe.send(case)
         try:
             outcome = self._answer(self.options.timeout, late=TOO_SLOW)
-            is_simulated = "sim" in self.options.device
-            limit = self.options.timeout if is_simulated else _GPU_SECONDS
+            limit = _GPU_SECONDS if self.options.device == ["cuda"] else self.options.timeout
             outcome = outcome or self._answer(limit, late="hung")
         except EOFError:
             self.stop()
             return Outcome("crashed")
-        # A fault leaves the GPU's context unusable.
-        if outcome.failed and outcome.kind != WRONG and "cuda" in self.options.device:
+        # A fault leaves the GPU's context unusable, and on a CPU it may have written anywhere.
+        if outcome.failed and outcome.kind != WRONG and self.options.device != ["sim"]:
             self.stop()
         return outcome
 
@@ -116,7 +118,7 @@ def _work(seeds, deadline, options):
         elif outcome.failed:
             if options.shrink:
                 case, outcome = _shrunk(worker, case, outcome, deadline)
-            title = f"== seed {seed} for sm_{_target(seed, options)}: {outcome.kind}"
+            title = f"== seed {seed} for {_target(seed, options)}: {outcome.kind}"
             print(f"{title}\n{outcome.detail}\n{case.source}", flush=True)
     worker.stop()
     return counts
@@ -139,11 +141,11 @@ def _seeds(text):
 
 
 def _targets(text):
-    return [int(sm) for sm in text.split(",")]
+    return [parse_target(name) for name in text.split(",")]
 
 
 def _devices(text):
-    if not set(devices := text.split(",")) <= {"sim", "cuda"}:
+    if not set(devices := text.split(",")) <= {"sim", "cuda", "opencl"}:
         raise argparse.ArgumentTypeError(f"unknown device in `{text}`")
     return devices
 
@@ -155,13 +157,14 @@ def main():
     kinds.add_argument("--schedules", action="store_true", help="small loops of every shape")
     kinds.add_argument("--clusters", action="store_true", help="those, with exchanges; from sm_90")
     kinds.add_argument("--dense", action="store_true", help="kernels of expression trees")
-    parser.add_argument("--sm", type=_targets, default="80", help="one or several")
-    parser.add_argument("--device", type=_devices, default="sim", help="sim, cuda or sim,cuda")
+    parser.add_argument("--sm", "--target", type=_targets, help="one or several")
+    parser.add_argument("--device", type=_devices, default="sim", help="of sim, cuda and opencl")
     parser.add_argument("-j", "--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start none after this")
     parser.add_argument("--timeout", type=float, default=120, help="to compile, and again to run")
     parser.add_argument("--shrink", action="store_true")
     options = parser.parse_args()
+    options.sm = options.sm or ["spirv" if "opencl" in options.device else "sm_80"]
 
     seeds, deadline = iter(options.seeds), time.monotonic() + options.seconds
     with ThreadPoolExecutor(options.jobs) as threads:
@@ -169,7 +172,7 @@ def main():
     counts = sum((job.result() for job in jobs), Counter())
     listed = ", ".join(f"{count} {kind}" for kind, count in counts.most_common())
     devices = " and ".join(options.device)
-    targets = " and ".join(f"sm_{sm}" for sm in sorted(set(options.sm)))
+    targets = " and ".join(in_order(options.sm))
     kernels = f"kernels of {TREES} trees" if options.dense else "kernels"
     print(f"{counts.total()} {kernels} for {targets} on {devices}: {listed}")
     return any(Outcome(kind).failed for kind in counts)

@@ -23,11 +23,11 @@ def seeds():
 
 
 @pytest.mark.parametrize("seed", list(seeds()))
-def test_a_random_kernel_agrees_with_the_interpreter(seed, device, sm):
+def test_a_random_kernel_agrees_with_the_interpreter(seed, device, device_target):
     if device == "interpret":
         pytest.skip("the interpreter is the reference")
     # The simulator has every target, and a GPU only its own.
-    case, target = generate(seed), (90, 90, 80)[seed % 3] if device == "sim" else sm
+    case, target = generate(seed), (90, 90, 80)[seed % 3] if device == "sim" else device_target
     outcome = compare(case, target, [device])
     assert not outcome.failed, f"{outcome.kind}: {outcome.detail}\n{case.source}"
 
@@ -35,10 +35,13 @@ def test_a_random_kernel_agrees_with_the_interpreter(seed, device, sm):
 @pytest.mark.parametrize(
     "seed", [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 40)) for seed in range(400)]
 )
-def test_a_random_schedule_agrees_with_the_interpreter(seed, device, sm):
+def test_a_random_schedule_agrees_with_the_interpreter(seed, device, device_target):
     if device == "interpret":
         pytest.skip("the interpreter is the reference")
-    case, target = generate_schedule(seed), (90, 90, 80)[seed % 3] if device == "sim" else sm
+    case, target = (
+        generate_schedule(seed),
+        (90, 90, 80)[seed % 3] if device == "sim" else device_target,
+    )
     outcome = compare(case, target, [device])
     assert not outcome.failed, f"{outcome.kind}: {outcome.detail}\n{case.source}"
 
@@ -47,7 +50,7 @@ def test_a_random_schedule_agrees_with_the_interpreter(seed, device, sm):
     "seed", [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 6)) for seed in range(100)]
 )
 def test_a_random_cluster_agrees_with_the_interpreter(seed, device, sm):
-    if device == "interpret" or (device == "cuda" and sm < 90):
+    if device in ("interpret", "opencl") or (device == "cuda" and sm < 90):
         pytest.skip("the interpreter is the reference, and clusters begin with sm_90")
     outcome = compare(case := generate_cluster(seed), max(sm, 90), [device])
     assert not outcome.failed, f"{outcome.kind}: {outcome.detail}\n{case.source}"
@@ -60,10 +63,12 @@ def test_no_damaged_schedule_that_the_verifier_accepts_hangs():
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 7])
-def test_random_trees_agree_with_the_interpreter(seed, device, sm):
+def test_random_trees_agree_with_the_interpreter(seed, device, device_target):
     if device == "interpret":
         pytest.skip("the interpreter is the reference")
-    outcome = compare_dense(generate_dense(seed), [80, 90] if device == "sim" else [sm], [device])
+    outcome = compare_dense(
+        generate_dense(seed), [80, 90] if device == "sim" else [device_target], [device]
+    )
     assert not outcome.failed, f"{outcome.kind}: {outcome.detail}"
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from tkc.runtime.kernels import Kernel, Kernels
     from tkc.runtime.operations import Op
 
-DeviceName = Literal["cuda", "sim", "interpret"]
+_TIMED_CALLS = 5
 
 
 @click.command("run")
 @click.argument("file", type=PATH, metavar="MANIFEST|FILE")
 @click.option(
     "--device",
-    type=click.Choice(["cuda", "sim", "interpret"]),
+    type=click.Choice([*api.DEVICES, "interpret"]),
     help="Default: the GPU if there is one, else the simulator.",
 )
 @target_option(
@@ -42,7 +42,7 @@ DeviceName = Literal["cuda", "sim", "interpret"]
 def run_command(
     file: Path,
     launch: tuple[str | None, dict[str, str]],
-    device: DeviceName | None,
+    device: str | None,
     target: str | None,
     grid: tuple[int, ...] | None,
     seed: int,
@@ -79,6 +79,8 @@ def run_command(
         data.save_arrays(out_dir, results, [file, *data.array_files(texts)])
     if timed and device == "cuda":
         click.echo(f"{kernel.spec.name}: {_gpu_seconds(kernel, arguments, grid) * 1e6:.1f} us")
+    elif timed and device.startswith("opencl"):
+        click.echo(f"{kernel.spec.name}: {_call_seconds(kernel, arguments, grid) * 1e6:.1f} us")
     elif timed:
         click.echo(f"{kernel.spec.name}: {seconds:.3f} s on the CPU, which says nothing of a GPU")
 
@@ -87,16 +89,31 @@ def _gpu_seconds(
     kernel: Kernel | Op, arguments: dict[str, Any], grid: tuple[int, ...] | None
 ) -> float:
     from tkc.runtime import kernels, operations
+
+    if isinstance(kernel, operations.Op):
+        return operations.gpu_seconds(kernel, _aligned(kernel, arguments))
+    return kernels.gpu_seconds(kernel, _aligned(kernel, arguments), grid)
+
+
+def _call_seconds(
+    kernel: Kernel | Op, arguments: dict[str, Any], grid: tuple[int, ...] | None
+) -> float:
+    """The least that a whole call takes, once its entries are built."""
+    import timeit
+
+    aligned = _aligned(kernel, arguments)
+    return min(timeit.repeat(lambda: kernel(**aligned, grid=grid), number=1, repeat=_TIMED_CALLS))
+
+
+def _aligned(kernel: Kernel | Op, arguments: dict[str, Any]) -> dict[str, Any]:
     from tkc.runtime.host_copies import aligned_copy
 
     arrays = (p.name for p in kernel.spec.params if p.kind != "scalar")
-    aligned = {x: aligned_copy(arguments[x]) for x in arrays if arguments.get(x) is not None}
-    if isinstance(kernel, operations.Op):
-        return operations.gpu_seconds(kernel, arguments | aligned)
-    return kernels.gpu_seconds(kernel, arguments | aligned, grid)
+    copies = {x: aligned_copy(arguments[x]) for x in arrays if arguments.get(x) is not None}
+    return arguments | copies
 
 
-def _default_device() -> DeviceName:
+def _default_device() -> str:
     from tkc.runtime.driver import has_gpu, open_driver
 
     if not has_gpu():
@@ -107,7 +124,7 @@ def _default_device() -> DeviceName:
 
 
 def _open(
-    file: Path, name: str | None, device: DeviceName, target: str | None, source: dict[str, Any]
+    file: Path, name: str | None, device: str, target: str | None, source: dict[str, Any]
 ) -> Kernels:
     import tempfile
 
@@ -115,6 +132,11 @@ def _open(
 
     if device == "cuda":
         open_driver()  # with no GPU, say so before compiling
+    elif device.startswith("opencl"):
+        from tkc.runtime.opencl.processors import open_processor
+
+        open_processor(device.partition(":")[2])
+        target = "spirv" if target in (None, "native") else target
     if file.suffix in (".yaml", ".yml"):
         if device == "interpret":
             raise click.UsageError("the interpreter runs a .tk file, not a manifest")

@@ -32,15 +32,12 @@ from tkc.driver.workers import Executor, run_jobs, tool_versions
 from tkc.frontend import Program
 from tkc.frontend.inputs import Inputs
 from tkc.ir import ops
-from tkc.support.diagnostics import Diagnostic, SourceSpan
-from tkc.support.errors import CompileError
-from tkc.support.files import cache_folder
-from tkc.support.store import Store
+from tkc.support.diagnostics import SourceSpan
+from tkc.support.store import Store, open_store
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 
-_SIZE_VARIABLE, _DEFAULT_MEGABYTES = "TKC_CACHE_MB", 512
 _PACKAGE = Path(tkc.version.__file__).parent
 _COMPILER = ("**/*.py", "std/*.tk", "*.lark")  # the library is only a source like any other
 _LOCATED = (ops.Assert, ops.InlineAsm)  # one prints its line, and the other is blamed by `link`
@@ -100,8 +97,7 @@ class Cache:
 
 def open_cache(tools: Toolchain) -> Cache | None:
     """There is none if it is turned off, or if there is no telling which compiler is running."""
-    megabytes, folder = _megabytes(), cache_folder()
-    if not (megabytes and folder.is_absolute()):
+    if not (store := open_store()):
         return None
     modules = sorted(path for pattern in _COMPILER for path in _PACKAGE.glob(pattern))
     digest = hashlib.sha256(f"{sys.version} {lark.__version__} {tool_versions(tools)}".encode())
@@ -114,16 +110,7 @@ def open_cache(tools: Toolchain) -> Cache | None:
         return None
     if not (Path(__file__) in modules and _are_as_loaded(modules)):
         return None
-    store = Store(folder / "builds", megabytes * 1_000_000)
     return Cache(store, f"{digest.hexdigest()} {sizes}", modules)
-
-
-def _megabytes() -> int:
-    text = os.environ.get(_SIZE_VARIABLE) or str(_DEFAULT_MEGABYTES)
-    if not text.isdecimal():
-        message = f"`{_SIZE_VARIABLE}` must be a whole number of megabytes, but is `{text}`"
-        raise CompileError(Diagnostic(message, help="0 turns the cache off"))
-    return int(text)
 
 
 def _llvm_files() -> list[Path]:

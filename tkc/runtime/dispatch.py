@@ -84,7 +84,7 @@ class Dispatcher:
                     raise LaunchError(f"`{name}` must be on a GPU, but is in host memory")
             elif current is None:
                 raise LaunchError(
-                    f"`{name}` must be in host memory to run on the CPU, but is on GPU {array.gpu}"
+                    f"`{name}` must be in host memory for this device, but is on GPU {array.gpu}"
                 )
             elif gpu is None:
                 gpu, holder = array.gpu, name

@@ -101,7 +101,7 @@ class Kernel:
         written = (binding.arrays.get(p.name) for p in self.spec.params if p.written)
         prepared = _Prepared(run, gpu, any(x and x.framework == "PyTorch" for x in written))
         # With no array on a GPU the launch goes to the current one, which the key does not hold.
-        if any(array.gpu is not None for array in binding.arrays.values()):
+        if gpu is None or any(array.gpu is not None for array in binding.arrays.values()):
             if len(self._prepared) >= _REMEMBERED_LAUNCHES:
                 self._prepared.clear()
             self._prepared[key] = prepared

@@ -17,8 +17,11 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from tkc.support.files import is_private, write_private
+from tkc.support.diagnostics import Diagnostic
+from tkc.support.errors import CompileError
+from tkc.support.files import cache_folder, is_private, write_private
 
+_SIZE_VARIABLE, _DEFAULT_MEGABYTES = "TKC_CACHE_MB", 512
 _SHARDS = 16  # one for each first digit of a key
 _BLOCK = 4096  # files take up whole ones
 _SEAL_BYTES = 32
@@ -70,6 +73,22 @@ class Store:
             if room < 0:
                 with suppress(OSError):
                     os.unlink(path)
+
+
+def open_store() -> Store | None:
+    """The user's, unless it is turned off."""
+    megabytes, folder = _megabytes(), cache_folder()
+    if megabytes and folder.is_absolute():
+        return Store(folder / "builds", megabytes * 1_000_000)
+    return None
+
+
+def _megabytes() -> int:
+    text = os.environ.get(_SIZE_VARIABLE) or str(_DEFAULT_MEGABYTES)
+    if not text.isdecimal():
+        message = f"`{_SIZE_VARIABLE}` must be a whole number of megabytes, but is `{text}`"
+        raise CompileError(Diagnostic(message, help="0 turns the cache off"))
+    return int(text)
 
 
 def _seal(key: str, packed: bytes) -> bytes:
