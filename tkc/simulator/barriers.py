@@ -161,6 +161,7 @@ class Mbarrier:
         self.phase = 0
         self.awaited = 0  # how many phases a wait has seen complete
         self.arrivals_left = count
+        self._promised = 0  # arrivals that are among the deliveries
         self.bytes_left = 0
         self.remote_arrival: RemoteArrival | None = None  # the latest
         self.deliveries: deque[Callable[[], None]] = deque()
@@ -168,19 +169,34 @@ class Mbarrier:
     def arrive(self, count: int, clock: Clock | None, origin: Origin = Origin.LOCAL) -> None:
         if not 1 <= count <= _MBARRIER_LIMIT:
             raise Fault(f"an arrival on an mbarrier cannot count as {count}")
-        if self.arrivals_left == 0:  # on a GPU the copies may have ended the phase by now
+        self._check_room(count)
+        self._count_arrivals(count, clock, origin)
+
+    def promise_arrival(self) -> None:
+        """One that may come at any time from now, so the phase must be ready for it."""
+        self._check_room(1)
+        self._promised += 1
+
+    def keep_promise(self, clock: Clock, origin: Origin) -> None:
+        self._promised -= 1
+        self._count_arrivals(1, clock, origin)
+
+    def _check_room(self, count: int) -> None:
+        if self.arrivals_left == self._promised:  # on a GPU the phase may have ended by now
             self.has_completed(self.phase % 2)
         if self.awaited < self.phase:
             raise Fault("an arrival on an mbarrier whose last phase no thread has waited for")
-        if count > self.arrivals_left:
-            raise Fault(f"{count} arrivals on an mbarrier that expects {self.arrivals_left} more")
+        if count > (room := self.arrivals_left - self._promised):
+            raise Fault(f"{count} arrivals on an mbarrier that expects {room} more")
+
+    def _count_arrivals(self, count: int, clock: Clock | None, origin: Origin) -> None:
         if clock is not None:
             np.maximum(self._gathered[origin], clock, out=self._gathered[origin])
         self.arrivals_left -= count
         self._advance()
 
     def expect_bytes(self, count: int) -> None:
-        if self.arrivals_left == 0 and count > 0:
+        if self.arrivals_left == self._promised and count > 0:
             self.has_completed(self.phase % 2)
         self.bytes_left += count
         if abs(self.bytes_left) > _MBARRIER_LIMIT:

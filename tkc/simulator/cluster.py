@@ -19,11 +19,12 @@ from tkc.simulator.datatypes import Addresses, Array, Indices
 from tkc.simulator.geometry import Dim3, Geometry
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.ordering import Ordering
-from tkc.simulator.pending import BulkStore, Copy, Groups, Warpgroup
+from tkc.simulator.pending import BulkStore, Copy, Groups, Transfers, Warpgroup
 from tkc.simulator.predecessors import Predecessors
 from tkc.simulator.register_pool import RegisterPool
 from tkc.simulator.spaces import GenericSpace, GlobalSpace, LocalSpace, SharedSpace, Space
 from tkc.simulator.syntax import Statement
+from tkc.simulator.tensor_cores import TensorCores
 from tkc.simulator.visits import Visits
 from tkc.support.records import record
 
@@ -43,6 +44,7 @@ class Launch:
     register_limit: int | None  # for each thread, until a `setmaxnreg`
     has_bulk_copies: bool
     unfinished: Sequence[Span]  # the arrays of earlier launches that may still be running
+    forms: set[str]  # gathers those of `tcgen05` that run
 
 
 class Cluster:
@@ -82,6 +84,7 @@ class Cluster:
         self.bulk_loads: list[Statement] = []  # those not yet delivered
         self.wgmmas: Groups[Callable[[], None]] = Groups(self.width)
         self.warpgroups: defaultdict[int, Warpgroup] = defaultdict(Warpgroup)
+        self.transfers: dict[int, Transfers] = {}  # by warp, while it has any
 
         self.spinning = False  # a poll saw nothing new since the last back edge
         self.progressed = False  # something happened that could end another thread's wait
@@ -96,6 +99,10 @@ class Cluster:
     @cached_property
     def shared(self) -> SharedSpace:
         return SharedSpace(self.geometry, self.ordering, self.launch.shared_limit)
+
+    @cached_property
+    def tensor_cores(self) -> TensorCores:
+        return TensorCores(self.geometry, self.ordering, self.shared.shadow)
 
     def space(self, name: str) -> Space:
         if name.startswith("shared"):

@@ -39,6 +39,10 @@ class Lanes:
         return [int(thread) for thread in self.threads[firsts]]
 
     @cached_property
+    def warps(self) -> list[int]:
+        return [int(warp) for warp in np.flatnonzero(self.mask.reshape(-1, WARP).any(axis=1))]
+
+    @cached_property
     def warpgroups(self) -> list[int]:
         return sorted({thread // WARPGROUP for thread in self.leaders})
 

@@ -36,6 +36,10 @@ class Modifiers:
             raise self.unsupported()
         return word
 
+    def require_all(self, *words: str) -> None:
+        for word in words:
+            self.require(word)
+
     def take_prefixed(self, *prefixes: str) -> list[str]:
         """Remove and return every word that starts with one of `prefixes`."""
         taken = [word for word in self._words if word.startswith(prefixes)]

@@ -27,9 +27,15 @@ _MOST_CTAS_IN_CLUSTER = 8  # more needs an attribute that the loader does not se
 
 
 class Module:
-    """An entry is decoded when it is first launched, and only then."""
+    """An entry is decoded when it is first launched, and only then.
 
-    def __init__(self, ptx: str) -> None:
+    With a seed in `shuffle`, warps run in a random order. `forms` gathers the name of each form of
+    `tcgen05` that has run: descriptors are values in registers, so the text does not tell.
+    """
+
+    def __init__(self, ptx: str, shuffle: int | None = None) -> None:
+        self.forms: set[str] = set()
+        self._random = None if shuffle is None else np.random.default_rng(shuffle)
         self._source = parse_module(ptx)
         self._programs: dict[str, Program] = {}
         try:
@@ -72,6 +78,7 @@ class Module:
             limit_at_entry(entry.directives),
             program.has_bulk_copies,
             unfinished,
+            self.forms,
         )
         template = program.registers.template(geometry.width)
         clusters = (
@@ -79,7 +86,7 @@ class Module:
             for each in geometry.clusters()
         )
         with np.errstate(all="ignore"):  # inactive lanes compute on whatever they hold
-            run_grid(program.ops, clusters)
+            run_grid(program.ops, clusters, self._random)
 
 
 def _geometry(entry: Function, grid: Dim3, block: Dim3, cluster: Dim3) -> Geometry:

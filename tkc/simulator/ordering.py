@@ -14,6 +14,7 @@ An agent is a thread, or something that acts for several:
 
 - a warp (`ldmatrix`) or a warpgroup (`wgmma`). Each of its threads always knows of it.
 - an mbarrier, for the copies that complete on it.
+- the *pipe* of a warp's `tcgen05` products and copies. A thread knows of it through a `commit`.
 - the `mbarrier.init` instructions of a warp, which `fence.mbarrier_init` releases on their own.
 - *several lanes* of a warp, when they read the same bytes. It is known once every lane is. If they
   read at different times, those that came first need be known only up to their own.
@@ -61,7 +62,8 @@ class Ordering:
         self.first_initializer = width + 2 * warps
         self.first_several = width + 3 * warps
         self._first_mbarrier = width + 4 * warps
-        self.agents = self._first_mbarrier + _MBARRIER_AGENTS  # how many
+        self.first_pipe = self._first_mbarrier + _MBARRIER_AGENTS
+        self.agents = self.first_pipe + warps  # how many
         self.now = 1
         self.floor = 0  # every thread knows of every access up to this time
         self._last_reads = np.zeros(width, np.int32)  # the time of each thread's
@@ -112,6 +114,10 @@ class Ordering:
             asked = lanes[threads[several.nonzero()[0]], warps].clip(self.floor)
             unknown[several] = (needed > asked).any(axis=1)
         return unknown if unknown.any() else None
+
+    def knowledge(self, threads: Indices) -> Array:
+        """For each thread, the time up to which it knows of each agent."""
+        return self._clocks[_rows(threads), _KNOWN].clip(self.floor, self.now)
 
     def common_knowledge(self, threads: Indices) -> Clock:
         clock: Clock = self._clocks[_rows(threads)].min(axis=0)
@@ -208,7 +214,9 @@ class Ordering:
 
     def describe(self, stamp: int) -> str:
         agent, line = stamp & _AGENT_MASK, stamp % (1 << _TIME_SHIFT) >> _LINE_SHIFT
-        if agent >= self._first_mbarrier:
+        if agent >= self.first_pipe:
+            who = f"a `tcgen05` operation of warp {agent - self.first_pipe}"
+        elif agent >= self._first_mbarrier:
             who = "an asynchronous copy"
         elif agent >= self.first_several:
             who = f"several lanes of warp {agent - self.first_several}"

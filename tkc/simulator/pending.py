@@ -101,3 +101,23 @@ class Warpgroup:
     def retire(self, number: int) -> None:
         self.in_flight = {slot: last for slot, last in self.in_flight.items() if last > number}
         self._reading = {slot: last for slot, last in self._reading.items() if last > number}
+
+
+class Transfers:
+    """The slots of the registers that a warp's unfinished `tcgen05.ld` and `tcgen05.st` own."""
+
+    def __init__(self) -> None:
+        self.loading: set[int] = set()
+        self.storing: set[int] = set()
+
+    def check_untouched(self, used: frozenset[int], written: frozenset[int]) -> None:
+        if not used.isdisjoint(self.loading):
+            raise Fault("use of a register before the `tcgen05.wait::ld` for it")
+        if not written.isdisjoint(self.storing):
+            raise Fault("write to a register before the `tcgen05.wait::st` for it")
+
+    def move(self, target: int, source: int) -> None:
+        if source in self.loading:
+            self.loading.add(target)
+        else:
+            self.loading.discard(target)

@@ -14,13 +14,20 @@ deadlock.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING
 
 from tkc.simulator.cluster import Cluster
 from tkc.simulator.fault import Fault
 from tkc.simulator.instructions.bulk_copies import finish_asynchronous_work
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.program import Gate, Jump, Op, Step
+from tkc.simulator.turns import draw_turn
 from tkc.support.errors import KernelFault
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
 
 # A finite loop may also poll without news, so give it this many rounds to end.
 _IDLE_ROUNDS = 5000
@@ -30,14 +37,15 @@ _ROUNDS_PER_START = 64
 _Groups = dict[int, Lanes]  # by the index of their next op
 
 
-def run_grid(ops: list[Op], clusters: Iterator[Cluster]) -> None:
+def run_grid(ops: list[Op], clusters: Iterator[Cluster], random: Generator | None) -> None:
+    """With `random`, warps take `turns`."""
     running: list[_Runner] = []
     rounds = idle_rounds = 0
     while True:
         rounds += 1
         if not running or idle_rounds or rounds % _ROUNDS_PER_START == 0:
             if cluster := next(clusters, None):
-                running.append(_Runner(ops, cluster))
+                running.append(_Runner(ops, cluster, random))
             elif not running:
                 return
         progress = [runner.run() for runner in running]
@@ -53,22 +61,30 @@ def _join(groups: _Groups, index: int, lanes: Lanes) -> None:
 
 
 class _Runner:
-    def __init__(self, ops: list[Op], cluster: Cluster) -> None:
+    def __init__(self, ops: list[Op], cluster: Cluster, random: Generator | None) -> None:
         self.cluster = cluster
         self._ops = ops
         self._ready: _Groups = {}
         self._parked: _Groups = {}
         self._asleep: _Groups = {0: cluster.live}
         self._lanes = cluster.live  # the group that is running
+        self._random = random
+        self._turn = draw_turn(random, cluster.live, cluster.live) if random else None
+        self._held: _Groups = {}  # until it is their turn
         cluster.progressed = True
 
     def run(self) -> bool:
         """Run until each thread has exited, parked or gone to sleep. Say if anything changed."""
         self._ready, self._asleep = self._asleep, {}
         try:
-            while self._ready or self._unpark():
+            while self._ready or self._unpark() or self._pass_turn():
                 index = min(self._ready)
-                self._run_group(index, self._ready.pop(index))
+                lanes = self._ready.pop(index)
+                if self._turn is not None:
+                    _join(self._held, index, lanes.where(~self._turn))
+                    lanes = lanes.where(self._turn)
+                if lanes:
+                    self._run_group(index, lanes)
         except Fault as fault:
             raise self._locate(fault) from None
         if self._parked and not self._asleep:
@@ -78,7 +94,7 @@ class _Runner:
 
     def deadlock(self) -> KernelFault:
         lines = ["deadlock: no thread can go on"]
-        for index, lanes in sorted({**self._asleep, **self._parked}.items()):
+        for index, lanes in sorted({**self._held, **self._asleep, **self._parked}.items()):
             op = self._ops[index]
             doing = f"waits for {op.awaited}" if isinstance(op, Gate) else "spins"
             who = self.cluster.geometry.describe(int(lanes.threads[0]), self.cluster.id)
@@ -87,7 +103,7 @@ class _Runner:
 
     def _run_group(self, index: int, lanes: Lanes) -> None:
         ops, cluster, ready = self._ops, self.cluster, self._ready
-        ordering, warpgroups = cluster.ordering, cluster.warpgroups
+        ordering, warpgroups, transfers = cluster.ordering, cluster.warpgroups, cluster.transfers
         stop = min(ready, default=len(ops))
         while index < stop:
             op = ops[index]
@@ -98,6 +114,8 @@ class _Runner:
                 if active.count:
                     for number in active.warpgroups if warpgroups else ():
                         warpgroups[number].check_untouched(op.slots, op.written)
+                    for number in transfers.keys() & active.warps if transfers else ():
+                        transfers[number].check_untouched(op.slots, op.written)
                     op.run(cluster, active)
                 continue
             if isinstance(op, Gate):
@@ -142,6 +160,15 @@ class _Runner:
             self.cluster.ordering.statement = gate.statement
             _join(self._ready, index + 1, self._pass_gate(gate, index, self._parked.pop(index)))
         return bool(self._ready)
+
+    def _pass_turn(self) -> bool:
+        """Let other warps run, unless those that have the turn may yet wake."""
+        may_wake = self._asleep and self.cluster.progressed
+        if self._random is None or not self._held or may_wake:
+            return False
+        self._ready, self._held = self._held, {}
+        self._turn = draw_turn(self._random, self.cluster.live, reduce(or_, self._ready.values()))
+        return True
 
     def _exit(self, lanes: Lanes) -> None:
         cluster, self._lanes = self.cluster, lanes

@@ -49,9 +49,11 @@ class _History:
             table[places[shared]] = ordering.stamp(several)
         self._latest = int(stamps[0, 0])
 
-    def replace(self, cells: Indices, threads: Indices, agents: Array) -> None:
+    def replace(
+        self, cells: Indices, threads: Indices, agents: Array, line: int | None = None
+    ) -> None:
         """Make `agents` the authors of the last accesses by the warps of `threads`."""
-        stamps = self._ordering.stamp(agents)[:, None]
+        stamps = self._ordering.stamp(agents, line)[:, None]
         self.stamps[threads[:, None] // WARP, cells] = stamps
         self._latest = int(stamps[0, 0])
 
@@ -68,6 +70,7 @@ class Shadow:
         self._read_generically = np.zeros(cells, bool)  # since the last bulk copy into it
         self._reads = _History(ordering, cells)
         self._atomics: _History | None = None
+        self._piped_reads: _History | None = None  # by `tcgen05`
         self._pending_write = np.zeros(cells, np.int32)  # the PTX line that issued it
         self._pending_reads = np.zeros(cells, np.int32)  # how many
 
@@ -93,7 +96,8 @@ class Shadow:
         cells = self._cells(offsets, size)
         self._check_writes("atomic access", cells, threads)
         if writes:
-            self._check_history("atomic access", self._reads, "a read", cells, threads)
+            for history in self._reads, self._piped_reads:
+                self._check_history("atomic access", history, "a read", cells, threads)
             self._atomics = self._atomics or _History(self._ordering, len(self._writes))
             self._atomics.record(cells, threads, threads)
 
@@ -118,6 +122,8 @@ class Shadow:
         earlier = {"a write": self._writes.take(cells), "a read": self._reads.at(cells)}
         if self._atomics:
             earlier["an atomic"] = self._atomics.at(cells)
+        if self._piped_reads:
+            earlier["an asynchronous read"] = self._piped_reads.at(cells)
         for kind, stamps in earlier.items():
             unordered = self._ordering.outside(clock, stamps)
             self._report(access, unordered, cells, threads, stamps, f"races with {kind} by {{}}")
@@ -171,6 +177,13 @@ class Shadow:
         self._pending_reads[cells] -= 1
         self._reads.record(cells.reshape(1, -1), np.array([thread]), np.array([agent]))
 
+    def end_piped_read(self, offsets: Indices, size: int, issuer: Indices, line: int) -> None:
+        """A pipe finishes its reads in order, so this one stands for the earlier."""
+        cells, ordering = self._cells(offsets, size), self._ordering
+        self._pending_reads[cells] -= 1
+        self._piped_reads = self._piped_reads or _History(ordering, len(self._writes))
+        self._piped_reads.replace(cells, issuer, ordering.first_pipe + issuer // WARP, line)
+
     def _check_writes(
         self, access: str, cells: Indices, threads: Indices, changes: Mask | None = None
     ) -> None:
@@ -189,12 +202,13 @@ class Shadow:
             self._report(access, lines == lines.max(), cells, threads, None, hazard)
 
     def _check_not_being_read(self, access: str, cells: Indices, threads: Indices) -> None:
-        hazard = "comes before the wait for a `wgmma` or bulk copy that reads it"
+        hazard = "comes before the wait for a product or bulk copy that reads it"
         self._report(access, self._pending_reads.take(cells) > 0, cells, threads, None, hazard)
 
     def _check_readers(self, access: str, cells: Indices, threads: Indices) -> None:
         self._check_not_being_read(access, cells, threads)
         self._check_history(access, self._reads, "a read", cells, threads)
+        self._check_history(access, self._piped_reads, "an asynchronous read", cells, threads)
         self._check_history(access, self._atomics, "an atomic", cells, threads)
 
     def _check_history(
@@ -241,5 +255,5 @@ class Shadow:
         self._read_generically = self._read_generically.repeat(parts)
         self._pending_write = self._pending_write.repeat(parts)
         self._pending_reads = self._pending_reads.repeat(parts)
-        for history in filter(None, (self._reads, self._atomics)):
+        for history in filter(None, (self._reads, self._piped_reads, self._atomics)):
             history.stamps = history.stamps.repeat(parts, axis=1)

@@ -59,9 +59,9 @@ def split_generic(addresses: Addresses) -> Iterator[tuple[str, Mask, Addresses]]
             yield space, chosen, addresses[chosen] - window_base(name)
 
 
-def swizzle(offsets: Indices, span: int) -> Indices:
-    """Where TMA and `wgmma` put a byte, for rows of `span` bytes. 16 means no swizzle."""
-    return offsets ^ (offsets >> 7 & span // 16 - 1) << 4
+def swizzle(offsets: Indices, span: int, unit: int = 16) -> Indices:
+    """Where a byte goes when rows of `span` bytes are swizzled by the `unit`, if they have two."""
+    return offsets ^ (offsets >> 7 & span // unit - 1) * unit
 
 
 class _Buffer:

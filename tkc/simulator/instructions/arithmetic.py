@@ -54,6 +54,9 @@ def _move(instruction: Instruction) -> None:
         if cluster.warpgroups and isinstance(origin, Register):
             for number in lanes.warpgroups:
                 cluster.warpgroups[number].move(write.slot, origin.slot)
+        if cluster.transfers and isinstance(origin, Register):
+            for warp in cluster.transfers.keys() & lanes.warps:
+                cluster.transfers[warp].move(write.slot, origin.slot)
 
 
 def _unpack(instruction: Instruction, whole: Type) -> None:

@@ -20,7 +20,11 @@ from tkc.simulator.datatypes import S32, TYPES, U16, U32, Addresses, Bytes, Indi
 from tkc.simulator.fault import Fault
 from tkc.simulator.instruction import Instruction, decodes
 from tkc.simulator.instructions import atomics, remote_copies
-from tkc.simulator.instructions.mbarriers import check_remote_arrivals, find_barrier
+from tkc.simulator.instructions.mbarriers import (
+    check_remote_arrivals,
+    find_barrier,
+    multicast_ranks,
+)
 from tkc.simulator.instructions.memory import take_hints, take_space
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.pending import BulkStore
@@ -185,11 +189,8 @@ def _load(instruction: Instruction, plan: _Plan, operands: list[str]) -> None:
         for thread in lanes.threads[:, None]:
             transfer = plan(cluster, thread)
             barrier = int(shared.offsets(read_barrier(cluster)[thread], 8, thread, remote=True)[0])
-            ranks = [home := barrier // shared.stride]
-            if read_ctas:
-                ranks = [i for i in range(16) if read_ctas(cluster)[thread[0]] >> i & 1]
-            if max(ranks, default=0) >= cluster.geometry.ctas:
-                raise Fault("the multicast names a CTA outside the cluster")
+            home = barrier // shared.stride
+            ranks = multicast_ranks(cluster, read_ctas, thread) if read_ctas else [home]
             for rank in ranks:
                 _start_load(cluster, transfer, barrier, (rank - home) * shared.stride, thread)
 
@@ -279,6 +280,8 @@ def finish_asynchronous_work(cluster: Cluster) -> None:
     """At exit the shared memory goes to another CTA, so nothing may still be using it."""
     check_remote_arrivals(cluster)
     cluster.visits.check_exits()
+    if "tensor_cores" in vars(cluster):
+        cluster.tensor_cores.check_exit()
     if cluster.bulk_loads:
         raise Fault(f"exit before the wait for the copy at {cluster.bulk_loads[0]}")
     for ticket in cluster.bulk_stores.tickets:

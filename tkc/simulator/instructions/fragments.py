@@ -50,15 +50,18 @@ def _as_c(matrix: Array) -> Array:
     return parts.transpose(0, 2, 4, 3, 1, 5).reshape(warps * WARP, -1)
 
 
+def round_sum(total: Array, result: Type, saturate: bool) -> Array:
+    """From `f64` to the type of an accumulator."""
+    if result.is_float:
+        return narrow(total, result.element, "rn")
+    limits = np.iinfo(result.element)
+    total = total.clip(limits.min, limits.max) if saturate else total
+    return total.astype(np.int64).astype(result.element)
+
+
 def accumulate(product: Array, addend: Array, result: Type, saturate: bool) -> Bytes:
     """Add each thread's row of `addend` to its part of `product`, and round once."""
-    total = _as_c(product) + addend
-    if result.is_float:
-        rounded = narrow(total, result.element, "rn")
-    else:
-        limits = np.iinfo(result.element)
-        total = total.clip(limits.min, limits.max) if saturate else total
-        rounded = total.astype(np.int64).astype(result.element)
+    rounded = round_sum(_as_c(product) + addend, result, saturate)
     return np.ascontiguousarray(rounded).view(np.uint8)
 
 

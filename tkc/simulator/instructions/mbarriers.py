@@ -18,6 +18,7 @@ from tkc.simulator.instruction import Instruction, decodes
 from tkc.simulator.instructions.memory import shared_address
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.modifiers import Modifiers
+from tkc.simulator.program import Reader
 
 _SIZE = 8
 _MARKER = np.frombuffer(b"mbarrier", np.uint8)
@@ -30,6 +31,13 @@ def find_barrier(cluster: Cluster, offset: int, threads: Indices) -> Mbarrier:
         raise Fault("the mbarrier is not initialised, or has been overwritten", int(threads[0]))
     shared.shadow.atomic(np.full(len(threads), offset), _SIZE, threads, writes=False)
     return cluster.mbarriers[offset]
+
+
+def multicast_ranks(cluster: Cluster, read_mask: Reader, thread: Indices) -> list[int]:
+    mask = int(read_mask(cluster)[thread[0]])
+    if mask >> cluster.geometry.ctas:
+        raise Fault("the multicast names a CTA outside the cluster")
+    return [rank for rank in range(cluster.geometry.ctas) if mask >> rank & 1]
 
 
 class Barriers:
@@ -87,7 +95,7 @@ def _invalidate(instruction: Instruction) -> None:
     @instruction.step
     def run(cluster: Cluster, lanes: Lanes) -> None:
         if any(barrier.deliveries for barrier, _ in barriers.of(cluster, lanes)):
-            raise Fault("a copy that signals this mbarrier has not been waited for")
+            raise Fault("a copy or commit that signals this mbarrier has not been waited for")
         for offset in set(barriers.offsets(cluster, lanes).tolist()):
             del cluster.mbarriers[offset]
 

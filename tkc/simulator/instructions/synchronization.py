@@ -130,6 +130,5 @@ def _proxy_fence(instruction: Instruction) -> None:
 
 @decodes("fence.mbarrier_init")
 def _initialization_fence(instruction: Instruction) -> None:
-    instruction.modifiers.require("release")
-    instruction.modifiers.require("cluster")
+    instruction.modifiers.require_all("release", "cluster")
     instruction.step(lambda cluster, lanes: cluster.ordering.publish_initializations(lanes.threads))

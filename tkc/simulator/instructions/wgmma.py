@@ -2,57 +2,22 @@
 
 The product is computed when it is issued. That cannot be observed: until the wait, any other use
 of the accumulator is a fault, and so is any write to the operands.
-
-A descriptor names a slice 32 bytes deep in K. With `span` the swizzle's width, `leading` and
-`stride` its two byte offsets, and `b` a byte of the contiguous axis, the unswizzled offsets are:
-
-    K-major             row r:  (r / 8) stride + (r % 8) span + b
-      with no swizzle           (r / 8) stride + (r % 8) 16 + (b / 16) leading + b % 16
-    MN-major            row k:  (k / 8) stride + (k % 8) span + (b / span) leading + b % span
-      with no swizzle           the same, with `leading` and `stride` exchanged
 """
 
 from __future__ import annotations
-
-from functools import lru_cache
 
 import numpy as np
 
 from tkc.simulator.cluster import Cluster
 from tkc.simulator.datatypes import PRED, U32, U64, WARPGROUP, Array, Indices, Type
+from tkc.simulator.descriptors import CHUNK, DEPTH, chunk_addresses, wgmma_matrix
 from tkc.simulator.fault import Fault, forbid
 from tkc.simulator.instruction import Instruction, decodes
 from tkc.simulator.instructions import fragments
 from tkc.simulator.instructions.matrices import fragment, take_shape
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.program import Reader, Register
-from tkc.simulator.spaces import swizzle
 from tkc.support.records import record
-
-_CHUNK = 16
-_DEPTH = 32  # bytes of K
-_SPANS = (16, 128, 64, 32)  # by the descriptor's swizzle mode
-
-# The lowest bit of each field (PTX ISA, "Matrix Descriptor Format").
-_START, _LEADING, _STRIDE, _BASE_OFFSET, _SWIZZLE = 0, 16, 32, 49, 62
-_CHUNKS_MASK, _BASE_OFFSET_MASK = 0x3FFF, 0x7
-
-
-@lru_cache(maxsize=1024)
-def _chunk_addresses(descriptor: int, extent: int, transposed: bool) -> Indices:
-    """The 16-byte chunks of an operand with `extent` rows of M or N, in the order of storage."""
-    start, leading, stride = (
-        (descriptor >> field & _CHUNKS_MASK) * _CHUNK for field in (_START, _LEADING, _STRIDE)
-    )
-    span = _SPANS[descriptor >> _SWIZZLE]
-    if descriptor >> _BASE_OFFSET & _BASE_OFFSET_MASK:
-        raise Fault("unsupported descriptor with a base offset")
-    if transposed and span == _CHUNK:
-        leading, stride = stride, leading
-    rows, row_size = (_DEPTH // 2, 2 * extent) if transposed else (extent, _DEPTH)
-    row, byte = np.arange(rows)[:, None], np.arange(0, row_size, _CHUNK)
-    linear = start + row // 8 * stride + row % 8 * span + byte // span * leading + byte % span
-    return swizzle(linear.ravel(), span)
 
 
 @record
@@ -66,11 +31,12 @@ class _SharedOperand:
         """Return the matrix, [extent, K], and the chunks that are now reserved."""
         descriptors = self.descriptor(cluster)[threads]
         forbid(descriptors != descriptors[0], threads, "the warpgroup disagrees on a descriptor")
-        addresses = _chunk_addresses(int(descriptors[0]), self.extent, self.transposed)
+        shape = (DEPTH // 2, 2 * self.extent) if self.transposed else (self.extent, DEPTH)
+        addresses = chunk_addresses(wgmma_matrix(int(descriptors[0])), *shape, self.transposed)
         shared = cluster.shared
-        offsets = shared.offsets(addresses, _CHUNK, threads[:1].repeat(len(addresses)))
-        shared.shadow.begin_read(offsets, _CHUNK, threads)
-        values = fragments.numbers(shared.gather(offsets, _CHUNK), self.element)
+        offsets = shared.offsets(addresses, CHUNK, threads[:1].repeat(len(addresses)))
+        shared.shadow.begin_read(offsets, CHUNK, threads)
+        values = fragments.numbers(shared.gather(offsets, CHUNK), self.element)
         if self.transposed:
             return values.reshape(-1, self.extent).T, offsets
         return values.reshape(self.extent, -1), offsets
@@ -82,7 +48,7 @@ class _Multiply:
         m, n, k = take_shape(instruction)
         self._saturate = modifiers.flag("satfinite")
         self._result, self._a_type, b_type = (modifiers.type() for _ in range(3))
-        if m != 64 or n not in range(8, 257, 8) or k * b_type.size != _DEPTH:
+        if m != 64 or n not in range(8, 257, 8) or k * b_type.size != DEPTH:
             raise modifiers.unsupported()
         d, a, b, accumulate, *immediates = instruction.operands
         flags = [instruction.integer(text) for text in immediates]
@@ -134,7 +100,7 @@ class _Multiply:
         def retire() -> None:
             agent = cluster.ordering.first_warpgroup + first // WARPGROUP
             for offsets in reservations:
-                cluster.shared.shadow.end_read(offsets, _CHUNK, first, agent)
+                cluster.shared.shadow.end_read(offsets, CHUNK, first, agent)
             warpgroup.retire(number)
 
         cluster.wgmmas.issue(retire, threads[:1])
