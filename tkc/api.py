@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tkc.support.diagnostics import Diagnostic
-from tkc.support.errors import ArtifactError, CompileError, CompileWarning, DeviceError
+from tkc.support.errors import ArtifactError, CompileError, CompileWarning
 from tkc.support.options import Options, option_violation
 from tkc.support.targets import DEFAULT_TARGET, in_order, parse_target, target_name
 
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 TargetName = int | str  # such as "gfx942", "sm_90" or 90
 
-DEVICES = ("cuda", "opencl", "opencl:gpu", "opencl:cpu", "sim")
 IMAGE_KINDS = ("ptx", "cubin", "spv", "hsaco")
 OUTPUT_KINDS = ("ir", "llvm", *IMAGE_KINDS, "c")
 
@@ -108,22 +107,23 @@ def link(manifests: StrPath | Iterable[StrPath], *, name: str, out_dir: StrPath 
 def load(
     manifest: StrPath,
     *,
-    device: str = "cuda",
+    device: str | None = None,
     target: TargetName | None = None,
     sm: TargetName | None = None,
     overlap: bool = True,
 ) -> Kernels:
-    """Load compiled kernels onto one of `DEVICES`. `target` picks one of several.
+    """Load compiled kernels onto a device: "cuda", "hip", "opencl" or "sim".
 
-    Without `overlap`, each launch of an op starts only when the one before it has ended.
+    By default it is the first of this machine's that the manifest has a target for, and never the
+    simulator. `target` picks one of several. Without `overlap`, each launch of an op starts only
+    when the one before it has ended.
     """
     from tkc.artifact.reader import read_artifact
-    from tkc.runtime.cuda import CudaDevice
+    from tkc.devices import check_device, open_default, open_device
     from tkc.runtime.kernels import Kernels
 
-    if device not in DEVICES:
-        names = ", ".join(f'"{name}"' for name in DEVICES)
-        raise DeviceError(f"`device` must be one of {names}, but is {device!r}")
+    if device is not None:
+        check_device(device)
     artifact = read_artifact(Path(manifest))
     binaries = list(artifact.manifest.binaries)
     if (wanted := _either(target, sm)) is not None:
@@ -131,22 +131,12 @@ def load(
         if not (binaries := [x for x in binaries if x.target == target_name(wanted)]):
             message = f"`{manifest}` has no target {wanted!r}; it was compiled for {found}"
             raise ArtifactError(message)
-    kernels, ops, callees = (
-        artifact.manifest.kernels,
-        artifact.manifest.ops,
-        artifact.manifest.callees,
-    )
-    if device == "cuda":
-        return Kernels(kernels, CudaDevice(artifact, binaries), ops, callees, overlap)
-    if device.startswith("opencl"):
-        from tkc.runtime.opencl.device import OpenClDevice
-
-        kind = device.partition(":")[2]
-        return Kernels(kernels, OpenClDevice(artifact, binaries, kind), ops, callees, overlap)
-
-    from tkc.simulator.device import SimulatorDevice
-
-    return Kernels(kernels, SimulatorDevice(artifact, binaries), ops, callees, overlap)
+    if device is None:
+        opened = open_default(artifact, binaries)
+    else:
+        opened = open_device(device, artifact, binaries)
+    held = artifact.manifest
+    return Kernels(held.kernels, opened, held.ops, held.callees, overlap)
 
 
 def copy_runtime(folder: StrPath) -> None:
@@ -229,13 +219,12 @@ def _target(name: TargetName) -> str:
 
 
 def _native_target() -> str:
-    from tkc.runtime.driver import has_gpu, open_driver
+    from tkc.devices import find_processor, first_present
 
-    if not has_gpu():
+    if not (device := first_present()):
         message = "the target `native` needs a GPU to ask, and there is none"
         raise CompileError(Diagnostic(message, help="name the target, as in `--sm 90`"))
-    driver = open_driver()
-    return driver.gpu(driver.current_gpu()).arch
+    return find_processor(device).arch
 
 
 def _options(**values: Any) -> Options:

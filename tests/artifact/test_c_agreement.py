@@ -35,7 +35,7 @@ from tkc.artifact.manifest import ELEMENT_BYTES, integer_range
 from tkc.artifact.reader import read_artifact
 from tkc.cli import main
 from tkc.runtime.device import HostDevice, Limits
-from tkc.runtime.driver import Driver, open_driver
+from tkc.runtime.driver import CudaDriver, open_driver
 from tkc.runtime.elements import element_name, numpy_dtype
 from tkc.runtime.kernels import Kernels
 
@@ -300,7 +300,7 @@ def test_binaries_are_chosen_alike(choices, tmp_path, monkeypatch, sm, kib, vers
     driver = StandIn(c.library, sizes=lambda symbol: [])
     driver.state.sm, driver.state.shared_bytes, driver.state.version = sm, kib * 1024, version
     fake = FakeDriver([sm], kib * 1024, version)
-    monkeypatch.setattr("tkc.runtime.cuda.open_driver", lambda: Driver(fake))
+    monkeypatch.setattr("tkc.runtime.driver.open_driver", lambda: CudaDriver(fake))
     if wanted.isdigit():
         tkc.load(manifest).run()
         assert c("run", None) == (0, "")

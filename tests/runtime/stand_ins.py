@@ -450,6 +450,7 @@ def increment_versions(tensors):
 
 TORCH = types.SimpleNamespace(
     Tensor=Tensor,
+    version=types.SimpleNamespace(hip=None),
     is_grad_enabled=lambda: True,
     autograd=types.SimpleNamespace(
         forward_ad=types.SimpleNamespace(_current_level=-1),

@@ -79,6 +79,7 @@ from tkc.artifact.steps import (
     When,
 )
 from tkc.support.records import record
+from tkc.support.targets import vendor
 
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 _NEVER = Constant(0)
@@ -196,7 +197,7 @@ class _Planner:
             guard = entry.when[own:]
             fits = _binary(SHARED_BYTES, ">=", entry.shared_bytes)
             grid = () if self.takes_grid else self.grid(entry.grid)
-            steps = late, *grid, Launch(entry, _join("and", map(Name, GRID)))
+            steps = late, *grid, *_thread_limit(entry), Launch(entry, _join("and", map(Name, GRID)))
             launches.append(Candidate(entry, requires, (*guard, fits), steps, cost=entry.cost))
             excuse = functools.partial(Candidate, entry, requires, is_excuse=True)
             if entry.shared_bytes:
@@ -376,13 +377,26 @@ def _grid(declared: Sequence[Expression] | None) -> tuple[Step, ...]:
     else:
         missing = "it has no `grid`, so the call must pass ", Phrase("`grid=`", "one")
         steps = [Check(Binary("or", HAS_GRID, IS_PLAN), missing)]
-    is_empty = _join("or", (_binary(extent, "==", 0) for extent in GRID))
     for axis, (extent, limit) in enumerate(zip(GRID, _GRID_LIMITS, strict=True)):
         formula = f" (`{declared[axis]}`)" if declared else ""
         problem = f"axis {axis} of the grid{formula} must be from 0 to {limit}, but is "
-        fits = Binary("or", _binary(extent, "<=", limit), is_empty)
+        fits = Binary("or", _binary(extent, "<=", limit), _is_empty_grid())
         steps.append(Check(Binary("and", _binary(extent, ">=", 0), fits), (problem, Show(extent))))
     return tuple(steps)
+
+
+def _is_empty_grid() -> Expression:
+    return _join("or", (_binary(extent, "==", 0) for extent in GRID))
+
+
+def _thread_limit(entry: Entry) -> Iterator[Step]:
+    """AMD's GPUs count a grid in threads, and in 32 bits."""
+    if vendor(entry.target) == "amd":
+        most = (2**32 - 1) // entry.block[0]
+        problem = f"axis 0 of the grid must be at most {most} on {entry.target}, but is "
+        yield Check(
+            Binary("or", _binary(GRID[0], "<=", most), _is_empty_grid()), (problem, Show(GRID[0]))
+        )
 
 
 def _with_values(condition: Expression) -> Message:

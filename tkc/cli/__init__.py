@@ -52,7 +52,7 @@ class _ImportedOnUse(UserDict[str, Any]):
 @click.group(commands=_ImportedOnUse(_COMMANDS))
 @click.version_option(VERSION, message="tkc %(version)s")
 def commands() -> None:
-    """Compile .tk kernels to NVIDIA cubins, and run them."""
+    """Compile .tk kernels for GPUs, and run them."""
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,15 @@ import click
 
 from tkc import api
 from tkc.cli.options import PATH, launch_options, ptxas_option, source_options, target_option
+from tkc.devices import (
+    ANY_GPU,
+    DEVICES,
+    GPU_DEVICES,
+    devices_for,
+    find_processor,
+    first_present,
+)
+from tkc.support.targets import target_name
 
 if TYPE_CHECKING:
     from tkc.runtime.kernels import Kernel, Kernels
@@ -22,8 +32,8 @@ _TIMED_CALLS = 5
 @click.argument("file", type=PATH, metavar="MANIFEST|FILE")
 @click.option(
     "--device",
-    type=click.Choice([*api.DEVICES, "interpret"]),
-    help="Default: the GPU if there is one, else the simulator.",
+    type=click.Choice([*DEVICES, "interpret"]),
+    help="Default: one of this machine's that runs the target, else the simulator.",
 )
 @target_option(
     "The target to compile for, or to pick from a manifest. Default: the best for the device."
@@ -63,7 +73,7 @@ def run_command(
     from tkc.cli import data
 
     name, texts = launch
-    device = device or _default_device()
+    device = device or _default_device(file, target)
     kernel = data.pick_kernel(_open(file, name, device, target, source), name)
     arguments = data.make_arguments(kernel, texts, grid, seed)
 
@@ -77,7 +87,7 @@ def run_command(
             click.echo(data.show_array(parameter, array))
     else:
         data.save_arrays(out_dir, results, [file, *data.array_files(texts)])
-    if timed and device == "cuda":
+    if timed and device in GPU_DEVICES:
         click.echo(f"{kernel.spec.name}: {_gpu_seconds(kernel, arguments, grid) * 1e6:.1f} us")
     elif timed and device.startswith("opencl"):
         click.echo(f"{kernel.spec.name}: {_call_seconds(kernel, arguments, grid) * 1e6:.1f} us")
@@ -113,14 +123,25 @@ def _aligned(kernel: Kernel | Op, arguments: dict[str, Any]) -> dict[str, Any]:
     return arguments | copies
 
 
-def _default_device() -> str:
-    from tkc.runtime.driver import has_gpu, open_driver
+def _default_device(file: Path, target: str | None) -> str:
+    from tkc.artifact.reader import read_artifact
 
-    if not has_gpu():
+    candidates: Sequence[str] = ANY_GPU
+    if target and target != "native":
+        candidates = devices_for([target_name(target)])
+    elif _is_manifest(file):
+        candidates = devices_for(each.target for each in read_artifact(file).manifest.binaries)
+    device = first_present(candidates)
+    if not device and "cuda" in candidates:
         click.echo("running on the simulator, since there is no GPU", err=True)
         return "sim"
-    click.echo(f"running on the GPU, {open_driver().gpu(0).name}", err=True)
-    return "cuda"
+    device = device or candidates[0]  # which will say why it is missing
+    click.echo(f"running on the {find_processor(device).name}", err=True)
+    return device
+
+
+def _is_manifest(file: Path) -> bool:
+    return file.suffix in (".yaml", ".yml")
 
 
 def _open(
@@ -128,28 +149,21 @@ def _open(
 ) -> Kernels:
     import tempfile
 
-    from tkc.runtime.driver import open_driver
-
-    if device == "cuda":
-        open_driver()  # with no GPU, say so before compiling
-    elif device.startswith("opencl"):
-        from tkc.runtime.opencl.processors import open_processor
-
-        open_processor(device.partition(":")[2])
-        target = "spirv" if target in (None, "native") else target
-    if file.suffix in (".yaml", ".yml"):
-        if device == "interpret":
+    if device == "interpret":
+        if _is_manifest(file):
             raise click.UsageError("the interpreter runs a .tk file, not a manifest")
+        return api.interpret(
+            file, defines=source["defines"], include=source["include"], target=target
+        )
+    own = find_processor(device).arch  # if there is none, say so before compiling
+    chosen = None if target == "native" else target
+    if _is_manifest(file):
         if any(source.values()):
             raise click.UsageError(
                 "a manifest is already compiled, so it takes no compiler options"
             )
-        return api.load(file, device=device, target=None if target == "native" else target)
-    if device == "interpret":
-        return api.interpret(
-            file, defines=source["defines"], include=source["include"], target=target
-        )
-    target = target or ("native" if device == "cuda" else None)
+        return api.load(file, device=device, target=chosen)
+    target = (target if device == "sim" else chosen) or own
     with tempfile.TemporaryDirectory() as folder:
         manifest = api.compile(file, target=target, out_dir=folder, kernels=name or (), **source)
         return api.load(manifest, device=device)

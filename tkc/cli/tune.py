@@ -18,6 +18,7 @@ from tkc.cli.options import (
     target_option,
     worker_options,
 )
+from tkc.devices import GPU_DEVICES
 
 
 def _space(values: tuple[str, ...]) -> dict[str, list[str]]:
@@ -72,7 +73,7 @@ def _cases(values: tuple[str, ...]) -> dict[str, dict[str, str]]:
 )
 @click.option(
     "--device",
-    type=click.Choice(["cuda", "sim"]),
+    type=click.Choice([*GPU_DEVICES, "sim"]),
     default="cuda",
     help="The simulator rehearses a search, but its times say nothing of a GPU.",
 )

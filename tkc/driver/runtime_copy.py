@@ -14,8 +14,8 @@ from tkc.version import VERSION
 REQUIREMENTS = ("cuda-bindings>=12.9.4,<14", "ml_dtypes>=0.5", "numpy>=2", "pyyaml>=6")
 _PACKAGE = Path(__file__).parents[1]
 _COPIED = (
-    "__init__.py", "api.py", "host_memory.py", "jax.py", "torch.py", "version.py", "artifact/*.py",
-    "runtime/**/*.py", "simulator/**/*.py", "support/**/*.py",
+    "__init__.py", "api.py", "devices.py", "host_memory.py", "jax.py", "torch.py", "version.py",
+    "artifact/*.py", "runtime/**/*.py", "simulator/**/*.py", "support/**/*.py",
 )  # fmt: skip
 _IMPORT = re.compile(r"^( *)from tkc\b\.?([\w.]*) import ", re.MULTILINE)
 _MARK = "# A copy from tkc "

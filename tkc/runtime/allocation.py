@@ -10,8 +10,8 @@ from typing import Any
 from tkc.artifact.manifest import FOREIGN_NAMES
 from tkc.runtime.arrays import torch_stream_finder
 from tkc.runtime.device import Array
-from tkc.runtime.driver import LEGACY_STREAM
 from tkc.runtime.elements import numpy_dtype
+from tkc.runtime.gpus import LEGACY_STREAM
 from tkc.support.errors import LaunchError
 
 Allocator = Callable[[tuple[int, ...], str], Any]  # from a shape and an element type

@@ -20,10 +20,10 @@ from typing import Any, NamedTuple
 from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES
 from tkc.runtime import dlpack
 from tkc.runtime.device import Array, dense_strides
-from tkc.runtime.driver import open_driver
 from tkc.runtime.elements import element_name
 from tkc.runtime.loans import Loans
 from tkc.support.errors import LaunchError
+from tkc.support.targets import Vendor
 
 
 class Plain(NamedTuple):
@@ -67,7 +67,7 @@ def current_streams(values: Iterable[Any]) -> list[int]:
 
 
 def stream_handle(stream: Any) -> int:
-    """The `CUstream` of a PyTorch, CuPy or cuda-python stream, or of a plain handle."""
+    """The driver's handle of a PyTorch, CuPy or cuda-python stream, or of a plain handle."""
     if hasattr(stream, "cuda_stream"):
         handle = stream.cuda_stream
     elif _is(type(stream), "torch", "Stream") and stream.device.type == "cuda":
@@ -80,7 +80,7 @@ def stream_handle(stream: Any) -> int:
     else:
         handle = int(stream) if type(stream).__name__ == "CUstream" else stream
     if isinstance(handle, bool) or not isinstance(handle, int) or not 0 <= handle < 1 << 64:
-        raise LaunchError(f"`stream` must be a CUDA stream or its handle, but is `{stream!r}`")
+        raise LaunchError(f"`stream` must be a GPU's stream or its handle, but is `{stream!r}`")
     return handle
 
 
@@ -142,10 +142,12 @@ _element = functools.lru_cache(maxsize=256)(element_name)
 
 
 def _torch(tensor: Any) -> Description:
+    vendor: Vendor | None
     if tensor.is_cuda:
-        gpu = tensor.get_device()
+        # PyTorch for ROCm calls its GPUs "cuda" too.
+        gpu, vendor = tensor.get_device(), "amd" if sys.modules["torch"].version.hip else "nvidia"
     elif tensor.is_cpu:
-        gpu = None
+        gpu, vendor = None, None
     else:
         return Unusable(f"a tensor on the device `{tensor.device}`")
     try:
@@ -157,7 +159,7 @@ def _torch(tensor: Any) -> Description:
         return Unusable("a tensor with no memory, such as a `DTensor`, a fake or a freed one")
     if tensor.is_neg():
         return Unusable("a lazily negated view; pass its `resolve_neg()`")
-    return Array(_element(tensor.dtype), shape, strides, address, gpu, True, "PyTorch")
+    return Array(_element(tensor.dtype), shape, strides, address, gpu, True, "PyTorch", vendor)
 
 
 def _numpy(array: Any) -> Description:
@@ -168,8 +170,9 @@ def _numpy(array: Any) -> Description:
 
 def _cupy(array: Any) -> Description:
     layout = array.shape, array.strides
+    vendor: Vendor = "amd" if sys.modules["cupy"].cuda.runtime.is_hip else "nvidia"
     return _from_bytes(
-        _element(array.dtype), *layout, array.data.ptr, array.device.id, True, "CuPy"
+        _element(array.dtype), *layout, array.data.ptr, array.device.id, True, "CuPy", vendor
     )
 
 
@@ -177,7 +180,7 @@ def _other(value: Any, stream: int, loans: Loans) -> Description:
     if not isinstance(value, type):
         if hasattr(value, "__dlpack__"):
             try:
-                array, capsule = dlpack.read(value, stream)
+                array, capsule = dlpack.read(value, stream, loans.driver)
             except (BufferError, RuntimeError, TypeError, ValueError) as error:
                 return Unusable(f"an array that DLPack cannot export ({error})")
             loans.exports.append(capsule)
@@ -205,7 +208,8 @@ def _cuda_array(interface: dict[str, Any], loans: Loans) -> Description:
     dtype, shape = np.dtype(interface["typestr"]), tuple(map(operator.index, interface["shape"]))
     address, read_only = interface["data"]
     strides = interface.get("strides") or dense_strides(shape, dtype.itemsize)
-    driver = open_driver()
+    if not (driver := loans.driver):
+        return Unusable("an array on a GPU, which a kernel that runs on the CPU cannot reach")
     # An empty array may have no address to ask about.
     gpu = driver.current_gpu() if 0 in shape or not address else driver.gpu_of(address)
     if interface.get("stream") is not None:
@@ -222,10 +226,11 @@ def _from_bytes(
     gpu: int | None,
     writable: bool,
     framework: str,
+    vendor: Vendor | None = None,
 ) -> Description:
     size = ELEMENT_BYTES.get(element, 1)
     used = [step for extent, step in zip(shape, byte_strides, strict=True) if extent > 1]
     if 0 not in shape and any(step % size for step in used):
         return Unusable(f"an array whose strides, {tuple(byte_strides)} bytes, split its elements")
     strides = tuple(step // size for step in byte_strides)
-    return Array(element, shape, strides, address, gpu, writable, framework)
+    return Array(element, shape, strides, address, gpu, writable, framework, vendor)

@@ -21,6 +21,7 @@ from tkc.artifact.manifest import ELEMENT_BYTES, Entry, KernelSpec, Parameter, T
 from tkc.runtime.elements import pack
 from tkc.support.errors import KernelFault, LocatedFault
 from tkc.support.records import record
+from tkc.support.targets import Vendor
 
 if TYPE_CHECKING:
     from tkc.host_memory import Span
@@ -38,6 +39,7 @@ class Array(NamedTuple):
     gpu: int | None  # the ordinal of the GPU that holds it; None for host memory
     writable: bool
     framework: str = "NumPy"  # or the protocol that it came through
+    vendor: Vendor | None = None  # of that GPU, if the array is a caller's
 
     @property
     def span(self) -> range:

@@ -14,9 +14,11 @@ from tkc.artifact.steps import HAS_GRID, IS_PLAN, SHARED_BYTES, TARGET, Refusal
 from tkc.runtime.arrays import Description, Plain
 from tkc.runtime.binding import Binding, convert, reader, refuse, render, start_binding
 from tkc.runtime.device import Device, Grid, Launch, argument_evaluator
+from tkc.runtime.gpu_device import driver_of
 from tkc.runtime.overlap import overlap_in_part, repeats
 from tkc.support.errors import LaunchError
 from tkc.support.records import record
+from tkc.support.targets import VENDORS_DEVICES
 
 
 @record
@@ -35,7 +37,7 @@ _Action = Callable[[Binding], Any]
 
 class Dispatcher:
     def __init__(self, kernel: Signature, device: Device) -> None:
-        self.kernel, self.device = kernel, device
+        self.kernel, self.device, self._driver = kernel, device, driver_of(device)
         self.plan = launch_plan(kernel)
         self._generics = {generic.name: generic for generic in kernel.generics}
         self._early, self._choose = self._action(self.plan.early), self._step(self.plan.choose)
@@ -85,6 +87,12 @@ class Dispatcher:
             elif current is None:
                 raise LaunchError(
                     f"`{name}` must be in host memory for this device, but is on GPU {array.gpu}"
+                )
+            elif array.vendor and self._driver and array.vendor != self._driver.vendor:
+                ours, theirs = (VENDORS_DEVICES[x] for x in (self._driver.vendor, array.vendor))
+                raise LaunchError(
+                    f'`{name}` is on a GPU of `device="{theirs}"`, but the kernels were loaded '
+                    f'with `device="{ours}"`'
                 )
             elif gpu is None:
                 gpu, holder = array.gpu, name

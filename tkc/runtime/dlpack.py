@@ -11,10 +11,14 @@ import sys
 from typing import Any
 
 from tkc.runtime.device import Array, dense_strides
+from tkc.runtime.gpus import Driver
+from tkc.support.targets import Vendor
 
-_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED = 1, 2, 3, 13
+# By `DLDeviceType`, whose GPU holds the array. The CPU's memory and pinned memory are nobody's.
+_VENDORS: dict[int, Vendor | None] = {
+    1: None, 3: None, 11: None, 2: "nvidia", 13: "nvidia", 10: "amd",
+}  # fmt: skip
 _READ_ONLY, _COPIED = 1, 2
-_LEGACY_STREAM = 1  # DLPack forbids 0 for the default stream
 _FAMILIES = {0: "i", 1: "u", 2: "f", 4: "bf", 5: "complex"}
 _BYTE_TYPES = {6: "bool", 10: "f8e4m3", 12: "f8e5m2"}
 # Immutable arrays, whose exports do not say so.
@@ -56,13 +60,16 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def read(value: Any, stream: int) -> tuple[Array, object]:
+def read(value: Any, stream: int, driver: Driver | None) -> tuple[Array, object]:
     """A description of `value`, and its capsule. `stream` now waits for whatever produces it."""
     device_type, device_id = value.__dlpack_device__()
-    if device_type not in (_CPU, _CUDA, _CUDA_HOST, _CUDA_MANAGED):
-        raise BufferError(f"its device, of type {int(device_type)}, is not a CUDA GPU")
-    gpu = int(device_id) if device_type in (_CUDA, _CUDA_MANAGED) else None
-    consumer = None if gpu is None else stream or _LEGACY_STREAM
+    if device_type not in _VENDORS:
+        raise BufferError(f"its device, of type {int(device_type)}, is no GPU of CUDA or ROCm")
+    gpu = consumer = None
+    if vendor := _VENDORS[device_type]:
+        gpu = int(device_id)
+        # DLPack names the default stream as the driver does. Another driver's array is refused.
+        consumer = driver.stream(stream) if driver and driver.vendor == vendor else None
     try:
         capsule = value.__dlpack__(stream=consumer, max_version=(1, 1))
     except TypeError:  # a producer from before version 1
@@ -83,7 +90,9 @@ def read(value: Any, stream: int) -> tuple[Array, object]:
     strides = tuple(tensor.strides[: tensor.rank]) if tensor.strides else dense_strides(shape)
     address = tensor.data + tensor.byte_offset
     writable = not flags & _READ_ONLY and not _is_immutable(value)
-    return Array(_element(tensor), shape, strides, address, gpu, writable, "DLPack"), capsule
+    return Array(
+        _element(tensor), shape, strides, address, gpu, writable, "DLPack", vendor
+    ), capsule
 
 
 def _is_immutable(value: object) -> bool:

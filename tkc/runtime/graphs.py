@@ -5,7 +5,7 @@ op has made one sequence of entries on one stream a few times, that becomes a gr
 sets only the nodes whose grid or arguments differ, which does not disturb what is already queued.
 
 The graph is built node by node. A capture, even of a stream of our own, would make any other
-thread's wait for the device fail.
+thread's wait for the device fail. On HIP the launches are made one by one.
 """
 
 from __future__ import annotations
@@ -17,7 +17,8 @@ import threading
 import weakref
 from collections.abc import Sequence
 
-from tkc.runtime.driver import OVERLAP_IN_GRAPHS, Gpu, Packed
+from tkc.runtime.driver import CudaGpu
+from tkc.runtime.gpus import Gpu, Packed
 from tkc.support.errors import DeviceError
 
 _FEWEST_LAUNCHES, _MOST_LAUNCHES = 3, 4096  # with fewer a graph saves nothing
@@ -48,7 +49,7 @@ class Graphs:
 
     def _graph(self, launches: Sequence[Packed], stream: int) -> _Graph | None:
         is_worth_it = _FEWEST_LAUNCHES <= len(launches) <= _MOST_LAUNCHES
-        if not is_worth_it or self._gpu.driver.version < OVERLAP_IN_GRAPHS:
+        if not (is_worth_it and isinstance(self._gpu, CudaGpu) and self._gpu.can_overlap):
             return None
         if not self._gpu.takes_graphs(stream):
             return None
@@ -71,7 +72,7 @@ class Graphs:
 
 
 class _Graph:
-    def __init__(self, gpu: Gpu, launches: Sequence[Packed], overlap: bool) -> None:
+    def __init__(self, gpu: CudaGpu, launches: Sequence[Packed], overlap: bool) -> None:
         self._call = call = gpu.driver.call_directly
         self._lock, self._launches = threading.Lock(), list(launches)
         self._graph, self._executable = _Pointer(), _Pointer()
@@ -112,7 +113,7 @@ class _Graph:
         launcher.idle.append(frame)
 
 
-def _destroy(gpu: Gpu, graph: _Pointer, executable: _Pointer) -> None:
+def _destroy(gpu: CudaGpu, graph: _Pointer, executable: _Pointer) -> None:
     with contextlib.suppress(DeviceError), gpu.beside_captures():  # after a fault, all calls fail
         if executable:
             gpu.driver.call_directly("cuGraphExecDestroy", executable)

@@ -11,7 +11,7 @@ import contextlib
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,24 @@ from numpy.typing import NDArray
 from tkc.artifact.manifest import ELEMENT_BYTES, Parameter
 from tkc.host_memory import host_bytes
 from tkc.runtime.device import Array, Launch, argument_evaluator
-from tkc.runtime.driver import Gpu
 
 _ALIGNMENT = 256  # of a GPU's allocations
 
 
+class Memory(Protocol):
+    """That of one GPU. The stream orders each copy, and a download has ended when it returns."""
+
+    def allocation(self, size: int) -> contextlib.AbstractContextManager[int]: ...
+
+    def upload(self, target: int, source: int, size: int, stream: int) -> None: ...
+
+    def download(self, target: int, source: int, size: int, stream: int) -> None: ...
+
+    def synchronize(self, stream: int) -> None: ...
+
+
 @contextlib.contextmanager
-def copies(arrays: Mapping[str, Array], gpu: Gpu, stream: int) -> Iterator[dict[str, Array]]:
+def copies(arrays: Mapping[str, Array], gpu: Memory, stream: int) -> Iterator[dict[str, Array]]:
     """`arrays`, with copies for those in host memory, which last as long as the `with` block."""
     hosted = {name: a for name, a in arrays.items() if a.gpu is None and a.span}
     moved = dict(arrays)
@@ -42,7 +53,7 @@ def copies(arrays: Mapping[str, Array], gpu: Gpu, stream: int) -> Iterator[dict[
 
 
 @contextlib.contextmanager
-def on_copies(launch: Launch, gpu: Gpu, stream: int) -> Iterator[Launch]:
+def on_copies(launch: Launch, gpu: Memory, stream: int) -> Iterator[Launch]:
     """The same launch on such copies."""
     with copies(launch.arrays, gpu, stream) as arrays:
         scope = dict(launch.scope)
@@ -56,7 +67,7 @@ def copy_back(
     parameters: Iterable[Parameter],
     arrays: Mapping[str, Array],
     moved: Mapping[str, Array],
-    gpu: Gpu,
+    gpu: Memory,
     stream: int,
 ) -> None:
     """Bring home what may have been written."""
@@ -83,7 +94,7 @@ def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
     return copy
 
 
-def _download_elements(array: Array, source: int, gpu: Gpu, stream: int) -> None:
+def _download_elements(array: Array, source: int, gpu: Memory, stream: int) -> None:
     """Leave the gaps between the elements alone: another thread may be writing there."""
     span, size = array.span, ELEMENT_BYTES[array.element]
     fetched = np.empty(len(span), np.uint8)

@@ -15,9 +15,9 @@ from tkc.artifact.manifest import KernelSpec, OpSpec
 from tkc.runtime.arrays import current_streams, describe_call, stream_handle
 from tkc.runtime.autograd import note_writes
 from tkc.runtime.binding import Binding, parse_grid, refusal
-from tkc.runtime.cuda import CudaDevice
 from tkc.runtime.device import Device
 from tkc.runtime.dispatch import Dispatcher, Plan
+from tkc.runtime.gpu_device import GpuDevice, driver_of
 from tkc.runtime.loans import Loans
 from tkc.runtime.stub.code import Stub
 from tkc.runtime.stub.kernels import kernel_stub
@@ -39,7 +39,7 @@ class Kernel:
     def __init__(self, spec: KernelSpec, device: Device) -> None:
         self.spec = spec
         self.__doc__ = spec.doc
-        self._device = device
+        self._device, self._driver = device, driver_of(device)
         self._prepared: dict[tuple[object, ...], _Prepared] = {}
         self._forms: set[tuple[object, ...]] = set()
         self._stubs: list[Stub] = []
@@ -58,10 +58,10 @@ class Kernel:
                 return
         try:
             if stream is not None:
-                handle, loans = stream_handle(stream), Loans()
+                handle, loans = stream_handle(stream), Loans(self._driver)
             else:
                 own = current_streams((*args, *named.values()) if named else args)
-                handle, loans = own[0] if own else 0, Loans(own)
+                handle, loans = own[0] if own else 0, Loans(self._driver, own)
             described, keywords = describe_call(args, named, handle, loans)
             extents = parse_grid(grid)
             key = (extents, *described, *keywords.items())
@@ -82,7 +82,7 @@ class Kernel:
         """What the same call would launch. Workspaces may be left out, or be None."""
         try:
             handle = 0 if stream is None else stream_handle(stream)
-            described = describe_call(args, named, handle, Loans())
+            described = describe_call(args, named, handle, Loans(self._driver))
             binding = self._dispatcher.bind(*described, parse_grid(grid), is_plan=True)
             plan: Plan = self._dispatcher.choose(binding)
             return plan
@@ -119,8 +119,8 @@ def gpu_seconds(
 
     NumPy arguments do not change.
     """
-    assert isinstance(kernel._device, CudaDevice)
-    loans = Loans()  # which last until the timing has waited for the GPU
+    assert isinstance(kernel._device, GpuDevice)
+    loans = Loans(kernel._driver)  # which last until the timing has waited for the GPU
     binding = bind(kernel, named, grid, loans)
     launch = kernel._dispatcher.choose(binding)
     return 0.0 if launch is None else kernel._device.seconds(launch, binding.gpu, cold)

@@ -9,22 +9,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from tkc.runtime.driver import LEGACY_STREAM, open_driver
+from tkc.runtime.gpus import LEGACY_STREAM, Driver
 
 
 class Loans:
-    def __init__(self, streams: Iterable[int] = ()) -> None:
+    def __init__(self, driver: Driver | None = None, streams: Iterable[int] = ()) -> None:
+        self.driver = driver  # that of the launch, unless it runs on the CPU
         self.streams = list(streams)  # on which the arrays' frameworks use them
         self.exports: list[object] = []  # DLPack's capsules
 
     def run(self, launch: Callable[[int], None], gpu: int, stream: int, *, may_wait: bool) -> None:
         """Launch on `stream`, and in order with the lenders."""
         others = {each or LEGACY_STREAM for each in self.streams} - {stream or LEGACY_STREAM}
+        assert self.driver
+        processor = self.driver.gpu(gpu)
         # A graph runs whenever its owner says, so order and lifetimes are then the owner's job.
-        if not (others or self.exports) or open_driver().gpu(gpu).is_capturing(stream):
+        if not (others or self.exports) or processor.is_capturing(stream):
             launch(stream)
             return
-        processor = open_driver().gpu(gpu)
         for other in others:
             processor.order(other, then=stream)
         launch(stream)

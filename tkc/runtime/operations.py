@@ -15,8 +15,8 @@ from tkc.runtime.allocation import allocator
 from tkc.runtime.arrays import are_for_jax, current_streams, describe, describe_call, stream_handle
 from tkc.runtime.autograd import note_writes
 from tkc.runtime.binding import Binding, match_arguments, parse_grid, refusal
-from tkc.runtime.cuda import CudaDevice
 from tkc.runtime.device import Array, Device
+from tkc.runtime.gpu_device import GpuDevice, driver_of
 from tkc.runtime.loans import Loans
 from tkc.runtime.sequencer import WORKSPACE, OpPlan, Sequencer
 from tkc.runtime.stub.code import Stub
@@ -34,6 +34,7 @@ class Op:
         self.spec = spec
         self.__doc__ = spec.doc
         self.sequencer = Sequencer(spec, callees, device, overlap)
+        self._driver = driver_of(device)
         self._forms: set[tuple[object, ...]] = set()
         self._stubs: list[Stub] = []
 
@@ -58,7 +59,7 @@ class Op:
         """What the same call would do. Nothing is allocated."""
         try:
             handle = 0 if stream is None else stream_handle(stream)
-            described = describe_call(args, named, handle, Loans())
+            described = describe_call(args, named, handle, Loans(self._driver))
             binding = self.sequencer.dispatcher.bind(*described, parse_grid(grid))
             return self.sequencer.plan(*self.sequencer.choose(binding))
         except LaunchError as error:
@@ -66,10 +67,10 @@ class Op:
 
     def _call(self, args: Sequence[Any], named: Mapping[str, Any], stream: Any, grid: Any) -> Any:
         if stream is not None:
-            handle, loans = stream_handle(stream), Loans()
+            handle, loans = stream_handle(stream), Loans(self._driver)
         else:
             own = current_streams((*args, *named.values()))
-            handle, loans = own[0] if own else 0, Loans(own)
+            handle, loans = own[0] if own else 0, Loans(self._driver, own)
         sequencer, described = self.sequencer, describe_call(args, named, handle, loans)
         form = sequencer.dispatcher.bind(*described, parse_grid(grid))
         body, binding = sequencer.choose(form)
@@ -128,7 +129,7 @@ def bind(op: Op, named: Mapping[str, Any]) -> Binding:
 def gpu_seconds(op: Op, named: Mapping[str, Any], *, cold: bool = False) -> float:
     """The time that the GPU takes over a call on NumPy arrays, which do not change."""
     sequencer, allocate = op.sequencer, allocator((), 0)
-    assert isinstance(sequencer.device, CudaDevice)
+    assert isinstance(sequencer.device, GpuDevice)
     body, binding = sequencer.choose(bind(op, named))
     made = {name: allocate(*each) for name, each in sequencer.results(binding).items()}
     made[WORKSPACE] = allocate((sequencer.plan(body, binding).workspace_bytes,), "u8")

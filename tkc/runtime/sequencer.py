@@ -13,8 +13,8 @@ from tkc.artifact.manifest import Body, KernelSpec, OpSpec, Setting
 from tkc.runtime.binding import Binding
 from tkc.runtime.device import Array, Device, Launch, dense_strides
 from tkc.runtime.dispatch import Dispatcher, Plan
-from tkc.runtime.driver import open_driver
 from tkc.runtime.expansion import Expanded, Expansion, expander
+from tkc.runtime.gpu_device import GpuDevice
 from tkc.runtime.graphs import Graphs
 from tkc.runtime.stub.bodies import BodyStub
 from tkc.support.errors import LaunchError
@@ -47,7 +47,7 @@ class Sequencer:
         self, spec: OpSpec, callees: Mapping[str, KernelSpec], device: Device, overlap: bool
     ) -> None:
         self.spec, self.device, self._overlap = spec, device, overlap
-        self.graphs = functools.cache(lambda gpu: Graphs(open_driver().gpu(gpu), overlap))
+        self.graphs = functools.cache(self._graphs)
         self._callee = functools.cache(lambda name: Dispatcher(callees[name], device))
         self._expander = functools.cache(lambda index: expander(spec.entries[index].steps))
         self._body_stubs: dict[tuple[object, ...], BodyStub] = {}
@@ -55,6 +55,10 @@ class Sequencer:
     @functools.cached_property
     def dispatcher(self) -> Dispatcher:
         return Dispatcher(self.spec, self.device)
+
+    def _graphs(self, gpu: int) -> Graphs:
+        assert isinstance(self.device, GpuDevice)
+        return Graphs(self.device.driver.gpu(gpu), self._overlap)
 
     def choose(self, binding: Binding) -> tuple[Body, Binding]:
         """The body, and the binding with its constants, which the other methods take."""

@@ -10,6 +10,7 @@ from tkc.host_memory import HostMemory, Span
 from tkc.runtime.device import EncodedMap, HostDevice, Launch, naming_origin
 from tkc.simulator import Module, encode_tensor_map
 from tkc.support.errors import ArtifactError
+from tkc.support.targets import vendor
 
 
 class SimulatorDevice(HostDevice):
@@ -18,9 +19,11 @@ class SimulatorDevice(HostDevice):
     def __init__(self, artifact: Artifact, binaries: Sequence[Binary]) -> None:
         runnable = [(each.target, file) for each in binaries if (file := each.file("ptx"))]
         if not runnable:
+            is_for_nvidia = any(vendor(each.target) == "nvidia" for each in binaries)
+            advice = "add `ptx` to `--emit`" if is_for_nvidia else "name one of NVIDIA's targets"
             raise ArtifactError(
                 f"the simulator runs PTX, and `{artifact.manifest.source.file}` was compiled "
-                "without it; name one of NVIDIA's targets, and have `ptx` in `--emit`"
+                f"without it; {advice}"
             )
         target, file = runnable[0]
         super().__init__(target)

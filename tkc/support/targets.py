@@ -21,6 +21,8 @@ TARGETS = (
 DEFAULT_TARGET = "sm_80"
 # The kind of image that a vendor's driver loads, and that C therefore embeds.
 BINARY_KINDS: dict[Vendor, str] = {"nvidia": "cubin", "intel": "spv", "amd": "hsaco"}
+# The device that runs them, in order of preference: OpenCL may be only a CPU.
+VENDORS_DEVICES: dict[Vendor, str] = {"nvidia": "cuda", "amd": "hip", "intel": "opencl"}
 NAME_PATTERN = "sm_[0-9]{1,4}a?|spirv|gfx[0-9a-f]{3,4}"
 
 

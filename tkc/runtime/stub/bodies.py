@@ -19,8 +19,8 @@ from tkc.runtime import expansion
 from tkc.runtime.binding import Binding
 from tkc.runtime.device import Array
 from tkc.runtime.dispatch import Dispatcher
-from tkc.runtime.driver import Packed
 from tkc.runtime.elements import round_float
+from tkc.runtime.gpus import Packed
 from tkc.runtime.stub.callees import Callee
 from tkc.runtime.stub.code import Code
 from tkc.support.errors import LaunchError

@@ -18,10 +18,10 @@ from tkc.artifact.expressions import Extent, Stride
 from tkc.artifact.manifest import Parameter
 from tkc.runtime.arrays import Description, Plain
 from tkc.runtime.binding import Binding, canonical
-from tkc.runtime.cuda import CudaDevice
 from tkc.runtime.device import Array
 from tkc.runtime.dispatch import Dispatcher
-from tkc.runtime.driver import Packed
+from tkc.runtime.gpu_device import GpuDevice
+from tkc.runtime.gpus import Packed
 from tkc.runtime.stub import layouts
 from tkc.runtime.stub.code import Code, Stub
 from tkc.runtime.stub.plans import Printer
@@ -43,7 +43,7 @@ class Callee:
             if (packed := stub(addresses, arguments)) is not False:
                 return packed  # type: ignore[no-any-return]
         dispatcher, device = self._dispatcher, self._dispatcher.device
-        assert isinstance(device, CudaDevice)
+        assert isinstance(device, GpuDevice)
         remaining = iter(addresses)
         described = (self._describe(each, remaining) for each in arguments)
         given = dict(zip(self._names, described, strict=True))

@@ -17,7 +17,7 @@ def kernel_stub(
     dispatcher: Dispatcher, args: Sequence[Any], named: Mapping[str, Any], binding: Binding
 ) -> Stub:
     """The stub for the form of this call, which has passed every check. It says if it launched."""
-    call = Tensors(dispatcher.kernel, args, named, binding)
+    call = Tensors(dispatcher, args, named, binding)
     call.code.line(f"stream = {call.stream()}")
     _Printer(dispatcher, call, named).print_plan()
     return call.code.finish(ARGUMENTS)

@@ -23,7 +23,7 @@ def op_stub(
     sequencer: Sequencer, args: Sequence[Any], named: Mapping[str, Any], binding: Binding
 ) -> Stub:
     """The stub for the form of this call. Unless it declines, it gives `(result,)`."""
-    call, torch = Tensors(sequencer.spec, args, named, binding), sys.modules["torch"]
+    call, torch = Tensors(sequencer.dispatcher, args, named, binding), sys.modules["torch"]
     code = call.code
     code.line(f"handle = {call.stream()}")
     elsewhere = f"{code.constant(functools.partial)}({code.constant(torch_empty_on)}, handle)"

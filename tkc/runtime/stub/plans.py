@@ -10,10 +10,10 @@ from tkc.artifact import steps
 from tkc.artifact.expressions import GRID, Address, Binary, Constant, Expression, Name
 from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Argument, Entry, Parameter, TensorMap
 from tkc.runtime.binding import Binding
-from tkc.runtime.cuda import CudaDevice
 from tkc.runtime.dispatch import Dispatcher
-from tkc.runtime.driver import Launcher, open_driver
 from tkc.runtime.elements import pack, round_float
+from tkc.runtime.gpu_device import GpuDevice
+from tkc.runtime.gpus import Launcher
 from tkc.runtime.stub.code import Code
 
 _STRUCT_CODES = {
@@ -41,7 +41,7 @@ _Call = TypeVar("_Call", bound=Arguments)
 
 class Printer(ABC, Generic[_Call]):
     def __init__(self, dispatcher: Dispatcher, call: _Call, named: Iterable[str]) -> None:
-        assert call.binding.gpu is not None and isinstance(dispatcher.device, CudaDevice)
+        assert call.binding.gpu is not None and isinstance(dispatcher.device, GpuDevice)
         self.dispatcher, self.device, self.gpu = dispatcher, dispatcher.device, call.binding.gpu
         self.call, self.code = call, call.code
         self.bound = set(named)  # the generics and dimensions that need no deducing
@@ -164,7 +164,7 @@ class Printer(ABC, Generic[_Call]):
     def argument(self, argument: Argument | TensorMap) -> tuple[str, str]:
         """The argument's `struct` code, and the text of its value."""
         if isinstance(argument, TensorMap):
-            encode = self.code.constant(open_driver().gpu(self.gpu).encoder(argument))
+            encode = self.code.constant(self.device.driver.gpu(self.gpu).encoder(argument))
             return "128s", f"{encode}({', '.join(map(self.code.value, argument.formulas))})"
         type, text = argument.type, self.code.value(argument.value)
         if type in _STRUCT_CODES:

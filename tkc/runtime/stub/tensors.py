@@ -8,10 +8,11 @@ from typing import Any
 
 from tkc.artifact import steps
 from tkc.artifact.expressions import GRID, Address, Binary, Constant, Extent, Stride
-from tkc.artifact.manifest import ELEMENT_BYTES, OpSpec, Parameter, Signature
+from tkc.artifact.manifest import ELEMENT_BYTES, OpSpec, Parameter
 from tkc.runtime.arrays import is_torch_tensor, stream_handle, torch_stream_finder
 from tkc.runtime.binding import Binding, parse_grid
-from tkc.runtime.driver import open_driver
+from tkc.runtime.dispatch import Dispatcher
+from tkc.runtime.gpu_device import GpuDevice
 from tkc.runtime.stub import layouts
 from tkc.runtime.stub.code import Code
 
@@ -37,9 +38,16 @@ def form_of(
 
 class Tensors:
     def __init__(
-        self, kernel: Signature, args: Sequence[Any], named: Mapping[str, Any], binding: Binding
+        self,
+        dispatcher: Dispatcher,
+        args: Sequence[Any],
+        named: Mapping[str, Any],
+        binding: Binding,
     ) -> None:
+        kernel, device = dispatcher.kernel, dispatcher.device
+        assert isinstance(device, GpuDevice)
         self.code, self.binding = Code(binding.scope), binding
+        self.has_one_gpu = len(device.driver.gpus) == 1
         self.tensors: dict[str, str] = {}  # the variable that holds each
         self.written: list[str] = []  # those of the variables that the kernel writes
         self.variables: dict[str, str] = {}  # the variable that holds each argument but None
@@ -99,7 +107,7 @@ class Tensors:
         for parameter in tensors:
             value, variable = given[parameter.name], self.tensors[parameter.name]
             elsewhere = f"{variable}.device != {self.code.constant(value.device)}"
-            if len(open_driver().gpus) == 1:
+            if self.has_one_gpu:
                 elsewhere = f"not {variable}.is_cuda"  # which says as much, and sooner
             self.code.decline_if(
                 f"type({variable}) is not {self.code.constant(type(value))}",

@@ -26,8 +26,10 @@ from tkc.runtime.elements import element_name, numpy_dtype
 from tkc.runtime.sequencer import Sequencer
 from tkc.runtime.xla import ffi
 from tkc.support.errors import LaunchError
+from tkc.support.targets import Vendor
 
 _TARGET = "tkc_op"
+_PLATFORMS: dict[str, Vendor | None] = {"cpu": None, "CUDA": "nvidia", "ROCM": "amd"}
 _REMEMBERED_CALLS = 256
 
 # A compiled program names an op by its key here, and may outlive every other reference to it.
@@ -138,7 +140,7 @@ def _workspace(room: Array, size: int) -> Array:
 
 @functools.cache  # which keeps the handlers alive
 def _register_target() -> dict[str, Any]:
-    handlers = {name: ffi.handler(_launch, on_gpu=name == "CUDA") for name in ("cpu", "CUDA")}
+    handlers = {name: ffi.handler(_launch, vendor) for name, vendor in _PLATFORMS.items()}
     for platform, handler in handlers.items():
         jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(handler), platform)
     atexit.register(_finish_programs)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from tkc.runtime.device import Array, dense_strides
 from tkc.support.errors import DeviceError, Error, LaunchError
+from tkc.support.targets import Vendor
 
 VERSION = 0, 3
 METADATA_EXTENSION, INVALID_ARGUMENT, INTERNAL = 1, 3, 13
@@ -66,14 +67,17 @@ class Invocation(NamedTuple):
     stream: int
 
 
-def handler(run: Callable[[Invocation], None], *, on_gpu: bool) -> Any:
-    """A C function that XLA can call, from any thread. It must be kept for as long as XLA may."""
+def handler(run: Callable[[Invocation], None], vendor: Vendor | None) -> Any:
+    """A C function that XLA can call, from any thread. It must be kept for as long as XLA may.
+
+    `vendor` is that of the platform's GPUs.
+    """
 
     def handle(address: int) -> int | None:
         frame = CallFrame.from_address(address)
         try:
             if not _answer_for_metadata(frame):
-                run(_invocation(frame, on_gpu))
+                run(_invocation(frame, vendor))
         except BaseException as error:  # it cannot pass through C, and XLA would go on without it
             return _error(frame, error)
         return None
@@ -94,15 +98,19 @@ def _answer_for_metadata(frame: Any) -> bool:
     return True
 
 
-def _invocation(frame: Any, on_gpu: bool) -> Invocation:
+def _invocation(frame: Any, vendor: Vendor | None) -> Invocation:
     gpu, stream = None, 0
-    if on_gpu:
+    if vendor:
         api = frame.api.contents
         gpu = _ask(api.XLA_FFI_DeviceOrdinal_Get, DeviceOrdinalGetArgs, frame).device_ordinal
         stream = _ask(api.XLA_FFI_Stream_Get, StreamGetArgs, frame).stream or 0
     text = frame.attrs.attrs[0].contents
-    inputs = tuple(_array(each.contents, gpu) for each in frame.args.args[: frame.args.size])
-    outputs = tuple(_array(each.contents, gpu) for each in frame.rets.rets[: frame.rets.size])
+    inputs = tuple(
+        _array(each.contents, gpu, vendor) for each in frame.args.args[: frame.args.size]
+    )
+    outputs = tuple(
+        _array(each.contents, gpu, vendor) for each in frame.rets.rets[: frame.rets.size]
+    )
     return Invocation(ctypes.string_at(text.ptr, text.len), inputs, outputs, stream)
 
 
@@ -113,10 +121,10 @@ def _ask(function: Any, structure: Any, frame: Any) -> Any:
     return question
 
 
-def _array(buffer: Any, gpu: int | None) -> Array:
+def _array(buffer: Any, gpu: int | None, vendor: Vendor | None) -> Array:
     shape = tuple(buffer.dims[: buffer.rank])
     element = ELEMENTS.get(buffer.dtype, f"XLA type {buffer.dtype}")
-    return Array(element, shape, dense_strides(shape), buffer.data or 0, gpu, True, "XLA")
+    return Array(element, shape, dense_strides(shape), buffer.data or 0, gpu, True, "XLA", vendor)
 
 
 def _error(frame: Any, error: BaseException) -> int:

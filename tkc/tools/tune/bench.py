@@ -16,18 +16,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tkc.artifact.manifest import Artifact
+from tkc.devices import GPU_DEVICES, Processor, find_processor, open_device
 from tkc.runtime import operations
 from tkc.runtime.binding import Binding
-from tkc.runtime.cuda import CudaDevice
-from tkc.runtime.device import Device
-from tkc.runtime.driver import open_driver
 from tkc.runtime.host_copies import aligned_copy
 from tkc.runtime.kernels import Kernel, bind, gpu_seconds
 from tkc.runtime.loans import Loans
 from tkc.runtime.operations import Op, named_results
 from tkc.support.errors import KernelFault, LaunchError
 from tkc.support.records import record
-from tkc.support.targets import DEFAULT_TARGET
 from tkc.tools.tune.comparison import Expected, blind_spot
 from tkc.tools.tune.dirty import DIRT, DirtyingDevice
 from tkc.tools.tune.samples import Arguments, Case, Recipe, Sampler, Sizes, padded_copy
@@ -66,12 +63,8 @@ class _Prepared:
 _case: _Prepared  # set by `prepare`
 
 
-def processor(device: str) -> tuple[str, str]:
-    """Its name and its target."""
-    if device == "sim":
-        return "the simulator", DEFAULT_TARGET
-    gpu = open_driver().gpu(0)
-    return gpu.name, gpu.arch
+def processor(device: str) -> Processor:
+    return find_processor(device)
 
 
 def prepare(
@@ -166,9 +159,9 @@ def probe_in_place(
 def seconds(candidate: Artifact) -> float:
     kernel = _load(_case.device, candidate, is_checked=False)
     arguments = _fitted(kernel, _case.trials[Recipe.CASE].arguments)
-    if _case.device == "cuda" and isinstance(kernel, Op):
+    if _case.device in GPU_DEVICES and isinstance(kernel, Op):
         return operations.gpu_seconds(kernel, arguments, cold=True)
-    if _case.device == "cuda" and isinstance(kernel, Kernel):
+    if _case.device in GPU_DEVICES and isinstance(kernel, Kernel):
         return gpu_seconds(kernel, arguments, grid=None, cold=True)
     start = time.process_time()
     _run(kernel, arguments, _DENSE)
@@ -176,22 +169,13 @@ def seconds(candidate: Artifact) -> float:
 
 
 def _load(name: str, artifact: Artifact, *, is_checked: bool = True) -> Subject:
-    manifest, device = artifact.manifest, _open(name, artifact)
+    manifest, device = artifact.manifest, open_device(name, artifact, artifact.manifest.binaries)
     if manifest.kernels:
         return Kernel(manifest.kernels[0], device)
     (spec,) = manifest.ops
     if is_checked:
         device = DirtyingDevice(device, {parameter.name for parameter in spec.params})
     return Op(spec, {callee.name: callee for callee in manifest.callees}, device, overlap=True)
-
-
-def _open(device: str, artifact: Artifact) -> Device:
-    if device == "cuda":
-        return CudaDevice(artifact, artifact.manifest.binaries)
-
-    from tkc.simulator.device import SimulatorDevice
-
-    return SimulatorDevice(artifact, artifact.manifest.binaries)
 
 
 def _admits(kernel: Subject, arguments: Arguments) -> bool:

@@ -35,7 +35,7 @@ class Request:
     settings: Settings  # with no `targets`, the device's own
     space: Mapping[str, Sequence[str]]
     cases: Mapping[str, Case]  # by the words that describe them
-    device: str  # "cuda" or "sim"
+    device: str
     timeout: float  # for one candidate, in seconds
     tolerance: float | None
     out: Path  # the variants file

@@ -7,31 +7,31 @@ from collections.abc import Callable, Mapping, Sequence
 from tkc.artifact.images import best_image, images
 from tkc.artifact.manifest import Artifact, Binary, Entry, Parameter
 from tkc.artifact.steps import Refusal
-from tkc.runtime.device import Array, Launch, LaunchesOn, Limits
-from tkc.runtime.driver import Gpu, Launcher, Packed, open_driver
+from tkc.runtime.device import Array, Device, Launch, LaunchesOn, Limits
+from tkc.runtime.gpus import Driver, Gpu, Launcher, Packed
 from tkc.support.errors import ArtifactError, DeviceError
 
 _TIMING_SECONDS, _MOST_REPEATS, _MOST_COLD_REPEATS = 0.1, 1000, 25
 
 
-class CudaDevice:
-    """Every GPU in the machine. A launch goes to the one that holds its arrays."""
+class GpuDevice:
+    """Every GPU of one driver. A launch goes to the one that holds its arrays."""
 
-    def __init__(self, artifact: Artifact, binaries: Sequence[Binary]) -> None:
-        self._driver = open_driver()
+    def __init__(self, driver: Driver, artifact: Artifact, binaries: Sequence[Binary]) -> None:
+        self.driver = driver
         self._source = artifact.manifest.source.file
         self._choices = [image for image in images(artifact) if image.binary in binaries]
         self._images: dict[Gpu, bytes] = {}
         self._limits: dict[Gpu, Limits] = {}
-        for gpu in self._driver.gpus:
-            if image := best_image(self._choices, gpu.arch, gpu.shared_bytes, self._driver.version):
+        for gpu in self.driver.gpus:
+            if image := best_image(self._choices, gpu.arch, gpu.shared_bytes, self.driver.version):
                 self._images[gpu] = artifact.files[image.file]
                 self._limits[gpu] = Limits(image.binary.target, gpu.shared_bytes, gpu.num_sms)
         if not self._images:
             raise self._no_binary(self._gpu(None))
 
     def current_gpu(self) -> int:
-        return self._driver.current_gpu()
+        return self.driver.current_gpu()
 
     def limits(self, gpu: int | None) -> Limits:
         if (processor := self._gpu(gpu)) not in self._limits:
@@ -106,7 +106,7 @@ class CudaDevice:
         )
 
     def _gpu(self, ordinal: int | None) -> Gpu:
-        return self._driver.gpu(self.current_gpu() if ordinal is None else ordinal)
+        return self.driver.gpu(self.current_gpu() if ordinal is None else ordinal)
 
     def pack(self, launch: Launch, gpu: int) -> Packed:
         encoder, entry = self._gpu(gpu).encoder, launch.entry
@@ -120,13 +120,18 @@ class CudaDevice:
 
     def _no_binary(self, gpu: Gpu) -> ArtifactError | DeviceError:
         if too_new := [image for image in self._choices if image.runs_on(gpu.arch)]:
-            image, version = min(too_new, key=lambda x: x.least_driver), self._driver.version
+            image, version = min(too_new, key=lambda x: x.least_driver), self.driver.version
             has, needs = _release(version), _release(image.least_driver)
             return DeviceError(
                 Refusal.OLD_DRIVER % (*has, image.name, self._source, *needs, has[0])
             )
         found = ", ".join(image.name for image in self._choices) or "no binary"
         return ArtifactError(Refusal.NO_BINARY % (self._source, gpu.name, gpu.arch) + found)
+
+
+def driver_of(device: Device) -> Driver | None:
+    """None if it takes only arrays in host memory."""
+    return device.driver if isinstance(device, GpuDevice) else None
 
 
 def _seconds(run: Callable[[int], None], gpu: Gpu, cold: bool) -> float:
