@@ -71,6 +71,7 @@ _TYPES = {
     "tkc_op_plan *": POINTER(OpPlan),
     "tkc_target *": POINTER(Target),
     "void *": c_void_p,
+    "int32_t *": POINTER(c_int32),
     "char *": c_char_p,
     "tkc_tensor *": POINTER(Tensor),
     "tkc_plan *": POINTER(Plan),

@@ -32,7 +32,7 @@ def test_each_source_keeps_its_own_binaries(compiled, tmp_path, monkeypatch):
     with pytest.raises(SystemExit, match="0"):
         main(["link", str(first), str(second), "--name", "both", "-o", str(tmp_path / "out")])
     source = tmp_path / "out/both.c"
-    assert source.read_text().count("static int tkc_open_driver(") == 1
+    assert source.read_text().count("static int tkc_cuda_start(") == 1
     monkeypatch.setenv("STAND_IN", str(library := build_with_stand_in(source)))
     c = Launcher(library, source.with_suffix(".h"))
     driver, x = StandIn(c.library, lambda symbol: []), Tensor(4096, DTYPE["f32"], 1, (5,), (1,))

@@ -10,7 +10,7 @@ from tkc.artifact.c.spelling import braces, string
 from tkc.artifact.images import Loadable, images
 from tkc.artifact.manifest import ELEMENT_BYTES, Artifact, Choice, Entry, Signature
 from tkc.support.arithmetic import FLOAT_FORMATS
-from tkc.support.targets import capability
+from tkc.support.targets import capability, vendor
 
 _WORDS_PER_LINE = 8
 _ARRAYS = (
@@ -103,11 +103,18 @@ def _element(name: str) -> str:
 def _entry(kernel: Signature, entry: Choice, target: int, define: Definitions) -> str:
     values = {name: entry.constants[name] for name in kernel.entries[0].constants}
     rows = [braces(string(k), string(str(v)), spelling.setting(v) or 0) for k, v in values.items()]
-    launch = braces(0, 0, 0), 0, 0
+    launch = braces(0, 0, 0), 0, 0, "NULL"
     if isinstance(entry, Entry):
-        launch = braces(*entry.block), entry.shared_bytes, int(entry.overlaps)
+        launch = braces(*entry.block), entry.shared_bytes, int(entry.overlaps), _arguments(entry)
     constants = len(rows), define.array("tkc_constant", rows)
     return braces(string(entry.symbol), target, *launch, *constants)
+
+
+def _arguments(entry: Entry) -> str:
+    if vendor(entry.target) != "intel":
+        return "NULL"
+    kinds = ("p" if each.type == "ptr" else str(ELEMENT_BYTES[each.type]) for each in entry.args)
+    return string("".join(kinds))
 
 
 def _image(image: Loadable, target: int, data: bytes, define: Definitions) -> str:
@@ -115,7 +122,7 @@ def _image(image: Loadable, target: int, data: bytes, define: Definitions) -> st
     runs_on = sum(1 << step for step in range(64) if image.runs_on(f"sm_{sm + step}"))
     needs = image.shared_bytes, image.least_driver
     words = define.array("uint64_t", _words(data))
-    return braces(string(image.name), target, sm, *needs, f"{runs_on:#x}u", words)
+    return braces(string(image.name), target, sm, *needs, f"{runs_on:#x}u", len(data), words)
 
 
 def _words(data: bytes) -> list[str]:

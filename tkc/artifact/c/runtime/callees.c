@@ -17,9 +17,7 @@
 enum {
     TKC_WAYS = 8, /* the records that a launch may have */
     TKC_SETS = TKC_REMEMBERED_LAUNCHES / TKC_WAYS + 1,
-    TKC_TAKEN = 1,                /* any other tag is 0, or a hash that is above this */
-    TKC_CAPTURES_OVERLAP = 12030, /* an earlier driver cannot put such a launch in a graph */
-    TKC_PROGRAMMATIC_STREAM_SERIALIZATION = 6 /* CUlaunchAttributeID */
+    TKC_TAKEN = 1 /* any other tag is 0, or a hash that is above this */
 };
 
 typedef struct tkc_record {
@@ -106,17 +104,9 @@ static int tkc_launch_record(tkc_call *op, tkc_record *record) {
         next += tkc_words_of(record->layout[i]);
     }
     /* The first comes after the caller's own work in the ordinary way. */
-    const bool overlaps = TKC_OVERLAP && op->run->has_launched && !op->run->is_serial
-                          && entry->overlaps
-                          && op->module->driver_version >= TKC_CAPTURES_OVERLAP;
-    tkc_launch_attribute overlap = {TKC_PROGRAMMATIC_STREAM_SERIALIZATION, 0, {1}};
-    const tkc_launch_config config = {
-        {record->grid[0], record->grid[1], record->grid[2]},
-        {(unsigned)entry->block[0], (unsigned)entry->block[1], (unsigned)entry->block[2]},
-        (unsigned)entry->shared_bytes, op->stream, &overlap, overlaps,
-    };
+    const bool follows = TKC_OVERLAP && op->run->has_launched && !op->run->is_serial;
     op->run->has_launched = true;
-    return TKC_CALL(cuLaunchKernelEx, &config, tkc_function_of(op, entry), arguments, NULL);
+    return tkc_launch_entry(op, entry, record->grid, arguments, follows);
 }
 
 static uint64_t tkc_hash(uint64_t hash, const int64_t *words, int count) {

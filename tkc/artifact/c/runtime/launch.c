@@ -1,15 +1,9 @@
 /* ---- Launching and planning ---- */
 
-static void *tkc_function_of(const tkc_call *call, const tkc_entry *entry) {
-    return call->module->functions[entry - call->kernel->source->entries];
-}
-
 TKC_HELPER int tkc_launch(tkc_call *call, void **arguments) {
-    const tkc_entry *entry = call->entry;
-    return TKC_CALL(cuLaunchKernel, tkc_function_of(call, entry),
-                    (unsigned)call->grid[0], (unsigned)call->grid[1], (unsigned)call->grid[2],
-                    (unsigned)entry->block[0], (unsigned)entry->block[1], (unsigned)entry->block[2],
-                    (unsigned)entry->shared_bytes, call->stream, arguments, NULL);
+    const unsigned grid[] = {(unsigned)call->grid[0], (unsigned)call->grid[1],
+                             (unsigned)call->grid[2]};
+    return tkc_launch_entry(call, call->entry, grid, arguments, false);
 }
 
 /* Fill in all but the `data`. `layout` is the shape and then the strides. */
@@ -47,16 +41,19 @@ static inline void tkc_start_call(tkc_call *call, const tkc_kernel *kernel, cons
     call->has_grid = call->knows_gpu = false;
     call->undefined = NULL;
     call->module = NULL;
+    call->run = NULL;
     call->site = NULL;
     memset(call->origins, 0, sizeof call->origins);
     memset(call->grid, 0, sizeof call->grid);
 }
 
 static inline int tkc_complete(tkc_call *call) {
+    const tkc_driver *driver;
     TKC_TRY(call->kernel->early(call));
     if (call->is_plan && tkc_stated.sm) return tkc_plan_for_stated(call);
-    if (!tkc_driver_started()) TKC_TRY(tkc_check_any_gpu(call));
-    return tkc_in_context(call->stream, tkc_serve, call);
+    if (!tkc_started_driver()) TKC_TRY(tkc_check_any_gpu(call));
+    TKC_TRY(tkc_get_driver(&driver));
+    return driver->enter(call->stream, tkc_serve, call);
 }
 
 TKC_HELPER int tkc_submit(const tkc_kernel *kernel, const tkc_value *values, void *stream,

@@ -10,10 +10,6 @@ typedef struct {
 } tkc_map;
 
 typedef struct {
-    uint64_t words[16];
-} __attribute__((aligned(128))) tkc_aligned_map;
-
-typedef struct {
     uint64_t context;
     const tkc_map *map;
     uint64_t values[10], words[16];
@@ -38,9 +34,9 @@ TKC_ROUTINE int tkc_encode_map(const tkc_call *call, const tkc_map *map, const u
         memcpy(encoded->words, known->words, sizeof known->words);
         return TKC_SUCCESS;
     }
-    TKC_TRY(TKC_CALL(cuTensorMapEncodeTiled, encoded, map->type, (uint32_t)map->rank,
-                     (void *)(uintptr_t)values[0], values + 1, values + 1 + map->rank, map->box,
-                     element_strides, map->interleave, map->swizzle, map->promotion, map->fill));
+    TKC_TRY(TKC_CU(cuTensorMapEncodeTiled, encoded, map->type, (uint32_t)map->rank,
+                   (void *)(uintptr_t)values[0], values + 1, values + 1 + map->rank, map->box,
+                   element_strides, map->interleave, map->swizzle, map->promotion, map->fill));
     known = &tkc_recent.maps[tkc_recent.next++ % TKC_REMEMBERED_MAPS];
     known->context = context;
     known->map = map;

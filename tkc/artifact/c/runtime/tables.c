@@ -31,12 +31,18 @@ TKC_HELPER tkc_value tkc_pointer(const void *x) { tkc_value v; v.pointer = x; re
 TKC_HELPER tkc_value tkc_integer(tkc_int x) { tkc_value v; v.integer = (int64_t)x; return v; }
 TKC_HELPER tkc_value tkc_real(double x) { tkc_value v; v.real = x; return v; }
 
+/* An argument that is a tensor map. */
+typedef struct {
+    uint64_t words[16];
+} __attribute__((aligned(128))) tkc_aligned_map;
+
 /* A function in a binary, or the body of an op. */
 typedef struct {
     const char *symbol;
     int target; /* among those of its source */
     int block[3], shared_bytes;
     bool overlaps;
+    const char *arguments; /* for OpenCL: `p` for each pointer, and a digit for a scalar's bytes */
     int constant_count;
     const tkc_constant *constants;
 } tkc_entry;
@@ -78,7 +84,7 @@ typedef struct tkc_call {
     bool knows_gpu;                  /* not while the GPU is only supposed */
     tkc_target gpu;
     int target;                      /* the one whose entries run on it */
-    const struct tkc_module *module; /* NULL without a driver */
+    struct tkc_module *module;       /* NULL without a driver */
     const tkc_entry *entry;
     void (*unmet)(struct tkc_call *); /* words the last `require` that failed */
     tkc_run *run;                     /* of an op */
@@ -114,6 +120,7 @@ typedef struct {
     int shared_bytes; /* the most that one of its entries needs */
     int least_driver; /* as `cuDriverGetVersion` counts */
     uint64_t runs_on; /* bit i stands for the GPU `sm + i`, and the last bit for all later ones */
+    size_t size;
     const uint64_t *words;
 } tkc_image;
 

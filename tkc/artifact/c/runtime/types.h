@@ -16,7 +16,7 @@ enum {
     TKC_DEVICE_ERROR    /* no usable GPU, or a failure in its driver */
 };
 
-/* An array in GPU memory. Strides count elements. */
+/* An array in the device's memory. Strides count elements. */
 typedef struct {
     void *data;
     int32_t dtype, rank;
@@ -57,5 +57,13 @@ typedef struct {
     int32_t num_sms;
     int32_t shared_bytes; /* the most that a block may ask for */
 } tkc_target;
+
+#endif
+
+#ifndef TKC_TYPES_3
+#define TKC_TYPES_3
+
+/* The drivers, in the order in which they are tried. */
+enum { TKC_CUDA = 1, TKC_HIP, TKC_OPENCL };
 
 #endif
