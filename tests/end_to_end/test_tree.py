@@ -19,6 +19,7 @@ def test_the_root_holds_only_the_promised_modules():
         "__init__",
         "__main__",
         "api",
+        "devices",
         "emit_ptx",
         "host_memory",
         "jax",
