@@ -14,11 +14,18 @@ _SHARED = {"make": "tkc.mk", "cmake": "cmake"}
 
 
 @click.command("where")
-@click.argument("what", type=click.Choice([*_SHARED, "schema"]))
+@click.argument("what", type=click.Choice([*_SHARED, "schema", "opencl"]))
 def where_command(what: str) -> None:
-    """Print the path of the Make fragment, the CMake package or the manifest's JSON Schema."""
-    share = Path(__file__).resolve().parent.parent / "share"
-    click.echo(share / _SHARED[what] if what in _SHARED else _saved_schema())
+    """Print the path of the Make fragment, the CMake package, the manifest's JSON Schema, or the
+    library through which OpenCL runs on this CPU."""
+    if what == "schema":
+        click.echo(_saved_schema())
+    elif what == "opencl":
+        from tkc.runtime.opencl.processors import open_processor
+
+        click.echo(open_processor("cpu").library.name)
+    else:
+        click.echo(Path(__file__).resolve().parent.parent / "share" / _SHARED[what])
 
 
 def _saved_schema() -> Path:

@@ -33,7 +33,7 @@ class DeviceError(Error):
 
 
 class KernelFault(Error):
-    """A fault that the simulator or the interpreter saw while a kernel ran."""
+    """A fault that was seen while a kernel ran, after which the device can go on."""
 
 
 class LocatedFault(KernelFault):

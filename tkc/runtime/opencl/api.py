@@ -85,6 +85,7 @@ class Library:
     """A loader of the system's drivers, or one driver. Both have the whole API."""
 
     def __init__(self, name: str) -> None:
+        self.name = name
         try:
             library = ctypes.CDLL(name)
             self.functions = {

@@ -16,7 +16,7 @@ from pathlib import Path
 from tkc.runtime.opencl.api import Cl, Library
 from tkc.support.errors import DeviceError
 
-LOADER = "libOpenCL.so.1"
+_LOADER = "libOpenCL.so.1"
 _CPU_PACKAGE, _CPU_RUNTIME = "intel-opencl-rt", "libintelocl.so"
 _TYPES = {"gpu": Cl.DEVICE_TYPE_GPU, "cpu": Cl.DEVICE_TYPE_CPU}  # the best first
 _SUB_GROUP_SIZE = 32
@@ -31,7 +31,7 @@ def open_processor(kind: str = "") -> Processor:
         return _best(kind)
 
 
-def packaged_library(name: str = _CPU_RUNTIME) -> Path | None:
+def _packaged_library(name: str) -> Path | None:
     """A library of Intel's CPU runtime, if pip has installed that."""
     from importlib import metadata
 
@@ -62,9 +62,9 @@ def _best(kind: str) -> Processor:
 
 
 def _library_names() -> Iterator[str]:
-    yield LOADER
+    yield _LOADER
     # The package's own loader finds the system's drivers where the system has no loader.
-    yield from map(str, filter(None, map(packaged_library, (LOADER, _CPU_RUNTIME))))
+    yield from map(str, filter(None, map(_packaged_library, (_LOADER, _CPU_RUNTIME))))
 
 
 def _processors(library: Library, kind: str) -> Iterator[Processor]:

@@ -265,6 +265,7 @@ static int tkc_cl_refuse_build(void *program, const tkc_entry *entry, int result
 }
 
 static int tkc_cl_build(const tkc_module *module, const tkc_entry *entry, void **kernel) {
+    const char *options = "-cl-fp32-correctly-rounded-divide-sqrt"; /* for `div_rn` and `sqrt_rn` */
     void *program;
     int result;
     uint32_t *words = (uint32_t *)malloc(module->image->size);
@@ -273,7 +274,7 @@ static int tkc_cl_build(const tkc_module *module, const tkc_entry *entry, void *
     int status = TKC_CL_MAKE(program, clCreateProgramWithIL, module->handle, words, size);
     free(words);
     TKC_TRY(status);
-    result = tkc_cl.clBuildProgram(program, 1, &tkc_cl_here.device, NULL, NULL, NULL);
+    result = tkc_cl.clBuildProgram(program, 1, &tkc_cl_here.device, options, NULL, NULL);
     status = result ? tkc_cl_refuse_build(program, entry, result)
                     : TKC_CL_MAKE(*kernel, clCreateKernel, program, entry->symbol);
     tkc_cl.clReleaseProgram(program); /* which its kernel holds */
@@ -286,10 +287,10 @@ static int tkc_cl_set_up(tkc_cl_function *function, const tkc_entry *entry) {
     size_t most;
     TKC_TRY(TKC_CL(clGetKernelWorkGroupInfo, function->kernel, tkc_cl_here.device,
                    TKC_CL_KERNEL_WORK_GROUP_SIZE, sizeof most, &most, NULL));
-    if ((size_t)entry->block[0] > most)
+    const int threads = entry->block[0] * entry->block[1] * entry->block[2];
+    if ((size_t)threads > most)
         return TKC_FAIL(TKC_DEVICE_ERROR, "`%s` has %d threads in a program, but the device allows "
-                        "it %zu; compile it with fewer `num_warps`", entry->symbol,
-                        entry->block[0], most);
+                        "it %zu; compile it with fewer `num_warps`", entry->symbol, threads, most);
     TKC_TRY(TKC_CL(clGetKernelInfo, function->kernel, TKC_CL_KERNEL_NUM_ARGS, sizeof count, &count,
                    NULL));
     function->asserts = count > strlen(entry->arguments);
@@ -324,9 +325,12 @@ static int tkc_opencl_unload(const tkc_module *module) {
 
 static int tkc_cl_enqueue(void *kernel, const tkc_entry *entry, const unsigned *grid,
                           void **arguments, void *failures) {
-    const size_t group[] = {(size_t)entry->block[0], 1, 1};
-    const size_t all[] = {group[0] * grid[0], grid[1], grid[2]};
+    size_t group[3], all[3];
     uint32_t i = 0;
+    for (int axis = 0; axis < 3; axis++) {
+        group[axis] = (size_t)entry->block[axis];
+        all[axis] = group[axis] * grid[axis];
+    }
     for (char kind; (kind = entry->arguments[i]); i++) {
         void *address;
         memcpy(&address, arguments[i], sizeof address);
