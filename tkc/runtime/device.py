@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -134,6 +134,9 @@ class Device(Protocol):
 
     def limits(self, gpu: int | None) -> Limits: ...
 
+    def packs_for(self, arrays: Iterable[Array]) -> bool:
+        """Whether it is a `PackingDevice` that works on these with no copy."""
+
     def prepare(self, launch: Launch, gpu: int | None) -> Callable[[int], None]:
         """A function that runs `launch` on the stream that it is given. It may be kept."""
 
@@ -145,6 +148,22 @@ class Device(Protocol):
         gpu: int | None,
     ) -> Callable[[int], None]:
         """Likewise for an op, whose launches reach only `arrays`."""
+
+
+Packed = tuple[Any, bytes]  # a device's launcher, and a launch that lacks only its stream
+
+
+class PackingDevice(Device, Protocol):
+    """One whose launches stubs can pack."""
+
+    def launcher(self, entry: Entry, codes: tuple[str, ...], gpu: Any) -> Any:
+        """Its `pack` takes the grid, the block, the shared bytes, the stream, and the parameters,
+        whose `struct` codes are `codes`."""
+
+    def pack(self, launch: Launch, gpu: Any) -> Packed: ...
+
+    def queuer(self, gpu: Any, overlap: bool) -> Callable[[Sequence[Packed], int], None]:
+        """A function for one op, which makes its launches on a stream."""
 
 
 class HostDevice(ABC):
@@ -165,6 +184,9 @@ class HostDevice(ABC):
     def limits(self, gpu: int | None) -> Limits:
         # The compiler has already refused entries that need more than their target has.
         return Limits(self.target, shared_bytes=1 << 30, num_sms=self.NUM_SMS)
+
+    def packs_for(self, arrays: Iterable[Array]) -> bool:
+        return False
 
     def prepare(self, launch: Launch, gpu: int | None) -> Callable[[int], None]:
         return lambda stream: self.run(launch)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tkc.artifact.images import best_image, images
 from tkc.artifact.manifest import Artifact, Binary, Entry, Parameter
@@ -38,9 +38,12 @@ class GpuDevice:
             raise self._no_binary(processor)
         return self._limits[processor]
 
+    def packs_for(self, arrays: Iterable[Array]) -> bool:
+        return all(array.gpu is not None for array in arrays)
+
     def prepare(self, launch: Launch, gpu: int | None) -> Callable[[int], None]:
         processor = self._gpu(gpu)
-        if all(array.gpu is not None for array in launch.arrays.values()):
+        if self.packs_for(launch.arrays.values()):
             return self._runner(launch, processor)
 
         from tkc.runtime.host_copies import copy_back, on_copies  # which need NumPy
@@ -60,7 +63,7 @@ class GpuDevice:
         gpu: int | None,
     ) -> Callable[[int], None]:
         processor = self._gpu(gpu)
-        if all(array.gpu is not None for array in arrays.values()):
+        if self.packs_for(arrays.values()):
             return self._sequence(launches(arrays), processor)
 
         from tkc.runtime.host_copies import copies, copy_back
@@ -104,6 +107,11 @@ class GpuDevice:
         return processor.launcher(
             self._images[processor], entry.symbol, entry.shared_bytes, codes, entry.overlaps
         )
+
+    def queuer(self, gpu: int, overlap: bool) -> Callable[[Sequence[Packed], int], None]:
+        from tkc.runtime.graphs import Graphs
+
+        return Graphs(self._gpu(gpu), overlap).launch
 
     def _gpu(self, ordinal: int | None) -> Gpu:
         return self.driver.gpu(self.current_gpu() if ordinal is None else ordinal)

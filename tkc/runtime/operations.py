@@ -1,7 +1,7 @@
 """Call an op: choose its body, allocate, check every launch, and only then make them.
 
 As for a kernel, that long way names any mistake, and stubs make it rare: one for each form of call
-on PyTorch tensors, and one for each body, which serves any arrays on a GPU.
+on PyTorch tensors, and one for each body, which serves any arrays that need no copy.
 """
 
 from __future__ import annotations

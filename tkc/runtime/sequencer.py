@@ -5,17 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tkc.artifact import host_steps as host
 from tkc.artifact.expressions import size_evaluator
 from tkc.artifact.manifest import Body, KernelSpec, OpSpec, Setting
 from tkc.runtime.binding import Binding
-from tkc.runtime.device import Array, Device, Launch, dense_strides
+from tkc.runtime.device import Array, Device, Launch, PackingDevice, dense_strides
 from tkc.runtime.dispatch import Dispatcher, Plan
 from tkc.runtime.expansion import Expanded, Expansion, expander
-from tkc.runtime.gpu_device import GpuDevice
-from tkc.runtime.graphs import Graphs
 from tkc.runtime.stub.bodies import BodyStub
 from tkc.support.errors import LaunchError
 from tkc.support.records import record
@@ -47,7 +45,7 @@ class Sequencer:
         self, spec: OpSpec, callees: Mapping[str, KernelSpec], device: Device, overlap: bool
     ) -> None:
         self.spec, self.device, self._overlap = spec, device, overlap
-        self.graphs = functools.cache(self._graphs)
+        self.queuer = functools.cache(lambda gpu: cast(PackingDevice, device).queuer(gpu, overlap))
         self._callee = functools.cache(lambda name: Dispatcher(callees[name], device))
         self._expander = functools.cache(lambda index: expander(spec.entries[index].steps))
         self._body_stubs: dict[tuple[object, ...], BodyStub] = {}
@@ -55,10 +53,6 @@ class Sequencer:
     @functools.cached_property
     def dispatcher(self) -> Dispatcher:
         return Dispatcher(self.spec, self.device)
-
-    def _graphs(self, gpu: int) -> Graphs:
-        assert isinstance(self.device, GpuDevice)
-        return Graphs(self.device.driver.gpu(gpu), self._overlap)
 
     def choose(self, binding: Binding) -> tuple[Body, Binding]:
         """The body, and the binding with its constants, which the other methods take."""
@@ -107,7 +101,7 @@ class Sequencer:
         `workspace` gives one of at least so many bytes.
         """
         arrays = {**binding.arrays, **results}
-        if binding.gpu is not None and _are_on_gpus(arrays):
+        if self.device.packs_for(arrays.values()):
             stub = self.body_stub(body, binding)
             if calls := stub.calls(binding, results):
                 address = 0
@@ -115,8 +109,9 @@ class Sequencer:
                     arrays[WORKSPACE] = workspace(calls.workspace_bytes)
                     address = arrays[WORKSPACE].address
                 addresses = address, *(arrays[name].address for name in stub.allocations)
-                if _are_on_gpus(arrays) and (launches := calls.launches(addresses)) is not None:
-                    return functools.partial(self.graphs(binding.gpu).launch, launches)
+                is_in_place = self.device.packs_for(arrays.values())  # the workspace too
+                if is_in_place and (launches := calls.launches(addresses)) is not None:
+                    return functools.partial(self.queuer(binding.gpu), launches)
         if size := self._expand(body, binding, results).workspace_bytes:
             arrays[WORKSPACE] = arrays.get(WORKSPACE) or workspace(size)
         return self.device.prepare_sequence(
@@ -162,7 +157,3 @@ class Sequencer:
 
 def _planned(number: int, shape: tuple[int, ...], element: str, gpu: int | None) -> Array:
     return Array(element, shape, dense_strides(shape), number * _PLANNED_ADDRESS, gpu, True)
-
-
-def _are_on_gpus(arrays: Mapping[str, Array]) -> bool:
-    return all(array.gpu is not None for array in arrays.values())

@@ -4,28 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from tkc.artifact.images import best_image, images
 from tkc.artifact.manifest import Artifact, Binary, Entry, Parameter
 from tkc.artifact.steps import Refusal
-from tkc.runtime.device import Array, Launch, LaunchesOn, Limits
+from tkc.runtime.device import Array, Launch, LaunchesOn, Limits, Packed
 from tkc.runtime.elements import pack
 from tkc.runtime.opencl.entries import Launcher, Program
 from tkc.runtime.opencl.processors import open_processor
 from tkc.support.errors import ArtifactError
 
 TARGET = "spirv"
-Packed = tuple[Launcher, bytes]
 
 
 class OpenClDevice:
     """The best processor, or the best of a `kind`: "gpu" or "cpu"."""
 
     def __init__(self, artifact: Artifact, binaries: Sequence[Binary], kind: str = "") -> None:
-        processor = open_processor(kind)
-        self.processor: Any = processor
+        self.processor = processor = open_processor(kind)
         manifest = artifact.manifest
         choices = [image for image in images(artifact) if image.binary in binaries]
         if not (image := best_image(choices, TARGET, processor.shared_bytes)):
@@ -44,6 +41,9 @@ class OpenClDevice:
 
     def limits(self, gpu: int | None) -> Limits:
         return self._limits
+
+    def packs_for(self, arrays: Iterable[Array]) -> bool:
+        return self.processor.shares_memory
 
     def prepare(self, launch: Launch, gpu: int | None) -> Callable[[int], None]:
         if self.processor.shares_memory:
@@ -76,6 +76,9 @@ class OpenClDevice:
                 copy_back(written, arrays, moved, self.processor, queue)
 
         return run_on_copies
+
+    def queuer(self, gpu: None, overlap: bool) -> Callable[[Sequence[Packed], int], None]:
+        return self.run
 
     def run(self, launches: Sequence[Packed], stream: int) -> None:
         """None is made unless all can be built. Even after an error, none is left running."""

@@ -17,10 +17,9 @@ from tkc.artifact.expressions import Address, Expression, Name, leaves
 from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Body, OpSpec
 from tkc.runtime import expansion
 from tkc.runtime.binding import Binding
-from tkc.runtime.device import Array
+from tkc.runtime.device import Array, Packed
 from tkc.runtime.dispatch import Dispatcher
 from tkc.runtime.elements import round_float
-from tkc.runtime.gpus import Packed
 from tkc.runtime.stub.callees import Callee
 from tkc.runtime.stub.code import Code
 from tkc.support.errors import LaunchError
@@ -202,7 +201,6 @@ class _Printer:
         operands = [self.operand(each) for each in step.args.values()]
         key = step.callee, *step.args, *(kind for kind, _ in operands)
         if key not in self._callees:
-            assert self._binding.gpu is not None
             dispatcher = self._dispatcher(step.callee)
             self._callees[key] = Callee(dispatcher, tuple(step.args), self._binding.gpu)
         pack = self.code.constant(self._callees[key].pack)

@@ -11,17 +11,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from tkc.artifact import steps
 from tkc.artifact.expressions import Extent, Stride
 from tkc.artifact.manifest import Parameter
 from tkc.runtime.arrays import Description, Plain
 from tkc.runtime.binding import Binding, canonical
-from tkc.runtime.device import Array
+from tkc.runtime.device import Array, Packed, PackingDevice
 from tkc.runtime.dispatch import Dispatcher
-from tkc.runtime.gpu_device import GpuDevice
-from tkc.runtime.gpus import Packed
 from tkc.runtime.stub import layouts
 from tkc.runtime.stub.code import Code, Stub
 from tkc.runtime.stub.plans import Printer
@@ -32,7 +30,7 @@ _REMEMBERED_LAUNCHES = 1024
 class Callee:
     """A kernel, for the calls that pass `names`, each always as the same kind and element type."""
 
-    def __init__(self, dispatcher: Dispatcher, names: Sequence[str], gpu: int) -> None:
+    def __init__(self, dispatcher: Dispatcher, names: Sequence[str], gpu: int | None) -> None:
         self._dispatcher, self._names, self._gpu = dispatcher, names, gpu
         self._stubs: dict[str, Stub] = {}  # by the generics, which extents may decide
         self.pack = functools.lru_cache(_REMEMBERED_LAUNCHES)(self._pack)
@@ -42,8 +40,7 @@ class Callee:
         for stub in tuple(self._stubs.values()):
             if (packed := stub(addresses, arguments)) is not False:
                 return packed  # type: ignore[no-any-return]
-        dispatcher, device = self._dispatcher, self._dispatcher.device
-        assert isinstance(device, GpuDevice)
+        dispatcher, device = self._dispatcher, cast(PackingDevice, self._dispatcher.device)
         remaining = iter(addresses)
         described = (self._describe(each, remaining) for each in arguments)
         given = dict(zip(self._names, described, strict=True))

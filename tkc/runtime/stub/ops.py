@@ -51,7 +51,7 @@ class _Printer(Printer[Tensors]):
         addresses = ", ".join(code.value(Address(name)) for name in stub.allocations)
         code.decline_if(f"(launches := calls.launches((address, {addresses}))) is None")
         self.call.raise_versions()
-        code.line(f"{code.constant(self.sequencer.graphs(self.gpu).launch)}(launches, handle)")
+        code.line(f"{code.constant(self.sequencer.queuer(self.gpu))}(launches, handle)")
         code.line(f"return (({', '.join(results) or None}),)")
 
     def results(self) -> list[str]:

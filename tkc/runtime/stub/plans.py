@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Generic, Protocol, TypeVar, assert_never
+from typing import Any, Generic, Protocol, TypeVar, assert_never, cast
 
 from tkc.artifact import steps
 from tkc.artifact.expressions import GRID, Address, Binary, Constant, Expression, Name
 from tkc.artifact.manifest import ELEMENT_BYTES, FLOAT_TYPES, Argument, Entry, Parameter, TensorMap
 from tkc.runtime.binding import Binding
+from tkc.runtime.device import PackingDevice
 from tkc.runtime.dispatch import Dispatcher
 from tkc.runtime.elements import pack, round_float
 from tkc.runtime.gpu_device import GpuDevice
-from tkc.runtime.gpus import Launcher
 from tkc.runtime.stub.code import Code
 
 _STRUCT_CODES = {
@@ -41,8 +41,8 @@ _Call = TypeVar("_Call", bound=Arguments)
 
 class Printer(ABC, Generic[_Call]):
     def __init__(self, dispatcher: Dispatcher, call: _Call, named: Iterable[str]) -> None:
-        assert call.binding.gpu is not None and isinstance(dispatcher.device, GpuDevice)
-        self.dispatcher, self.device, self.gpu = dispatcher, dispatcher.device, call.binding.gpu
+        self.dispatcher, self.gpu = dispatcher, call.binding.gpu
+        self.device = cast(PackingDevice, dispatcher.device)
         self.call, self.code = call, call.code
         self.bound = set(named)  # the generics and dimensions that need no deducing
         # Most entries ask for more alignment than the plan does, so these wait for the entry.
@@ -153,7 +153,7 @@ class Printer(ABC, Generic[_Call]):
                 return self.code.value(x) == self.code.value(y) and n % m == 0
         return False
 
-    def fields(self, entry: Entry, stream: str) -> tuple[Launcher, str]:
+    def fields(self, entry: Entry, stream: str) -> tuple[Any, str]:
         """The entry's launcher, and the text of what that packs."""
         grid = [self.code.value(Name(extent)) for extent in GRID]
         arguments = [self.argument(argument) for argument in entry.args]
@@ -164,6 +164,7 @@ class Printer(ABC, Generic[_Call]):
     def argument(self, argument: Argument | TensorMap) -> tuple[str, str]:
         """The argument's `struct` code, and the text of its value."""
         if isinstance(argument, TensorMap):
+            assert isinstance(self.device, GpuDevice) and self.gpu is not None
             encode = self.code.constant(self.device.driver.gpu(self.gpu).encoder(argument))
             return "128s", f"{encode}({', '.join(map(self.code.value, argument.formulas))})"
         type, text = argument.type, self.code.value(argument.value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from tkc.artifact.manifest import Parameter
 from tkc.host_memory import host_bytes
@@ -24,6 +24,9 @@ class DirtyingDevice:
 
     def limits(self, gpu: int | None) -> Limits:
         return self.device.limits(gpu)
+
+    def packs_for(self, arrays: Iterable[Array]) -> bool:
+        return False
 
     def prepare(self, launch: Launch, gpu: int | None) -> Callable[[int], None]:
         return self.device.prepare(launch, gpu)
