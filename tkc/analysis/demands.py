@@ -58,6 +58,8 @@ def demand(op: Op, index: int, layout: Layout) -> Layout:
         case ops.Dot(atom=atom) if index <= Side.RIGHT:
             operand = op.operands[index]
             return atom.operand_layout(layout, operand.shape, operand.element.size, Side(index))
+        case ops.Dot(atom=atom) if index >= len(op.operands) - len(op.scales):
+            return atom.scale_layout(layout, op.operands[index].shape)
     return layout
 
 

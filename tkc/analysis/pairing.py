@@ -7,7 +7,7 @@ word would take one more instruction, to trade halves with another.
 from __future__ import annotations
 
 from tkc.analysis.demands import inverse
-from tkc.ir import ops, transfers
+from tkc.ir import ops, tensor_memory, transfers
 from tkc.ir.core import Op, Value
 from tkc.ir.rewrite import Users
 from tkc.layout import bits
@@ -49,6 +49,8 @@ class Pairing:
             case [ops.Dot(left), *_]:
                 side = Side.LEFT if left is value else Side.RIGHT
                 along = bits.field(value.shape, side.depth_axis(len(value.shape)))
+            case [tensor_memory.WriteTensor(), *_]:
+                along = bits.field(value.shape, 1)
             case [transfers.WriteShared(view), *_]:
                 along = bits.field(value.shape, transfers.shared_layout(view).major_axis)
             case [ops.Elementwise(), *_]:  # it gives another width

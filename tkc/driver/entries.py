@@ -25,6 +25,7 @@ from tkc.frontend import Variant
 from tkc.ir.channels import cluster_size, exchanging_programs, producer_warps, team_count
 from tkc.ir.core import Kernel
 from tkc.ir.target import KIB, Target
+from tkc.ir.tensor_memory import tensor_columns
 from tkc.ir.transfers import allocations, shared_bytes
 from tkc.ir.verifier import verify, verify_registers
 from tkc.passes import pipeline
@@ -94,6 +95,7 @@ def schedule(
             conditions += (parse(f"({variant.grid[0]}) % {cluster} == 0"),)
         threads = target.threads(team_count(fitted) * num_warps + producer_warps(fitted))
         made = Scheduled(fitted, conditions, num_warps, threads.count)
+        made = replace(made, least_shared_bytes=_share_for_tensor_memory(fitted, target))
         if made.shared_bytes > target.shared_limit:
             stages = _fitting_stages(guarded, backend, target, request)
             raise CompileError(_too_much_shared_memory(made, stages, variant, target, span))
@@ -110,10 +112,10 @@ def schedule(
         few = overlap.most_lone_programs(cluster_size(first.kernel)) if spreads else NUM_SMS
         crowded = replace(first, guard=(*first.guard, Binary(">", grid, few)))
         lone = entry(best, cluster, is_small=True) if is_wasteful else first
-        entries = [
-            crowded,
-            replace(lone, least_shared_bytes=overlap.lone_bytes(target) if spreads else 0),
-        ]
+        if spreads:
+            least = max(overlap.lone_bytes(target), lone.least_shared_bytes)
+            lone = replace(lone, least_shared_bytes=least)
+        entries = [crowded, lone]
     entries += (entry(guard, cluster) for guard in others)
     if entries[-1].guard and not fast_only:
         entries.append(entry({}, 1))
@@ -122,11 +124,23 @@ def schedule(
     return entries
 
 
+def _share_for_tensor_memory(kernel: Kernel, target: Target) -> int:
+    """As large a part of shared memory as `kernel` takes of tensor memory.
+
+    The GPU places programs with no regard to tensor memory, and one that finds too little waits.
+    That is for ever, if those that hold it wait for this one. So none is let in that would.
+    """
+    if not (columns := tensor_columns(kernel)):
+        return 0
+    return target.shared_share(target.multiprocessor.tensor_columns // columns)
+
+
 def _overlapping(entry: Scheduled, settled: frozenset[str], target: Target) -> Scheduled:
     """One that may not start early still admits the next, which may."""
     from tkc.passes.overlap import overlap_launches
 
-    is_spread = bool(entry.least_shared_bytes) or not overlap.could_crowd(entry.kernel, target)
+    is_alone = entry.least_shared_bytes >= overlap.lone_bytes(target)
+    is_spread = is_alone or not overlap.could_crowd(entry.kernel, target)
     starting = partial(overlap_launches, settled=settled if is_spread else ())
     return replace(entry, kernel=pipeline.run(entry.kernel, [starting]), overlaps=is_spread)
 

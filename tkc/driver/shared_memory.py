@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from tkc.ir import channels, mailbox, ops, relay, transfers
+from tkc.ir import channels, mailbox, ops, relay, tensor_memory, transfers
 from tkc.ir.core import Kernel, Op
 from tkc.ir.target import KIB
 from tkc.layout import bits
@@ -45,6 +45,8 @@ def _purpose(alloc: transfers.Alloc, filler: Op) -> str:
     match filler:
         case channels.Channel():
             return "a channel's barriers"
+        case tensor_memory.TensorMemory():
+            return "the barriers and the address of tensor memory"
         case relay.Relay():
             return "a scalar on its way to the loading warps"
         case mailbox.Mailbox():

@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tkc.interpreter.numerics import Array, bits_of, number_of, round_to
+from tkc.interpreter.numerics import Array, bits_of, number_of, round_to, unpack
+from tkc.ir.numbers import FORMATS
 from tkc.ir.ops import Precision
-from tkc.ir.types import F32
+from tkc.ir.types import F32, U8, Number
 
 Arrays = tuple[Array, ...]
 Combine = Callable[[Sequence[Array]], Arrays]  # from `(*left, *right)`, all of one shape
@@ -59,6 +60,21 @@ def dot(a: Array, b: Array, acc: Array, precision: Precision) -> Array:
     if number_of(acc).is_float:
         return round_to(product + acc, number_of(acc))
     return np.asarray(product.astype(np.int64) + acc).astype(acc.dtype)
+
+
+def scaled_dot(
+    a: Array, b: Array, scales: Sequence[Array], formats: Sequence[Number], acc: Array
+) -> Array:
+    left, right = map(_scaled, (a, b.T), scales, formats)
+    return round_to(left @ right.T + acc, F32)
+
+
+def _scaled(rows: Array, scales: Array, format: Number) -> Array:
+    elements = unpack(rows, format).astype(np.float64)
+    factors = scales.astype(np.float64)
+    if number_of(scales) == U8:
+        factors = np.where(scales == U8.highest, np.nan, np.exp2(factors - FORMATS[F32].bias))
+    return elements * np.repeat(factors, elements.shape[1] // scales.shape[1], axis=1)
 
 
 def _to_tf32(x: Array) -> Array:

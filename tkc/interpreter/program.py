@@ -13,7 +13,7 @@ another program changes what it polls. The `Pause` says so, and `grid` can then 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import field, replace
 from functools import lru_cache, partial
@@ -28,7 +28,7 @@ from tkc.interpreter.in_flight import ChannelState, InFlight, poison
 from tkc.interpreter.inline_asm import run_inline_asm
 from tkc.interpreter.mail import Mail
 from tkc.interpreter.numerics import Array, dtype_of
-from tkc.ir import channels, mailbox, ops, relay, teams, transfers
+from tkc.ir import channels, mailbox, ops, relay, teams, tensor_memory, transfers
 from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.numbers import Immediate
 from tkc.ir.op_set import ControlOp, KnownOp, as_known
@@ -70,6 +70,7 @@ class Program:
         self._polls = self._rounds = 0
         self._sends: list[mailbox.Send] = []  # of the round that is open
         self._channels: dict[Value, ChannelState] = {}
+        self._sums: dict[Value, Array] = {}  # for each buffer in tensor memory
         self._posted = deque[Array]()
         self._copies, self._dots = InFlight(), InFlight()
         self._producer: Iterator[Pause] = iter(())
@@ -163,8 +164,10 @@ class Program:
                 return collectives.sort(self._arrays(keys), axis, count)
             case ops.Histogram(index, weights, bins):
                 return collectives.histogram(value[index], value[weights], bins)
-            case ops.Dot(a, b, acc, precision):
-                dot = partial(collectives.dot, value[a], value[b], value[acc], precision)
+            case tensor_memory.TensorDot():
+                self._start_in_tensor_memory(op)
+            case ops.Dot(acc=acc):
+                dot = partial(self._product(op), value[acc])
                 if not (channels.is_async_dot(op) and _waits_for_dots(self._kernel)):
                     return dot()
                 self._dots.start(result := np.empty(op.shape, dtype_of(op.element)), dot)
@@ -227,6 +230,20 @@ class Program:
             case channels.WaitDots(results, pending):
                 self._dots.wait(pending)
                 return self._arrays(results)
+            case tensor_memory.TensorBuffer():
+                self._sums[op] = poison((op.slots, *op.shape), op.element)
+                return self._sums[op].copy()
+            case tensor_memory.WriteTensor(_, x):
+                for contents in self._in_slot(op.buffer, op.slot):
+                    contents[...] = value[x]
+            case tensor_memory.ReadTensor():
+                return self._in_slot(op.buffer, op.slot)[0].copy()
+            case (
+                tensor_memory.TensorMemory()
+                | tensor_memory.FreeTensorMemory()
+                | tensor_memory.EndRead()
+            ):
+                pass
             case teams.Deal():
                 return np.array(True)  # one team does the work of both
             case channels.Channel():
@@ -252,6 +269,35 @@ class Program:
             case _:
                 assert_never(op)
         return ()
+
+    def _product(self, op: ops.Dot) -> Callable[[Array], Array]:
+        """What adds the product to a sum. It reads the operands only when it is called."""
+        a, b, *scales = (
+            self._in_slot(x, None)[0] if x in self._sums else self._values[x]
+            for x in (op.a, op.b, *op.scales)
+        )
+        if not scales:
+            return partial(collectives.dot, a, b, precision=op.precision)
+        return partial(collectives.scaled_dot, a, b, scales, op.formats)
+
+    def _in_slot(self, buffer: Value, slot: Value | None) -> tuple[Array, Array]:
+        """In tensor memory: as threads would find it, and as the next dot does."""
+        index = int(self._values[slot]) if slot else 0
+        return self._values[buffer][index], self._sums[buffer][index]
+
+    def _start_in_tensor_memory(self, op: tensor_memory.TensorDot) -> None:
+        (seen, sums), product = self._in_slot(op.acc, op.slot), self._product(op)
+        keeps = op.keeps is None or bool(self._values[op.keeps])
+
+        def finish() -> Array:
+            sums[...] = product(sums if keeps else np.zeros_like(sums))
+            return sums
+
+        if channels.is_async_dot(op):
+            self._dots.start(seen, finish)
+            self._dots.commit()
+        else:
+            seen[...] = finish()
 
     def _start_copy(self, op: transfers.CopyAsync | channels.FillSlot, among: InFlight) -> None:
         view, pointer, mask = self._arrays((op.view, op.pointer, op.mask))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from tkc.ir.types import Number, Shape
+from tkc.ir.types import Block, Number, Shape
 from tkc.layout import bits, matrices
 from tkc.layout.distributed import Layout, Threads, from_thread_bases
 from tkc.layout.matrices import Side
@@ -33,6 +33,8 @@ class MmaAtom(ABC):
     # Whether each lane reads its own part of an operand, and so gains from any longer run of it.
     reads_by_lane: ClassVar[bool] = False
     warps: ClassVar[int] = 1  # that issue one instruction together
+    # Whether its sums lie in `tensor_memory`, and one thread issues it for the whole program.
+    uses_tensor_memory: ClassVar[bool] = False
 
     @abstractmethod
     def result_layout(self, shape: Shape, threads: Threads, *, chained: bool = False) -> Layout:
@@ -41,6 +43,18 @@ class MmaAtom(ABC):
     def operand_layout(self, accumulator: Layout, shape: Shape, size: int, side: Side) -> Layout:
         """In registers, with elements of `size` bytes."""
         return matrices.needed_by(accumulator, shape, side)
+
+    def scale_layout(self, accumulator: Layout, shape: Shape) -> Layout:
+        """Of either block of `Dot.scales`, if it takes those."""
+        raise NotImplementedError
+
+    def takes_from_registers(self, dot: Dot) -> bool:
+        """Whether that is open to the left operand of this dot, if its space is "either"."""
+        return True
+
+    def tensor_columns(self, block: Block, *, holds_scales: bool = False) -> int:
+        """Those that its sums, its left operand or its scales take in tensor memory."""
+        return 0
 
     def dealings(self, depth: int, size: int) -> list[MmaAtom]:
         """Itself, and its forms that deal `depth` elements of `size` out to lanes in other ways."""
@@ -102,6 +116,10 @@ class MatrixAtom(MmaAtom):
     def misfit(self, shape: Shape, element: Number, threads: Threads) -> str | None:
         """Why `threads` cannot make a result of `shape` from operands of `element`, if so."""
         return None
+
+    def with_scales(self, dot: Dot, threads: Threads) -> MatrixAtom | str:
+        """Its form that takes `dot` with its `scales`, or why it has none."""
+        return "the tensor cores take no scales"
 
     def operand_type(self, element: Number) -> Number:
         """What it takes operands of `element` as. That type holds them exactly."""

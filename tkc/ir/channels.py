@@ -13,6 +13,8 @@ carries on across loops: the next tile's operands arrive during this tile's epil
 
 from __future__ import annotations
 
+from typing import Literal
+
 from tkc.ir.core import Effect, Kernel, Observable, Op, Read, Region, Sync, Value, Write, define
 from tkc.ir.mailbox import Mailbox
 from tkc.ir.ops import Access, Dot, Exchange, Statement
@@ -31,7 +33,8 @@ class Channel(Op):
     warp, or `each_thread` for itself. If it is filled `by_engine`, only the one warp that starts
     the fills waits for a free slot: nothing would keep the others from being lapped.
 
-    One that names the `producer_warps` is theirs alone: they are its consumers too.
+    One that names the `producer_warps` is theirs alone: they are its consumers too. An
+    `issuer` (see `tensor_memory`) may take the place of either side.
     """
 
     barriers: Value
@@ -40,6 +43,7 @@ class Channel(Op):
     each_thread: bool = False
     cluster: int = 1
     producer_warps: int = 0
+    issuer: Literal["fills", "empties"] | None = None
 
     def infer(self) -> Type:
         self.check(self.barriers.element == U64, "barriers are 64-bit words")

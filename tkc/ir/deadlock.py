@@ -16,6 +16,8 @@ order does. So it is enough to find one order for each path through the kernel. 
 - The producer moves only when the consumers need it to, and catches up with them at each start and
   end of a loop's body or an arm of a branch that they both have. So it is never further behind
   than one straight run of ops, its backlog.
+- The issuer and the computing warps count as one agent as well, in the order in which their steps
+  are written. `tensor_waits` checks that each side of a channel belongs to only one of them.
 - In a channel that the producer fills for itself it waits for no one else, so that is proved apart.
 
 The state is each channel's slots in use, the scalar in the relay, the backlog and the turn. It is
@@ -44,7 +46,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tkc.ir import channels, mailbox, ops, relay, teams, transfers, turns
+from tkc.ir import channels, mailbox, ops, relay, teams, tensor_memory, transfers, turns
 from tkc.ir.builder import Builder
 from tkc.ir.core import Argument, Kernel, Op, Region, Sync, Value
 from tkc.ir.counting import has_first
@@ -431,7 +433,8 @@ def _fill(op: Op, state: _State, threads: Threads, *, in_turn: bool) -> None:
         state.values[op] = _Ticket(channel, len(queue))
         return
     ticket, slot = _named(op, channel, state)
-    missing = slot.missing - (1 if isinstance(op, channels.FillSlot) else threads.count)
+    arrives_once = isinstance(op, channels.FillSlot | tensor_memory.PublishDots)
+    missing = slot.missing - (1 if arrives_once else threads.count)
     if missing < 0:
         raise Deadlock(op, "arrives more often than its channel counts on")
     state.replace(ticket, _Slot(missing, in_turn=in_turn))

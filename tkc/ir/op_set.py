@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from tkc.ir import channels, mailbox, ops, relay, teams, transfers
+from tkc.ir import channels, mailbox, ops, relay, teams, tensor_memory, transfers
 from tkc.ir.core import Op
 
 SourceOp = ops.Const | ops.Arange | ops.ProgramId | ops.NumPrograms | ops.Result
@@ -34,7 +34,7 @@ TransferOp = (
 ChannelOp = (
     channels.Channel | channels.Roles | channels.Acquire | channels.Await
     | channels.PublishCopies | channels.Release | channels.WaitDots | teams.Deal
-    | mailbox.MailOp | relay.RelayOp
+    | mailbox.MailOp | relay.RelayOp | tensor_memory.TensorOp
 )  # fmt: skip
 BackendOp = channels.FillSlot | transfers.StoreAsync | ops.Ordering
 

@@ -9,6 +9,7 @@ from tkc.support.records import record
 
 Decision = Literal[
     "atom",  # which instruction a dot gets
+    "scales",  # whether the matrix unit applies its operands' scales
     "sides",  # whether its operands change places
     "parts",  # whether its warps share the depth
     "space",  # whether its operand goes from registers to shared memory
@@ -19,6 +20,7 @@ Decision = Literal[
     "role",  # whether a producer makes it
     "flight",  # how long a dot is left running
     "turns",  # whether the groups of warps take turns in a loop
+    "issuer",  # whether a warp of its own runs a loop of products
     "overlap",  # whether a loop's epilogue runs beside its next products
 ]
 

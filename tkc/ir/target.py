@@ -9,6 +9,7 @@ from __future__ import annotations
 from tkc.ir.atoms import MatrixAtom
 from tkc.ir.copy_engine import CopyEngine
 from tkc.ir.types import Element
+from tkc.layout import bits
 from tkc.layout.distributed import Threads
 from tkc.layout.shared import MatrixMoves
 from tkc.support.records import record
@@ -30,6 +31,7 @@ class Multiprocessor:
     shared_step: int  # a program gets shared memory in multiples of this many bytes
     shared_reserved: int  # the bytes that the driver adds to each program's
     shared_parts: int = 1  # how many programs can each have as much as one may use
+    tensor_columns: int = 0  # of tensor memory, of which a program takes a power of two
 
 
 @record(kw_only=True)
@@ -89,6 +91,7 @@ class Producers:
 
     group: int  # this many warps can give up their registers together
     least_registers: int  # and then keep at least these
+    can_give_up: bool = True
 
 
 @record(kw_only=True)
@@ -128,16 +131,21 @@ class Target:
         share = self._shared_bytes // programs
         return min(share - share % m.shared_step - m.shared_reserved, self.shared_limit)
 
-    def occupancy(self, warps: int, registers: int, shared_bytes: int) -> dict[str, int]:
+    def occupancy(
+        self, warps: int, registers: int, shared_bytes: int, tensor_columns: int = 0
+    ) -> dict[str, int]:
         """How many programs each resource of a multiprocessor has room for."""
         m = self.multiprocessor
         registers += -registers % m.register_step
         by_scheduler = m.register_file // m.schedulers // (max(registers, 1) * self.warp_size)
         shared = shared_bytes + m.shared_reserved
         shared += -shared % m.shared_step
-        return {
+        room = {
             "registers": by_scheduler * m.schedulers // warps,
             "shared memory": self._shared_bytes // max(shared, 1),
             "warp slots": m.resident_warps // warps,
             "program slots": m.resident_programs,
         }
+        if tensor_columns:
+            room["tensor memory"] = max(m.tensor_columns // bits.padded(tensor_columns), 1)
+        return room

@@ -4,7 +4,7 @@
 - No op or parameter appears twice.
 - A region that combines elements has no effects.
 - A layout is for the shape of its op, and uses each bit of a position at most once.
-- Nothing asynchronous is used before its wait (see `waits`).
+- Nothing asynchronous is used before its wait (see `waits` and `tensor_waits`).
 - No thread can wait for ever (see `deadlock`), not even for registers.
 
 Type rules need no check here: they run when an op is made. That operands arrive in the layouts
@@ -17,6 +17,7 @@ from tkc.ir import channels, ops
 from tkc.ir.core import Kernel, Op, Region, Value, all_effects
 from tkc.ir.deadlock import Deadlock, prove_no_deadlock
 from tkc.ir.target import Target
+from tkc.ir.tensor_memory import tensor_columns
 from tkc.ir.types import Block
 from tkc.ir.waits import verify_waits
 from tkc.layout import bits
@@ -28,6 +29,10 @@ def verify(kernel: Kernel, threads: Threads) -> None:
     """What holds of a finished entry, which `threads` compute."""
     verify_structure(kernel)
     verify_waits(kernel)
+    if tensor_columns(kernel):
+        from tkc.ir.tensor_waits import verify_tensor_waits  # few targets need it
+
+        verify_tensor_waits(kernel)
     try:
         prove_no_deadlock(kernel, threads)
     except Deadlock as cycle:

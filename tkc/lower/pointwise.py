@@ -85,6 +85,8 @@ def _needs(t: Thread, request: _Request) -> list[_Request]:
     op, layout, registers = request
     if isinstance(op, ops.Tile | ops.InBounds | transfers.ReadShared) or _settled(t, op):
         return []
+    if op in t.readers:
+        return []
     if isinstance(op, ops.Cat):
         return [_Request(*need) for need in concatenation.needs(op, layout, registers)]
     distinct = tuple(dict.fromkeys(_source_registers(t, op, registers)))
@@ -117,6 +119,8 @@ def evaluate(t: Thread, op: Op, layout: Layout, registers: tuple[int, ...]) -> l
 def _evaluate(t: Thread, op: Op, layout: Layout, registers: tuple[int, ...]) -> list[Scalar]:
     if settled := _settled(t, op):
         return [settled] * len(registers)
+    if op in t.readers:
+        return t.readers[op](registers)
     match op:
         case ops.Arange():
             return [t.coordinate(layout, 0, register) for register in registers]

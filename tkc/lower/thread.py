@@ -32,6 +32,9 @@ class Thread:
         self.team = integer(0)
         self.values: dict[Value, Registers] = {}
         self.deferred: set[Value] = set()  # blocks with layouts that their users evaluate even so
+        self.readers: dict[
+            Value, Callable[[Sequence[int]], list[Scalar]]
+        ] = {}  # a back end's, of those
         self.results: dict[Op, list[Registers]] = {}  # of the ops that have several
         self.fuses = True  # whether a multiply and an add may become one instruction
 

@@ -13,7 +13,7 @@ from tkc.ir import ops, transfers
 from tkc.ir.core import Param, Value
 from tkc.ir.types import F32
 from tkc.lower import pointwise
-from tkc.lower.llvm import constant
+from tkc.lower.llvm import Scalar, constant
 from tkc.lower.thread import Registers, Thread
 
 _LEAST_SUMS = 16  # for each factor, or the vote would cost as much as it saves
@@ -21,22 +21,36 @@ _LEAST_SUMS = 16  # for each factor, or the vote would cost as much as it saves
 
 def rescale(t: Thread, op: ops.Binary) -> Registers | None:
     """`op`, a product whose second operand is broadcast, if it is worth a vote."""
-    b, layout = t.b, op.layout
     is_accumulator = all(isinstance(user, ops.Dot) and user.acc is op for user in t.users[op])
-    if not (layout and op.element == F32 and is_accumulator and _may_be_one(t, op.b)):
+    if not (is_accumulator and _is_worth_a_vote(t, op)):
         return None
-    sums, factors = t.registers(op.a, layout), dict.fromkeys(t.registers(op.b, layout).values())
-    if len(sums) < _LEAST_SUMS * len(factors):
+    layout = t.layout(op)
+    sums = t.registers(op.a, layout)
+    if (changes := any_differs(t, op)) is None:
         return None
-    one = b.bitcast(constant(1.0, F32), "i32")
-    changes = b.any(*(b.compare("ne", b.bitcast(factor, "i32"), one) for factor in factors))
-    scaled = b.branch(
-        t.isa.any_lane(changes),
+    scaled = t.b.branch(
+        changes,
         lambda: pointwise.evaluate(t, op, layout, layout.registers),
         lambda: list(sums.values()),
         rare=True,
     )
     return dict(zip(layout.registers, scaled, strict=True))
+
+
+def any_differs(t: Thread, op: ops.Binary) -> Scalar | None:
+    """Whether a factor in this warp is not 1, if it is worth a vote to know."""
+    if not _is_worth_a_vote(t, op):
+        return None
+    b, layout = t.b, t.layout(op)
+    factors = dict.fromkeys(t.registers(op.b, layout).values())
+    if len(layout.registers) < _LEAST_SUMS * len(factors):
+        return None
+    one = b.bitcast(constant(1.0, F32), "i32")
+    return t.isa.any_lane(b.any(*(b.compare("ne", b.bitcast(x, "i32"), one) for x in factors)))
+
+
+def _is_worth_a_vote(t: Thread, op: ops.Binary) -> bool:
+    return bool(op.layout) and op.element == F32 and _may_be_one(t, op.b)
 
 
 def _may_be_one(t: Thread, factor: Value) -> bool:

@@ -27,6 +27,9 @@ _ENCODE, _ELAPSED = "cuTensorMapEncodeTiled", "cuEventElapsedTime"
 # CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_INVALID_HANDLE and CUDA_ERROR_CONTEXT_IS_DESTROYED.
 _WRONG_CONTEXT = frozenset({201, 400, 709})
 _CUDA_12 = 12000
+# There, a driver may set a bit of a tensor map's second word that faults if the tensor's allocation
+# is smaller than its extents suggest. NVIDIA's cure is to clear it (driver 595.71, release notes).
+_BLACKWELL, _FAULTY_BIT = range(100, 130), 1 << 21
 
 
 @functools.cache
@@ -212,6 +215,8 @@ class CudaGpu(Gpu):
                 with lock:
                     if status := call():
                         self.retry(_ENCODE, status, call)
+                    if self.sm in _BLACKWELL:
+                        (ctypes.c_uint64 * 2).from_buffer(encoded)[1] &= ~_FAULTY_BIT
                     return bytes(encoded)
             except DeviceError as error:
                 raise DeviceError(

@@ -19,6 +19,7 @@ TARGETS = (
     "gfx942", "gfx950", "gfx1100", "gfx1201",
 )  # fmt: skip
 DEFAULT_TARGET = "sm_80"
+WITH_TENSOR_MEMORY = ("sm_100a", "sm_103a")  # and with the tensor cores that use it
 # The kind of image that a vendor's driver loads, and that C therefore embeds.
 BINARY_KINDS: dict[Vendor, str] = {"nvidia": "cubin", "intel": "spv", "amd": "hsaco"}
 # The device that runs them, in order of preference: OpenCL may be only a CPU.

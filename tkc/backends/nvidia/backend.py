@@ -27,7 +27,7 @@ from tkc.backends.nvidia.workarounds.respell import respell
 from tkc.ir.core import Kernel, Op
 from tkc.ir.target import Target
 from tkc.lower.module import Module
-from tkc.passes.pipeline import BackendPasses
+from tkc.passes.pipeline import BackendPasses, Pass
 from tkc.passes.schedule.take_turns import take_turns
 from tkc.support.diagnostics import Diagnostic
 from tkc.support.errors import CompileError
@@ -43,29 +43,38 @@ class Nvidia(Backend):
         return target_for(name, portable)
 
     def bulk_accesses(self, kernel: Kernel, target: Target, num_warps: int) -> dict[Op, BulkAccess]:
-        if target.copy_engine is None:
+        assert isinstance(target, NvidiaTarget)
+        if (tma := target.copy_engine) is None:
             return {}
-        loads = filter(target.copy_engine.could_load, loads_beside_dots(kernel))
-        return copy_engine.requirements(kernel, loads, store_candidates(kernel, target, num_warps))
+        loads = filter(tma.could_load, loads_beside_dots(kernel))
+        stores = store_candidates(kernel, target, num_warps)
+        return copy_engine.requirements(tma, kernel, loads, stores)
 
     def passes(self, target: Target, num_warps: int, cluster: int) -> BackendPasses:
+        assert isinstance(target, NvidiaTarget)
+        if not (target.copy_engine and target.copy_engine.multicasts):
+            cluster = 1
+        threads = target.threads(num_warps)
+        for_dots: list[Pass] = [
+            partial(narrow_dots, num_warps=num_warps),  # asks where the left operand is
+            renew_operands,  # likewise
+        ]
+        for_groups: list[Pass] = [
+            partial(
+                take_turns, threads=threads, group_warps=WARPGROUP, most_groups=len(TURN_BARRIERS)
+            )
+        ]
+        if target.has_tensor_memory:  # where one thread issues for all, there are no turns
+            from tkc.backends.nvidia.passes.tensor_memory import use_tensor_memory
+
+            for_dots, for_groups = [use_tensor_memory], []
         return BackendPasses(
             before_scheduling=[partial(select_stores, target=target, num_warps=num_warps)],
-            after_scheduling=[
-                partial(multicast, cluster=cluster, threads=target.threads(num_warps))
-            ],
-            after_layouts=[
-                partial(narrow_dots, num_warps=num_warps),  # asks where the left operand is
-                renew_operands,  # likewise
-            ],
+            after_scheduling=[partial(multicast, cluster=cluster, threads=threads)],
+            after_layouts=for_dots,
             after_barriers=[
                 stream_stores,  # asks which buffers share bytes
-                partial(  # a turn must not hold a barrier
-                    take_turns,
-                    threads=target.threads(num_warps),
-                    group_warps=WARPGROUP,
-                    most_groups=len(TURN_BARRIERS),
-                ),
+                *for_groups,  # a turn must not hold a barrier
             ],
         )
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from math import prod
 
+from tkc.backends.nvidia.hardware import WARP_SIZE
 from tkc.ir.types import Shape
 from tkc.layout import bits, shared
 from tkc.layout.distributed import Layout
@@ -98,7 +99,10 @@ def store_box(layout: Layout, axis: int, size: int) -> Box | None:
         others = filter(None, (bits.coordinate(block, along, base) for base in layout.warp))
         return min([bits.lowest_bit(block[along]), *others])
 
-    columns = min(held(axis), LINE // size)
+    # A warp that has a row in each lane needs all those in one box, whose rows are then shorter.
+    by_lanes = 2 * max(bits.coordinate(block, across, base) for base in layout.lane)
+    widest = _STORE_BYTES // by_lanes if by_lanes == WARP_SIZE else LINE
+    columns = min(held(axis), widest // size)
     rows = min(held(across), _STORE_BYTES // (columns * size))
     shape = tuple({axis: columns, across: rows}.get(x, 1) for x in range(len(block)))
     inside = bits.position_of(block, (n - 1 for n in shape))

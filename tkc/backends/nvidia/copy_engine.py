@@ -27,11 +27,21 @@ from tkc.support.records import record
 
 @record
 class Tma(CopyEngine):
+    # A roving map counts on what the manual does not promise, and only Hopper was seen to do.
+    roves: bool = True
+    multicasts: bool = True
+
+    def source_of(self, access: ops.Load | Writing) -> Source | Remark:
+        source = tensor_maps.source_of(access)
+        if isinstance(source, Window) and not self.roves:
+            return Remark(access.span, "on this GPU, TMA takes only tiles of tensor parameters")
+        return source
+
     def could_load(self, load: ops.Load) -> bool:
-        return all(_could_load(piece) for _, piece in pieces(load))
+        return all(_could_load(piece, self.source_of(piece)) for _, piece in pieces(load))
 
     def shared_layout(self, load: ops.Load, known: AxisAnalysis) -> SharedLayout | Remark:
-        return load_layout(load, known)
+        return load_layout(self, load, known)
 
     def fill(
         self, b: Builder, load: ops.Load, channel: Value, view: Value, when: Value | None
@@ -43,18 +53,17 @@ class Tma(CopyEngine):
                 b.emit(hopper.LoadTile(channel, into, tile, mask, when, roves, load.eviction))
 
 
-def _could_load(load: ops.Load) -> bool:
-    source = tensor_maps.source_of(load)
+def _could_load(load: ops.Load, source: Source | Remark) -> bool:
     if isinstance(source, Remark):
         return False
     axes = (axis for axis, step in tensor_maps.steps_of(source).items() if step.times == 1)
     return any(boxes.load_box(load.shape, axis, load.element.size) for axis in axes)
 
 
-def load_layout(load: ops.Load, known: AxisAnalysis) -> SharedLayout | Remark:
+def load_layout(tma: Tma, load: ops.Load, known: AxisAnalysis) -> SharedLayout | Remark:
     found: list[tuple[Part, boxes.Box]] = []
     for part, piece in pieces(load):
-        source = tensor_maps.source_of(piece)
+        source = tma.source_of(piece)
         box = source if isinstance(source, Remark) else load_box(piece, source, known)
         if isinstance(box, Remark):
             return box
@@ -103,21 +112,21 @@ def as_tile(b: Builder, access: ops.Load | Writing, axis: int) -> tuple[Value, V
 
 
 def requirements(
-    kernel: Kernel, loads: Iterable[ops.Load], stores: Mapping[Writing, Layout]
+    tma: Tma, kernel: Kernel, loads: Iterable[ops.Load], stores: Mapping[Writing, Layout]
 ) -> dict[Op, BulkAccess]:
     """What a guard must secure for TMA to make these, the `stores` from their layouts."""
     made: dict[ops.Load | Writing, Sequence[ops.Load | Writing]] = {
         load: [piece for _, piece in pieces(load)] for load in loads
     }
     made.update((store, [store]) for store in stores)
-    found = ((piece, tensor_maps.source_of(piece)) for each in made.values() for piece in each)
+    found = ((piece, tma.source_of(piece)) for each in made.values() for piece in each)
     sources = {piece: source for piece, source in found if not isinstance(source, Remark)}
     anchors = _anchors(kernel, [x for x, source in sources.items() if isinstance(source, Window)])
 
     def requirement(access: ops.Load | Writing) -> BulkAccess:
         def qualifies(known: AxisAnalysis) -> bool:
             if isinstance(access, ops.Load):
-                return isinstance(load_layout(access, known), SharedLayout)
+                return isinstance(load_layout(tma, access, known), SharedLayout)
             return isinstance(store_box(access, sources[access], stores[access], known), boxes.Box)
 
         own = [sources[piece] for piece in made[access]]

@@ -14,6 +14,8 @@ REGISTER_FILE = 65536  # per multiprocessor
 SCHEDULERS = 4  # in a multiprocessor; each has its own part of the register file
 REGISTER_STEP = 8  # a thread gets registers in multiples of this
 MAX_THREAD_REGISTERS = 255
+TENSOR_COLUMNS, LEAST_TENSOR_COLUMNS = 512, 32  # of Blackwell's tensor memory: all, and one share
+DOT_BARRIERS = 4  # at most so many of its dots are in flight, but for the issuer's
 # A program has 16 named barriers. The first three are the whole program's and the two roles'.
 TURN_BARRIERS, WARPGROUP_BARRIERS = range(3, 8), range(8, 16)  # of each, one for a warpgroup
 

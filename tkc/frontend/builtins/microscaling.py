@@ -1,6 +1,7 @@
 """`dot_scaled`: a product of blocks in the microscaling (MX) formats.
 
-No target multiplies those itself, so each operand is widened and scaled, and the rest is `dot`.
+Each operand is widened and scaled, and the rest is `dot`. Where the tensor cores can apply the
+scales themselves, `passes/select/take_scales.py` takes that apart again.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from tkc.frontend.values import Operand, describe
 from tkc.ir import numbers, ops
 from tkc.ir.core import Op
 from tkc.ir.types import BF16, F4E2M1, F8E4M3, F8E5M2, F16, F32, U8, U16, Number, integer
+from tkc.support.targets import WITH_TENSOR_MEMORY
 
 Format = Literal["e2m1", "e4m3", "e5m2", "bf16", "fp16"]
 _ELEMENTS = {"e2m1": F4E2M1, "e4m3": F8E4M3, "e5m2": F8E5M2, "bf16": BF16, "fp16": F16}
@@ -49,6 +51,8 @@ def dot_scaled(
             blames="rhs",
         )
     is_scaled = lhs_scale is not None or rhs_scale is not None
+    if b.translation.target in WITH_TENSOR_MEMORY and max(left.number.bits, right.number.bits) <= 8:
+        fast_math = False  # the hardware's scales cost nothing, and have both ends of their range
     if common := _common_type({left.number, right.number}, is_scaled, fast_math):
         with blaming("lhs_scale"):
             left = _scaled(b, left, lhs_scale, common, fast_math)

@@ -156,6 +156,9 @@ class Dot(Op):
 
     `precision` applies to `f32` operands: `tf32` first rounds or truncates them to 10 mantissa
     bits. `atom` is the instruction that computes it, once `select_atoms` has chosen.
+
+    An atom may take `scales`: for the rows of `a` and for the columns of `b`, a factor for each run
+    along K, of which a `u8` is a power of two. `a` and `b` are then bytes in these `formats`.
     """
 
     a: Value
@@ -164,17 +167,27 @@ class Dot(Op):
     precision: Precision = "ieee"
     fast_accum: bool = False
     atom: MmaAtom = _MULTIPLY_ADDS
+    scales: tuple[Value, ...] = ()
+    formats: tuple[Number, ...] = ()
 
     def infer(self) -> Type:
+        self.expect(self.acc, self.product)
+        return self.acc.type
+
+    @property
+    def product(self) -> Block:
         a, b = self.a.number, self.b.number
         self.check(len(self.a.shape) == len(self.b.shape) in (2, 3), "the ranks are 2 or 3")
         *batch, m, k = self.a.shape
         n = self.b.shape[-1]
         self.check(self.b.shape == (*batch, k, n), "the extents agree")
+        if self.scales:
+            self.check([x.shape[0] for x in self.scales] == [m, n], "both sides have scales")
+            self.check(a.bits == b.bits == 8 and len(self.formats) == 2, "they are bytes")
+            return Block((m, n), F32)
         both_f8 = a.is_float and b.is_float and a.bits == b.bits == 8
         self.check(both_f8 or (a == b and (a.is_float or a == I8)), "the elements agree")
-        self.expect(self.acc, Block((*batch, m, n), _SUM_TYPES.get(a, F32)))
-        return self.acc.type
+        return Block((*batch, m, n), _SUM_TYPES.get(a, F32))
 
     def effects(self) -> tuple[Effect, ...]:
         return tuple(Read(x) for x in (self.a, self.b) if not isinstance(x.type, Block))

@@ -6,7 +6,8 @@ that read in place by another. Two accesses that may overlap, of which one write
 - a barrier, unless the same threads make both; and
 - a proxy fence, if threads make the first and an engine the second.
 
-An asynchronous access is checked where it starts, and counts as made at its wait.
+An asynchronous access is checked where it starts, and counts as made at its wait. In tensor memory
+the barrier is enough.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from typing import Literal, NamedTuple
 from tkc.analysis.alias import may_be_one_array, same_threads, stays_on_a_grid
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.points_to import PointsTo, may_alias
-from tkc.ir import channels, mailbox, ops, relay, transfers
+from tkc.ir import channels, mailbox, ops, relay, tensor_memory, transfers
 from tkc.ir.core import Fence, Kernel, Op, Read, Sync, Value, Write
 from tkc.ir.types import Shared
 from tkc.layout import bits
@@ -46,7 +47,13 @@ class GlobalAccess(NamedTuple):
     since: Op | None = None
 
 
-Event = SharedAccess | GlobalAccess | Fence
+class TensorAccess(NamedTuple):
+    buffer: tensor_memory.TensorBuffer
+    writes: bool
+    by_engine: bool = False
+
+
+Event = SharedAccess | GlobalAccess | TensorAccess | Fence
 
 
 class Step(NamedTuple):
@@ -82,9 +89,12 @@ class Hazards:
 
     def _find_steps(self, op: Op) -> Iterator[Step | Sync]:
         match op:
+            case tensor_memory.TensorDot(slot=Op()):  # the issuer's: its channels order all of it
+                pass
             case channels.WaitDots() | transfers.WaitCopies():
                 kind = ops.Dot if isinstance(op, channels.WaitDots) else transfers.CopyAsync
                 yield from self._finished(kind, channels.buffers(op))
+                yield from self._finished_in_tensor_memory(op.views)
             case transfers.WaitStores(written=True):
                 stores = (x for x in self._starts if isinstance(x, transfers.StoreAsync))
                 yield from (Step(GlobalAccess(x, True, True), is_checked=False) for x in stores)
@@ -116,8 +126,14 @@ class Hazards:
         for op in self._starts:
             if isinstance(op, kind) and any(x in buffers for x in channels.buffers(op)):
                 for event, *_ in _own_steps(op):
-                    if not isinstance(event, SharedAccess) or event.buffer in buffers:
+                    if isinstance(event, GlobalAccess | Fence) or event.buffer in buffers:
                         yield Step(event, is_checked=False)
+
+    def _finished_in_tensor_memory(self, buffers: Container[Value]) -> Iterator[Step]:
+        for op in self._starts:
+            for buffer, writes in tensor_memory.touches(op):
+                if buffer in buffers:
+                    yield Step(TensorAccess(buffer, writes, by_engine=True), is_checked=False)
 
     @cached_property
     def _copied(self) -> dict[Value, set[Value]]:
@@ -139,6 +155,12 @@ class Hazards:
                 in_one_channel = old.buffer is new.buffer and old.buffer.channel
                 if not in_one_channel and _shared_conflict(old, new):
                     return self._sharing_warps(old, new)
+            case TensorAccess(), TensorAccess():
+                # One thread issues every dot, and each thread has its own part of a buffer.
+                is_alike = old.by_engine == new.by_engine
+                by_same_threads = is_alike and (old.by_engine or old.buffer is new.buffer)
+                conflicts = (old.writes or new.writes) and old.buffer.overlaps(new.buffer)
+                return ALL_WARPS if conflicts and not by_same_threads else 0
             case GlobalAccess(), GlobalAccess():
                 is_one_store = old.op is new.op and isinstance(new.op, _STORES)
                 if is_one_store and stays_on_a_grid(new.op, self._known):
@@ -195,7 +217,7 @@ class Hazards:
 
 
 def space(event: Event) -> Space:
-    return "shared" if isinstance(event, SharedAccess) else "global"
+    return "global" if isinstance(event, GlobalAccess | Fence) else "shared"
 
 
 def is_by_threads(event: Event) -> bool:
@@ -213,8 +235,10 @@ def _own_steps(start: Op) -> Iterator[Step]:
         yield Step(SharedAccess(_barriers(start.channel), True, True), is_kept=False)
 
 
-def _access(op: Op, effect: Read | Write) -> SharedAccess | GlobalAccess:
+def _access(op: Op, effect: Read | Write) -> SharedAccess | GlobalAccess | TensorAccess:
     target, writes = effect.target, isinstance(effect, Write)
+    if isinstance(target, tensor_memory.TensorBuffer):
+        return TensorAccess(target, writes)
     if isinstance(target.type, Shared):
         return SharedAccess(transfers.allocation(target), writes, owners=_owners(op, target))
     assert isinstance(op, ops.Access)
@@ -227,7 +251,7 @@ def _owners(op: Op, view: Value) -> tuple[int, ...]:
             return ()
         case transfers.ReadShared() | transfers.WriteShared() | transfers.CopyAsync():
             warp = op.layout.warp
-        case ops.Dot(a, b, atom=atom) if a is not b:
+        case ops.Dot(a, b, atom=atom) if a is not b and not atom.uses_tensor_memory:
             warp = needed_by(op.layout, view.shape, Side.LEFT if view is a else Side.RIGHT).warp
             together = bits.log2(atom.warps)
             warp = (0,) * together + warp[together:]

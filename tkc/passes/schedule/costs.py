@@ -27,6 +27,7 @@ from tkc.passes.schedule.pressure import (
     register_pressure,
     share,
     shared_pressure,
+    tensor_columns,
 )
 from tkc.passes.schedule.skew import possible_skews
 from tkc.passes.schedule.widening import WideningLoad
@@ -58,11 +59,13 @@ class Model:
         held = held_blocks(graph)
         self.registers = register_pressure(graph, held, self.threads)
         self.shared = shared_pressure(graph, self.loads, self.threads)
+        self.tensor_columns = tensor_columns(graph)
         self.skews = possible_skews(self.loads)
 
         # An assembler fits each instruction into what a thread has before the roles share out.
         dots = (op for op in graph.ops if isinstance(op, ops.Dot) and channels.is_async_dot(op))
-        sums = (min(share(dot, self.threads), dot.shape[-1] // 2) for dot in dots)
+        in_registers = (dot for dot in dots if not dot.atom.uses_tensor_memory)
+        sums = (min(share(dot, self.threads), dot.shape[-1] // 2) for dot in in_registers)
         self.instruction_registers = max(sums, default=0) + _BESIDE_SUMS
         self.runs_long = any(task.weight >= USUAL_TRIPS for task in graph.tasks.values())
         # What threads write for an asynchronous unit to read is followed by a fence.

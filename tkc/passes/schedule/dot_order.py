@@ -82,7 +82,8 @@ class DotOrder:
     def _move(self, dot: ops.Dot, start: int) -> bool:
         """Issue `dot` at `start`, if its operands are ready there and its result has room."""
         written = self.graph.tasks[dot].first
-        size = share(dot, self.model.threads) if isinstance(dot.acc, ops.Splat) else 0
+        takes_registers = isinstance(dot.acc, ops.Splat) and not dot.atom.uses_tensor_memory
+        size = share(dot, self.model.threads) if takes_registers else 0
         has_room = self.registers.room_from(start, written, size, self.budget) == start
         if can_move := has_room and self._operands_ready(dot) <= start:
             self.registers.add(start, written - 1, size)

@@ -115,6 +115,15 @@ class Graph:
         return PointsTo(self.kernel)
 
     @cached_property
+    def tensor_sums(self) -> set[Value]:
+        dots = (op for op in self.ops if isinstance(op, ops.Dot))
+        if not any(dot.atom.uses_tensor_memory for dot in dots):
+            return set()
+        from tkc.analysis.tensor_sums import tensor_sums  # few targets need it
+
+        return tensor_sums(self.kernel.body)
+
+    @cached_property
     def orderings(self) -> dict[Op, list[Effect]]:
         """The ops that a load may have to follow. With no flag read, nothing is acquired."""
         found = {op: effects for op in self.ops if (effects := ordering_effects([op]))}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
@@ -115,6 +116,8 @@ def register_pressure(graph: Graph, held: set[Value], threads: Threads) -> Press
     ranges = [(0, len(graph.ops), _FIXED_REGISTERS)]
     for value in sorted(held, key=lambda value: graph.tasks[value].first):
         sizes[value] = _size(value, sizes, threads)
+        if value in graph.tensor_sums:
+            continue
         users = graph.users[value]
         first = graph.tasks[value].first
         if isinstance(value, ops.Load):
@@ -148,6 +151,17 @@ def _size(value: Value, sizes: dict[Value, int], threads: Threads) -> int:
         if all(sizes.get(x, whole) < share(x, threads) for x in operands):
             return min(whole, sum(sizes.get(x, 0) for x in operands))
     return 0 if value.element.is_bool else whole
+
+
+def tensor_columns(graph: Graph) -> int:
+    """Of tensor memory. The dots of one loop are taken to need theirs all at once."""
+    by_loop = Counter[Op | None]()
+    for dot in graph.tensor_sums:
+        if isinstance(dot, ops.Dot):
+            blocks = [x.block for x in (dot, dot.a) if is_block(x)]
+            own = blocks[1:] if isinstance(dot.acc, ops.Dot) else blocks
+            by_loop[graph.tasks[dot].loop] += sum(map(dot.atom.tensor_columns, own))
+    return max(by_loop.values(), default=0)
 
 
 def _received(graph: Graph, op: ops.Exchange) -> tuple[int, int, int]:

@@ -91,7 +91,7 @@ def _for_one_team(model: Model) -> Iterator[Division]:
         return
     whole = target.producers.group
     spare = target.multiprocessor.program_warps - num_warps
-    can_move = num_warps % whole == 0 and spare >= whole
+    can_move = target.producers.can_give_up and num_warps % whole == 0 and spare >= whole
     if spare and not all(group.needs_threads for group in groups):
         yield Division(1, single=True)
         if can_move:

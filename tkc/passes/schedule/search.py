@@ -162,7 +162,8 @@ def _at_each_occupancy(
 ) -> Iterator[Schedule]:
     target, warps = model.target, division.computing_warps(model) + division.warps
     addressing, programs = division.addressing_registers(model), 1
-    while programs * warps <= target.multiprocessor.resident_warps:
+    room = target.occupancy(warps, 0, 0, model.tensor_columns)
+    while programs <= min(room["warp slots"], room.get("tensor memory", programs)):
         launched = target.thread_registers(programs * warps)
         if division.own_registers(model) > launched:
             return
@@ -197,7 +198,8 @@ def _resident(model: Model, division: Division, schedule: Schedule, launched: in
     warps = division.computing_warps(model) + division.warps
     if not division.moves_registers:
         launched = min(max(schedule.registers, division.own_registers(model)), launched)
-    room = model.target.occupancy(warps, launched, schedule.shared_bytes + _BOOKKEEPING)
+    shared_bytes = schedule.shared_bytes + _BOOKKEEPING
+    room = model.target.occupancy(warps, launched, shared_bytes, model.tensor_columns)
     return replace(schedule, programs=min(room.values()))
 
 

@@ -29,6 +29,8 @@ _NO_GAIN = "the cost model expects no gain from a second team of warps"
 
 def dealing(graph: Graph) -> Dealing | Remark | None:
     """The least region round the last inner loop of products that can be dealt, or why none can."""
+    if graph.tensor_sums:  # an issuer overlaps the epilogue, with no more warps than one
+        return None
     dots = filter(channels.is_async_dot, reversed(graph.ops))
     dot = next((dot for dot in dots if graph.nesting(dot) > 1), None)
     products: Op | None = dot and graph.tasks[dot].loop

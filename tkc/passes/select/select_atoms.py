@@ -30,6 +30,10 @@ _LEAST_MMA_PRODUCTS = 128  # in one instruction; about where multiply-adds take 
 def select_atoms(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
     selector = _Selector(target, num_warps)
     kernel = _accumulate(kernel)
+    if any(atom.uses_tensor_memory for atom in target.atoms):
+        from tkc.passes.select.take_scales import take_scales  # few targets need it
+
+        kernel = take_scales(kernel, target.atoms[0], selector.threads)
     if any(isinstance(op, ops.Dot) and is_widened(op.b) for op in kernel.body.walk()):
         from tkc.passes.select.swap_operands import swap_operands  # few kernels need it
 
@@ -65,7 +69,7 @@ class _Selector(Rewriter):
         self.remarks: list[Remark] = []
 
     def visit(self, op: Op) -> Replacement:
-        if not isinstance(op, ops.Dot):
+        if not isinstance(op, ops.Dot) or op.scales:
             return self.copy(op)
         a, b, acc = self.all(op.operands)
         if _is_too_precise(op, self.target):

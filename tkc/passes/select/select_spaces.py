@@ -97,7 +97,7 @@ class _Selector(Rewriter):
             kept = self._kept_in_registers(own, region)
             for dot in own:
                 for side in Side:
-                    self._choose(dot, side, kept)
+                    self._choose(dot, side, kept, region)
 
     def _kept_in_registers(self, dots: list[ops.Dot], region: Region) -> set[Value]:
         """Loaded outside a loop, what must reach registers is better converted once and kept.
@@ -125,14 +125,14 @@ class _Selector(Rewriter):
         layout = dot.atom.operand_layout(result, operand.shape, operand.element.size, side)
         return len(layout.registers) * operand.element.size // WORD
 
-    def _choose(self, dot: ops.Dot, side: Side, kept: Container[Value]) -> None:
+    def _choose(self, dot: ops.Dot, side: Side, kept: Container[Value], region: Region) -> None:
         source, order = _unpermuted(dot.operands[side])
         atom, rank = dot.atom, len(order)
         if atom.spaces[side] == "registers":
             return
         whole = _unsliced(source)
         gains = isinstance(whole, ops.Load) and (atom.reads_in_place or whole not in kept)
-        if atom.spaces[side] == "either" and not (gains or self._must_cross_warps(dot, side)):
+        if atom.spaces[side] == "either" and not (gains or self._must_leave(dot, side, region)):
             return
         axis = rank - 1
         if isinstance(loaded := _before_widening(whole), ops.Load):
@@ -167,6 +167,14 @@ class _Selector(Rewriter):
 
     def _remark(self, dot: ops.Dot, rule: str) -> None:
         self.remarks.append(Remark(dot.span, rule, None, "space"))
+
+    def _must_leave(self, dot: ops.Dot, side: Side, region: Region) -> bool:
+        """Whether the atom has no use for this operand in registers."""
+        if not dot.atom.uses_tensor_memory:
+            return self._must_cross_warps(dot, side)
+        # From there it goes to tensor memory before each dot, but to shared memory only once.
+        is_new = dot.a in region.ops or dot.a in region.params
+        return not (is_new and dot.atom.takes_from_registers(dot))
 
     def _must_cross_warps(self, dot: ops.Dot, side: Side) -> bool:
         """Whether several warps need each element, which one of them has computed."""

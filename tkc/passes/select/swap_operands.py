@@ -42,7 +42,8 @@ def swap_operands(kernel: Kernel, atom_of: AtomOf) -> Kernel:
     swapped: set[Op] = set()
     for loop, dots in by_loop.items():
         repeated = {op for op in everything if loops.get(op) is loop}
-        if chained.isdisjoint(dots) and _gains(dots, repeated, atom_of):
+        has_scales = any(dot.scales for dot in dots)
+        if chained.isdisjoint(dots) and not has_scales and _gains(dots, repeated, atom_of):
             swapped.update(dots)
     if not swapped:
         return kernel

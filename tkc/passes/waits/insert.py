@@ -97,6 +97,7 @@ class _Inserter(Rewriter):
                 self.emit(transfers.WaitStores(wait.written, wait.pending))
                 continue
             views = tuple(transfers.view_of(self, self[buffer]) for buffer in wait.buffers)
+            views += self.all(wait.tensors)
             values = self.all(wait.results)
             new = channels.WaitDots(values, wait.pending, views, wait.is_unseen, keeps_place)
             self.mapping.update(zip(wait.results, self._results(new, wait.results), strict=True))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tkc.ir import channels, ops, transfers
+from tkc.ir import channels, ops, tensor_memory, transfers
 from tkc.ir.core import Kernel, Op, Region, Value
 from tkc.ir.counting import may_not_run
 from tkc.ir.remarks import Remark
@@ -27,6 +27,7 @@ class DotWait:
     buffers: tuple[transfers.Alloc, ...]  # that the dots have been reading until here
     remarks: tuple[Remark, ...]
     is_unseen: bool
+    tensors: tuple[Value, ...] = ()  # the buffers in tensor memory that they have been using
 
 
 @record
@@ -121,6 +122,8 @@ class Plan:
             case ops.Dot(a, b, acc) if op.atom.is_asynchronous:
                 views = (x for x in (a, b) if isinstance(x, transfers.View))
                 slots = (Work(op, view.slot, transfers.allocation(view)) for view in views)
+                if isinstance(op, tensor_memory.TensorDot):  # it has no result in registers
+                    return started(ages, ops.Dot, (Work(op), *slots))
                 others = {work: age for work, age in ages.items() if work.result is not acc}
                 return started(others, ops.Dot, (Work(op), Work(op, op), *slots))
             case transfers.CommitCopies():
@@ -169,7 +172,10 @@ class Plan:
             del ages[work]
         results = dict.fromkeys(work.result for work in done if work.result)
         buffers = dict.fromkeys(work.buffer for work in done if work.buffer)
-        return DotWait(pending, tuple(results), tuple(buffers), tuple(remarks[:1]), is_unseen)
+        tensors = dict.fromkeys(x for work in done for x, _ in tensor_memory.touches(work.op))
+        return DotWait(
+            pending, tuple(results), tuple(buffers), tuple(remarks[:1]), is_unseen, tuple(tensors)
+        )
 
 
 def _retire_stores(ages: Ages, needs: list[Work]) -> StoreWait:

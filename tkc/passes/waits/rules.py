@@ -10,6 +10,7 @@ A dot is awaited before any of these:
 5. A loop or a branch that has dots of its own; and the exit from its own.
 6. The conversion that replaces its left operand, if a loop carries that.
 7. What its atom forbids.
+8. A use of the columns of tensor memory that it writes, or a write to those that it reads.
 
 A store is awaited before an access that may alias it, before a release to other programs, and
 before its scratch is written again or the program ends. Copies are awaited where the schedule says.
@@ -26,7 +27,7 @@ from tkc.analysis.carried_operands import replaced_operands
 from tkc.analysis.demands import POINTWISE, is_block
 from tkc.analysis.liveness import live_after
 from tkc.analysis.points_to import PointsTo, may_alias
-from tkc.ir import channels, ops, teams, transfers
+from tkc.ir import channels, ops, teams, tensor_memory, transfers
 from tkc.ir.core import Fence, Kernel, Op, Param, Region, Value
 from tkc.ir.rewrite import Users, free_values, inputs, users
 from tkc.layout.shared import CHUNK, WORD
@@ -122,6 +123,9 @@ class Rules:
         assert isinstance(dot, ops.Dot)
         if isinstance(op, _HANDS_ON) and has_dots(op):
             yield Need(work, _BEFORE_OTHERS)
+        elif isinstance(dot, tensor_memory.TensorDot):
+            if tensor_memory.collides(dot, op):
+                yield Need(work)
         elif self.replacing.get(dot) is op:
             yield Need(work)
         elif dot not in self.replacing and (rule := dot.atom.bars_running_through(dot, op)):

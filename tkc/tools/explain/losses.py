@@ -45,7 +45,7 @@ class Survey:
         dots = [op for op in self.ops if isinstance(op, ops.Dot)]
         self.has_matrix_dots = any(isinstance(dot.atom, MatrixAtom) for dot in dots)
         self.unrestricted = pick_backend(target.name).target(target.name, portable=False)
-        self.is_restricted = target.atoms != self.unrestricted.atoms
+        self.is_restricted = target != self.unrestricted and bool(self.unrestricted.copy_engine)
         self._has_hopper = any(atom.is_asynchronous for atom in self.unrestricted.atoms)
         writes = (op for op in self.ops if isinstance(op, transfers.WriteShared))
         # What the loading warps write into a channel holds up no dot.
@@ -87,7 +87,7 @@ class Survey:
             if transfer.buffer and (padded := padding(transfer.buffer)):
                 causes += (f"each stage is {padded}",)
             yield Loss(op, "lead", "not pipelined", causes)
-        could_use_tma = self._has_hopper and self.has_matrix_dots
+        could_use_tma = self.unrestricted.copy_engine and self.has_matrix_dots
         if transfer.path == "cp.async" and could_use_tma and not self.reasons([op.span], "copier"):
             yield Loss(op, "engine", "not by TMA", self._hopper_reasons(op, "engine"))
 
@@ -96,8 +96,9 @@ class Survey:
             yield Loss(dot, "atom", "not on tensor cores", self.reasons([dot.span], "atom"), 2)
         if not isinstance(dot.atom, MatrixAtom):
             return
-        if self._has_hopper and not dot.atom.is_asynchronous and not is_bound_by_widening(dot):
-            yield Loss(dot, "atom", "not on wgmma", self._hopper_reasons(dot, "atom"))
+        if self._has_hopper and not dot.atom.reads_in_place and not is_bound_by_widening(dot):
+            best = "tcgen05" if self.target.atoms[0].uses_tensor_memory else "wgmma"
+            yield Loss(dot, "atom", f"not on {best}", self._hopper_reasons(dot, "atom"))
         route = [op for op in self._route(dot) if op in self.loops]
         if crossings := [op for op in route if _crosses(op)]:
             causes = [*self.reasons((op.span for op in (dot, *route)), "space")]

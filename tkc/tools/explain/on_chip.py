@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from tkc.analysis.demands import demand, is_block
 from tkc.backends.nvidia import atoms
+from tkc.backends.nvidia.instructions import tcgen05
 from tkc.backends.nvidia.instructions.mma import fragment_bits
 from tkc.backends.nvidia.instructions.ptx import matrix_type
 from tkc.backends.nvidia.instructions.wgmma import instruction_tiles
 from tkc.frontend.errors import count
-from tkc.ir import mailbox, ops, transfers
+from tkc.ir import mailbox, ops, tensor_memory, transfers
 from tkc.ir.atoms import MatrixAtom
 from tkc.ir.core import Op
 from tkc.ir.target import Target
@@ -27,6 +28,12 @@ def finding(op: Op, target: Target) -> Finding | None:
     match op:
         case ops.Dot() if op.layout:
             return Finding(op.span, "dot", _dot(op, op.layout), (op.layout,))
+        case tensor_memory.ReadTensor(is_deferred=is_deferred) if op.layout:
+            text = f"{op.type} is read from tensor memory{', in parts' if is_deferred else ''}"
+            return Finding(op.span, "tensor", text, (op.layout,))
+        case tensor_memory.WriteTensor(_, value) if op.layout:
+            text = f"{value.type} is written to tensor memory"
+            return Finding(op.span, "tensor", text, (op.layout,))
         case transfers.Convert(x) if x.layout and op.layout:
             text = f"{op.type}: {_conversion(op, x.layout, op.layout, target)}"
             return Finding(op.span, "convert", text, (x.layout, op.layout))
@@ -65,6 +72,8 @@ def _dot(op: ops.Dot, layout: Layout) -> str:
 def _instruction(op: ops.Dot, layout: Layout) -> str:
     if not isinstance(atom := op.atom, MatrixAtom):
         return f"{op.element} multiply-adds, without tensor cores"
+    if isinstance(op, tensor_memory.TensorDot):
+        return tcgen05.describe(op)
     name, columns, depth = "mma.sync", atom.columns, atom.depth_bytes // op.a.element.size
     if isinstance(atom, atoms.Wgmma):
         widest = max(map(len, instruction_tiles(op, list(layout.registers)).values()))
@@ -76,6 +85,8 @@ def _operand(op: ops.Dot, index: int, layout: Layout) -> str:
     operand = op.operands[index]
     if is_block(operand):
         return "in registers"
+    if isinstance(operand, tensor_memory.TensorBuffer):
+        return "in tensor memory"
     shared_layout = transfers.shared_layout(operand)
     if op.atom.reads_in_place:
         return "in shared memory"

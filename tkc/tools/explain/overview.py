@@ -12,6 +12,7 @@ from tkc.driver.entries import Scheduled
 from tkc.frontend.errors import count
 from tkc.ir import channels, ops, relay, turns
 from tkc.ir.core import Argument, Op, Region, Value
+from tkc.ir.tensor_memory import TensorBuffer, is_issuers
 from tkc.ir.types import Block
 from tkc.layout.shared import WORD
 from tkc.tools.explain import wording
@@ -35,8 +36,11 @@ def describe_schedule(survey: Survey, num_warps: int) -> Iterator[tuple[str, str
         busy = [op for op in produced if op in survey.transfers and survey.transfers[op].by_threads]
         work = f"threads make the {wording.places('load', busy)}"
         work = work if busy else "one thread starts every copy"
-        warps = count(roles.producer_warps, "warp") + loading
+        issued = [op for op in survey.ops if isinstance(op, ops.Dot) and is_issuers(op)]
+        warps = count(roles.producer_warps - bool(issued), "warp") + loading
         yield "loading", "; ".join((warps, work, *reasons))
+        if issued:
+            yield "issuing", f"1 warp, for the {wording.places('dot', issued)}; {_overlap(issued)}"
         if posts := [op for op in survey.ops if isinstance(op, relay.Post)]:
             yield "relayed", f"the loading warps wait for the {wording.places('scalar', posts)}"
     elif reasons:
@@ -58,6 +62,12 @@ def describe_schedule(survey: Survey, num_warps: int) -> Iterator[tuple[str, str
     if survey.has_matrix_dots and (budget := survey.kernel.budget):
         each_has = f"about {budget.registers} registers and {wording.size(budget.shared_bytes)}"
         yield "planned for", f"{count(budget.programs, 'program')} at a time, with {each_has}"
+
+
+def _overlap(issued: list[ops.Dot]) -> str:
+    slots = max(dot.acc.slots for dot in issued if isinstance(dot.acc, TensorBuffer))
+    beside = ", so epilogues run beside products" if slots > 1 else ""
+    return f"sums have {count(slots, 'slot')} in tensor memory{beside}"
 
 
 def _roles(body: Region) -> channels.Roles | None:

@@ -71,6 +71,7 @@ class EntryReport:
     schedule: tuple[tuple[str, str], ...]  # a heading and a sentence for each part
     target: Target
     file: str  # the name of the one that has the kernel's body
+    tensor_columns: int = 0
 
     @property
     def findings(self) -> Iterator[Finding]:
@@ -85,7 +86,8 @@ class EntryReport:
     def occupancy(self) -> dict[str, int]:
         """How many programs each resource of a multiprocessor has room for."""
         warps = self.entry.block[0] // self.target.warp_size
-        return self.target.occupancy(warps, self.entry.registers, self.entry.shared_bytes)
+        taken = self.entry.registers, self.entry.shared_bytes, self.tensor_columns
+        return self.target.occupancy(warps, *taken)
 
 
 @record

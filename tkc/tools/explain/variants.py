@@ -17,6 +17,7 @@ from tkc.frontend.modules import LIBRARY
 from tkc.ir import channels, ops, transfers
 from tkc.ir.core import Op
 from tkc.ir.remarks import Decision
+from tkc.ir.tensor_memory import tensor_columns
 from tkc.support.diagnostics import SourceSpan
 from tkc.tools.explain import flight, on_chip, wording
 from tkc.tools.explain.losses import Loss, Survey
@@ -28,6 +29,8 @@ from tkc.tools.explain.sources import Sources
 # The remarks that are shown even where no fast path is missed, and what each explains.
 _NOTES: dict[Decision | None, str] = {
     "sides": "computed transposed",
+    "scales": "scaled by the warps",
+    "issuer": "issued by the computing warps",
     "parts": "its warps share the depth",
     "depth": "no more stages",
     "role": "left to the computing warps",
@@ -67,6 +70,7 @@ def explain_variant(
             schedule=tuple((heading, here(text)) for heading, text in schedule),
             target=case.target,
             file=file,
+            tensor_columns=tensor_columns(scheduled.kernel),
         )
 
     def fallback(earlier: Scheduled, scheduled: Scheduled, entry: Entry) -> Fallback:

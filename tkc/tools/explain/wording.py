@@ -103,10 +103,16 @@ def figures(report: EntryReport) -> list[tuple[str, str, str]]:
     programs, warps = min(room.values()), entry.block[0] // target.warp_size
     limits = " and ".join(resource for resource, most in room.items() if most == programs)
     resident = f"{count(programs, 'program')} per multiprocessor, limited by {limits}"
+    tensor_memory = []
+    if columns := report.tensor_columns:
+        whole = target.multiprocessor.tensor_columns
+        comment = f"of {whole}; it takes at least as large a part of shared memory"
+        tensor_memory = [("tensor memory", count(columns, "column"), comment)]
     return [
         ("threads", str(entry.block[0]), count(warps, "warp")),
         ("registers", str(entry.registers), f"per thread, at launch; {spills}"),
         ("shared memory", size(entry.shared_bytes), f"of {size(target.shared_limit)}"),
+        *tensor_memory,
         ("occupancy", f"{programs * warps} of {most_warps} warps", resident),
     ]
 

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import assert_never
 
 from tkc.artifact import manifest
 from tkc.backends.nvidia import hopper
+from tkc.backends.nvidia.hardware import TENSOR_COLUMNS
 from tkc.backends.nvidia.instructions import inline_asm, mma, ptx, roles, tma, wgmma
 from tkc.backends.nvidia.instructions.teams import deal, enter, leave
 from tkc.backends.nvidia.instructions.thread import ANCHOR, PtxThread
 from tkc.backends.nvidia.instructions.turns import lower_turn
 from tkc.backends.nvidia.target import NvidiaTarget
 from tkc.backends.nvidia.tensor_maps import anchor_address
-from tkc.ir import channels, launches, mailbox, ops, relay, teams, transfers, turns
+from tkc.ir import channels, launches, mailbox, ops, relay, teams, tensor_memory, transfers, turns
 from tkc.ir.core import Kernel
+from tkc.ir.op_set import BackendOp
 from tkc.ir.target import Target
 from tkc.ir.types import I32
 from tkc.lower.kernel import KernelLowering, Lowered, Parameter, VendorOp
 from tkc.lower.llvm import constant
+from tkc.support.diagnostics import SourceSpan
 
 _TENSOR_MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
 
@@ -25,6 +29,19 @@ _TENSOR_MAP = 'ptr byval([128 x i8]) align 64 "nvvm.grid_constant"'
 class PtxLowering(KernelLowering):
     t: PtxThread
     debug_kind = "DebugDirectivesOnly"  # any fuller kind makes `ptxas` generate worse code
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        target: Target,
+        num_warps: int,
+        locate: Callable[[SourceSpan | None], str],
+    ) -> None:
+        if any(isinstance(op, channels.Channel) and op.issuer for op in kernel.body.ops):
+            from tkc.backends.nvidia.instructions.issuer import with_issuer_apart
+
+            kernel = with_issuer_apart(kernel)
+        super().__init__(kernel, target, num_warps, locate)
 
     def thread(self, kernel: Kernel, target: Target, num_warps: int) -> PtxThread:
         assert isinstance(target, NvidiaTarget)
@@ -34,7 +51,8 @@ class PtxLowering(KernelLowering):
         return t
 
     def arch(self) -> str:
-        return self.t.target.name + ("a" if self.t.needs_sm90a else "")
+        name = self.t.target.name
+        return "sm_90a" if name == "sm_90" and self.t.needs_sm90a else name
 
     def parameters(self) -> list[Parameter]:
         maps = self.t.tensor_maps.items()
@@ -48,6 +66,7 @@ class PtxLowering(KernelLowering):
         kernel, attributes = self.kernel, f'"nvvm.reqntid"="{num_threads}"'
         # Without this, `ptxas` ignores `setmaxnreg`, and spills to fit programs that cannot.
         alone = 2 * transfers.shared_bytes(kernel) > self.t.target.shared_limit
+        alone |= tensor_memory.tensor_columns(kernel) == TENSOR_COLUMNS
         if any(isinstance(op, channels.Roles) and op.registers for op in kernel.body.ops):
             attributes += f' "nvvm.minctasm"="{kernel.budget.programs if kernel.budget else 1}"'
         elif alone:
@@ -61,6 +80,10 @@ class PtxLowering(KernelLowering):
         match op:
             case ops.InlineAsm():
                 return inline_asm.inline_asm(t, op)
+            case _ if _is_blackwells(t, op):
+                from tkc.backends.nvidia.instructions.tcgen05 import lower_tcgen05
+
+                return lower_tcgen05(t, op)
             case ops.Dot():
                 return wgmma.wgmma(t, op) if hopper.is_wgmma(op) else mma.mma(t, op)
             case channels.WaitDots():
@@ -112,8 +135,17 @@ class PtxLowering(KernelLowering):
                 tma.store_tile(t, op)
             case transfers.WaitStores():
                 tma.wait_stores(t, op)
-            case channels.FillSlot() | transfers.StoreAsync() | ops.Ordering():
+            case _ if isinstance(op, BackendOp | tensor_memory.TensorOp):
                 raise op.error("belongs to another back end")
             case _:
                 assert_never(op)
         return None
+
+
+def _is_blackwells(t: PtxThread, op: VendorOp) -> bool:
+    """Whether it works on tensor memory, or waits for or signals the end of the dots that do."""
+    if not t.isa.target.has_tensor_memory:
+        return False
+    if isinstance(op, channels.Release | tensor_memory.PublishDots):
+        return tensor_memory.is_issuers(op)
+    return isinstance(op, tensor_memory.TensorOp | tensor_memory.TensorDot | channels.WaitDots)

@@ -41,6 +41,8 @@ def run_roles(t: PtxThread, op: channels.Roles) -> None:
         t.index = b.binary("sub", index, computing * WARP_SIZE)
         t.first_warp = integer(computing)
         run = partial(t.run, op.producer, ())
+        for issuer in op.regions[2:]:  # its whole warp runs that, and elects a lane for each dot
+            b.branch(b.compare("eq", warp, computing + 1), partial(t.run, issuer, ()))
         if op.single:
             t.alone = True
             b.branch(b.compare("eq", warp, computing), lambda: b.branch(t.elect(), run))
@@ -70,6 +72,8 @@ def barrier(t: PtxThread, channel: Value, slot: Scalar, *, full: bool) -> ptx.Ad
 
 def set_up(t: PtxThread, channel: channels.Channel) -> None:
     b, warps = t.b, channel.producer_warps or t.num_warps
+    if channel.issuer == "empties":
+        warps = 1
     readers = warps * channel.cluster * (WARP_SIZE if channel.each_thread else 1)
 
     def initialise() -> None:

@@ -38,6 +38,9 @@ class PtxThread(Thread):
         self.relayed = integer(0)  # with a relay, the variable that holds its parity
         self.rounds = integer(0)  # with a mailbox, the variable that counts its rounds
         self.sent_bytes = 0  # to all the programs together, in the round that is open
+        self.tensor_memory: Value  # once the program has taken some
+        self.dots_issued = integer(0)  # the variable that counts its dots, the issuer's apart
+        self.has_issued = False  # whether there are any such
         self.tensor_maps: dict[TensorMap, Scalar] = {}
         self.roves = False  # whether any of those does, and so needs the `ANCHOR` parameter
 

@@ -101,7 +101,10 @@ def _load_tile(t: PtxThread, op: hopper.LoadTile) -> None:
     expected = b.select(when, integer(len(slabs) * box.bytes * op.cluster), integer(0))
     ptx.emit(b, "mbarrier.arrive.expect_tx.shared::cta.b64", "_", full, expected)
 
-    opcode = f"cp.async.bulk.tensor.{mapped.rank}d.shared::cluster.global"
+    # Where there is no multicast, an address in the cluster would take a slow path.
+    engine = t.isa.target.copy_engine
+    space = "cluster" if engine and engine.multicasts else "cta"
+    opcode = f"cp.async.bulk.tensor.{mapped.rank}d.shared::{space}.global"
     opcode += ".mbarrier::complete_tx::bytes"
     receivers, within = [], [integer(0)] * len(view.shape)
     share = shared_memory.address_of(t, view)

@@ -1,9 +1,4 @@
-"""Dots by `wgmma`, which four warps issue together and which runs on while they work.
-
-An operand in shared memory is named by a descriptor: its address, the distances between its slabs
-(the leading offset) and between its groups of eight rows (the stride offset), and its swizzle (PTX
-ISA, "Matrix Descriptor Format").
-"""
+"""Dots by `wgmma`, which four warps issue together and which runs on while they work."""
 
 from __future__ import annotations
 
@@ -13,78 +8,39 @@ from tkc.analysis.demands import POINTWISE, is_block
 from tkc.analysis.dependence import has_widened
 from tkc.backends.nvidia import atoms
 from tkc.backends.nvidia.hardware import WARPGROUP
+from tkc.backends.nvidia.hopper import is_wgmma
 from tkc.backends.nvidia.instructions import ptx
+from tkc.backends.nvidia.instructions.descriptors import Descriptors
 from tkc.backends.nvidia.instructions.mma import fragment_source
 from tkc.backends.nvidia.instructions.thread import PtxThread
 from tkc.backends.nvidia.workarounds import hide_values
-from tkc.ir import channels, ops, transfers
+from tkc.ir import channels, ops
 from tkc.ir.core import Op, Region
 from tkc.ir.types import F32
-from tkc.layout import bits, shared
+from tkc.layout import bits
 from tkc.layout.matrices import Side, at, needed_by
-from tkc.lower.dots import operand_position
 from tkc.lower.llvm import TRUE, Scalar
-from tkc.lower.shared_memory import origin
 from tkc.lower.thread import Registers
 
-# The first bit of each field of a descriptor. The address is at bit 0.
-_LEADING_OFFSET_BIT, _STRIDE_OFFSET_BIT, _SWIZZLE_MODE_BIT = 16, 32, 62
-_SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}  # by the bytes in a slab's row
-_UNIT = 16  # the address and both offsets count in these many bytes
-_ADDRESS_MASK = 0x3FFFF
-_GROUP_ROWS = 8
 _STEPS_IN_A_PART = 2
 _WARPGROUP_BITS = bits.log2(WARPGROUP)
 
 _Fragments = dict[tuple[int, int], list[Scalar]]  # by a tile's first register and a start along K
 
 
-class _Descriptors:
+class _Descriptors(Descriptors):
     def __init__(self, t: PtxThread, op: ops.Dot, index: int) -> None:
-        self.t, self.op, self.index = t, op, index
-        b, view = t.b, op.operands[index]
-        self.shared_layout = shared_layout = transfers.shared_layout(view)
-        major, size = shared_layout.major_axis, shared_layout.size
-        self.transposed = major == index  # K is the last axis of A and the first of B
-        assert isinstance(view, transfers.View)
-        buffer = transfers.allocation(view)
-        width = shared.slab_width(buffer.shape[view.order[major]], size)
-        rows = buffer.shape[view.order[1 - major]]
-        to_next_slab = shared_layout.placed(bits.padded(rows) * width) if self.transposed else _UNIT
-        assert buffer.offset is not None
-        self.constant = (
-            (buffer.offset + sum(transfers.corner(view))) // _UNIT  # the hardware swizzles the sum
-            | to_next_slab // _UNIT << _LEADING_OFFSET_BIT
-            | _GROUP_ROWS * width // _UNIT << _STRIDE_OFFSET_BIT
-            | _SWIZZLE_MODES[width] << _SWIZZLE_MODE_BIT
-        )
+        warps = needed_by(t.layout(op), op.operands[index].shape, Side(index)).warp
+        super().__init__(t, op, index, dict(list(enumerate(warps))[_WARPGROUP_BITS:]))
 
-        # In a cluster, the high bits of an address name the program.
-        base = b.binary("and", origin(t, buffer), _ADDRESS_MASK)
-        start = b.binary("lshr", base, bits.log2(_UNIT))
-        warps = needed_by(t.layout(op), view.shape, Side(index)).warp
-        for bit in range(_WARPGROUP_BITS, len(warps)):
-            chosen = b.binary("and", b.binary("lshr", t.warp(), bit), 1)
-            moved = b.binary("mul", chosen, self._units(warps[bit]))
-            start = b.binary("add", start, moved)
-        slot = b.binary("mul", t.scalar(view.slot), buffer.slot_bytes // _UNIT)
-        self.varying = b.binary("add", start, slot)
-
-    def _units(self, position: int) -> int:
-        return self.shared_layout.placed(self.shared_layout.offset(position)) // _UNIT
-
-    def at(self, register: int, k: int) -> Scalar:
-        """Fragments start on a multiple of eight rows, where the swizzle changes nothing."""
+    def for_tile(self, register: int, k: int) -> Scalar:
         b, op, varying = self.t.b, self.op, self.varying
         # `ptxas` merges instructions that differ only in their results, and loses all but one.
         # Left operands in registers may be alike, so each later row's descriptor seems to differ.
         if is_block(op.a) and (row := bits.coordinate(op.shape, 0, register)):
             seed = b.binary("add", self.t.isa.program_id(0), row)
             (varying,) = self.t.isa.copies([varying], seed)
-        units = self._units(operand_position(op, self.index, register, k))
-        # Not pure: hoisted from a loop, descriptors would outnumber the uniform registers.
-        constant = f"{self.constant + units:#x}"
-        return ptx.emit(b, "add.u64", ptx.Out("i64"), b.resize(varying, "i64"), constant)[0]
+        return self.at(register, k, varying)
 
 
 def defer_widening(t: PtxThread, body: Region) -> None:
@@ -93,7 +49,7 @@ def defer_widening(t: PtxThread, body: Region) -> None:
     That pays if they are long enough to hide it. Otherwise `ptxas` finds the better order.
     """
     for region in body.nested():
-        dots = (op for op in region.ops if isinstance(op, ops.Dot) and op.atom.is_asynchronous)
+        dots = (op for op in region.ops if isinstance(op, ops.Dot) and is_wgmma(op))
         widest = (dot for dot in dots if dot.shape[1] >= atoms.WGMMA_MAX_COLUMNS)
         uses: list[tuple[Op, Op]] = [(dot.a, dot) for dot in widest if has_widened(dot)]
         for op, user in uses:
@@ -148,9 +104,9 @@ def wgmma(t: PtxThread, op: ops.Dot) -> Registers:
         for first, registers in tiles.items():
             keeps = not (fresh and k == 0)
             sums = [ptx.Tied(acc[r]) if keeps else ptx.Out(acc[r].type) for r in registers]
-            a = left.at(first, k) if left else held[first, k]
+            a = left.for_tile(first, k) if left else held[first, k]
             opcode = f"wgmma.mma_async.sync.aligned.m64n{2 * len(registers)}k{depth}.{types}"
-            made = ptx.emit(b, opcode, sums, a, right.at(first, k), int(keeps), *flags)
+            made = ptx.emit(b, opcode, sums, a, right.for_tile(first, k), int(keeps), *flags)
             acc.update(zip(registers, made, strict=True))
     ptx.emit(b, "wgmma.commit_group.sync.aligned")
     return acc

@@ -69,13 +69,17 @@ def store_candidates(kernel: Kernel, target: Target, num_warps: int) -> dict[Wri
 def select_stores(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
     if not (candidates := store_candidates(kernel, target, num_warps)):
         return kernel
-    selection = _Selection(kernel, candidates)
+    assert isinstance(target.copy_engine, copy_engine.Tma)
+    selection = _Selection(kernel, target.copy_engine, candidates)
     kernel = replace(kernel, remarks=kernel.remarks + tuple(selection.remarks))
     return rewrite(kernel, selection.by_tma) if selection.chosen else kernel
 
 
 class _Selection:
-    def __init__(self, kernel: Kernel, candidates: Mapping[Writing, Layout]) -> None:
+    def __init__(
+        self, kernel: Kernel, tma: copy_engine.Tma, candidates: Mapping[Writing, Layout]
+    ) -> None:
+        self.tma = tma
         self.known, self.points_to = AxisAnalysis(kernel), PointsTo(kernel)
         self.remarks: list[Remark] = []
         self.chosen: dict[Op, tuple[_Feasible, int, bool]] = {}  # with `series` and `is_apart`
@@ -84,7 +88,7 @@ class _Selection:
         self._region(kernel.body, ())
 
     def _feasible(self, store: Writing, held: Layout) -> _Feasible | None:
-        source = tensor_maps.source_of(store)
+        source = self.tma.source_of(store)
         if isinstance(source, Remark):
             self.remarks.append(source.on("engine"))
             return None

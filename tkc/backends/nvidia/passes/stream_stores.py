@@ -18,7 +18,7 @@ from collections.abc import Sequence
 
 from tkc.analysis.demands import POINTWISE
 from tkc.backends.nvidia import hopper
-from tkc.ir import channels, ops, transfers
+from tkc.ir import channels, ops, tensor_memory, transfers
 from tkc.ir.core import Kernel, Op, Value
 from tkc.ir.rewrite import Replacement, Rewriter, Users, rewrite, users
 
@@ -34,6 +34,7 @@ _PASSABLE = (
     transfers.ProxyFence,
     channels.Await,
     channels.Release,
+    tensor_memory.ReadTensor,
 )
 
 
