@@ -18,7 +18,8 @@ from tkc.support.records import record
 
 Topic = Literal[
     "load", "store", "atomic", "dot", "reduce", "scan", "sort", "send", "convert", "shared",
-    "barrier", "wait", "spill", "note", "launch", "variant", "overlap", "memory", "result", "copy",
+    "tensor", "barrier", "wait", "spill", "note", "launch", "variant", "overlap", "memory",
+    "result", "copy",
 ]  # fmt: skip
 
 
