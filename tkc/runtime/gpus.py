@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 LEGACY_STREAM = 1  # to both drivers, another name for the stream 0
 MAP_BYTES = MAP_ALIGNMENT = 128
-_BLOCKING_EVENT, _UNTIMED_EVENT = 1, 2  # flags, the same in both
+BLOCKING_EVENT, UNTIMED_EVENT = 1, 2  # flags, the same in both
 # `CUlaunchConfig`: the grid, the block, the shared bytes, the stream, and no attributes.
 _LAUNCH_CONFIGURATION = "<3I3II4xQ16x"
 # Its last fields: the stream, the address of the attributes, and how many there are.
@@ -184,14 +184,14 @@ class Gpu(ABC):
 
     def order(self, first: int, *, then: int) -> None:
         """Make the stream `then` wait for what the stream `first` holds now. The host goes on."""
-        with self._events(1, _UNTIMED_EVENT) as (event,):
+        with self._events(1, UNTIMED_EVENT) as (event,):
             self._record(event, first)
             self._call(self._calls.follow_event, self._stream(then), event, 0)
 
     def keep(self, owner: object, *, until: int) -> None:
         """Keep `owner` alive until what the stream holds now is done. The host goes on."""
         with self.current():
-            event = self._call(self._calls.new_event, _UNTIMED_EVENT | _BLOCKING_EVENT)
+            event = self._call(self._calls.new_event, UNTIMED_EVENT | BLOCKING_EVENT)
             self._record(event, until)
         self._keeper.submit(self._outlast, event, owner)
 

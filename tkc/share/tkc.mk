@@ -1,7 +1,7 @@
 # Rules that turn .tk files into objects, for GNU Make 4.3 or later.
 #
 #     TKC_SOURCES = matmul.tk softmax.tk
-#     TKC_FLAGS = --sm 80,90
+#     TKC_FLAGS = --target sm_80,sm_90,gfx942
 #     include $(shell tkc where make)
 #
 #     CPPFLAGS += $(TKC_CPPFLAGS)
@@ -53,7 +53,8 @@ endif
 tkc_default_goal := $(.DEFAULT_GOAL)
 tkc_ptxas := $(if $(TKC_PTXAS),--ptxas $(TKC_PTXAS))
 tkc_fingerprint := $(shell $(TKC) fingerprint $(tkc_ptxas))
-tkc_emit := $(if $(TKC_LIBRARY),cubin,c)
+tkc_comma := ,
+tkc_emit := $(if $(TKC_LIBRARY),cubin$(tkc_comma)spv$(tkc_comma)hsaco,c)
 tkc_command = $(strip $(TKC) compile $1 -o $(TKC_OUT) --emit $(tkc_emit) $(tkc_ptxas) \
     $(TKC_FLAGS) $(TKC_FLAGS_$(call tkc_stem,$1)) --depfile $(TKC_OUT)/$(call tkc_stem,$1).tk.d)
 # A `+` lends a recipe the jobserver, but would also run it under -n, -q and -t.

@@ -37,6 +37,7 @@ _RUNTIME = (
 # Each vendor's `tkc_driver` and its files, in the order in which they are tried.
 _DRIVERS: dict[Vendor, tuple[str, tuple[str, ...]]] = {
     "nvidia": ("tkc_cuda", ("cuda.c", "maps.c")),
+    "amd": ("tkc_hip", ("hip.c",)),
     "intel": ("tkc_opencl", ("opencl.c",)),
 }
 _ON_DRIVERS = ("choice.c", "modules.c", "launch.c")
