@@ -77,14 +77,14 @@ def _find_library() -> ctypes.CDLL:
     for name in _LIBRARY_NAMES:
         with contextlib.suppress(OSError):
             return ctypes.CDLL(name, os.RTLD_NOLOAD)
-    reasons = []
+    damage = []
     for path in _library_paths():
         try:
             return ctypes.CDLL(path)
         except OSError as error:
-            reasons.append(str(error))
-    damaged = (each for each in reasons if not each.partition(":")[0].endswith(_LIBRARY_NAMES))
-    raise DeviceError(next(damaged, f"ROCm's `{_LIBRARY_NAMES[0]}` is not installed"))
+            if not str(error).startswith(f"{path}: cannot open"):
+                damage.append(str(error))
+    raise DeviceError(damage[0] if damage else f"ROCm's `{_LIBRARY_NAMES[0]}` is not installed")
 
 
 def _library_paths() -> Iterator[str]:
