@@ -34,18 +34,12 @@ TKC_ROUTINE int tkc_encode_map(const tkc_call *call, const tkc_map *map, const u
         memcpy(encoded->words, known->words, sizeof known->words);
         return TKC_SUCCESS;
     }
-<<<<<<< HEAD
     TKC_TRY(TKC_CU(cuTensorMapEncodeTiled, encoded, map->type, (uint32_t)map->rank,
                    (void *)(uintptr_t)values[0], values + 1, values + 1 + map->rank, map->box,
                    element_strides, map->interleave, map->swizzle, map->promotion, map->fill));
-=======
-    TKC_TRY(TKC_CALL(cuTensorMapEncodeTiled, encoded, map->type, (uint32_t)map->rank,
-                     (void *)(uintptr_t)values[0], values + 1, values + 1 + map->rank, map->box,
-                     element_strides, map->interleave, map->swizzle, map->promotion, map->fill));
     /* On Blackwell, a driver may set a bit that faults if the tensor's allocation is smaller than
      * its extents suggest. NVIDIA's cure is to clear it (release notes of driver 595.71). */
     if (call->gpu.sm >= 100 && call->gpu.sm < 130) encoded->words[1] &= ~(UINT64_C(1) << 21);
->>>>>>> 5dd37fa (Use tcgen05, tensor memory and TMA on sm_100a and sm_103a)
     known = &tkc_recent.maps[tkc_recent.next++ % TKC_REMEMBERED_MAPS];
     known->context = context;
     known->map = map;
