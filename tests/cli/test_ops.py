@@ -99,6 +99,20 @@ def test_check_finds_a_read_of_what_no_launch_wrote(cli, right, wrong, line, pla
     assert f"`empty` memory that nothing has written, at byte {place}" in said
 
 
+def test_check_finds_a_result_that_is_partly_unwritten(cli):
+    Path("half.tk").write_text(
+        "from ops import poke\n"
+        "op pair(second: i32) -> f32[2]:\n"
+        "    out = empty((2,), f32)\n"
+        "    poke(out, 0)\n"
+        "    poke(out, second)\n"
+        "    return out\n"
+    )
+    assert cli("check half.tk pair second=1") == ""
+    said = cli("check half.tk pair second=0", status=1)
+    assert "returns `empty` memory that nothing has written, at byte offset 4 of `result`" in said
+
+
 def test_checking_adds_nothing_to_a_plan():
     plan = tkc.check("ops.tk").row_sums.plan(np.ones((2, 40), np.float32))
     assert [launch.kernel for launch in plan.launches] == ["partial_sums", "short_sums"]

@@ -83,9 +83,16 @@ def schedule(
     starts_early = bool(variant.settled) and overlap.streams_settled(kernel, variant.settled or ())
 
     def entry(guard: guards.Guard, cluster: int, *, is_small: bool = is_small) -> Scheduled:
-        stages = variant.options.num_stages
-        request = Request(num_warps, stages, target.shared_limit, cluster, exchanges, is_small)
-        request = replace(request, is_fallback=guard is not best, starts_early=starts_early)
+        request = Request(
+            num_warps,
+            variant.options.num_stages,
+            target.shared_limit,
+            cluster,
+            exchanges,
+            is_small,
+            is_fallback=guard is not best,
+            starts_early=starts_early,
+        )
         guarded = guards.assuming(kernel, guard)
         fitted = _fit(guarded, backend, target, request)
         verify(fitted, target.threads(num_warps))  # only now must every wait be in place

@@ -12,7 +12,7 @@ from tkc.artifact import expressions, manifest
 from tkc.frontend import translate
 from tkc.interpreter.checking import check_kernel
 from tkc.interpreter.grid import run_kernel
-from tkc.interpreter.unwritten import NOTICE, Unwritten, notice_kernel, with_notices
+from tkc.interpreter.unwritten import Unwritten, notice_kernels, with_notices
 from tkc.ir.core import Argument, Kernel
 from tkc.ir.types import Pointer
 from tkc.runtime.device import HostDevice, Launch, naming_origin
@@ -31,9 +31,7 @@ class InterpreterDevice(HostDevice):
     def run_sequence(self, launches: Sequence[Launch]) -> None:
         unwritten = Unwritten()
         for launch in launches:
-            if launch.kernel.name == NOTICE:
-                unwritten.add(launch.arrays["x"].span)
-            else:
+            if not unwritten.take_notice(launch):
                 with naming_origin(launch):
                     self.run(launch, unwritten)
 
@@ -65,9 +63,8 @@ def interpret(
     plain = Kernels(public, device, ops, callees)
     if not check:
         return plain
-    checked = Kernels(
-        public, device, list(map(with_notices, ops)), [*callees, notice_kernel(target)]
-    )
+    notices = notice_kernels(ops, target)
+    checked = Kernels(public, device, list(map(with_notices, ops)), [*callees, *notices])
     for op in ops:
         checked[op.name].plan = plain[op.name].plan  # which lists no notices
     return checked

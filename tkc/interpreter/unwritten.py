@@ -1,12 +1,13 @@
 """Track the bytes of an op's `empty` tensors that no launch has written yet.
 
 A launcher reuses the workspace's blocks without telling its device. So an op that is to be checked
-launches one more kernel, `empty`, on each tensor that it makes, as a notice to the device.
+launches one more kernel, `empty`, on each tensor that it makes, as a notice to the device. It ends
+with another notice for each result, which must by then be written.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import reduce
 
@@ -24,8 +25,10 @@ from tkc.artifact.manifest import (
     Parameter,
 )
 from tkc.interpreter.numerics import Array
+from tkc.runtime.device import Launch
+from tkc.support.errors import KernelFault
 
-NOTICE = "empty"  # any other callee has an `@` in its name
+_MADE, _RETURNED = "empty", "return "  # any other callee has an `@` in its name
 _ZERO, _ONE = Constant(0), Constant(1)
 
 
@@ -38,7 +41,26 @@ class Unwritten:
         other._blocks = {block: flags.copy() for block, flags in self._blocks.items()}
         return other
 
-    def add(self, new: range) -> None:
+    def take_notice(self, launch: Launch) -> bool:
+        """Whether `launch` was one."""
+        name = launch.kernel.name
+        if name == _MADE:
+            self._add(launch.arrays["x"].span)
+        elif name.startswith(_RETURNED):
+            self._check_result(name.removeprefix(_RETURNED), launch.arrays["x"].span)
+        else:
+            return False
+        return True
+
+    def _check_result(self, name: str, span: range) -> None:
+        if span and (flags := self._blocks[span]).any():
+            raise KernelFault(
+                "the op returns `empty` memory that nothing has written, "
+                f"at byte offset {flags.argmax()} of `{name}`\n"
+                "  help: write all of it, or have the op make it with `zeros`"
+            )
+
+    def _add(self, new: range) -> None:
         """A block that it overlaps is no longer needed."""
         self._blocks = {
             block: flags
@@ -65,19 +87,24 @@ class Unwritten:
             yield flags, positions, np.add.outer(offsets[positions], np.arange(size))
 
 
-def notice_kernel(target: str) -> KernelSpec:
-    return KernelSpec(
-        name=NOTICE,
-        params=(Parameter("x", "tensor", "u8", (Name("n"),)),),
-        dimensions=(Dimension("n", "i64"),),
-        entries=(Entry(symbol=NOTICE, target=target, grid=(_ONE, _ONE, _ONE)),),
-    )
+def notice_kernels(ops: Iterable[OpSpec], target: str) -> list[KernelSpec]:
+    returns = {_RETURNED + result.name for op in ops for result in op.results}
+    return [
+        KernelSpec(
+            name=name,
+            params=(Parameter("x", "tensor", "u8", (Name("n"),)),),
+            dimensions=(Dimension("n", "i64"),),
+            entries=(Entry(symbol=name, target=target, grid=(_ONE, _ONE, _ONE)),),
+        )
+        for name in (_MADE, *returns)
+    ]
 
 
 def with_notices(op: OpSpec) -> OpSpec:
     def noticed(body: Body) -> Body:
-        first = (_notice(result.name, _bytes(result, body)) for result in op.results)
-        return replace(body, steps=(*first, *_after_allocations(body.steps)))
+        first = (_notice(_MADE, x.name, _bytes(x, body)) for x in op.results)
+        last = (_notice(_RETURNED + x.name, x.name, _bytes(x, body)) for x in op.results)
+        return replace(body, steps=(*first, *_after_allocations(body.steps), *last))
 
     return replace(op, entries=tuple(map(noticed, op.entries)))
 
@@ -97,10 +124,10 @@ def _after_allocations(steps: host.Steps) -> Iterator[host.Step]:
             case host.For():
                 yield replace(step, body=tuple(_after_allocations(step.body)))
             case host.Allocate(name, size):
-                yield from (step, _notice(name, size))
+                yield from (step, _notice(_MADE, name, size))
             case _:
                 yield step
 
 
-def _notice(base: str, size: Expression) -> host.Call:
-    return host.Call(NOTICE, "", {"x": host.View(base, "u8", _ZERO, (size,), (_ONE,))})
+def _notice(kernel: str, base: str, size: Expression) -> host.Call:
+    return host.Call(kernel, "", {"x": host.View(base, "u8", _ZERO, (size,), (_ONE,))})
