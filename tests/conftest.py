@@ -4,6 +4,7 @@ One suite runs on every device. A test that asks for `build` or `device` runs on
 
     pytest                                the interpreter, the simulator, and any GPU
     pytest --device cuda --sm 90 --full   the whole matrix, on a GPU alone
+    pytest --device hip                   an AMD GPU
     pytest --device opencl                SPIR-V, on an Intel GPU or else on the CPU
 """
 
@@ -18,6 +19,7 @@ import numpy as np
 import pytest
 
 import tkc
+from tkc.devices import find_processor
 from tkc.runtime.driver import open_driver
 
 # A machine that is lent only for its GPU may lack hypothesis, and can still run the rest.
@@ -50,7 +52,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device",
         action="append",
-        choices=["interpret", "sim", "cuda", "opencl"],
+        choices=["interpret", "sim", "cuda", "hip", "opencl"],
         help="where kernels run; repeatable (default: interpret, sim, and cuda if there is a GPU)",
     )
     parser.addoption("--sm", type=int, default=80, help="the target to compile for")
@@ -93,6 +95,8 @@ def sm(request):
 @pytest.fixture
 def device_target(device, sm):
     """What to compile for, so that it runs on `device`."""
+    if device == "hip":
+        return find_processor(device).arch
     return "spirv" if device == "opencl" else f"sm_{sm}"
 
 

@@ -1,4 +1,4 @@
-"""An ahead-of-time compiler from a block language to NVIDIA cubins.
+"""An ahead-of-time compiler from a block language to GPUs' binaries.
 
     manifest = tkc.compile("matmul.tk", sm=[80, 90], out_dir="build")
     kernels = tkc.load(manifest)

@@ -56,7 +56,7 @@ def _best(kind: str) -> Processor:
                 return processor
             reasons.append(f"the {processor.name} {lack}")
     why = f" ({'; '.join(dict.fromkeys(reasons))})" if reasons else ""
-    cures = {"gpu": "an Intel GPU needs its OpenCL driver", "cpu": 'a CPU needs "tkc[intel]"'}
+    cures = {"gpu": "an Intel GPU needs its OpenCL driver", "cpu": "a CPU needs the extra `intel`"}
     cure = cures.get(kind) or ", and ".join(cures.values())
     raise DeviceError(f"there is no usable OpenCL {kind.upper() or 'device'}{why}; {cure}")
 
