@@ -50,5 +50,5 @@ clean:
 	touch $@
 
 .venv/installed-for-development: .venv/installed
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev,intel]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev,amd,intel]'
 	touch $@

@@ -6,6 +6,7 @@ One suite runs on every device. A test that asks for `build` or `device` runs on
     pytest --device cuda --sm 90 --full   the whole matrix, on a GPU alone
     pytest --device hip                   an AMD GPU
     pytest --device opencl                SPIR-V, on an Intel GPU or else on the CPU
+    pytest --device emulator --gfx 950    AMD's machine code; see `backends/amd/emulator.py`
 """
 
 import ctypes
@@ -15,6 +16,7 @@ import itertools
 import os
 import textwrap
 
+import devices
 import numpy as np
 import pytest
 
@@ -52,10 +54,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device",
         action="append",
-        choices=["interpret", "sim", "cuda", "hip", "opencl"],
+        choices=["interpret", "sim", "cuda", "hip", "opencl", *devices.EMULATORS],
         help="where kernels run; repeatable (default: interpret, sim, and cuda if there is a GPU)",
     )
     parser.addoption("--sm", type=int, default=80, help="the target to compile for")
+    parser.addoption("--gfx", default="942", help="and the one of AMD's, for an emulator")
     parser.addoption("--full", action="store_true", help="run whole matrices, not a seeded part")
     parser.addoption("--bless", action="store_true", help="rewrite the snapshot files")
 
@@ -93,10 +96,12 @@ def sm(request):
 
 
 @pytest.fixture
-def device_target(device, sm):
+def device_target(request, device, sm):
     """What to compile for, so that it runs on `device`."""
     if device == "hip":
         return find_processor(device).arch
+    if device in devices.EMULATORS:
+        return f"gfx{request.config.getoption('gfx')}"
     return "spirv" if device == "opencl" else f"sm_{sm}"
 
 
@@ -137,7 +142,7 @@ def build(device, device_target, sm, write, tmp_path):
         manifest = tkc.compile(path, **options)
         if device == "cuda" and sm != 80 and open_driver().gpu(0).sm != sm:
             pytest.skip(f"this GPU cannot run sm_{sm}")
-        return tkc.load(manifest, device=device)
+        return devices.load(manifest, device)
 
     return build
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from tkc.support.errors import InternalError
+from tkc.backends.llvm_modules import parsed, pass_builder, tidying
 
 _TRIPLE = "nvptx64-nvidia-cuda"
 
@@ -30,32 +30,15 @@ def emit_ptx(text: str, arch: str, ptx_version: int, libdevice: Path | None = No
     # Both are new, since a machine numbers calls and a context names things, from module to module.
     machine = _target().create_target_machine(cpu=arch, features=f"+ptx{ptx_version}", opt=3)
     context = llvm.create_context()
-    try:
-        module = llvm.parse_assembly(text, context)
-        module.triple, module.data_layout = _TRIPLE, str(machine.target_data)
-        module.verify()  # LLVM may use all memory on a module that would fail this
-    except RuntimeError as error:
-        raise InternalError(f"LLVM refused the lowered kernel: {error}") from None
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
+    module, builder = parsed(text, _TRIPLE, machine, context), pass_builder(machine)
     if libdevice:
         called = "\n".join(re.findall(r"^declare .*@__nv_.*", text, re.MULTILINE))
         bitcode = _linked_part(libdevice, called, module.data_layout)
         module.link_in(llvm.parse_bitcode(bitcode, context))
         builder.getModulePassManager().run(module, builder)
     else:
-        _tidying().run(module, builder)
+        tidying().run(module, builder)
     return str(machine.emit_assembly(module))
-
-
-def _tidying() -> llvm.ModulePassManager:
-    """The lowering's own IR needs only this: a full pipeline costs more and gains nothing."""
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_aggressive_dce_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_jump_threading_pass()
-    return passes
 
 
 @lru_cache(maxsize=64)

@@ -4,18 +4,21 @@ import random
 import tempfile
 import traceback
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 from backends.nvidia.sass import operand_faults
+from devices import EMULATOR, MENDED_EMULATOR, load
 from reference import is_float
 
 import tkc
 from tkc.passes.schedule import search
 
 SAME, TOO_LARGE, TOO_SLOW, INVALID = "same", "too large", "too slow to compile", "invalid"
+MENDED = "same once the emulator is mended"
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Outcome:
 
     @property
     def failed(self):
-        return self.kind not in (SAME, TOO_LARGE, TOO_SLOW)
+        return self.kind not in (SAME, MENDED, TOO_LARGE, TOO_SLOW)
 
 
 def any_schedule(seed):
@@ -66,11 +69,10 @@ def compare(case, sm, devices, when_compiled=lambda: None):
                 manifest = tkc.compile(path, sm=sm, out_dir=folder, cache=False, **options)
             when_compiled()
             for device in devices:
-                compiled = tkc.load(manifest, device=device).fuzzed
-                for trial, wanted in expected.items():
-                    if difference := _difference(_run(compiled, case, trial), wanted):
-                        detail = f"on arrays that are {trial}, {difference}"
-                        return Outcome(f"wrong result on {device}", detail)
+                if device == EMULATOR:
+                    return _emulated(manifest, case, expected)
+                if wrong := _on_device(manifest, device, case, expected):
+                    return wrong
             ptx = next(Path(folder).glob("*.ptx"), None)
             is_read = ptx and not case.fast_only and "wgmma" in ptx.read_text()  # that takes long
             if is_read and (faults := operand_faults(ptx.with_suffix(".cubin"))):
@@ -83,6 +85,24 @@ def compare(case, sm, devices, when_compiled=lambda: None):
             place = traceback.extract_tb(error.__traceback__)[-1]
             return Outcome(f"{type(error).__name__} in {place.name}", describe(error))
     return Outcome(SAME)
+
+
+def _on_device(manifest, device, case, expected):
+    """The outcome, if a result is wrong."""
+    compiled = load(manifest, device).fuzzed
+    for trial, wanted in expected.items():
+        if difference := _difference(_run(compiled, case, trial), wanted):
+            detail = f"on arrays that are {trial}, {difference}"
+            return Outcome(f"wrong result on {device}", detail)
+    return None
+
+
+def _emulated(manifest, case, expected):
+    """A kernel that is right only where the emulator's own faults are mended is counted apart."""
+    with suppress(tkc.KernelFault):
+        if not _on_device(manifest, EMULATOR, case, expected):
+            return Outcome(SAME)
+    return _on_device(manifest, MENDED_EMULATOR, case, expected) or Outcome(MENDED)
 
 
 def _run(kernel, case, trial):

@@ -14,6 +14,7 @@ from unittest import mock
 
 import ml_dtypes
 import numpy as np
+from devices import load
 from fuzz.compare import SAME, Outcome, describe
 from fuzz.trees import ROWS, Grower, Input, Tree
 from reference import DTYPES, any_bits, bits, is_float, rounded, small, varied
@@ -136,7 +137,7 @@ def compare_dense(case, sms, devices, when_compiled=lambda: None):
             reports = []
             for sm, manifest in manifests.items():
                 for device in devices:
-                    results = _run(tkc.load(manifest, device=device), case)
+                    results = _run(load(manifest, device), case)
                     if wrong := _wrong_trees(case, results, expected):
                         reports.append(f"{len(wrong)} wrong for {sm} on {device}")
                         reports += _smallest_parts(case, wrong, sm, device)[:_MOST_SHOWN]
@@ -227,7 +228,7 @@ def _smallest_parts(case, wrong, sm, device):
     apart = replace(case, runs=tuple((part,) for part in parts))
     with tempfile.TemporaryDirectory() as folder:
         expected = _run(tkc.interpret(_saved(apart, folder)), apart)
-        results = _run(tkc.load(_compile(apart, sm, folder), device=device), apart)
+        results = _run(load(_compile(apart, sm, folder), device), apart)
     still = _wrong_trees(apart, results, expected)
     reports = []
     for tree, whole in wrong.items():

@@ -4,6 +4,7 @@
     python tests/fuzz/run.py --schedules --seeds 0:5000 --sm 90,90,80 --device cuda -j 16
     python tests/fuzz/run.py --dense --seeds 0:5000 --sm 80,90 --device cuda -j 16
     python tests/fuzz/run.py --seeds 0:2000 --device opencl
+    TINYGRAD=tinygrad python tests/fuzz/run.py --seeds 0:300 --target gfx942 --device emulator
 
 Each failure is printed with its source, and the last line counts the outcomes. With `--shrink`, a
 failure is first cut down to the lines that it needs. With `--schedules`, the kernels are small
@@ -25,6 +26,7 @@ from pathlib import Path
 
 sys.path += map(str, Path(__file__).resolve().parents[1:3])
 
+from devices import EMULATORS
 from fuzz.clusters import generate_cluster
 from fuzz.compare import TOO_SLOW, Outcome, compare
 from fuzz.dense import TREES, WRONG, compare_dense, generate_dense
@@ -145,7 +147,7 @@ def _targets(text):
 
 
 def _devices(text):
-    if not set(devices := text.split(",")) <= {"sim", "cuda", "opencl"}:
+    if not set(devices := text.split(",")) <= {"sim", "cuda", "opencl", *EMULATORS}:
         raise argparse.ArgumentTypeError(f"unknown device in `{text}`")
     return devices
 
@@ -158,7 +160,7 @@ def main():
     kinds.add_argument("--clusters", action="store_true", help="those, with exchanges; from sm_90")
     kinds.add_argument("--dense", action="store_true", help="kernels of expression trees")
     parser.add_argument("--sm", "--target", type=_targets, help="one or several")
-    parser.add_argument("--device", type=_devices, default="sim", help="of sim, cuda and opencl")
+    parser.add_argument("--device", type=_devices, default="sim", help="as for pytest; or several")
     parser.add_argument("-j", "--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start none after this")
     parser.add_argument("--timeout", type=float, default=120, help="to compile, and again to run")

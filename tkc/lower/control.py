@@ -6,11 +6,14 @@ from collections.abc import Sequence
 
 from tkc.analysis.carried_operands import replaced_operands, unconverted
 from tkc.analysis.repeats import repeating_axes
+from tkc.analysis.vectorization import width
 from tkc.ir import ops
 from tkc.ir.core import Op, Region, Value
 from tkc.layout import bits
 from tkc.layout.distributed import Layout
+from tkc.layout.shared import WORD
 from tkc.lower import words
+from tkc.lower.global_memory import groups_along
 from tkc.lower.llvm import TRUE, Scalar, type_of
 from tkc.lower.thread import Registers, Thread
 
@@ -43,6 +46,18 @@ class _Carried:
         ]
         operands = {unconverted(dot.a) for dot in replaced_operands(loop)}
         self.packed = [type_of(x.element) if x in operands else None for x in loop.carried]
+        for index, value in enumerate(loop.following if t.isa.carries_words else ()):
+            if isinstance(value, ops.Load) and value.shape:
+                self._keep_as_loaded(index, value)
+
+    def _keep_as_loaded(self, index: int, load: ops.Load) -> None:
+        wide, layout = width(load, self.t.known, self.t.target), self.layouts[index]
+        length = wide.vector(layout)
+        if load.element.size < WORD <= length * load.element.size and not self.repeats[index]:
+            self.kept[index] = [
+                x for group in groups_along(layout, wide.axis, length) for x in group
+            ]
+            self.packed[index] = type_of(load.element)
 
     def flatten(self, values: Sequence[Value]) -> list[Scalar]:
         scalars: list[Scalar] = []

@@ -1,0 +1,70 @@
+"""Dots by MFMA or WMMA.
+
+K is the outer loop, and an operand in shared memory is read only as each fragment is needed, so
+that few are alive at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tkc.analysis.demands import demand, is_block
+from tkc.backends.amd.atoms import Instruction, MatrixCoreAtom, Wmma
+from tkc.ir import ops
+from tkc.layout.matrices import Side, at
+from tkc.lower import words
+from tkc.lower.dots import operand_position
+from tkc.lower.llvm import FALSE, TRUE, Scalar, integer, zero
+from tkc.lower.shared_memory import Reader
+from tkc.lower.thread import Registers, Thread
+
+
+def matrix_dot(t: Thread, op: ops.Dot) -> Registers:
+    assert isinstance(op.atom, MatrixCoreAtom)
+    b, acc = t.b, t.registers(op.acc, t.layout(op))
+    sources, type = [_source(t, op, side) for side in Side], acc[0].type
+    run = [at(op.shape, 0, column) for column in range(op.atom.held)]
+    firsts = [register for register in acc if not register & run[-1]]
+    sums = {x: words.vector(b, [acc.get(x | each, zero(type)) for each in run]) for x in firsts}
+
+    def fragment(side: Side, register: int, depths: Sequence[int], type: str) -> Scalar:
+        values = [sources[side][operand_position(op, side, register, k)] for k in depths]
+        packed = words.pack(b, values)
+        return b.bitcast(words.vector(b, packed) if len(packed) > 1 else packed[0], type)
+
+    for instruction, depths in _steps(t, op, op.atom):
+        for first in firsts:
+            left, right = (fragment(side, first, depths, instruction.type) for side in Side)
+            operands = _operands(op, right, left, sums[first])
+            name = f"llvm.amdgcn.{instruction.intrinsic}"
+            sums[first] = b.call(sums[first].type, name, *operands, pure=False)
+    result = {
+        first | each: value
+        for first in firsts
+        for each, value in zip(run, words.elements(b, sums[first], type, len(run)), strict=True)
+    }
+    return {register: result[register] for register in acc}
+
+
+def _source(t: Thread, op: ops.Dot, side: Side) -> Registers | Reader:
+    operand, layout = op.operands[side], demand(op, side, t.layout(op))
+    return t.registers(operand, layout) if is_block(operand) else Reader.of(t, operand, layout)
+
+
+def _steps(t: Thread, op: ops.Dot, atom: MatrixCoreAtom) -> Iterator[tuple[Instruction, list[int]]]:
+    """Each instruction along K, with the depths that the first group gives it."""
+    layout = demand(op, Side.LEFT, t.layout(op))
+    depths = [k for k in range(op.a.shape[-1]) if not k & sum(layout.lane)]
+    for instruction in atom.instructions(op.a.number):
+        while len(depths) >= instruction.count:
+            yield instruction, depths[: instruction.count]
+            del depths[: instruction.count]
+
+
+def _operands(op: ops.Dot, first: Scalar, second: Scalar, total: Scalar) -> list[Scalar]:
+    if not isinstance(op.atom, Wmma):
+        return [first, second, total, *[integer(0)] * 3]  # no lanes are broadcast or swizzled
+    if op.element.is_float:
+        return [first, second, total]
+    is_signed, saturates = TRUE, FALSE
+    return [is_signed, first, is_signed, second, total, saturates]
