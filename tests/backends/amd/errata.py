@@ -18,7 +18,7 @@ class Erratum(NamedTuple):
     architectures: tuple[str, ...]
     names: re.Pattern  # of the instructions
     bits: int  # of which such an instruction must have one set, if there are any
-    patch: Callable  # a context, in which the emulator's module translates it; it may give an edit of the C
+    patch: Callable  # a context in which to translate it, which may give an edit of the C
     source: str
 
 

@@ -32,7 +32,7 @@ TILE = 16
 
 class Instruction(NamedTuple):
     intrinsic: str  # after `llvm.amdgcn.`
-    count: int  # the elements of each operand that a lane gives it
+    depth: int  # the elements of each operand that a lane gives it
     type: str  # in which LLVM takes those
 
 

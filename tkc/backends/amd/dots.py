@@ -56,9 +56,9 @@ def _steps(t: Thread, op: ops.Dot, atom: MatrixCoreAtom) -> Iterator[tuple[Instr
     layout = demand(op, Side.LEFT, t.layout(op))
     depths = [k for k in range(op.a.shape[-1]) if not k & sum(layout.lane)]
     for instruction in atom.instructions(op.a.number):
-        while len(depths) >= instruction.count:
-            yield instruction, depths[: instruction.count]
-            del depths[: instruction.count]
+        while len(depths) >= instruction.depth:
+            yield instruction, depths[: instruction.depth]
+            del depths[: instruction.depth]
 
 
 def _operands(op: ops.Dot, first: Scalar, second: Scalar, total: Scalar) -> list[Scalar]:

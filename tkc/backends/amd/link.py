@@ -65,7 +65,7 @@ def _build(texts: Sequence[str], arch: str) -> bytes:
 
 
 def _run(folder: str, tool: str, *arguments: str, input: str = "") -> None:
-    command = [zig(), tool, *arguments]
+    command = [str(zig()), tool, *arguments]
     done = subprocess.run(command, input=input.encode(), cwd=folder, capture_output=True)
     if done.returncode:
         notes = tuple(map(Note, done.stderr.decode(errors="replace").splitlines()[:5]))
