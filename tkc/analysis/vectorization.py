@@ -10,6 +10,7 @@ from tkc.ir.core import Value
 from tkc.ir.target import Target
 from tkc.layout import bits
 from tkc.layout.distributed import Layout
+from tkc.layout.shared import WORD
 from tkc.support.records import record
 
 
@@ -46,6 +47,9 @@ def width(access: ops.Access, known: AxisAnalysis, target: Target) -> Width:
     def along(axis: int) -> Width:
         most = min(target.vector_bytes // size, bits.lowest_bit(shape[axis]))
         most = min(most, pointer.axes[axis].contiguous)
+        each = min(pointer.axes[axis].contiguous, bits.padded(shape[axis])) // target.warp_size
+        if target.prefers_runs and each * size >= WORD:  # a wider one would take a warp to two rows
+            most = min(most, each)
         aligned = max(min(most, pointer.divisibility(axis, most) // size), 1)
         return Width(
             axis, aligned, min(aligned, mask.axes[axis].constant), pointer.axes[axis].likely

@@ -10,6 +10,7 @@ import atexit
 import os
 import sys
 from collections import defaultdict
+from typing import Any
 
 from tkc.support.errors import InternalError
 from tkc.support.isolation import Died, Isolated
@@ -23,14 +24,16 @@ def start_llvm(emitter: str) -> None:
     _idle[os.getpid(), emitter].append(_take(emitter))
 
 
-def run_llvm(emitter: str, function: str, *arguments: object) -> str:
+def run_llvm(emitter: str, function: str, *arguments: object, reuse: bool = True) -> Any:
     process = _take(emitter)
     try:
-        return str(process.call(function, *arguments))
+        return process.call(function, *arguments)
     except Died as death:
         raise InternalError(f"LLVM died: {death}") from None
     finally:
-        if process.alive:
+        if not reuse:
+            process.close()
+        elif process.alive:
             _idle[os.getpid(), emitter].append(process)
 
 

@@ -83,7 +83,7 @@ def _entry(job: Job, scheduled: Scheduled, symbol: str, parameters: Sequence[Par
         symbol=symbol,
         target=job.target.name,
         guard=scheduled.guard,
-        block=(scheduled.num_threads, 1, 1),
+        block=job.target.block(scheduled.num_threads),
         num_warps=scheduled.num_warps,
         cluster=channels.cluster_size(scheduled.kernel),
         overlaps=scheduled.overlaps,

@@ -13,7 +13,7 @@ from tkc.ir.types import Block, Number, Shape
 from tkc.layout import bits, matrices
 from tkc.layout.distributed import Layout, Threads, from_thread_bases
 from tkc.layout.matrices import Side
-from tkc.layout.shared import SharedLayout
+from tkc.layout.shared import SharedLayout, slabs
 from tkc.support.records import record
 
 if TYPE_CHECKING:
@@ -59,6 +59,12 @@ class MmaAtom(ABC):
     def dealings(self, depth: int, size: int) -> list[MmaAtom]:
         """Itself, and its forms that deal `depth` elements of `size` out to lanes in other ways."""
         return [self]
+
+    def shared_layout(
+        self, shape: Shape, size: int, axis: int, depth_axis: int, side: Side
+    ) -> SharedLayout:
+        """Of an operand whose neighbours along `axis` are to be neighbours in shared memory."""
+        return slabs(shape, size, axis)
 
     def can_read(self, shared_layout: SharedLayout, side: Side) -> bool:
         return True

@@ -6,7 +6,7 @@ as a subclass that adds what only that back end reads.
 
 from __future__ import annotations
 
-from tkc.ir.atoms import MatrixAtom
+from tkc.ir.atoms import MatrixAtom, SharedFma
 from tkc.ir.copy_engine import CopyEngine
 from tkc.ir.types import Element
 from tkc.layout import bits
@@ -15,6 +15,7 @@ from tkc.layout.shared import MatrixMoves
 from tkc.support.records import record
 
 KIB = 1024
+_MULTIPLY_ADDS = SharedFma()
 
 
 @record(kw_only=True)
@@ -105,13 +106,20 @@ class Target:
     min_copy_bytes: int | None  # the narrowest asynchronous copy to shared memory, if it has any
     matrix_moves: MatrixMoves  # to and from shared memory
     atoms: tuple[MatrixAtom, ...]  # best first; a dot that none takes gets multiply-adds
+    multiply_adds: SharedFma = _MULTIPLY_ADDS
     looped_depth: int | None = None  # if those loop along K, how much of it one trip takes at most
+    # Whether it gains much from a *run*: an access in which each lane's bytes follow the last's.
+    prefers_runs: bool = False
     vector_sums: tuple[Element, ...] = ()  # the types that one atomic may add a vector of
     copy_engine: CopyEngine | None = None
     producers: Producers | None = None
 
     def threads(self, num_warps: int) -> Threads:
         return Threads(self.warp_size, num_warps)
+
+    def block(self, num_threads: int) -> tuple[int, int, int]:
+        """The extents in which a launch gives a program its threads."""
+        return num_threads, 1, 1
 
     def thread_registers(self, warps: int) -> int:
         """The most that each thread can have, if so many warps are to be resident."""

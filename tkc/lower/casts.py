@@ -35,7 +35,7 @@ def cast(
     if source == F4E2M1:
         from tkc.lower.widening import from_f4  # few kernels need it
 
-        half = BF16 if to == BF16 else F16
+        half = BF16 if to == BF16 and t.isa.pairs_halves else F16
         return cast(t, from_f4(t, values, half), half, to)
     if to in (I4, U4):
         return [

@@ -24,9 +24,11 @@ class Place(NamedTuple):
 
     address: Scalar  # in shared memory an `i32`, in bytes
     when: Scalar = TRUE
+    is_run: bool = False  # whether `address` is lane 0's, and each lane's bytes follow the last's
 
 
 class Isa(ABC):
+    function: ClassVar[type[Function]] = Function  # what writes the text
     narrowest_swap: ClassVar[int]  # the bits of the smallest `compare_and_swap`
     folds_in_warps: ClassVar[tuple[Number, ...]] = ()  # the types that `fold_warp` takes
     carries_words: ClassVar[bool] = False  # whether a loop keeps narrow elements as it loaded them
@@ -34,7 +36,7 @@ class Isa(ABC):
     pairs_halves = True  # whether 16-bit floats are better made and computed two at a time
 
     def __init__(self, target: Target) -> None:
-        self.b, self.target = Function(), target
+        self.b, self.target = self.function(), target
 
     # Threads
 

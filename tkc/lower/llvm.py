@@ -8,6 +8,7 @@ a matter of scopes.
 
 from __future__ import annotations
 
+import hashlib
 import re
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -180,6 +181,13 @@ class Function:
     def field(self, type: str, whole: Scalar, index: int) -> Scalar:
         return self.pure(type, "extractvalue ", whole, tail=f", {index}")
 
+    def string(self, text: str, space: int) -> Scalar:
+        """A pointer to a constant C string, in an address space."""
+        name = f"@text_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+        data = f"[{len(text.encode()) + 1} x i8] c{quoted(text + chr(0))}"
+        self.declarations[f"{name} = private addrspace({space}) constant {data}"] = None
+        return Scalar(f"ptr addrspace({space})", name)
+
     def stack_slot(self, type: str) -> Scalar:
         name = f"%{self._fresh('slot')}"
         self.stack_slots.append(f"  {name} = alloca {type}, align 8")
@@ -276,7 +284,7 @@ class Function:
         if condition.known is not None:
             return list((then if condition.known else otherwise)() or ())
         if rare:
-            condition = self.call("i1", "llvm.expect.i1", condition, FALSE)
+            condition = self.unlikely(condition)
         first, second, after = (self._fresh(name) for name in ("then", "else", "join"))
         self.statement(f"br {condition}, label %{first}, label %{second}")
         arms = []
@@ -291,6 +299,14 @@ class Function:
         pairs = list(zip(*arms, strict=True))
         merged = {pair: self._phi(*pair) for pair in dict.fromkeys(pairs)}
         return [merged[pair] for pair in pairs]
+
+    def unlikely(self, condition: Scalar) -> Scalar:
+        return self.call("i1", "llvm.expect.i1", condition, FALSE)
+
+    def leave(self) -> None:
+        """Return from the function."""
+        self.statement("ret void")
+        self._start(self._fresh("unreached"))
 
     def _phi(self, first: tuple[Scalar, str], second: tuple[Scalar, str]) -> Scalar:
         (a, x), (b, y) = first, second

@@ -19,7 +19,7 @@ from tkc.layout.shared import Instruction
 from tkc.lower import words
 from tkc.lower.isa import Isa, Place
 from tkc.lower.kernel import KernelLowering, Lowered, VendorOp
-from tkc.lower.llvm import Scalar, integer, stored_size, type_of, width, zero
+from tkc.lower.llvm import Function, Scalar, integer, stored_size, type_of, width, zero
 
 SHARED_POINTER = "ptr addrspace(3)"
 _ORDERINGS = {"relaxed": "monotonic"}  # LLVM names the others as the language does
@@ -49,20 +49,28 @@ class PortableIsa(Isa):
         self, place: Place, default: Sequence[Scalar], size: int, qualifier: str = ""
     ) -> list[Scalar]:
         """The words, like those of `default`, in `size` bytes at a pointer."""
-        b, type = self.b, _in_memory(len(default), size)
-
-        def load() -> list[Scalar]:
-            whole = b.effect(type, f"load {qualifier}{type}, {place.address}, align {size}")
-            if len(default) == 1:
-                return [b.resize(whole, default[0].type)]
-            return words.elements(b, whole, default[0].type, len(default))
-
-        return b.branch(place.when, load, lambda: default)
+        b, type = self.b, self.in_memory(len(default), size)
+        text = f"load {qualifier}{type}, {self.pointer(place, type)}, align {size}"
+        otherwise = _joined(b, default, type)
+        (whole,) = b.branch(place.when, lambda: [b.effect(type, text)], lambda: [otherwise])
+        word, count = default[0].type, len(default)
+        if count == 1:
+            return [b.resize(whole, word)]
+        return words.elements(b, b.bitcast(whole, f"<{count} x {word}>"), word, count)
 
     def write(self, place: Place, packed: Sequence[Scalar], size: int) -> None:
-        b, type = self.b, _in_memory(len(packed), size)
-        whole = words.vector(b, packed) if len(packed) > 1 else b.resize(packed[0], type)
-        b.branch(place.when, partial(b.statement, f"store {whole}, {place.address}, align {size}"))
+        b, type = self.b, self.in_memory(len(packed), size)
+        text = f"store {_joined(b, packed, type)}, {self.pointer(place, type)}, align {size}"
+        b.branch(place.when, partial(b.statement, text))
+
+    def in_memory(self, count: int, size: int) -> str:
+        """The type as which `count` words move, that take `size` bytes together."""
+        word = f"i{8 * size // count}"
+        return f"<{count} x {word}>" if count > 1 else word
+
+    def pointer(self, place: Place, type: str) -> Scalar:
+        """This lane's. A target that `prefers_runs` must say how to find it."""
+        return place.address
 
     # Global memory
 
@@ -129,7 +137,7 @@ class PortableIsa(Isa):
     def in_shared(self, place: Place) -> Place:
         """With a pointer in place of the offset."""
         pointer = self.b.pure(SHARED_POINTER, "getelementptr i8, ", self._shared, place.address)
-        return Place(pointer, place.when)
+        return place._replace(address=pointer)
 
     def load_shared(self, form: Instruction, place: Place, type: str, count: int) -> list[Scalar]:
         zeros = [zero(word) for word in words.word_types(type, count)]
@@ -169,15 +177,8 @@ class PortableIsa(Isa):
 
     def narrow(self, singles: Sequence[Scalar], to: Number) -> Scalar:
         if to == BF16:
-            return words.vector(self.b, [self._round_to_bf16(x) for x in singles])
+            return words.vector(self.b, [round_to_bf16(self.b, x) for x in singles])
         return words.vector(self.b, [self.b.convert("fptrunc", x, type_of(to)) for x in singles])
-
-    def _round_to_bf16(self, x: Scalar) -> Scalar:
-        b, word = self.b, self.b.bitcast(x, "i32")
-        odd = b.binary("and", b.binary("lshr", word, 16), 1)
-        rounded = b.binary("lshr", b.binary("add", b.binary("add", word, odd), 0x7FFF), 16)
-        code = b.select(b.compare_floats("uno", x, zero(x.type)), integer(_BF16_NAN), rounded)
-        return b.bitcast(b.resize(code, "i16"), type_of(BF16))
 
     def pick_bytes(self, low: Scalar, high: Scalar, selector: Scalar) -> Scalar:
         b, result = self.b, integer(0)
@@ -226,10 +227,18 @@ class PortableIsa(Isa):
         return list(words)
 
 
-def _in_memory(count: int, size: int) -> str:
-    """The type of `count` words that take `size` bytes together."""
-    word = f"i{8 * size // count}"
-    return f"<{count} x {word}>" if count > 1 else word
+def round_to_bf16(b: Function, x: Scalar) -> Scalar:
+    word = b.bitcast(x, "i32")
+    odd = b.binary("and", b.binary("lshr", word, 16), 1)
+    rounded = b.binary("lshr", b.binary("add", b.binary("add", word, odd), 0x7FFF), 16)
+    code = b.select(b.compare_floats("uno", x, zero(x.type)), integer(_BF16_NAN), rounded)
+    return b.bitcast(b.resize(code, "i16"), type_of(BF16))
+
+
+def _joined(b: Function, packed: Sequence[Scalar], type: str) -> Scalar:
+    if len(packed) == 1:
+        return b.resize(packed[0], type)
+    return b.bitcast(words.vector(b, packed), type)
 
 
 class PortableLowering(KernelLowering):

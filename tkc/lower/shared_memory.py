@@ -54,6 +54,24 @@ def element_address(
     return b.binary("add", b.binary("add", base, within), shared_layout.placed(own & ~varying))
 
 
+def _is_run(
+    t: Thread, shared_layout: SharedLayout, thread: Sequence[int], own: int, size: int
+) -> bool:
+    """Whether a warp's accesses of `size` bytes lie end to end. `own` is the register's offset."""
+    if not t.target.prefers_runs:
+        return False
+    lanes, run = bits.log2(t.target.warp_size), size * t.target.warp_size
+    offsets = [shared_layout.offset(position) for position in thread]
+    in_order = offsets[:lanes] == [size << bit for bit in range(lanes)]
+    is_swizzled = any(offset % run for offset in (own, *offsets[lanes:]))
+    return in_order and not is_swizzled and shared_layout.slab % run == 0
+
+
+def _in_lane_0(t: Thread, thread: Sequence[int]) -> list[int]:
+    lanes = bits.log2(t.target.warp_size)
+    return [0] * lanes + list(thread[lanes:])
+
+
 class Reader:
     """A block in shared memory, read an instruction at a time as its registers are asked for."""
 
@@ -99,11 +117,18 @@ class Reader:
     def _read(self, first: int) -> None:
         t, access = self.t, self.access
         moved = bits.span(access.moved)
-        thread = access.addressed + self.layout.warp
+        thread: Sequence[int] = access.addressed + self.layout.warp
+        own, size = (
+            self.shared_layout.offset(first) ^ self.flipped,
+            stored_size(self.type) * len(moved),
+        )
+        if is_run := _is_run(t, self.shared_layout, thread, own, size):
+            thread = _in_lane_0(t, thread)
         address = element_address(
             t, self.base, self.shared_layout, thread, first, self.flipped, self.trip
         )
-        loaded = t.isa.load_shared(access.instruction, Place(address), self.type, len(moved))
+        place = Place(address, is_run=is_run)
+        loaded = t.isa.load_shared(access.instruction, place, self.type, len(moved))
         values = words.unpack(t.b, loaded, self.type, len(moved))
         self.held.update(zip((first | register for register in moved), values, strict=True))
 
@@ -137,10 +162,11 @@ def write(
         if first & sum(access.moved):
             continue
         packed = words.pack(t.b, [block.get(first | register, zero(type)) for register in moved])
-        address = t.b.binary(
-            "add", element_address(t, base, shared_layout, addressed, first), offset
-        )
-        t.isa.store_shared(access.instruction, Place(address, t.is_owner(layout)), packed, size)
+        is_run = _is_run(t, shared_layout, addressed, shared_layout.offset(first), size)
+        thread = _in_lane_0(t, addressed) if is_run else addressed
+        address = t.b.binary("add", element_address(t, base, shared_layout, thread, first), offset)
+        place = Place(address, t.is_owner(layout), is_run)
+        t.isa.store_shared(access.instruction, place, packed, size)
 
 
 def write_shared(t: Thread, op: transfers.WriteShared) -> None:

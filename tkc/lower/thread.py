@@ -51,12 +51,12 @@ class Thread:
     def linear(self, bases: Sequence[int], trip: Scalar | None = None) -> Scalar:
         """`bits.apply(bases, thread number)`. A loop's `trip` gives the bits above that number."""
         if trip is None:
-            return self._applied(bases, self.index)
+            return self.applied(bases, self.index)
         own = bits.log2(self.target.threads(self.num_warps).count)
-        by_trip = self._applied(bases[own:], trip)
-        return self.b.binary("xor", self._applied(bases[:own], self.index), by_trip)
+        by_trip = self.applied(bases[own:], trip)
+        return self.b.binary("xor", self.applied(bases[:own], self.index), by_trip)
 
-    def _applied(self, bases: Sequence[int], number: Scalar) -> Scalar:
+    def applied(self, bases: Sequence[int], number: Scalar) -> Scalar:
         """Bits that move the same distance move together."""
         b, by_shift = self.b, defaultdict[int, int](int)
         for index, base in enumerate(bases):

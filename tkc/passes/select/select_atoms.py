@@ -75,7 +75,7 @@ class _Selector(Rewriter):
         if _is_too_precise(op, self.target):
             rule = f"its `{a.element}` operands keep their full precision"
             self.remarks.append(Remark(op.span, rule, None, "atom"))
-            return self.emit(op.clone(self.__getitem__, atom=SharedFma()))
+            return self.emit(op.clone(self.__getitem__, atom=self.target.multiply_adds))
         if not isinstance(atom := self.atom_of(op), MatrixAtom):
             return self._by_multiply_adds(op.clone(a=a, b=b, acc=acc, atom=atom))
         if atom.keeps_f32 and op.precision == "tf32":
@@ -86,23 +86,21 @@ class _Selector(Rewriter):
 
     def atom_of(self, dot: ops.Dot) -> MmaAtom:
         if _is_too_precise(dot, self.target):
-            return SharedFma()
+            return self.target.multiply_adds
         if is_tiny_batch(dot, self.target):
             return ThreadFma()
         fitting = (atom for atom in self.target.atoms if not self._misfit(atom, dot))
-        return next(fitting, SharedFma())
+        return next(fitting, self.target.multiply_adds)
 
     def _by_multiply_adds(self, dot: ops.Dot) -> Value:
         a, b = dot.a, dot.b
         if dot.precision == "tf32":
             a, b = self._rounded_to_tf32(a), self._rounded_to_tf32(b)
-        if dot.atom == SharedFma():
+        if isinstance(dot.atom, SharedFma):
             rules = [self._misfit(atom, dot) for atom in self.target.atoms]
             for rule in filter(None, rules or [f"tkc uses no matrix unit on {self.target.name}"]):
                 self.remarks.append(Remark(dot.span, rule, None, "atom"))
-            if (
-                a.element.is_float and a.element.bits == 8
-            ):  # once, and not in each thread that reads
+            if a.element.is_float and a.element.bits == 8:  # or each reader would widen them
                 a, b = self.cast(a, F16), self.cast(b, F16)
         return self.emit(dot.clone(a=a, b=b, precision="ieee"))
 

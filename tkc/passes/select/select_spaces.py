@@ -140,11 +140,11 @@ class _Selector(Rewriter):
         if not isinstance(whole, ops.Load):
             operand = f"its {side.name.lower()} operand, which is computed,"
             self._remark(dot, f"the instruction reads {operand} only from shared memory")
-        shared_layout = shared.slabs(whole.shape, source.element.size, axis)
+        depth_axis = order[side.depth_axis(rank)]
+        shared_layout = atom.shared_layout(whole.shape, source.element.size, axis, depth_axis, side)
         if not atom.can_read(shared_layout.permuted(order), side):
             self._remark(dot, f"its {side.name.lower()} operand must be transposed on the way")
-            axis = order[side.depth_axis(rank)]
-            shared_layout = shared.slabs(whole.shape, source.element.size, axis)
+            shared_layout = shared.slabs(whole.shape, source.element.size, depth_axis)
         choice = _Choice(source, shared_layout)
         if isinstance(source, ops.Slice):
             choice = self._for_slice(dot, side, source, shared_layout)

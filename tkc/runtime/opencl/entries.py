@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import math
 import struct
 import threading
 import weakref
@@ -25,6 +26,7 @@ from tkc.support.store import open_store
 _HEADER_WORDS = 5
 _ENTRY_POINT, _EXECUTION_MODE = 15, 16  # SPIR-V's opcodes
 _PREAMBLE = {10, 11, 14, _ENTRY_POINT, _EXECUTION_MODE, 17}  # extensions, capabilities and the like
+_BUILD_OPTIONS = b"-cl-fp32-correctly-rounded-divide-sqrt"  # for `div_rn` and `sqrt_rn`
 _SIZES = "<3Q3Q"  # the work-items in all, and in a work-group
 
 
@@ -66,7 +68,7 @@ class Program:
         return kernel
 
     def _check_threads(self, most: int) -> None:
-        if (threads := self.entry.block[0]) > most:
+        if (threads := math.prod(self.entry.block)) > most:
             raise DeviceError(
                 f"`{self.kernel}` has {threads} threads in a program, but the "
                 f"{self.processor.name} allows it {most}; compile it with fewer `num_warps`"
@@ -92,7 +94,7 @@ class Program:
 
     def _build(self, program: int) -> int:
         try:
-            self._library.call("clBuildProgram", program, 0, None, None, None, None)
+            self._library.call("clBuildProgram", program, 0, None, _BUILD_OPTIONS, None, None)
         except DeviceError as error:
             query = program, self.processor.handle, Cl.PROGRAM_BUILD_LOG
             log = self._library.text("clGetProgramBuildInfo", *query)
@@ -137,7 +139,7 @@ class Launcher:
     def pack(self, x: int, y: int, z: int, *fields: object) -> bytes:
         """It takes what a CUDA launch does: grid, block, shared bytes, stream and parameters."""
         block = self.program.entry.block
-        return self._fields.pack(x * block[0], y, z, *block, *fields[5:])
+        return self._fields.pack(x * block[0], y * block[1], z * block[2], *block, *fields[5:])
 
     def launch(self, packed: bytes, queue: int) -> None:
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from math import e, log2
 
@@ -17,14 +16,12 @@ from tkc.layout.shared import Instruction
 from tkc.lower import tanh
 from tkc.lower.isa import Isa, Place, Shuffle
 from tkc.lower.llvm import (
-    GLOBAL_POINTER,
     TRUE,
     Function,
     Scalar,
     constant,
     integer,
     mangled,
-    quoted,
     stored_size,
     type_of,
     width,
@@ -284,10 +281,7 @@ class Ptx(Isa):
 
 
 def _string(b: Function, text: str) -> Scalar:
-    name = f"@text_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
-    data = f"[{len(text.encode()) + 1} x i8] c{quoted(text + chr(0))}"
-    b.declarations[f"{name} = private addrspace(1) constant {data}"] = None
-    return b.convert("addrspacecast", Scalar(GLOBAL_POINTER, name), "ptr")
+    return b.convert("addrspacecast", b.string(text, space=1), "ptr")
 
 
 def _suffix(words: int, size: int) -> str:
