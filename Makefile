@@ -26,6 +26,7 @@ fuzz: $(INSTALLED_FOR_DEVELOPMENT)
 	$(BIN)/python tests/fuzz/run.py --sm 90 --shrink $(FUZZ_FLAGS)
 	$(BIN)/python tests/fuzz/run.py --sm 90,90,80 --schedules --shrink $(FUZZ_FLAGS)
 	$(BIN)/python tests/fuzz/run.py --sm 90 --clusters --shrink $(FUZZ_FLAGS)
+	$(BIN)/python tests/fuzz/run.py --sm 100a,100a,103a,120 --sums --shrink $(FUZZ_FLAGS)
 	$(BIN)/python tests/fuzz/run.py --sm 80,90 --dense $(FUZZ_FLAGS)
 	$(BIN)/python tests/fuzz/layouts.py 0 2000
 

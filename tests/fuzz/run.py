@@ -33,6 +33,7 @@ from fuzz.dense import TREES, WRONG, compare_dense, generate_dense
 from fuzz.generator import generate
 from fuzz.schedules import generate_schedule
 from fuzz.shrink import shrink
+from fuzz.sums import generate_sums
 
 from tkc.support.targets import in_order, parse_target
 
@@ -100,6 +101,8 @@ def _target(seed, options):
 
 
 def _draw(seed, options):
+    if options.sums:
+        return generate_sums(seed)
     if options.clusters:
         return generate_cluster(seed)
     return generate_schedule(seed) if options.schedules else generate(seed)
@@ -158,6 +161,7 @@ def main():
     kinds = parser.add_mutually_exclusive_group()
     kinds.add_argument("--schedules", action="store_true", help="small loops of every shape")
     kinds.add_argument("--clusters", action="store_true", help="those, with exchanges; from sm_90")
+    kinds.add_argument("--sums", action="store_true", help="those, in tiles for tensor memory")
     kinds.add_argument("--dense", action="store_true", help="kernels of expression trees")
     parser.add_argument("--sm", "--target", type=_targets, help="one or several")
     parser.add_argument("--device", type=_devices, default="sim", help="as for pytest; or several")

@@ -32,6 +32,8 @@ from tkc.passes.schedule.take_turns import take_turns
 from tkc.support.diagnostics import Diagnostic
 from tkc.support.errors import CompileError
 
+_LAST_TESTED = 90
+
 
 class Nvidia(Backend):
     lowering = PtxLowering
@@ -83,7 +85,9 @@ class Nvidia(Backend):
         text = module.text()
         libdevice = toolkit.libdevice() if f"@{LIBDEVICE_PREFIX}" in text else None
         version = module.target.ptx_version
-        ptx = run_llvm(EMITTER, "emit_ptx", text, module.arch, version, libdevice)
+        # For later GPUs LLVM would choose instructions that no test has run. `link` names the GPU.
+        arch = module.arch if module.target.sm <= _LAST_TESTED else f"sm_{_LAST_TESTED}"
+        ptx = run_llvm(EMITTER, "emit_ptx", text, arch, version, libdevice)
         return Code(hide_accumulators(respell(ptx)), module.arch, module.inline_asm)
 
     def link(self, parts: Sequence[Code], assembler: Path | None) -> Linked:

@@ -17,6 +17,7 @@ from tkc.support.targets import WITH_TENSOR_MEMORY, capability
 
 _AMPERE = replace(FITTED_COSTS, matrix_rate=1024, load_rate=24)
 _BLACKWELL = replace(FITTED_COSTS, async_matrix_rate=4096)  # by its data sheet; nothing was timed
+_ALL_SCALES = 87  # the first version of PTX that has each kind of `tcgen05.mma`
 
 
 @record(kw_only=True)
@@ -85,5 +86,5 @@ def target_for(name: str, portable: bool = False) -> NvidiaTarget:
         producers=producers if has_tma else None,
         sm=sm,
         portable=portable,
-        ptx_version=CHIPS[sm].ptx_version,
+        ptx_version=max(CHIPS[sm].ptx_version, _ALL_SCALES if has_tensor_memory else 0),
     )
