@@ -20,6 +20,7 @@ from lark.exceptions import VisitError
 
 from tkc.ir import op_set  # noqa: F401  (importing an op is what registers it)
 from tkc.ir.core import OP_CLASSES, Argument, Kernel, Op, Param, Region, Value
+from tkc.ir.tensor_memory import InTensorMemory
 from tkc.ir.text import op_name
 from tkc.ir.types import Block, Element, Number, Pointer, Results, Shared, Type
 from tkc.layout.distributed import Layout
@@ -50,7 +51,8 @@ _GRAMMAR = r"""
     string: ESCAPED_STRING
     number: /-?\d+(\.\d*)?(e[-+]?\d+)?|-inf/
 
-    ?type: block | "shared" block -> shared | "(" listed{block} ")" -> results
+    ?type: block | "shared" block -> shared | "tensor" block -> tensor
+        | "(" listed{block} ")" -> results
     block: (element | pointer) ["[" listed{INT} "]"]
     pointer: "*" element
     element: WORD
@@ -175,6 +177,9 @@ class _Builder(Transformer[Token, Kernel]):
 
     def number(self, text: Token) -> float:
         return int(text) if text.lstrip("-").isdigit() else float(text)
+
+    def tensor(self, held: Block) -> Shared:
+        return InTensorMemory(held.shape, held.element)
 
     def shared(self, held: Block) -> Shared:
         return Shared(held.shape, held.element)

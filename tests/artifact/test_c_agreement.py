@@ -27,11 +27,11 @@ from artifact.c_harness import (
     build_with_stand_in,
 )
 from artifact.plain_launcher import PlainLauncher
-from runtime.stand_ins import FakeDriver, entry, kernel, save
+from runtime.stand_ins import FakeDriver, entry, expressions, kernel, save
 
 import tkc
 from tkc.artifact.c import c_files
-from tkc.artifact.manifest import ELEMENT_BYTES, integer_range
+from tkc.artifact.manifest import ELEMENT_BYTES, TensorMap, integer_range
 from tkc.artifact.reader import read_artifact
 from tkc.cli import main
 from tkc.runtime.device import HostDevice, Limits
@@ -280,6 +280,30 @@ def test_a_tensor_map_is_encoded_again_only_when_it_changes(both):
         return both.driver.state.encodings - before
 
     assert encodings(64) > 0 and encodings(64) == 0 and encodings(128) > 0
+
+
+@pytest.mark.parametrize(("sm", "kept"), [(90, 2**21), (100, 0), (120, 0)])
+def test_on_blackwell_a_faulty_bit_of_a_tensor_map_is_cleared(mapped, tmp_path, sm, kept):
+    """The stand-in puts the base in the word that has that bit."""
+    manifest, built = mapped
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STAND_IN", library := shutil.copy(built, tmp_path))
+        c = Launcher(library, manifest.with_suffix(".h"))
+        driver = StandIn(c.library, sizes=lambda symbol: [128])
+        driver.state.sm = sm
+        assert c("run", None) == (0, "")
+    (encoded,) = driver.launches[0][2]
+    assert struct.unpack_from("<2Q", encoded)[1] == 2**22 + kept
+
+
+@pytest.fixture(scope="module")
+def mapped(tmp_path_factory):
+    base, extent = expressions(str(2**22 + 2**21), "64")
+    entries = [entry(args=[TensorMap("f16", base, (extent,), (), (64,), 0)])]
+    path = save(tmp_path_factory.mktemp("mapped"), kernel(entries=entries, name="run"))
+    for name, data in c_files([read_artifact(path)], "k").items():
+        path.with_name(name).write_bytes(data)
+    return path, build_with_stand_in(path.with_suffix(".c"))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from simulator.harness import aligned
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f8e4m3": ml_dtypes.float8_e4m3fn}
 SCALE, NO_WINDOW = 0.11, 2**30
 
-pytestmark = pytest.mark.parametrize("sm", [80, 90])
+pytestmark = pytest.mark.parametrize("sm", [80, 90, pytest.param("100a", marks=pytest.mark.full)])
 
 
 @pytest.fixture

@@ -51,6 +51,10 @@ def exact(x):
         (90, "BM=64, BN=64, SPLIT=2", 70, 72),
         (90, "BM=128, BN=96", 130, 104),
         (90, "BM=128, BN=64, CLUSTER=2", 260, 72),
+        ("100a", "BM=128, BN=64, CLUSTER=2", 260, 72),
+        pytest.param("100a", "BM=16, BN=64", 21, 72, marks=pytest.mark.full),
+        pytest.param("100a", "BM=64, BN=128", 70, 136, marks=pytest.mark.full),
+        pytest.param("100a", "BM=128, BN=256, CLUSTER=2", 520, 264, marks=pytest.mark.full),
     ],
 )
 def test_each_kind_of_tile(kernel, normal, close, tile, m, n):
@@ -89,6 +93,7 @@ def gelu(x):
 
 
 TILES = [(80, "BM=64, BN=128"), (90, "BM=32, BN=64"), (90, "BM=128, BN=256, CLUSTER=2")]
+TILES += [pytest.param("100a", "BM=128, BN=256, CLUSTER=2", marks=pytest.mark.full)]
 
 
 @pytest.mark.parametrize(("sm", "tile"), TILES)

@@ -227,6 +227,17 @@ def test_tensor_maps_are_encoded_once_and_passed_by_value(driver, tmp_path):
         k(Tensor(10, 72, dtype="float16", address=2), 0)
 
 
+@pytest.mark.parametrize(("sm", "is_cleared"), [(90, False), (100, True), (120, True)])
+def test_on_blackwell_a_faulty_bit_of_a_tensor_map_is_cleared(install, tmp_path, sm, is_cleared):
+    base, n = expressions("x.ptr", "n")
+    entries = [entry(args=[TensorMap("f16", base, (n,), (), (64,), 0)])]
+    driver = install(sm)
+    k = tkc.load(save(tmp_path, kernel(tensor("x", "f16", "n"), dimensions="n", entries=entries))).k
+    driver.sizes, driver.maps = [128], [None] * 254  # so that the next map is all ones
+    k(Tensor(64, dtype="float16"))
+    assert ~int.from_bytes(*driver.launches[0].params, "little", signed=True) == is_cleared << 85
+
+
 def test_a_tensor_map_may_flush_subnormals(driver, tmp_path):
     base, *dims, stride = expressions("x.ptr", "n", "m", "x.strides[0] * 4")
     args = [TensorMap("f32ftz", base, tuple(dims), (stride,), (32, 8), 128)]

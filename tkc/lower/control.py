@@ -9,6 +9,7 @@ from tkc.analysis.repeats import repeating_axes
 from tkc.analysis.vectorization import width
 from tkc.ir import ops
 from tkc.ir.core import Op, Region, Value
+from tkc.ir.tensor_memory import WriteTensor
 from tkc.layout import bits
 from tkc.layout.distributed import Layout
 from tkc.layout.shared import WORD
@@ -45,6 +46,8 @@ class _Carried:
             for layout, repeats in zip(self.layouts, self.repeats, strict=True)
         ]
         operands = {unconverted(dot.a) for dot in replaced_operands(loop)}
+        written = (op.value for op in loop.body.ops if isinstance(op, WriteTensor))
+        operands.update(unconverted(x) for x in written if x.element.size < WORD)
         self.packed = [type_of(x.element) if x in operands else None for x in loop.carried]
         for index, value in enumerate(loop.following if t.isa.carries_words else ()):
             if isinstance(value, ops.Load) and value.shape:

@@ -5,18 +5,25 @@ import itertools
 import numpy as np
 import pytest
 from backends.nvidia.blackwell_cases import (
+    CHAIN,
     PROGRAMS,
     SIZES,
     SUM,
     arguments,
     compiled,
     result,
+    scheduled,
+    skewed,
     source,
     with_producer,
     without_producer,
 )
+from ir_parser import parse_ir
 
 import tkc
+from tkc.backends.nvidia.target import target_for
+from tkc.ir import channels, ops, tensor_memory
+from tkc.ir.text import print_ir
 
 pytestmark = pytest.mark.filterwarnings("ignore::tkc.support.errors.CompileWarning")
 full = pytest.mark.full
@@ -77,3 +84,75 @@ def test_each_program(name, choose, write):
         assert np.array_equal(
             result(kernel, **sizes, steps=steps), result(reference, **sizes, steps=steps)
         )
+
+
+def every(entry, kind):
+    return [op for op in entry.kernel.body.walk() if isinstance(op, kind)]
+
+
+def rules(entry, decision):
+    return " ".join(each.rule for each in entry.kernel.remarks if each.decision == decision)
+
+
+def test_a_skewed_chain(write):
+    path = write(source(CHAIN))
+    kernel, reference = compiled(path, skewed)[0], tkc.interpret(path).k
+    for steps in (0, 1, 2, 5):
+        assert np.array_equal(result(kernel, steps=steps), result(reference, steps=steps))
+
+
+def test_a_sum_is_the_issuers_and_has_a_slot_for_the_next_tile(write):
+    entry = scheduled(write(source(SUM)))
+    (dot,), (read,) = every(entry, ops.Dot), every(entry, tensor_memory.ReadTensor)
+    assert tensor_memory.is_issuers(dot) and dot.acc.slots == 2 and read.is_deferred
+    assert not every(entry, channels.WaitDots)
+    assert print_ir(parse_ir(text := print_ir(entry.kernel))) == text
+
+
+@pytest.mark.parametrize(
+    ("body", "sizes", "decision", "rule"),
+    [
+        (CHAIN, {}, "issuer", "does more than sum"),
+        (PROGRAMS["a while loop"], {}, "issuer", "not a `for` loop"),
+        (PROGRAMS["two loops"], {}, "issuer", "do not start from zero"),
+        (SUM, {"n": 320, "k": 16, "warps": 8}, "overlap", "no room for a second tile's sums"),
+        (SUM, {"m": 32}, "atom", "whole tiles of 64x8, and the result is 32x32"),
+        (SUM, {"n": 24}, "atom", "whole tiles of 128x16"),
+        (SUM, {"warps": 2}, "atom", "takes 4 warps to reach tensor memory"),
+        (SUM, {"m": 64, "n": 8, "warps": 32}, "atom", "32 warps cannot divide"),
+    ],
+)
+def test_each_slower_way_has_its_reason(body, sizes, decision, rule, write):
+    assert rule in rules(scheduled(write(source(body, **sizes))), decision)
+
+
+def test_a_chain_keeps_its_sum_and_its_left_operand_in_tensor_memory(write):
+    (loop,) = (x for x in every(scheduled(write(source(CHAIN))), ops.For) if x.carried and x.runs)
+    _, second = (op for op in loop.body.ops if isinstance(op, ops.Dot))
+    assert isinstance(second.a, tensor_memory.TensorBuffer)
+    assert not any(len(carried.shape) == 2 for carried in loop.carried)
+
+
+@pytest.mark.parametrize(("n", "programs"), [(16, 16), (48, 8), (256, 2), (320, 1)])
+def test_no_more_programs_are_let_in_than_tensor_memory_holds(n, programs, write):
+    entry = scheduled(write(source(PROGRAMS["no loop"], n=n, k=16, warps=8)))
+    room = target_for("sm_100a").occupancy(1, 1, entry.shared_bytes)["shared memory"]
+    assert tensor_memory.tensor_columns(entry.kernel) * programs == 512 and 1 <= room <= programs
+
+
+@pytest.mark.parametrize(
+    ("target", "T", "has", "lacks"),
+    [
+        ("sm_100", "f16", ["mma.sync"], ["tcgen05", "cp.async.bulk", ".rn.f32.f16 "]),
+        ("sm_103a", "f16", ["tcgen05.mma", ".target sm_103a"], ["mma.sync"]),
+        ("sm_103a", "i8", ["mma.sync"], ["tcgen05"]),
+        ("sm_120", "f16", ["2d.shared::cta.global"], ["tcgen05", "setmaxnreg", "::cluster"]),
+    ],
+)
+def test_what_each_target_gets(target, T, has, lacks, write):
+    text = source(SUM + "acc += load(a[m : m + {m}, :{n}])", T=T)
+    path = write(text.replace("grid(1)", "grid(2)").replace("stages=3", "stages=3, cluster=2"))
+    kernel, ptx = compiled(path, target=target)
+    assert all(each in ptx for each in has) and not any(each in ptx for each in lacks)
+    (kernel, _), (a, b, *_) = compiled(write(text), target=target), arguments(T=T)
+    assert np.array_equal(result(kernel, T=T), a.astype(float) @ b.astype(float) + a[:, :32])

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
+from tkc.analysis.carried_operands import replaced_operands
 from tkc.frontend.errors import count
 from tkc.ir import channels, ops, transfers
 from tkc.ir.core import Op, Region
 from tkc.ir.rewrite import inputs
+from tkc.ir.tensor_memory import TensorBuffer, TensorDot, touches
 from tkc.tools.explain import wording
 
 Running = tuple[Op, ...]  # asynchronous dots, oldest first
@@ -62,6 +65,7 @@ def describe_wait(op: Op, running: Running) -> str | None:
 def independent_dot(wait: Op, body: Region, loop: ops.For | ops.Loop | None) -> Op | None:
     """The next dot of `loop`, or else of `body`, that needs nothing of what `wait` gives."""
     everything, dependent = list((loop.body if loop else body).walk()), {wait}
+    dependent.update(x for x in wait.operands if isinstance(x, TensorBuffer))
 
     def search(some: Sequence[Op]) -> Op | None:
         for op in some:
@@ -69,6 +73,7 @@ def independent_dot(wait: Op, body: Region, loop: ops.For | ops.Loop | None) -> 
                 dependent.add(op)
                 if isinstance(op, transfers.WriteShared):
                     dependent.update(channels.buffers(op))
+                dependent.update(buffer for buffer, writes in touches(op) if writes)
             elif channels.is_async_dot(op):
                 return op
         return None
@@ -79,3 +84,16 @@ def independent_dot(wait: Op, body: Region, loop: ops.For | ops.Loop | None) -> 
     pairs = zip(loop.carried, loop.following, strict=True)
     dependent.update([carried for carried, following in pairs if following in dependent])
     return search(everything[:place])
+
+
+def skewed_loops(body: Region) -> list[ops.For | ops.Loop]:
+    """Those whose first products stand before them too, or that hand a left operand on."""
+    everything = list(body.walk())
+    spans = Counter(op.span for op in everything if isinstance(op, TensorDot))
+
+    def is_skewed(loop: ops.For | ops.Loop) -> bool:
+        own = Counter(op.span for op in loop.body.ops if isinstance(op, TensorDot))
+        is_peeled = len(own) > 1 and all(spans[span] > count for span, count in own.items())
+        return is_peeled or bool(replaced_operands(loop))
+
+    return [op for op in everything if isinstance(op, ops.AnyLoop) and is_skewed(op)]

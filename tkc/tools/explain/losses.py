@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from tkc.analysis.carried_operands import replaced_operands
 from tkc.analysis.demands import POINTWISE
 from tkc.analysis.dependence import has_widened, in_loops
 from tkc.driver.backend import pick_backend
@@ -16,6 +15,7 @@ from tkc.ir.atoms import MatrixAtom, SharedFma
 from tkc.ir.core import Kernel, Op, Value
 from tkc.ir.remarks import Decision
 from tkc.ir.target import Target
+from tkc.ir.tensor_memory import TensorDot
 from tkc.layout.shared import WORD
 from tkc.passes.select.select_atoms import is_bound_by_widening, is_tiny_batch
 from tkc.support.diagnostics import SourceSpan
@@ -50,8 +50,9 @@ class Survey:
         writes = (op for op in self.ops if isinstance(op, transfers.WriteShared))
         # What the loading warps write into a channel holds up no dot.
         self._writes = [op for op in writes if not transfers.allocation(op.view).channel]
-        skewed = (op for op in self.ops if isinstance(op, ops.AnyLoop) and replaced_operands(op))
-        self._skewed = {x.span for loop in skewed for x in loop.body.ops if isinstance(x, ops.Dot)}
+        self.skewed = flight.skewed_loops(kernel.body)
+        repeated = (op for loop in self.skewed for op in loop.body.ops)
+        self._skewed = {op.span for op in repeated if isinstance(op, ops.Dot)}
         self.losses = [
             *(loss for each in self.transfers.values() for loss in self._of_transfer(each)),
             *(loss for dot in dots for loss in self._of_dot(dot)),
@@ -136,6 +137,8 @@ class Survey:
             return
         if loop and any(isinstance(inner, turns.TakeTurn) for inner in loop.body.walk()):
             return  # the other warpgroups keep the tensor cores busy
+        if isinstance(dot, TensorDot) and self.kernel.budget and self.kernel.budget.programs > 1:
+            return  # and here the other programs do
         if dot.span in self._skewed:
             return  # only the first or the last iteration, which has nothing to run beside
         if isinstance(dot, ops.Dot) and has_widened(dot):

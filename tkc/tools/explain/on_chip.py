@@ -191,5 +191,9 @@ def describe_barrier(barrier: ops.Barrier, before: Op | None, after: Op | None) 
         return "as the source asks"
     if isinstance(before, transfers.WaitCopies):
         return "so that every thread's copies have landed"
+    if isinstance(after, tensor_memory.ReadTensor):
+        return "so that every warp knows that the dot has finished"
+    if isinstance(after, tensor_memory.TensorDot | tensor_memory.WriteTensor):
+        return "to order the warps' accesses with a dot that one of them issues"
     is_global = isinstance(after, ops.Load | ops.Store | ops.Atomic | transfers.StoreAsync)
     return f"to wait for other threads' accesses to {'global' if is_global else 'shared'} memory"

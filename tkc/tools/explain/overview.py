@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tkc.analysis.carried_operands import replaced_operands
 from tkc.analysis.demands import POINTWISE
 from tkc.analysis.liveness import live_after
 from tkc.driver.entries import Scheduled
@@ -55,9 +54,8 @@ def describe_schedule(survey: Survey, num_warps: int) -> Iterator[tuple[str, str
     taken = {op.span for op in survey.ops if isinstance(op, turns.TakeTurn)}
     if ordered := [loop for loop in survey.loops.values() if loop.span in taken]:
         yield "turns", f"the warpgroups multiply in turn, in the {wording.places('loop', ordered)}"
-    loops = dict.fromkeys(survey.loops.values())
-    if skewed := [x for x in loops if isinstance(x, ops.AnyLoop) and replaced_operands(x)]:
-        where = wording.places("loop", skewed)
+    if survey.skewed:
+        where = wording.places("loop", survey.skewed)
         yield "skewed", f"a product runs beside the next iteration's arithmetic, in the {where}"
     if survey.has_matrix_dots and (budget := survey.kernel.budget):
         each_has = f"about {budget.registers} registers and {wording.size(budget.shared_bytes)}"

@@ -80,6 +80,8 @@ class Issuing:
 
     def _objection(self, loop: ops.AnyLoop) -> str | None:
         roles, body = self._roles, loop.body.ops
+        if not isinstance(loop, ops.For):
+            return _NOT_COUNTED
         if not all(map(_can_issue, body)) or not self._only_sums(loop):
             return _MORE_WORK
         fills = roles.producer.walk() if roles and roles.single else ()
@@ -90,8 +92,6 @@ class Issuing:
         stepped = (op for op in body if isinstance(op, channels.Await | channels.Release))
         if not (roles and is_fed and {x.channel for x in stepped} <= produced & _awaited(loop)):
             return _NO_ENGINE
-        if not isinstance(loop, ops.For):
-            return _NOT_COUNTED
         if any(is_block(first) and constant(first) != 0 for first in loop.init):
             return _NOT_ZERO
         is_relayed = any(isinstance(op, relay.Relay) for op in self._kernel.body.ops)
