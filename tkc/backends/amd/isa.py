@@ -9,7 +9,7 @@ from math import e, log2
 from tkc.backends.amd import printing
 from tkc.ir import ops
 from tkc.ir.types import Number
-from tkc.lower import tanh, words
+from tkc.lower import elementary, tanh, words
 from tkc.lower.isa import Shuffle
 from tkc.lower.llvm import GLOBAL_POINTER, Scalar, integer, single, type_of
 from tkc.lower.portable import PortableIsa
@@ -116,7 +116,7 @@ class Amdgcn(PortableIsa):
                 return tanh.tanh(b, x, exp2, reciprocal)
             case "one_plus_tanh":
                 return tanh.one_plus_tanh(b, x, exp2, reciprocal)
-        raise NotImplementedError(function)
+        return elementary.call(b, function, x, *others)
 
     def _root(self, name: str, x: Scalar, unscale: float) -> Scalar:
         b, is_small = self.b, self.b.compare_floats("olt", x, single(_LEAST_NORMAL))
