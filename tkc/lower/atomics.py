@@ -74,7 +74,8 @@ def _new(t: Thread, op: ops.Atomic, old: Scalar, operands: list[Scalar]) -> Scal
     if op.function == "xchg":
         return value
     if op.function == "cas":
-        return b.select(b.compare("eq", old, operands[0]), value, old)
+        found, expected = (b.bitcast(x, f"i{op.number.bits}") for x in (old, operands[0]))
+        return b.select(b.compare("eq", found, expected), value, old)
     if op.function == "add" and op.number == F32:
         return _flushed(b, b.binary("fadd", _flushed(b, old), _flushed(b, value)))
     if op.number.is_float:

@@ -122,7 +122,8 @@ class Spirv(PortableIsa):
     def _printf(self, text: str, arguments: Sequence[Scalar]) -> None:
         b = self.b
         text = _LONG_LONG.sub(lambda found: "%l" if found[0] == "%ll" else found[0], text)
-        string = b.string(text, _CONSTANT_SPACE)
+        array = b.string(text, _CONSTANT_SPACE)
+        string = b.pure(array.type, "getelementptr i8, ", array, integer(0))  # SPIR-V's have types
         b.declarations[f"declare spir_func i32 @printf({string.type}, ...)"] = None
         passed = ", ".join(map(str, (string, *map(self._as_printed, arguments))))
         b.effect("i32", f"call spir_func i32 ({string.type}, ...) @printf({passed})")
