@@ -22,10 +22,7 @@ from tkc.devices import (
 from tkc.support.targets import target_name
 
 if TYPE_CHECKING:
-    from tkc.runtime.kernels import Kernel, Kernels
-    from tkc.runtime.operations import Op
-
-_TIMED_CALLS = 5
+    from tkc.runtime.kernels import Kernels
 
 
 @click.command("run")
@@ -71,6 +68,7 @@ def run_command(
       tkc run matmul.yaml a=a.npy b=ones:256x64 -o results
     """
     from tkc.cli import data
+    from tkc.runtime import timing
 
     name, texts = launch
     device = device or _default_device(file, target)
@@ -87,40 +85,12 @@ def run_command(
             click.echo(data.show_array(parameter, array))
     else:
         data.save_arrays(out_dir, results, [file, *data.array_files(texts)])
-    if timed and device in GPU_DEVICES:
-        click.echo(f"{kernel.spec.name}: {_gpu_seconds(kernel, arguments, grid) * 1e6:.1f} us")
-    elif timed and device.startswith("opencl"):
-        click.echo(f"{kernel.spec.name}: {_call_seconds(kernel, arguments, grid) * 1e6:.1f} us")
-    elif timed:
+    if timed and device in ("sim", "interpret"):
         click.echo(f"{kernel.spec.name}: {seconds:.3f} s on the CPU, which says nothing of a GPU")
-
-
-def _gpu_seconds(
-    kernel: Kernel | Op, arguments: dict[str, Any], grid: tuple[int, ...] | None
-) -> float:
-    from tkc.runtime import kernels, operations
-
-    if isinstance(kernel, operations.Op):
-        return operations.gpu_seconds(kernel, _aligned(kernel, arguments))
-    return kernels.gpu_seconds(kernel, _aligned(kernel, arguments), grid)
-
-
-def _call_seconds(
-    kernel: Kernel | Op, arguments: dict[str, Any], grid: tuple[int, ...] | None
-) -> float:
-    """The least that a whole call takes, once its entries are built."""
-    import timeit
-
-    aligned = _aligned(kernel, arguments)
-    return min(timeit.repeat(lambda: kernel(**aligned, grid=grid), number=1, repeat=_TIMED_CALLS))
-
-
-def _aligned(kernel: Kernel | Op, arguments: dict[str, Any]) -> dict[str, Any]:
-    from tkc.runtime.host_copies import aligned_copy
-
-    arrays = (p.name for p in kernel.spec.params if p.kind != "scalar")
-    copies = {x: aligned_copy(arguments[x]) for x in arrays if arguments.get(x) is not None}
-    return arguments | copies
+    elif timed:
+        measure = timing.gpu_seconds if device in GPU_DEVICES else timing.call_seconds
+        seconds = measure(kernel, timing.aligned_copies(arguments), grid)
+        click.echo(f"{kernel.spec.name}: {seconds * 1e6:.1f} us")
 
 
 def _default_device(file: Path, target: str | None) -> str:

@@ -18,7 +18,7 @@ from tkc.cli.options import (
     target_option,
     worker_options,
 )
-from tkc.devices import GPU_DEVICES
+from tkc.devices import DEVICES, devices_for
 
 
 def _space(values: tuple[str, ...]) -> dict[str, list[str]]:
@@ -73,9 +73,8 @@ def _cases(values: tuple[str, ...]) -> dict[str, dict[str, str]]:
 )
 @click.option(
     "--device",
-    type=click.Choice([*GPU_DEVICES, "sim"]),
-    default="cuda",
-    help="The simulator rehearses a search, but its times say nothing of a GPU.",
+    type=click.Choice(DEVICES),
+    help="Default: the target's, or else cuda. The simulator only rehearses a search.",
 )
 def tune_command(
     file: Path,
@@ -87,7 +86,7 @@ def tune_command(
     scheduler: str | None,
     timeout: float,
     tolerance: float | None,
-    device: str,
+    device: str | None,
     target: str | None,
     **source: Any,
 ) -> None:
@@ -104,16 +103,18 @@ def tune_command(
     from tkc.driver.workers import open_executor
     from tkc.tools.tune import Case, Request, tune
 
-    targets = (target,) if target else ()
+    settings = settings_of(
+        (target,) if target else (), kernels=(kernel,) if kernel else (), **source
+    )
     request = Request(
         path=file,
-        settings=settings_of(targets, kernels=(kernel,) if kernel else (), **source),
+        settings=settings,
         space=space,
         cases={
             case: Case(partial(make_arguments, texts=texts, grid=None, seed=0), frozenset(texts))
             for case, texts in cases.items()
         },
-        device=device,
+        device=device or next(iter(devices_for(settings.targets)), "cuda"),
         timeout=timeout,
         tolerance=tolerance,
         out=out or Path(f"{file.stem}.variants.tk"),

@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 
 from tkc.artifact.manifest import Artifact
 from tkc.devices import GPU_DEVICES, Processor, find_processor, open_device
-from tkc.runtime import operations
+from tkc.runtime import operations, timing
 from tkc.runtime.binding import Binding
 from tkc.runtime.host_copies import aligned_copy
-from tkc.runtime.kernels import Kernel, bind, gpu_seconds
+from tkc.runtime.kernels import Kernel, bind
 from tkc.runtime.loans import Loans
 from tkc.runtime.operations import Op, named_results
 from tkc.support.errors import KernelFault, LaunchError
@@ -74,8 +74,7 @@ def prepare(
     global _case
     globals().pop("_case", None)  # memory may not hold the data of two cases
     kernels = [_load(device, artifact) for artifact in references]
-    spec, made = kernels[0].spec, case.make(kernels[0]).items()
-    arguments = {name: aligned_copy(x) if isinstance(x, np.ndarray) else x for name, x in made}
+    spec, arguments = kernels[0].spec, timing.aligned_copies(case.make(kernels[0]))
     if isinstance(baseline := kernels[0], Op):
         binding, has_results = operations.bind(baseline, arguments), bool(baseline.spec.results)
     else:
@@ -159,10 +158,10 @@ def probe_in_place(
 def seconds(candidate: Artifact) -> float:
     kernel = _load(_case.device, candidate, is_checked=False)
     arguments = _fitted(kernel, _case.trials[Recipe.CASE].arguments)
-    if _case.device in GPU_DEVICES and isinstance(kernel, Op):
-        return operations.gpu_seconds(kernel, arguments, cold=True)
-    if _case.device in GPU_DEVICES and isinstance(kernel, Kernel):
-        return gpu_seconds(kernel, arguments, grid=None, cold=True)
+    if _case.device in GPU_DEVICES:
+        return timing.gpu_seconds(kernel, arguments, cold=True)
+    if _case.device != "sim":
+        return timing.call_seconds(kernel, arguments)
     start = time.process_time()
     _run(kernel, arguments, _DENSE)
     return time.process_time() - start
