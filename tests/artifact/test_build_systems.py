@@ -1,6 +1,7 @@
 """The example projects build, and rebuild exactly when something that they read has changed."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -165,6 +166,26 @@ def test_cmake_links_sources_into_one_library(two_sources, generator):
     lists.write_text(lists.read_text().replace("scale.tk ", ""))
     run("cmake", "--build", "b")
     assert "both_multiply(" not in Path("b/k.tkc/both.h").read_text()
+
+
+@pytest.mark.parametrize("tool", ["make", "Ninja"])
+def test_one_library_holds_every_vendors_binaries(two_sources, tool):
+    if tool == "Ninja" and not shutil.which("ninja"):
+        pytest.skip("needs Ninja")
+    if tool == "make":
+        settings = "TKC_SOURCES=fill.tk", "TKC_LIBRARY=all", "TKC_FLAGS=--target 100a,gfx942,spirv"
+        run("make", "-f", run("tkc", "where", "make").strip(), *settings, "build/all.c")
+    else:
+        Path("CMakeLists.txt").write_text(
+            "cmake_minimum_required(VERSION 3.20)\nproject(p C)\nfind_package(tkc REQUIRED)\n"
+            "tkc_add_library(k SOURCES fill.tk TARGETS gfx942 spirv SM 100a PTX C_LIBRARY all)\n"
+        )
+        run("cmake", "-B", "build", "-G", tool, f"-Dtkc_DIR={run('tkc', 'where', 'cmake').strip()}")
+        run("cmake", "--build", "build")
+        assert "Compiling" not in run("cmake", "--build", "build")
+    (source,) = Path("build").rglob("all.c")
+    images = re.findall(r'"(\w+) (?:cubin|module|code object)"', source.read_text())
+    assert sorted(images) == ["gfx942", "sm_100a", "spirv"]
 
 
 def test_cmake_knows_the_version(project):

@@ -6,6 +6,7 @@ installers give files the time at which they were first downloaded.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -18,12 +19,16 @@ from tkc.version import VERSION
 @ptxas_option
 def fingerprint_command(ptxas: Path | None) -> None:
     """Print a line that changes whenever tkc or its tools do."""
+    from importlib import metadata
+
     import llvmlite
 
     from tkc.backends.nvidia.toolkit import RELEASE, find_ptxas
 
     assembler = find_ptxas(ptxas).version if ptxas else RELEASE
     tools = f"llvmlite {llvmlite.__version__}, ptxas {assembler}"
+    with suppress(metadata.PackageNotFoundError):  # the extra `amd`
+        tools += f", ziglang {metadata.version('ziglang')}"
     click.echo(f"tkc {VERSION} {_package_hash()}, {tools}")
 
 
