@@ -46,13 +46,13 @@ class PortableIsa(Isa):
     # Either memory
 
     def read(
-        self, place: Place, default: Sequence[Scalar], size: int, qualifier: str = ""
+        self, place: Place, default: Sequence[Scalar], size: int, *, races: bool = False
     ) -> list[Scalar]:
         """The words, like those of `default`, in `size` bytes at a pointer."""
         b, type = self.b, self.in_memory(len(default), size)
-        text = f"load {qualifier}{type}, {self.pointer(place, type)}, align {size}"
-        otherwise = _joined(b, default, type)
-        (whole,) = b.branch(place.when, lambda: [b.effect(type, text)], lambda: [otherwise])
+        pointer, otherwise = self.pointer(place, type), _joined(b, default, type)
+        load = self.load_afresh if races else partial(_load, b)
+        (whole,) = b.branch(place.when, lambda: [load(pointer, type)], lambda: [otherwise])
         word, count = default[0].type, len(default)
         if count == 1:
             return [b.resize(whole, word)]
@@ -75,13 +75,15 @@ class PortableIsa(Isa):
     # Global memory
 
     def loader(self, op: ops.Load) -> Callable[[Place, Sequence[Scalar]], list[Scalar]]:
-        qualifier = "volatile " if op.races else ""
-
         def load(place: Place, others: Sequence[Scalar]) -> list[Scalar]:
             size = stored_size(others[0].type) * len(others)
-            return self.read(place, words.pack(self.b, others), size, qualifier)
+            return self.read(place, words.pack(self.b, others), size, races=op.races)
 
         return load
+
+    def load_afresh(self, pointer: Scalar, type: str) -> Scalar:
+        """What other programs may be changing."""
+        return _load(self.b, pointer, type, "volatile ")
 
     def storer(self, op: ops.Store) -> Callable[[Place, Sequence[Scalar]], None]:
         def store(place: Place, values: Sequence[Scalar]) -> None:
@@ -108,7 +110,7 @@ class PortableIsa(Isa):
             if function == "cas":
                 return [self.compare_and_swap(op, Place(place.address), first, *rest)]
             text = f"atomicrmw {function} {place.address}, {first} {self._ordering(op)}"
-            return [b.effect(raw, text)]
+            return [self.update(op, raw, text)]
 
         return b.bitcast(b.branch(place.when, update, lambda: [zero(raw)])[0], type)
 
@@ -122,9 +124,13 @@ class PortableIsa(Isa):
 
         def swap() -> list[Scalar]:
             text = f"cmpxchg {place.address}, {guess}, {new} {self._ordering(op)} {on_failure}"
-            return [b.field(guess.type, b.effect(f"{{{guess.type}, i1}}", text), 0)]
+            return [b.field(guess.type, self.update(op, f"{{{guess.type}, i1}}", text), 0)]
 
         return b.branch(place.when, swap, lambda: [guess])[0]
+
+    def update(self, op: ops.Atomic, type: str, instruction: str) -> Scalar:
+        """Write the one instruction that changes memory for `op`."""
+        return self.b.effect(type, instruction)
 
     def _ordering(self, op: ops.Atomic) -> str:
         return f"{self.sync_scope(op.scope)} {_ORDERINGS.get(op.sem, op.sem)}"
@@ -233,6 +239,10 @@ def round_to_bf16(b: Function, x: Scalar) -> Scalar:
     rounded = b.binary("lshr", b.binary("add", b.binary("add", word, odd), 0x7FFF), 16)
     code = b.select(b.compare_floats("uno", x, zero(x.type)), integer(_BF16_NAN), rounded)
     return b.bitcast(b.resize(code, "i16"), type_of(BF16))
+
+
+def _load(b: Function, pointer: Scalar, type: str, qualifier: str = "") -> Scalar:
+    return b.effect(type, f"load {qualifier}{type}, {pointer}, align {stored_size(type)}")
 
 
 def _joined(b: Function, packed: Sequence[Scalar], type: str) -> Scalar:

@@ -9,14 +9,12 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from tkc.lower.llvm import GLOBAL_POINTER, Function, Scalar, width, zero
+from tkc.lower.llvm import Function, Scalar, width, zero
 from tkc.lower.portable import round_to_bf16
 
 _BFLOATS = re.compile(r'"[^"]*"|\bbfloat\b|\b0xR(\w{4})')  # or a string, in which nothing is one
 # As C++ mangles them. LLVM knows a builtin by its name, and takes its integers to be unsigned.
-_CODES = {
-    "i1": "b", "i32": "j", "i64": "m", "float": "f", "double": "d", GLOBAL_POINTER: "PU3AS1j",
-}  # fmt: skip
+_CODES = {"i1": "b", "i32": "j", "i64": "m", "float": "f", "double": "d"}
 _SHIFTS = ("shl", "lshr", "ashr")
 
 
@@ -45,7 +43,8 @@ class SpirvFunction(Function):
         return Scalar(type, "")
 
     def _declare(self, type: str, name: str, arguments: tuple[Scalar, ...], attributes: str) -> str:
-        codes = "".join(_CODES[x.type] for x in arguments) or "v"
+        # A pointer is to what the builtin gives.
+        codes = "".join(_CODES.get(x.type) or f"PU3AS1{_CODES[type]}" for x in arguments)
         callee = f"spir_func {type} @_Z{len(name)}{name}{codes}"
         types = ", ".join(x.type for x in arguments)
         self.declarations[f"declare {callee}({types}) {attributes}"] = None

@@ -19,8 +19,9 @@ FAILED = Scalar(GLOBAL_POINTER, "%failed")  # the last parameter of an entry tha
 
 # From the SPIR-V specification, "Scope <id>" and "Memory Semantics <id>".
 _WORK_GROUP, _SUB_GROUP = integer(2), integer(3)
-_ACQUIRE_RELEASE, _SHARED_MEMORY, _GLOBAL_MEMORY = 0x8, 0x100, 0x200
-_FENCE = integer(_ACQUIRE_RELEASE | _SHARED_MEMORY | _GLOBAL_MEMORY)
+_SCOPES = {"sys": integer(0), "gpu": integer(1), "cta": _WORK_GROUP}
+_ACQUIRE, _RELEASE, _ACQUIRE_RELEASE, _BOTH_MEMORIES = 0x2, 0x4, 0x8, 0x300
+_FENCE = integer(_ACQUIRE_RELEASE | _BOTH_MEMORIES)
 
 _SYNC_SCOPES = {"cta": 'syncscope("workgroup")', "gpu": 'syncscope("device")', "sys": ""}
 _SHUFFLES = {"index": "sub_group_shuffle", "xor": "sub_group_shuffle_xor"}
@@ -44,9 +45,8 @@ class Spirv(PortableIsa):
 
     def thread_id(self) -> Scalar:
         b = self.b
-        return b.resize(
-            b.binary("add", b.binary("mul", self.warp(), SUB_GROUP_SIZE), self.lane()), "i32"
-        )
+        first = b.binary("mul", self.warp(), SUB_GROUP_SIZE)
+        return b.resize(b.binary("add", first, self.lane()), "i32")
 
     def program_id(self, axis: int) -> Scalar:
         return self.b.resize(self.b.builtin("i64", "get_group_id", integer(axis)), "i32")
@@ -83,6 +83,29 @@ class Spirv(PortableIsa):
         return self.b.pure(
             place.address.type, f"getelementptr {type}, ", place.address, self.lane()
         )
+
+    def load_afresh(self, pointer: Scalar, type: str) -> Scalar:
+        """A volatile load may be served by a stale cache. An atomic one takes a whole word."""
+        b, address = self.b, self.b.bitcast(pointer, "i64")
+        if width(type) >= 32:
+            return b.collective(type, "__spirv_AtomicLoad", pointer, _SCOPES["sys"], integer(0))
+        word = self.load_afresh(b.bitcast(b.binary("and", address, ~3), GLOBAL_POINTER), "i32")
+        start = b.binary("mul", b.binary("and", b.resize(address, "i32"), 3), 8)
+        return b.resize(b.binary("lshr", word, start), type)
+
+    def load_relaxed(self, op: ops.Atomic, place: Place, type: str) -> Scalar:
+        """LLVM makes a plain load of its own atomic one."""
+        return self.read(place, [zero(type)], width(type) // 8, races=True)[0]
+
+    def update(self, op: ops.Atomic, type: str, instruction: str) -> Scalar:
+        """LLVM leaves out which memory an atomic orders, so that it orders none. Fences do."""
+        fence = partial(self.b.collective, "void", "__spirv_MemoryBarrier", _SCOPES[op.scope])
+        if op.sem in ("release", "acq_rel"):
+            fence(integer(_RELEASE | _BOTH_MEMORIES))
+        old = super().update(op, type, instruction)
+        if op.sem in ("acquire", "acq_rel"):
+            fence(integer(_ACQUIRE | _BOTH_MEMORIES))
+        return old
 
     # Conversions
 
