@@ -63,5 +63,17 @@ def width(access: ops.Access, known: AxisAnalysis, target: Target) -> Width:
     return Width(best.axis, whole, whole, best.coalesces)
 
 
+def is_run(access: ops.Access, layout: Layout, known: AxisAnalysis, target: Target) -> bool:
+    """Whether the vectors of a warp lie end to end, and any lane can work out where they start."""
+    wide = width(access, known, target)
+    length, stride = wide.vector(layout), bits.strides(layout.shape)[wide.axis]
+    in_order = layout.lane == tuple(length * stride << bit for bit in range(len(layout.lane)))
+    contiguous = known.of(access.pointer).axes[wide.axis].contiguous
+    is_contiguous = (
+        min(contiguous, bits.padded(layout.shape[wide.axis])) >= length * target.warp_size
+    )
+    return in_order and is_contiguous and access.pointer.layout is None
+
+
 def adds_vectors(atomic: ops.Atomic, target: Target) -> bool:
     return atomic.function == "add" and atomic.element in target.vector_sums

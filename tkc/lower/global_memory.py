@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from tkc.analysis.vectorization import width
+from tkc.analysis.vectorization import is_run, width
 from tkc.ir import ops
 from tkc.layout import bits
 from tkc.layout.distributed import Layout
@@ -38,8 +38,8 @@ def vectors(t: Thread, op: ops.Access, *, owners_only: bool) -> list[Vector]:
     axis, length = wide.axis, wide.vector(layout)
     alike, falling = wide.masked_alike, t.known.of(op.mask).axes[axis].falling
     groups = groups_along(layout, axis, length)
-    is_run = t.target.prefers_runs and _is_run(t, op, axis, length)
-    addressed = replace(layout, lane=(0,) * len(layout.lane)) if is_run else layout
+    as_run = t.target.prefers_runs and is_run(op, layout, t.known, t.target)
+    addressed = replace(layout, lane=(0,) * len(layout.lane)) if as_run else layout
     addresses = t.fetch(op.pointer, addressed, [group[0] for group in groups])
     # The fewest elements of the mask that tell whether all of it holds, and whether any does.
     probes = [0] if alike >= length else [0, length - 1] if falling >= length else range(length)
@@ -49,18 +49,8 @@ def vectors(t: Thread, op: ops.Access, *, owners_only: bool) -> list[Vector]:
         allowed = b.all(t.is_owner(layout) if owners_only else TRUE, t.is_element(layout, group[0]))
         every, some = (mask[-1], mask[0]) if falling >= length else (b.all(*mask), b.any(*mask))
         ragged = FALSE if every == some else b.all(allowed, some, b.negate(every))
-        result.append(Vector(group, Place(address, b.all(allowed, every), is_run), ragged))
+        result.append(Vector(group, Place(address, b.all(allowed, every), as_run), ragged))
     return result
-
-
-def _is_run(t: Thread, op: ops.Access, axis: int, length: int) -> bool:
-    """Whether the vectors of a warp lie end to end, and any lane can work out where they start."""
-    layout = t.layout(op)
-    step = length * bits.strides(layout.shape)[axis]
-    in_order = layout.lane == tuple(step << bit for bit in range(len(layout.lane)))
-    is_contiguous = t.known.of(op.pointer).axes[axis].contiguous >= length * t.target.warp_size
-    is_along_axis = length * t.target.warp_size <= bits.padded(layout.shape[axis])
-    return in_order and is_along_axis and is_contiguous and op.pointer.layout is None
 
 
 def groups_along(layout: Layout, axis: int, length: int) -> list[tuple[int, ...]]:
