@@ -98,12 +98,19 @@ def test_an_assertion_that_holds_ignores_padding(build, warps):
     assert (x == 2).all()
 
 
-def test_an_assertion_that_fails_stops_the_kernel(build, device, sm, write, tmp_path):
+def test_an_assertion_that_fails_stops_the_kernel(build, device, sm, write, tmp_path, capfd):
     if device == "cuda":  # the fault spoils the context, so it gets a process of its own
         manifest = tkc.compile(write(ASSERTING), sm=sm, out_dir=tmp_path, debug=True)
         command = [sys.executable, "-c", FAILING_LAUNCH, manifest]
         done = subprocess.run(command, capture_output=True, text=True, timeout=120)
         assert done.returncode == 1 and "x must be positive" in done.stdout + done.stderr
+    elif device == "opencl":
+        with pytest.raises(tkc.KernelFault, match="assert"):
+            build(ASSERTING, debug=True).k(x := np.arange(100, dtype=np.int32)[::-1].copy())
+        assert printed(capfd) == [
+            "pid (0, 0, 0) kernel.tk:4: k: assertion failed: x must be positive"
+        ]
+        assert x[0] == 99  # no thread went on
     else:
         with pytest.raises(tkc.KernelFault, match="x must be positive"):
             build(ASSERTING, debug=True).k(np.arange(100, dtype=np.int32)[::-1].copy())
