@@ -10,10 +10,11 @@ import triton
 from builds import Artifact
 from results import Outcome, Result
 from suite import BENCHMARKS, Case
-from timing import Run, race, sustained_race
+from timing import sustained_race
 
 import tkc
 from tkc.runtime.kernels import Kernel
+from tkc.tools.recording.timing import Run, race
 
 SUSTAINED_FINALISTS = 2
 

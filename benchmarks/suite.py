@@ -16,10 +16,11 @@ import torch.nn.functional as F
 import triton
 import triton_kernels as peers
 from builds import Build, example
-from timing import Run
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton.compiler import CompiledKernel
 from triton.tools.tensor_descriptor import TensorDescriptor
+
+from tkc.tools.recording.timing import Run
 
 F16, BF16, F32, FP8 = torch.float16, torch.bfloat16, torch.float32, torch.float8_e4m3fn
 

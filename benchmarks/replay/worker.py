@@ -13,31 +13,26 @@ import torch
 import triton
 
 import tkc
-from benchmarks.replay.memory import WITH_PRODUCTS, WITHOUT_PRODUCTS, Memory, excess
 from benchmarks.replay.picks import Picks
-from benchmarks.replay.recording import Call, Recorder, tensors_among
+from benchmarks.replay.recording import Observed, Recorder, reachable
 from benchmarks.replay.records import Launch, Outcome, Resources
 from benchmarks.replay.workloads import Workload
-from benchmarks.timing import head_start, race
 from tkc.runtime.kernels import Kernel
+from tkc.tools.recording.calls import as_tkc_takes
+from tkc.tools.recording.contest import Contest
 
-ROUNDS, CALLS = 4, 6
 
-
-class Contest:
+class Replayed:
     """One launch, on the contents that its tensors had when the workload came to it."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Observed) -> None:
         self.call = call
-        self.memory = Memory(tensors_among(call.arguments))
-        self.runs = {"triton": call.run}
         has_products = "tt.dot" in call.compiled().asm["ttir"]
-        self.tolerances = WITH_PRODUCTS if has_products else WITHOUT_PRODUCTS
+        self.contest = Contest(call.run, reachable(call.arguments), has_products)
 
     def check(self, build: str, kernel: Kernel) -> Outcome:
         """Compare a build's answer with Triton's. If they agree, it is entered for the race."""
-        memory, call = self.memory, self.call
-        values = [x.detach() if torch.is_tensor(x) else x for x in call.arguments]
+        call, values = self.call, list(as_tkc_takes(self.call.arguments))
         run = partial(kernel, *values, grid=call.grid)
         symbol = kernel.plan(*values, grid=call.grid).symbol
         entry = next(entry for entry in kernel.spec.entries if entry.symbol == symbol)
@@ -45,16 +40,12 @@ class Contest:
         outcome = Outcome(resources=Resources(entry.num_warps, entry.num_stages, *used))
 
         passed = zip(kernel.spec.params, call.arguments, strict=True)
-        expected = memory.reference(call.run, tensors_among(x for p, x in passed if p.written))
-        noise = memory.errors(memory.answer(call.run), expected, self.tolerances)
-        errors = memory.errors(memory.answer(run), expected, self.tolerances)
-        outcome.error = excess(errors, noise)
-        if not expected:
+        comparison = self.contest.compare(build, run, reachable(x for p, x in passed if p.written))
+        outcome.error = comparison.error
+        if not comparison.has_answer:
             outcome.failure = "Triton's launch changes nothing, so there is nothing to compare"
         elif outcome.error > 1:
             outcome.failure = f"differs from Triton by {outcome.error:.3g} times what is allowed"
-        else:
-            self.runs[build] = run
         return outcome
 
 
@@ -91,17 +82,17 @@ class Replay:
 
     def open_contest(self, launch: Launch) -> Resources:
         """Run the workload again, on new data, and keep the tensors that it passes to `launch`."""
-        self._contest = None
+        self._replayed = None
 
-        def keep(call: Call) -> None:
-            if self._contest is None and call.launch.label == launch.label:
-                self._contest = Contest(call)
+        def keep(call: Observed) -> None:
+            if self._replayed is None and call.launch.label == launch.label:
+                self._replayed = Replayed(call)
 
         with self._recorder.observing(keep):
             self._workload()
-        if self._contest is None:
+        if self._replayed is None:
             raise LookupError("the workload did not make this launch again")
-        kernel = self._contest.call.compiled()
+        kernel = self._replayed.call.compiled()
         used = kernel.n_regs, 4 * kernel.n_spills, kernel.metadata.shared
         return Resources(launch.num_warps, launch.num_stages, *used)
 
@@ -109,13 +100,12 @@ class Replay:
         kernels = tkc.load(manifest)
         (name,) = kernels
         try:
-            return self._contest.check(build, kernels[name])
+            return self._replayed.check(build, kernels[name])
         except tkc.LaunchError as error:
             return Outcome(failure=str(error))
 
     def time_contenders(self) -> dict[str, float]:
-        self._contest.memory.restore()
-        return race(self._contest.runs, ROUNDS, CALLS, head_start)
+        return self._replayed.contest.race()
 
 
 _replay = Replay()

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-from benchmarks.timing import Marks, head_start, new_marks
 from benchmarks.workloads.bench import Bench
 from benchmarks.workloads.workload import Race, Run
+from tkc.tools.recording.timing import Marks, head_start, new_marks
 
 TURNS = 9
 TURN_MICROSECONDS = 800

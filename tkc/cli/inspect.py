@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from tkc.cli.options import PATH
+from tkc.support.tables import aligned
 
 if TYPE_CHECKING:
     from tkc.artifact.manifest import Artifact, Body, Choice, Entry, KernelSpec, OpSpec, Signature
@@ -54,7 +55,7 @@ def _files(artifact: Artifact) -> Iterator[str]:
         rows += [(binary.arch, n, f"{len(artifact.files[n])} bytes, hash verified") for n in names]
         if not names:
             rows.append((binary.arch, "no files", ""))
-    yield from _table(rows)
+    yield from aligned(rows, "  ")
 
 
 def _heading(kind: str, spec: Signature) -> Iterator[str]:
@@ -65,7 +66,7 @@ def _heading(kind: str, spec: Signature) -> Iterator[str]:
 
 def _op(op: OpSpec) -> Iterator[str]:
     yield from _heading("op", op)
-    yield from _table([("body", "target", "for", "when", "calls"), *map(_body, op.entries)])
+    yield from aligned([("body", "target", "for", "when", "calls"), *map(_body, op.entries)], "  ")
 
 
 def _body(body: Body) -> tuple[object, ...]:
@@ -78,7 +79,7 @@ def _body(body: Body) -> tuple[object, ...]:
 
 def _kernel(kind: str, kernel: KernelSpec, guards: bool) -> Iterator[str]:
     yield from _heading(kind, kernel)
-    yield from _table([_HEADINGS, *(_entry(entry, guards) for entry in kernel.entries)])
+    yield from aligned([_HEADINGS, *(_entry(entry, guards) for entry in kernel.entries)], "  ")
 
 
 def _settled(entry: Choice) -> str:
@@ -108,9 +109,3 @@ def _entry(entry: Entry, guards: bool) -> tuple[object, ...]:
         entry.shared_bytes,
         ", ".join(conditions) or "always",
     )
-
-
-def _table(rows: Sequence[Sequence[object]]) -> Iterable[str]:
-    cells = [list(map(str, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return (f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in cells)

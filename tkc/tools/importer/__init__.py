@@ -26,12 +26,10 @@ From the outside in:
 
 from __future__ import annotations
 
-import ast
 import os
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -43,7 +41,7 @@ from tkc.tools.fmt import WIDTH, format_source
 from tkc.tools.importer.functions import DeviceFunction, jit_functions, kernels_among
 from tkc.tools.importer.host import Host
 from tkc.tools.importer.kernels import Wishes, import_kernel
-from tkc.tools.importer.output import Definition, Output
+from tkc.tools.importer.output import Definition, Output, numbered
 from tkc.tools.importer.sources import Source
 from tkc.tools.importer.trials import Trials
 
@@ -71,7 +69,7 @@ def import_file(path: Path, names: Sequence[str] = (), wishes: Wishes = _NO_WISH
         found = listing([kernel.name for kernel in kernels], "or")
         message = f"a signature or a grid is for one kernel, but `{path}` has {len(kernels)}"
         raise CompileError(Diagnostic(message, help=f"choose {found} with `--kernel-name`"))
-    named = _named(kernels)
+    named = dict(zip(numbered([kernel.name for kernel in kernels]), kernels, strict=True))
     output = Output(named)
     done: dict[str, Definition] = {}
     errors: list[tuple[str, Diagnostic]] = []
@@ -92,7 +90,7 @@ def import_file(path: Path, names: Sequence[str] = (), wishes: Wishes = _NO_WISH
         if name != kernel.name:
             message = f"there is another kernel `{kernel.name}`, so this one is `{name}`"
             warnings.append(source.warning(kernel.node, message))
-    preamble = _preamble(source)
+    preamble = source.preamble
     if host.variables:
         settings = [f"{x} {'set' if x in os.environ else 'unset'}" for x in sorted(host.variables)]
         message = f"constants are as this environment makes them, with {', '.join(settings)}"
@@ -104,18 +102,6 @@ def import_file(path: Path, names: Sequence[str] = (), wishes: Wishes = _NO_WISH
     left_out = tuple(name for name, _ in errors)
     diagnostics = tuple(dict.fromkeys([*warnings, *noted]))
     return Imported(text, tuple(done), left_out, diagnostics, tuple(host.package.sources))
-
-
-def _named(kernels: list[DeviceFunction]) -> dict[str, DeviceFunction]:
-    """Functions and branches may each define a kernel of one name. The later ones get numbers."""
-    taken, named = {kernel.name for kernel in kernels}, {}
-    for kernel in kernels:
-        name = kernel.name
-        if name in named:
-            numbered = (f"{name}_{number}" for number in count(2))
-            taken.add(name := next(each for each in numbered if each not in taken))
-        named[name] = kernel
-    return named
 
 
 def _select(
@@ -130,13 +116,3 @@ def _select(
     if not kernels:
         raise CompileError(Diagnostic(f"`{source.path}` has no Triton kernel"))
     return kernels
-
-
-def _preamble(source: Source) -> str:
-    """The comments that open the file, where its licence is, and its docstring."""
-    first = source.tree.body[0]
-    top = min(each.lineno for each in (first, *getattr(first, "decorator_list", ())))
-    lines = [line for line in source.lines[: top - 1] if not line.startswith("#!")]
-    if ast.get_docstring(source.tree) is not None:
-        lines.append(source.text_of(first))
-    return "\n".join(lines).strip()

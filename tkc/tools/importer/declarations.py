@@ -58,17 +58,17 @@ def read_signature(kernel: DeviceFunction, signature: str) -> dict[str, Declarat
     if len(items) > len(names) or set(names[len(items) :]) - set(kernel.constant_parameters):
         message = f"`{kernel.name}` has {len(names)} parameters, but the signature has {len(items)}"
         raise kernel.source.error(kernel.node, message, f"they are {', '.join(names)}")
-    return {name: _item(kernel, name, item) for name, item in zip(names, items, strict=False)}
+    return {name: read_item(kernel, name, item) for name, item in zip(names, items, strict=False)}
 
 
-def _item(kernel: DeviceFunction, name: str, item: str) -> Declaration:
+def read_item(kernel: DeviceFunction, name: str, item: str) -> Declaration:
     def refuse(advice: str) -> Exception:
         message = f"the signature's `{item}` does not fit `{name}`"
         return kernel.source.error(kernel.parameters[name], message, advice)
 
     if item.startswith("(") and item.endswith(")"):
         parts = [each.strip() for each in item[1:-1].split(",") if each.strip()]
-        declared = {_item(kernel, name, each) for each in parts}
+        declared = {read_item(kernel, name, each) for each in parts}
         if len(declared) != 1 or (first := declared.pop()).form != Form.ARGUMENT or first.length:
             raise refuse("a tuple holds pointers or scalars of one type, as in `(*fp16, *fp16)`")
         return replace(first, length=len(parts))

@@ -50,11 +50,13 @@ class Bodies:
     # Without one, each body has a file of its own, so that one which is dropped takes no names.
     output: Output | None = None
     written: dict[tuple[Declaration, ...], Body] = field(default_factory=dict)
+    # If it is known what each launch passes, the body is for those, whatever the declarations.
+    cases: Sequence[Mapping[str, Declaration]] = ()
 
     def under(self, declarations: Mapping[str, Declaration]) -> Body:
         """Raises `Misfit` if no body would be right for them."""
-        if (key := tuple(declarations.values())) not in self.written:
-            spelling = spell(self.kernel, declarations, self.configurations)
+        if (key := () if self.cases else tuple(declarations.values())) not in self.written:
+            spelling = spell(self.kernel, self.cases or [declarations], self.configurations)
             output = self.output or Output([self.name])
             around = Surroundings(output, self.usage, spelling, self.has_8_bit_floats)
             rewriter = Rewriter(around, self.kernel, Definition(self.name))
@@ -75,6 +77,8 @@ class Draft:
     launches: Mapping[str, Passed] = field(default_factory=dict)
     selection: Selection = field(default_factory=dict)  # for `compile_for`
     is_sampled: bool = False  # it has too many cases to try them all
+    type_generics: Selection = field(default_factory=dict)  # that the declarations name
+    conditional_options: dict[str, str] = field(default_factory=dict)  # each with its condition
 
     @property
     def body(self) -> Body:
@@ -88,14 +92,14 @@ class Draft:
         """A tunable that the caller chooses leaves its own name to that argument."""
         name = self._name_in_body(parameter)
         if parameter in self.declarations and self.declarations[parameter].selector:
-            return unused(f"TUNED_{name}", self._taken)
+            return unused(f"TUNED_{name}", self.taken)
         return name
 
     def _name_in_body(self, parameter: str) -> str:
         return self.rewriter.into.renamed.get(parameter, parameter)
 
     @property
-    def _taken(self) -> set[str]:
+    def taken(self) -> set[str]:
         return self.rewriter.function.local_names | {x.name for x in self.rewriter.into.needs}
 
     @property
@@ -106,7 +110,7 @@ class Draft:
 
     @property
     def type_name(self) -> str:
-        return next(name for name in ("T", "Float", "Float_") if name not in self._taken)
+        return next(name for name in ("T", "Float", "Float_") if name not in self.taken)
 
     @property
     def optionals(self) -> list[str]:
@@ -114,7 +118,7 @@ class Draft:
 
     @property
     def generics(self) -> dict[str, tuple[str, ...]]:
-        generics = {
+        generics = self.type_generics | {
             self.name_of(name): each.choices
             for name, each in self.declarations.items()
             if each.form == Form.GENERIC
@@ -218,6 +222,7 @@ class Draft:
 
     def _heading(self) -> str:
         declared, remarks = {}, {self.type_name: "guess: one type for all these pointers"}
+        remarks |= dict.fromkeys(self.type_generics, "")
         for name, each in self.declarations.items():
             ours, remarks[self.name_of(name)] = self.name_of(name), each.remark
             if each.length:
@@ -241,7 +246,7 @@ class Draft:
 
     def _items(self, name: str) -> list[str]:
         """A tuple is passed as a parameter for each item."""
-        return [unused(f"{name}_{n}", self._taken) for n in range(self.declarations[name].length)]
+        return [unused(f"{name}_{n}", self.taken) for n in range(self.declarations[name].length)]
 
     def _mixtures(self) -> str | None:
         """A condition that keeps a `-D` from mixing the constants of several configurations."""
@@ -258,7 +263,7 @@ class Draft:
         """The headers, and then what the host did before the launch."""
         if self.selection:
             values = {n: x[0] if len(x) == 1 else tuple_of([*x]) for n, x in self.selection.items()}
-            yield f"compile_for({_keywords(values)})"
+            yield f"compile_for({keywords(values)})"
         if self.grid:
             yield f"grid({self._renamed(self.grid)})"
         for argument, tunable in self._selected.items():
@@ -274,7 +279,7 @@ class Draft:
         for requirement in self.requirements:
             yield f"require({requirement})"
         if self.options:
-            yield f"options({_keywords(self.options)})"
+            yield f"options({keywords(self.options)})"
         for argument, tunable in self._selected.items():
             yield f"{argument} = {tunable}"
         for name in self.declarations:
@@ -293,6 +298,8 @@ class Draft:
             yield self._renamed(f"{name} = {name}, {tuple_of(list(shape))}")
 
     def _variant_lines(self) -> Iterator[str]:
+        for options, condition in self.conditional_options.items():
+            yield f"variant {self.rewriter.into.name}({options}) if {condition}"
         picked = {
             name: tuple_of(list(each.choices))
             for name, each in self.declarations.items()
@@ -308,13 +315,13 @@ class Draft:
 
     def _variant_line(self, settings: Settings, targets: tuple[int, ...]) -> str:
         if not targets:
-            return f"# Fits no target: {_keywords(settings)}"
+            return f"# Fits no target: {keywords(settings)}"
         condition = "" if targets == SUPPORTED else f" if SM in {targets}"
-        return f"variant {self.rewriter.into.name}({_keywords(settings)}){condition}"
+        return f"variant {self.rewriter.into.name}({keywords(settings)}){condition}"
 
     def _renamed(self, text: str) -> str:
         return re.sub(r"\b\w+\b(?!\()", lambda word: self.name_of(word[0]), text)
 
 
-def _keywords(settings: Settings) -> str:
+def keywords(settings: Settings) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items())

@@ -34,14 +34,15 @@ _BLIND_TO_ZERO_SIGN = ("exp", "exp2", "fast_expf", "sigmoid", "cos", "abs")
 
 
 def spell(
-    kernel: DeviceFunction, declarations: Mapping[str, Declaration], tuned: Sequence[Settings]
+    kernel: DeviceFunction, cases: Sequence[Mapping[str, Declaration]], tuned: Sequence[Settings]
 ) -> Spelling:
-    """Raises `Misfit` if a guessed declaration would change what the body means."""
+    """One for all the cases. Raises `Misfit` if a guess would change what the body means."""
     frame = _Frame(kernel, {}, spelling := Spelling())
-    is_shared = any(FLOAT in each.text for each in declarations.values())
-    for shared in (F32, F16, BF16) if is_shared else (F32,):
-        replace(frame, scope=frame.parameters(declarations, tuned, shared)).run(kernel.node.body)
-    doubtful = {name for name, each in declarations.items() if each.may_be_integer}
+    for case in cases:
+        is_shared = any(FLOAT in each.text for each in case.values())
+        for shared in (F32, F16, BF16) if is_shared else (F32,):
+            replace(frame, scope=frame.parameters(case, tuned, shared)).run(kernel.node.body)
+    doubtful = {name for case in cases for name, each in case.items() if each.may_be_integer}
     for site in spelling.sites.values():
         check_floats(site, doubtful)
         spelling.settle(site)

@@ -82,7 +82,7 @@ def import_kernel(
     _test_floats_in_body(tuning, guesses, given)
     declarations = {name: ranked[0] for name, ranked in guesses.items()}
 
-    has_8_bit_floats = bool(re.search(r"float8|fp8e", kernel.source.text + str(wishes.signature)))
+    has_8_bit_floats = names_8_bit_floats(kernel.source.text + str(wishes.signature))
     requirements = [*tuning.requirements, *_promised_multiples(kernel)]
     bodies = Bodies(kernel, new_name, usage, configurations, requirements, has_8_bit_floats)
     options = _options(wishes, guesser.launches, tuned | kernel.parameters.keys())
@@ -97,6 +97,10 @@ def import_kernel(
     definition = draft.definition()
     warnings = [*definition.warnings, *tuning.warnings, *_never_none(draft, given), *left_out]
     return replace(definition, warnings=warnings)
+
+
+def names_8_bit_floats(text: str) -> bool:
+    return bool(re.search(r"float8|fp8e", text))
 
 
 def _left_to_caller(kernel: DeviceFunction, tuning: Tuning, wishes: Wishes) -> set[str]:

@@ -12,6 +12,7 @@ from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
+from itertools import count
 from pathlib import Path
 
 from tkc.frontend.modules import Module
@@ -40,6 +41,17 @@ class Definition:
 
 def unused(name: str, taken: Container[str]) -> str:
     return unused(name + "_", taken) if name in taken else name
+
+
+def numbered(names: Sequence[str]) -> list[str]:
+    """Several kernels may have one name. The later ones get numbers."""
+    taken, result = set(names), []
+    for name in names:
+        if name in result:
+            candidates = (f"{name}_{number}" for number in count(2))
+            taken.add(name := next(each for each in candidates if each not in taken))
+        result.append(name)
+    return result
 
 
 def unmarked(text: str) -> str:

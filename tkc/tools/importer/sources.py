@@ -116,6 +116,16 @@ class Source:
         tokens = tokenize.generate_tokens(io.StringIO(self.text).readline)
         return {each.start[0]: each.string for each in tokens if each.type == tokenize.COMMENT}
 
+    @property
+    def preamble(self) -> str:
+        """The comments that open the file, where its licence is, and its docstring."""
+        first = self.tree.body[0]
+        top = min(each.lineno for each in (first, *getattr(first, "decorator_list", ())))
+        lines = [line for line in self.lines[: top - 1] if not line.startswith("#!")]
+        if ast.get_docstring(self.tree) is not None:
+            lines.append(self.text_of(first))
+        return "\n".join(lines).strip()
+
     def is_comment(self, line: int) -> bool:
         return line in self.comments and self.lines[line - 1].lstrip().startswith("#")
 

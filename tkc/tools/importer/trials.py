@@ -88,6 +88,11 @@ class Trials:
         draft, warnings = _without(draft, failures)
         return draft, working, warnings
 
+    def check(self, draft: Draft) -> None:
+        """Raises the first error of any case. Its `compile_for` has one value for each name."""
+        if failure := self._try(draft, {name: value for name, (value,) in draft.selection.items()}):
+            raise CompileError(failure.diagnostic)
+
     def one_case(self, draft: Draft, case: Case, sm: int) -> KernelDefinition:
         self._write(draft, draft.configurations[:1])
         return self._translate(case, sm)

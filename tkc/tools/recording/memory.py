@@ -4,6 +4,8 @@ Every contender works in place on the same tensors. Whole storages are restored 
 write beside a view is seen too.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterable, Mapping
 
@@ -14,9 +16,15 @@ Answer = dict[int, torch.Tensor]  # the bits of each storage that changed, by it
 
 # Shares of the largest magnitude that Triton wrote to a storage. Integers must be equal.
 # Without products, that allows for one rounding, or for a reordered `f32` sum.
-WITHOUT_PRODUCTS: Tolerances = {torch.float32: 1e-4, torch.float16: 2**-8, torch.bfloat16: 2**-7}
+WITHOUT_PRODUCTS: Tolerances = {
+    torch.float64: 1e-12,
+    torch.float32: 1e-4,
+    torch.float16: 2**-8,
+    torch.bfloat16: 2**-7,
+}
 # A product's operands are rounded too, to `tf32` or narrower.
 WITH_PRODUCTS: Tolerances = {
+    torch.float64: 1e-12,
     torch.float32: 2**-9,
     torch.float16: 2**-8,
     torch.bfloat16: 2**-6,
@@ -69,6 +77,11 @@ class Memory:
             storage.before.view(storage.dtype).copy_(noise)
         return self.answer(run) if stale else answer
 
+    def disturb(self, outputs: Iterable[torch.Tensor]) -> None:
+        """Change integers too, for a launch that `reference` has found to change nothing."""
+        for address in {_address(x) for x in outputs if not x.is_floating_point()}:
+            self._storages[address].before ^= 1
+
     def errors(self, got: Answer, expected: Answer, tolerances: Tolerances) -> dict[int, float]:
         """The largest difference in each storage that differs, as a share of what is allowed."""
         found = {}
@@ -81,23 +94,24 @@ class Memory:
         return found
 
 
-def excess(errors: Mapping[int, float], noise: Mapping[int, float]) -> float:
-    """The worst of `errors`, where 1 is the limit, or twice the reference's own `noise`.
+def excesses(errors: Mapping[int, float], noise: Mapping[int, float]) -> dict[int, float]:
+    """Each of `errors`, where 1 is the limit, or twice the reference's own `noise`.
 
     Atomics add in any order, so a kernel may differ from itself.
     """
     limits = {address: max(1, 2 * x) for address, x in noise.items() if math.isfinite(x)}
-    return max((x / limits.get(address, 1) for address, x in errors.items()), default=0.0)
+    return {address: x / limits.get(address, 1) for address, x in errors.items()}
 
 
 def _address(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+    return int(tensor.untyped_storage().data_ptr())
 
 
 def _gap(storage: _Storage, ours: torch.Tensor, theirs: torch.Tensor) -> float:
     """The largest difference, as a share of the largest magnitude that `theirs` wrote."""
     differs, written = ours != theirs, theirs != storage.before
-    ours, theirs = (bits.view(storage.dtype).float() for bits in (ours, theirs))
+    wide = torch.float64 if storage.dtype == torch.float64 else torch.float32
+    ours, theirs = (bits.view(storage.dtype).to(wide) for bits in (ours, theirs))
     alike = ~differs | (ours == theirs) | (ours.isnan() & theirs.isnan())
     gap = (ours - theirs).abs().where(~alike, 0).max()
     scale = theirs.abs().where(written & theirs.isfinite(), 0).max()

@@ -1,8 +1,6 @@
-"""How `benchmarks/replay` judges an answer. Host tensors stand in for a GPU's."""
+"""How a launch's answer is judged. Host tensors stand in for a GPU's."""
 
-import importlib
 import math
-from pathlib import Path
 
 import pytest
 
@@ -10,19 +8,14 @@ torch = pytest.importorskip("torch")
 
 
 @pytest.fixture
-def error(monkeypatch):
+def error():
     """The error of `ours`, as a share of what is allowed, when `theirs` is meant to write `out`."""
-    monkeypatch.syspath_prepend(Path(__file__).parent.parent)
-    module = importlib.import_module("benchmarks.replay.memory")
+    from tkc.tools.recording.contest import Contest
 
     def judge(ours, theirs, out, *inputs):
-        memory = module.Memory([out, *inputs])
-        expected = memory.reference(theirs, [out])
-        noise, errors = (
-            memory.errors(memory.answer(run), expected, module.WITHOUT_PRODUCTS)
-            for run in (theirs, ours)
+        return (
+            Contest(theirs, [out, *inputs], has_products=False).compare("ours", ours, [out]).error
         )
-        return module.excess(errors, noise)
 
     return judge
 
@@ -92,3 +85,9 @@ def test_integers_must_be_equal_and_are_never_scrambled(error):
 def test_twice_the_references_own_noise_is_allowed(error, second, ours, agree):
     out, answers = torch.zeros(4), iter([100.0, second])
     assert (error(lambda: out.fill_(ours), lambda: out.fill_(next(answers)), out) <= 1) == agree
+
+
+def test_doubles_are_compared_as_doubles(error):
+    out = torch.zeros(4, dtype=torch.float64)
+    assert error(lambda: out.fill_(1 + 2e-16), lambda: out.fill_(1), out) <= 1
+    assert error(lambda: out.fill_(1 + 1e-9), lambda: out.fill_(1), out) > 1
