@@ -428,3 +428,32 @@ def test_dot_scaled_shows_the_types_of_its_operands(kernels, close, rng, format)
     k(a, w, s, c, grid=(1,), **{"FORMAT": "e2m1"} if format == "FORMAT" else {})
     weights = np.tile([1, -0.5], 16)[:, None] * 2.0 ** (s - 127.0)
     close(c, (1 + a @ weights) / 2, 1e-5)
+
+
+GLUON = """
+    from triton.experimental import gluon
+    from triton.experimental.gluon import language as gl
+    from triton.experimental.gluon.language.extra import libdevice
+
+    ROWS: gl.constexpr = gl.BlockedLayout([1], [32], [4], [0])
+
+    @gluon.jit
+    def k(x, out):
+        whole: gl.constexpr = gl.BlockedLayout([1, 2], [4, 8], [4, 1], [1, 0])
+        i = gl.arange(0, 4, gl.SliceLayout(1, whole))
+        j = gl.arange(0, 8, layout=gl.SliceLayout(0, whole))
+        tile = gl.load(x + i[:, None] * 8 + j[None, :]) + gl.full((4, 8), 1, gl.float16, whole)
+        most = gl.convert_layout(layout=ROWS, value=gl.max(tile, 1))
+        gl.store(out + gl.arange(0, 4, ROWS), libdevice.tanh(most / 64))
+"""
+
+
+def test_gluon_is_triton_with_layouts(kernels):
+    x, out = np.arange(32, dtype=np.float16), np.zeros(4, np.float32)
+    kernels(GLUON, signature="*fp16, *fp32").k(x, out, grid=1)
+    np.testing.assert_allclose(out, np.tanh(np.array([8, 16, 24, 32]) / 64), rtol=1e-6)
+
+
+def test_gluons_shared_memory_is_refused(imported):
+    result = imported(GLUON + "        gl.allocate_shared_memory(gl.float32, [4], whole)\n")
+    assert "allocate_shared_memory" in result.diagnostics[-1].message

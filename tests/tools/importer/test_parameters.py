@@ -410,3 +410,17 @@ def test_a_hook_that_changes_the_arguments_is_refused(imported):
     source = f"@triton.autotune([{config}], key=[]){SCALE}"
     assert imported(source).left_out == ("k",)
     assert imported(source, signature="*fp32, i32, i32, fp32").kernels == ("k",)
+
+
+def test_a_constexpr_stays_constant_if_only_one_branch_on_it_binds_a_name(kernels):
+    source = """
+        @triton.jit
+        def k(out, PARTS: tl.constexpr):
+            if PARTS >= 3:
+                extra = tl.load(out)
+            if PARTS >= 3:
+                tl.store(out, extra + 1.0)
+    """
+    out = np.ones(1, np.float32)
+    kernels(source).k(out, PARTS=4, grid=1)
+    assert out[0] == 2

@@ -16,11 +16,19 @@ from tkc.support.errors import CompileError
 from tkc.tools.importer import respelling
 from tkc.tools.importer.editor import Editor
 from tkc.tools.importer.functions import Operation, operands_of
+from tkc.tools.importer.outside import LAYOUTS
 from tkc.tools.importer.sources import Located, arguments_of, last_line
 from tkc.tools.importer.vocabulary import BUILTINS, OPERATORS, TEMPLATES, TYPE_QUESTIONS
 
 _NEAREST_PRECISION = {"bf16x3": "tf32x3", "bf16x6": "ieee"}
-_TEMPLATE_ORDER: dict[str | None, int] = {"x": 0, "input": 0, "arg0": 0, "y": 1, "arg1": 1}
+_TEMPLATE_ORDER: dict[str | None, int] = {
+    "x": 0,
+    "input": 0,
+    "arg0": 0,
+    "value": 0,
+    "y": 1,
+    "arg1": 1,
+}
 _ATOMIC_OPTIONS = ("sem", "scope")
 
 
@@ -73,6 +81,8 @@ def rewrite(r: Editor, node: ast.Call) -> str:
         return _descriptor_access(r, node, name.removeprefix("tl."), operands)
     if name == "isinstance" and r.function.external(operands[-1]) == "tl.tensor_descriptor":
         return str(r.usage.flow(operands[0]).handle == "descriptor")
+    if name in LAYOUTS:
+        return "None"
     replacement = r.spelling.replacements.get(node)
     if replacement and receiver and name.startswith("tl.is_"):
         return f"{r.use(replacement.helper, node)}({r.text(receiver)})"

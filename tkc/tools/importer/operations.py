@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tkc.tools.importer.functions import Operation
+from tkc.tools.importer.outside import LAYOUTS
 from tkc.tools.importer.usage import Flow, Usage, Use, cast, combined, constant, either
 from tkc.tools.importer.vocabulary import MATH
 
@@ -39,6 +40,8 @@ def result_of(usage: Usage, operation: Operation, flows: dict[ast.expr, Flow]) -
         return Flow(bases=bases, handle="block pointer" if "block" in name else "descriptor")
     if name == "isinstance":
         return constant(first.handle == "descriptor")
+    if operation.name in LAYOUTS:
+        return Flow()
     if name == "pointer_type":
         return Flow(element=_ADDRESS)
     if name == "advance":

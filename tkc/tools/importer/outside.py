@@ -23,6 +23,11 @@ from tkc.support.records import record
 from tkc.tools.importer.sources import Source
 
 _MAX_SIZE = 1 << 16  # of a sequence, or of an integer in bits
+# Gluon's functions are Triton's, on blocks that have layouts. Each layout becomes `None`.
+_GLUON = "triton.experimental.gluon.language"
+LAYOUTS = tuple(
+    f"tl.{kind}Layout" for kind in ("Auto", "Blocked", "Coalesced", "DistributedLinear", "Slice")
+)
 _QUESTION = re.compile(r"_*is_(\w+)", re.IGNORECASE)
 _PLATFORMS = {
     **dict.fromkeys(("cuda", "nvidia"), True),
@@ -58,6 +63,7 @@ class PerTarget:
 
 def external(dotted: str) -> External:
     """Triton offers most functions under several paths. Each gets one name here."""
+    dotted = dotted.replace(_GLUON, "triton.language")
     *path, last = dotted.split(".")
     if path[:2] == ["triton", "language"] and "PropagateNan" not in path:
         if "libdevice" in path:
@@ -156,6 +162,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "packaging.version.parse": _version,
     "packaging.version.Version": _version,
     "tl.constexpr": lambda value: value,
+    **dict.fromkeys(LAYOUTS, lambda *_, **__: None),
     "triton.jit": lambda function: function,
     "triton.Config": _configuration,
     "triton.cdiv": lambda x, y: (x + y - 1) // y,

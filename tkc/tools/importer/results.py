@@ -26,7 +26,15 @@ _RESULT_TYPES = {
     **dict.fromkeys(("signbit", "float2int_rn", "ilogb"), I32),
     **dict.fromkeys(("llrint", "llround"), I64),
 }
-_UNCHANGED = ("constexpr", "_unwrap_if_constexpr", "multiple_of", "max_contiguous", "max_constancy")
+_UNCHANGED = (
+    "convert_layout",
+    "set_auto_layout",
+    "constexpr",
+    "_unwrap_if_constexpr",
+    "multiple_of",
+    "max_contiguous",
+    "max_constancy",
+)
 _SAME_RANK = ("trans", "permute", "flip", "sort", "bitonic_merge", "gather", "zeros_like", "cat")
 _RESHAPED = ("reshape", "view", "broadcast_to", "expand_dims", "ravel", "join", "interleave")
 _RANDOM = {"rand": F32, "randn": F32, "randint": U32, "uint_to_uniform_float": F32}

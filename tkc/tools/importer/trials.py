@@ -203,12 +203,17 @@ def _alternatives(
         if node.lineno in lines
         for term in flow.terms
     }
+    # Any `constexpr` that is passed as a scalar may have had to stay a constant.
+    worth_trying = {
+        name: 1 + max(1, sum(each.is_constexpr for each in guesses[name]))
+        for name in function.constant_parameters
+    }
     changes = [
         (name not in suspects, rank, name, declaration)
         for name, declarations in guesses.items()
         for rank, declaration in enumerate(declarations)
         if declaration != draft.declarations[name]
-        and (name in suspects or (rank < 2 and name in function.constant_parameters))
+        and (name in suspects or rank < worth_trying.get(name, 0))
     ]
     for *_, name, declaration in sorted(changes, key=lambda change: change[:2]):
         yield draft.with_(name, declaration)
