@@ -46,7 +46,7 @@ def test_it_is_decoded_kept_and_compiled_again(tmp_path, monkeypatch):
         "*fp32:16",
         "fp64",
         "i64",
-        "1",
+        "i32:1",
         "128",
     ]
     assert (call.kernel.fn, call.grid, call.num_warps, call.num_stages) == (

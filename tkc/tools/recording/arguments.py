@@ -56,7 +56,6 @@ def save_call(call: Call, folder: Path) -> None:
         replace(each, value=(plain if each.is_constant else _saved)(each.value))
         for each in call.arguments
     ]
-    arguments = [replace(each, hint=None) if each.is_constant else each for each in arguments]
     (folder / _CALL).write_bytes(pickle.dumps(replace(call, kernel=None, arguments=arguments)))
 
 

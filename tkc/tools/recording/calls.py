@@ -76,10 +76,8 @@ def hook(owner: Any, method: str, replacement: Callable[..., Any]) -> None:
 def jit_call(kernel: Any, grid: Any, args: Iterable[Any], named: Mapping[str, Any]) -> Call:
     """Of `kernel[grid](*args, **named)`."""
     bound, kinds, options = _binder(kernel.fn, *kernel.params)(*args, **named)
-    arguments = []
-    for parameter, value, (kind, hint) in zip(kernel.params, bound.values(), kinds, strict=True):
-        is_one = kind == _CONSTANT and not parameter.is_constexpr and type(value) is int
-        arguments.append(Argument(parameter.name, value, kind, hint, is_one))
+    described = zip(kernel.params, bound.values(), kinds, strict=True)
+    arguments = [_argument(parameter, value, *kind) for parameter, value, kind in described]
     options |= {name: named[name] for name in ("num_warps", "num_stages") if name in named}
     extents = grid(bound) if callable(grid) else grid
     return Call(kernel, arguments, tuple(map(int, extents)), options)
@@ -123,12 +121,21 @@ def _declared(
     hints: Mapping[tuple[int, ...], Any],
 ) -> list[Argument]:
     """The arguments of a kernel that was compiled for a given signature."""
-    return [
-        Argument(name, constants[name], _CONSTANT)
-        if name in constants
-        else Argument(name, value, signature[name], "D" if hints.get((index,)) else None)
-        for index, (name, value) in enumerate(zip(kernel.arg_names, values, strict=True))
-    ]
+    arguments = []
+    for index, (parameter, value) in enumerate(zip(kernel.params, values, strict=True)):
+        if (name := parameter.name) in constants:
+            arguments.append(_argument(parameter, constants[name], _CONSTANT, None))
+        else:
+            hint = "D" if hints.get((index,)) else None
+            arguments.append(_argument(parameter, value, signature[name], hint))
+    return arguments
+
+
+def _argument(parameter: Any, value: Any, kind: Any, hint: Any) -> Argument:
+    if kind != _CONSTANT:
+        return Argument(parameter.name, value, kind, hint)
+    is_one = not parameter.is_constexpr and type(value) is int and value == 1
+    return Argument(parameter.name, value, kind, is_one=is_one)
 
 
 def plain(value: Any) -> Any:

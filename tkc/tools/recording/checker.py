@@ -23,6 +23,7 @@ import triton
 from triton._utils import find_paths_if, get_iterable_path
 from triton.backends.compiler import BaseBackend
 from triton.compiler import ASTSource
+from triton.experimental.gluon._runtime import GluonASTSource
 
 from tkc import api
 from tkc.driver.pool import usable_cores
@@ -134,7 +135,7 @@ def compile_call(call: Call) -> Any:
     kinds, values, hints = zip(*((x.kind, x.value, x.hint) for x in call.arguments), strict=True)
     constant = find_paths_if(kinds, lambda _, kind: kind == "constexpr")
     hinted = find_paths_if(hints, lambda _, hint: isinstance(hint, str))
-    source = ASTSource(
+    source = (GluonASTSource if call.kernel.is_gluon() else ASTSource)(
         call.kernel,
         dict(zip(call.kernel.arg_names, kinds, strict=True)),
         {path: get_iterable_path(values, path) for path in constant},

@@ -69,7 +69,14 @@ class Extractor:
         path = inspect.getfile(function.fn)
         licence = "".join(takewhile(lambda line: line.startswith("#"), linecache.getlines(path)))
         comments = (inspect.getcomments(function.fn) or "").splitlines()
-        lines = [*licence.splitlines(), *_IMPORTS, *bindings, "", *comments, _decorator(function)]
+        lines = [
+            *licence.splitlines(),
+            *_IMPORTS,
+            *bindings,
+            "",
+            *comments,
+            *_decorator(function).splitlines(),
+        ]
         shift = _line_of_def(function) - len(lines) - 1
         text = "\n".join([*lines, _without(fixed, function.src, node)])
         return self._write(node.name, text, (path, shift))
@@ -133,6 +140,8 @@ def _is_known(module: str | None) -> bool:
 def _decorator(function: Any) -> str:
     if isinstance(function, ConstexprFunction):
         return "@triton.constexpr_function"
+    if function.is_gluon():
+        return "import triton.experimental.gluon\n@triton.experimental.gluon.jit"
     return "@triton.jit(noinline=True)" if function.noinline else "@triton.jit"
 
 
