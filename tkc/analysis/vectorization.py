@@ -38,6 +38,14 @@ class BulkAccess:
     divisors: Mapping[Value, int]  # of arguments, so that no remainder starts again in a block
 
 
+def widest_vector(row: int, size: int, target: Target) -> int:
+    """The most elements that a thread should take at once from rows of so many neighbours."""
+    most, each = target.vector_bytes // size, row // target.warp_size
+    if target.prefers_runs and each * size >= WORD:  # a wider one would take a warp to two rows
+        return min(most, each)
+    return most
+
+
 def width(access: ops.Access, known: AxisAnalysis, target: Target) -> Width:
     shape, size = access.pointer.shape, access.accessed.element.size
     if not shape:
@@ -45,11 +53,9 @@ def width(access: ops.Access, known: AxisAnalysis, target: Target) -> Width:
     pointer, mask = known.of(access.pointer), known.of(access.mask)
 
     def along(axis: int) -> Width:
-        most = min(target.vector_bytes // size, bits.lowest_bit(shape[axis]))
-        most = min(most, pointer.axes[axis].contiguous)
-        each = min(pointer.axes[axis].contiguous, bits.padded(shape[axis])) // target.warp_size
-        if target.prefers_runs and each * size >= WORD:  # a wider one would take a warp to two rows
-            most = min(most, each)
+        contiguous = min(pointer.axes[axis].contiguous, bits.padded(shape[axis]))
+        most = min(widest_vector(contiguous, size, target), bits.lowest_bit(shape[axis]))
+        most = min(most, contiguous)
         aligned = max(min(most, pointer.divisibility(axis, most) // size), 1)
         return Width(
             axis, aligned, min(aligned, mask.axes[axis].constant), pointer.axes[axis].likely

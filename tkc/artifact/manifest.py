@@ -13,6 +13,7 @@ and `schema` all work from its annotation. So the annotations here are not postp
 
 import functools
 import hashlib
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import field, fields
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -197,6 +198,10 @@ class Entry(Choice):
     registers: int = 0
     spill_bytes: int = 0
     args: tuple[Argument | TensorMap, ...] = ()
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.block)
 
 
 @record(kw_only=True)

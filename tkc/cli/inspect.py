@@ -97,12 +97,11 @@ def _entry(entry: Entry, guards: bool) -> tuple[object, ...]:
         conditions.append("(guarded)")
     if entry.cost:
         conditions.append("(by cost)")
-    threads = entry.block[0] * entry.block[1] * entry.block[2]
     return (
         entry.symbol,
         entry.target,
         _settled(entry),
-        f"{threads} x {entry.cluster} blocks" if entry.cluster > 1 else threads,
+        f"{entry.threads} x {entry.cluster} blocks" if entry.cluster > 1 else entry.threads,
         entry.num_stages,
         entry.registers,
         entry.spill_bytes,

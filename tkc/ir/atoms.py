@@ -119,6 +119,10 @@ class MatrixAtom(MmaAtom):
     depth_bytes: ClassVar[int]
     keeps_f32: ClassVar[bool] = False
 
+    def describe(self, dot: Dot) -> str:
+        """The instruction that computes `dot`, for `explain`."""
+        return f"m{self.rows}n{self.columns} on {dot.a.element}"
+
     def misfit(self, shape: Shape, element: Number, threads: Threads) -> str | None:
         """Why `threads` cannot make a result of `shape` from operands of `element`, if so."""
         return None

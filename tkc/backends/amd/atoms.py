@@ -20,6 +20,7 @@ from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
 from tkc.ir.atoms import MatrixAtom, MmaAtom
+from tkc.ir.ops import Dot
 from tkc.ir.types import BF16, F16, F32, I8, Number, Shape
 from tkc.layout import bits, matrices
 from tkc.layout.distributed import Layout, Threads, from_thread_bases
@@ -54,6 +55,11 @@ class MatrixCoreAtom(MatrixAtom):
     @abstractmethod
     def instructions(self, element: Number) -> list[Instruction]:
         """For operands of `element`, the deepest first."""
+
+    def describe(self, dot: Dot) -> str:
+        forms = self.instructions(dot.a.number)
+        fitting = (each for each in forms if each.depth * self.groups <= dot.a.shape[-1])
+        return next(fitting, forms[-1]).intrinsic.partition(".v8")[0]  # the rest is for LLVM
 
     def operand_type(self, element: Number) -> Number:
         """gfx942's 8-bit floats are not the language's, and gfx1100 has none."""

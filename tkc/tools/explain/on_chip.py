@@ -19,6 +19,7 @@ from tkc.ir.types import Block
 from tkc.layout import bits, exchange, shared, sorting
 from tkc.layout.distributed import Layout
 from tkc.layout.shared import SharedLayout
+from tkc.support.targets import vendor
 from tkc.tools.explain import wording
 from tkc.tools.explain.report import Finding
 
@@ -27,7 +28,7 @@ def finding(op: Op, target: Target) -> Finding | None:
     """What there is to say of any op but a global access, a wait or a barrier."""
     match op:
         case ops.Dot() if op.layout:
-            return Finding(op.span, "dot", _dot(op, op.layout), (op.layout,))
+            return Finding(op.span, "dot", _dot(op, op.layout, target), (op.layout,))
         case tensor_memory.ReadTensor(is_deferred=is_deferred) if op.layout:
             text = f"{op.type} is read from tensor memory{', in parts' if is_deferred else ''}"
             return Finding(op.span, "tensor", text, (op.layout,))
@@ -51,7 +52,7 @@ def finding(op: Op, target: Target) -> Finding | None:
             layouts = (op.layout,) if op.layout else ()
             return Finding(op.span, "send", _sent(op), layouts)
         case transfers.ReadShared(view) if op.layout:
-            text = f"{op.type} is read by {_read(op.layout, transfers.shared_layout(view))}"
+            text = f"{op.type} is read by {_read(op.layout, transfers.shared_layout(view), target)}"
             return Finding(op.span, "shared", text, (op.layout,) if op.shape else ())
         case transfers.WriteShared(view, value) if op.layout:
             how = _write(op.layout, transfers.shared_layout(view), target)
@@ -63,8 +64,8 @@ def finding(op: Op, target: Target) -> Finding | None:
     return None
 
 
-def _dot(op: ops.Dot, layout: Layout) -> str:
-    left, right = (_operand(op, index, layout) for index in (0, 1))
+def _dot(op: ops.Dot, layout: Layout, target: Target) -> str:
+    left, right = (_operand(op, index, layout, target) for index in (0, 1))
     operands = f"both operands {left}" if left == right else f"left {left}, right {right}"
     return f"{wording.extents((*op.shape, op.a.shape[-1]))}: {_instruction(op, layout)}; {operands}"
 
@@ -74,6 +75,8 @@ def _instruction(op: ops.Dot, layout: Layout) -> str:
         return f"{op.element} multiply-adds, without tensor cores"
     if isinstance(op, tensor_memory.TensorDot):
         return tcgen05.describe(op)
+    if not isinstance(atom, atoms.TensorCoreAtom):
+        return atom.describe(op)
     name, columns, depth = "mma.sync", atom.columns, atom.depth_bytes // op.a.element.size
     if isinstance(atom, atoms.Wgmma):
         widest = max(map(len, instruction_tiles(op, list(layout.registers)).values()))
@@ -81,7 +84,7 @@ def _instruction(op: ops.Dot, layout: Layout) -> str:
     return f"{name} m{atom.rows}n{columns}k{depth} on {matrix_type(op.a.number)}"
 
 
-def _operand(op: ops.Dot, index: int, layout: Layout) -> str:
+def _operand(op: ops.Dot, index: int, layout: Layout, target: Target) -> str:
     operand = op.operands[index]
     if is_block(operand):
         return "in registers"
@@ -90,8 +93,8 @@ def _operand(op: ops.Dot, index: int, layout: Layout) -> str:
     shared_layout = transfers.shared_layout(operand)
     if op.atom.reads_in_place:
         return "in shared memory"
-    prefer = fragment_bits(op, index) if isinstance(op.atom, MatrixAtom) else ()
-    return f"by {_read(demand(op, index, layout), shared_layout, prefer)}"
+    prefer = fragment_bits(op, index) if isinstance(op.atom, atoms.TensorCoreAtom) else ()
+    return f"by {_read(demand(op, index, layout), shared_layout, target, prefer)}"
 
 
 def _conversion(op: transfers.Convert, source: Layout, goal: Layout, target: Target) -> str:
@@ -107,7 +110,7 @@ def _conversion(op: transfers.Convert, source: Layout, goal: Layout, target: Tar
         waits = "barriers" if looped else "a barrier"
     return (
         f"through shared memory{rounds}, with {waits};"
-        f" {_write(source, shared_layout, target)}, then {_read(goal, shared_layout)}"
+        f" {_write(source, shared_layout, target)}, then {_read(goal, shared_layout, target)}"
     )
 
 
@@ -168,20 +171,27 @@ def _sent(op: mailbox.Send) -> str:
     return f"{part} goes to each of {op.programs} programs by {size}-byte st.async, into {place}"
 
 
-def _read(layout: Layout, shared_layout: SharedLayout, prefer: Sequence[int] = ()) -> str:
-    plan = shared.plan_access(layout, shared_layout, matrices=True, prefer=prefer)
-    return _shared_access("ld", plan, shared_layout)
+def _read(
+    layout: Layout, shared_layout: SharedLayout, target: Target, prefer: Sequence[int] = ()
+) -> str:
+    plan = shared.plan_access(
+        layout, shared_layout, matrices=target.matrix_moves.reads, prefer=prefer
+    )
+    return _shared_access("ld", plan, shared_layout, target)
 
 
 def _write(layout: Layout, shared_layout: SharedLayout, target: Target) -> str:
     plan = shared.plan_access(layout, shared_layout, matrices=target.matrix_moves.can_write(layout))
-    return _shared_access("st", plan, shared_layout)
+    return _shared_access("st", plan, shared_layout, target)
 
 
-def _shared_access(verb: str, plan: shared.SharedAccess, shared_layout: SharedLayout) -> str:
-    name = verb + plan.instruction
-    if plan.instruction == "vector":
-        name = f"{shared_layout.size << len(plan.moved)}-byte {verb}.shared"
+def _shared_access(
+    verb: str, plan: shared.SharedAccess, shared_layout: SharedLayout, target: Target
+) -> str:
+    size = shared_layout.size << len(plan.moved)
+    if vendor(target.name) != "nvidia":  # whose banks alone are known
+        return f"{size}-byte {'loads' if verb == 'ld' else 'stores'}"
+    name = f"{size}-byte {verb}.shared" if plan.instruction == "vector" else verb + plan.instruction
     ways = shared.conflicts(plan, shared_layout)
     return f"{name} ({f'{ways}-way' if ways > 1 else 'no'} bank conflicts)"
 

@@ -86,7 +86,7 @@ class EntryReport:
     @property
     def occupancy(self) -> dict[str, int]:
         """How many programs each resource of a multiprocessor has room for."""
-        warps = self.entry.block[0] // self.target.warp_size
+        warps = self.entry.threads // self.target.warp_size
         taken = self.entry.registers, self.entry.shared_bytes, self.tensor_columns
         return self.target.occupancy(warps, *taken)
 

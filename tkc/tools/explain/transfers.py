@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.dependence import in_loops
-from tkc.analysis.vectorization import adds_vectors, width
+from tkc.analysis.vectorization import adds_vectors, widest_vector, width
 from tkc.backends.nvidia import hopper
 from tkc.frontend.errors import count
 from tkc.ir import channels, ops, transfers
@@ -41,7 +41,8 @@ class Transfer:
                 self.vector = op.vector_width
             if not isinstance(op, ops.Atomic) or adds_vectors(op, target):
                 share = bits.volume(op.pointer.shape) >> len(op.layout.thread)
-                self.widest = max(min(target.vector_bytes // self.size, share), 1)
+                row = bits.padded(op.pointer.shape[self.wide.axis])
+                self.widest = max(min(widest_vector(row, self.size, target), share), 1)
 
     @property
     def sectors(self) -> tuple[int, int]:

@@ -100,7 +100,7 @@ def figures(report: EntryReport) -> list[tuple[str, str, str]]:
     entry, target, room = report.entry, report.target, report.occupancy
     most_warps = target.multiprocessor.resident_warps
     spills = f"{size(entry.spill_bytes)} spilled" if entry.spill_bytes else "no spills"
-    programs, warps = min(room.values()), entry.block[0] // target.warp_size
+    programs, warps = min(room.values()), entry.threads // target.warp_size
     limits = " and ".join(resource for resource, most in room.items() if most == programs)
     resident = f"{count(programs, 'program')} per multiprocessor, limited by {limits}"
     tensor_memory = []
@@ -108,10 +108,14 @@ def figures(report: EntryReport) -> list[tuple[str, str, str]]:
         whole = target.multiprocessor.tensor_columns
         comment = f"of {whole}; it takes at least as large a part of shared memory"
         tensor_memory = [("tensor memory", count(columns, "column"), comment)]
+    threads = "threads", str(entry.threads), count(warps, "warp")
+    shared = "shared memory", size(entry.shared_bytes), f"of {size(target.shared_limit)}"
+    if not entry.registers:  # SPIR-V has none until a driver builds it
+        return [threads, shared]
     return [
-        ("threads", str(entry.block[0]), count(warps, "warp")),
+        threads,
         ("registers", str(entry.registers), f"per thread, at launch; {spills}"),
-        ("shared memory", size(entry.shared_bytes), f"of {size(target.shared_limit)}"),
+        shared,
         *tensor_memory,
         ("occupancy", f"{programs * warps} of {most_warps} warps", resident),
     ]
