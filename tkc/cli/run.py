@@ -11,14 +11,7 @@ import click
 
 from tkc import api
 from tkc.cli.options import PATH, launch_options, ptxas_option, source_options, target_option
-from tkc.devices import (
-    ANY_GPU,
-    DEVICES,
-    GPU_DEVICES,
-    devices_for,
-    find_processor,
-    first_present,
-)
+from tkc.devices import ANY_GPU, DEVICES, GPU_DEVICES, devices_for, find_processor, first_present
 from tkc.support.targets import target_name
 
 if TYPE_CHECKING:
@@ -106,7 +99,7 @@ def _default_device(file: Path, target: str | None) -> str:
         click.echo("running on the simulator, since there is no GPU", err=True)
         return "sim"
     device = device or candidates[0]  # which will say why it is missing
-    click.echo(f"running on the {find_processor(device).name}", err=True)
+    click.echo(f"running on the {find_processor(device).name}, by `--device {device}`", err=True)
     return device
 
 

@@ -252,7 +252,7 @@ def test_bank_conflicts_show_when_there_are_some(study, monkeypatch):
 
     variant, _ = study(product())
     assert "-way" not in findings(variant.fastest, "dot")[0].text
-    monkeypatch.setattr(shared, "slabs", unswizzled)
+    monkeypatch.setattr("tkc.ir.atoms.slabs", unswizzled)
     variant, _ = study(product())
     # Eight rows of 64 bytes lie in two sets of banks.
     assert "left by ldmatrix (4-way bank conflicts)" in findings(variant.fastest, "dot")[0].text

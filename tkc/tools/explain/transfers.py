@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.dependence import in_loops
-from tkc.analysis.vectorization import adds_vectors, widest_vector, width
+from tkc.analysis.vectorization import adds_vectors, is_run, widest_vector, width
 from tkc.backends.nvidia import hopper
 from tkc.frontend.errors import count
 from tkc.ir import channels, ops, transfers
@@ -35,7 +35,9 @@ class Transfer:
         # Only if threads share out a block do width and coalescing apply.
         self.by_threads = self.path != "TMA" and op.pointer.block.numel > 1
         self.vector = self.widest = 1  # the elements in a thread's instruction: now, and at best
+        self.is_run = False
         if self.by_threads and op.layout:
+            self.is_run = is_run(op, op.layout, known, target)
             self.vector = self.wide.vector(op.layout)
             if isinstance(op, transfers.CopyAsync):
                 self.vector = op.vector_width
@@ -109,6 +111,8 @@ class Transfer:
             scattered = "a warp touches up to {} sectors where {} would do".format(*self.sectors)
             scattered = scattered if self.wide.coalesces else "not known to coalesce"
             text += f"; {'coalesced' if self.is_coalesced else scattered}"
+            if self.target.prefers_runs and isinstance(op, ops.Load | ops.Store):
+                text += ", as one run of a warp's lanes" if self.is_run else ", lane by lane"
             is_short = self.vector == self.widest < self.target.vector_bytes // self.size
             if is_short and self.topic != "atomic":
                 text += "; the block is too small for wider"
