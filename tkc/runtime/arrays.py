@@ -228,9 +228,18 @@ def _from_bytes(
     framework: str,
     vendor: Vendor | None = None,
 ) -> Description:
+    strides = _element_strides(element, shape, tuple(byte_strides))
+    if strides is None:
+        return Unusable(f"an array whose strides, {tuple(byte_strides)} bytes, split its elements")
+    return Array(element, shape, strides, address, gpu, writable, framework, vendor)
+
+
+@functools.lru_cache(maxsize=1024)
+def _element_strides(
+    element: str, shape: tuple[int, ...], byte_strides: tuple[int, ...]
+) -> tuple[int, ...] | None:
     size = ELEMENT_BYTES.get(element, 1)
     used = [step for extent, step in zip(shape, byte_strides, strict=True) if extent > 1]
     if 0 not in shape and any(step % size for step in used):
-        return Unusable(f"an array whose strides, {tuple(byte_strides)} bytes, split its elements")
-    strides = tuple(step // size for step in byte_strides)
-    return Array(element, shape, strides, address, gpu, writable, framework, vendor)
+        return None
+    return tuple(step // size for step in byte_strides)

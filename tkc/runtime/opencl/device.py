@@ -6,6 +6,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from tkc.artifact.host_steps import source_name
 from tkc.artifact.images import best_image, images
 from tkc.artifact.manifest import Artifact, Binary, Entry, Parameter
 from tkc.artifact.steps import Refusal
@@ -99,7 +100,8 @@ class OpenClDevice:
 
     def launcher(self, entry: Entry, codes: tuple[str, ...], gpu: int | None) -> Launcher:
         if (key := (entry.symbol, *codes)) not in self._launchers:
-            program = Program(self.processor, self._module, entry, self._kernel_names[id(entry)])
+            kernel = source_name(self._kernel_names[id(entry)])
+            program = Program(self.processor, self._module, entry, kernel)
             program = self._programs.setdefault(entry.symbol, program)
             self._launchers.setdefault(key, Launcher(program, codes))
         return self._launchers[key]

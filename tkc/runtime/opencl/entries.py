@@ -76,7 +76,8 @@ class Program:
 
     def _load(self) -> int:
         module, store = only_entry(self._module, self.entry.symbol), open_store()
-        key = sha256(f"{self.processor.name} {self.processor.driver_version}".encode() + module)
+        driver = f"{self.processor.name} {self.processor.driver_version}".encode()
+        key = sha256(driver + _BUILD_OPTIONS + module)
         if store and isinstance(binary := store.get(key), bytes):
             # The driver refuses what it made for another processor of the same name.
             with contextlib.suppress(DeviceError):
