@@ -58,7 +58,7 @@ def installed_bytes() -> int:
 
 
 def main(folder: Path) -> None:
-    make = ["make", "-s", "-C", llama.SOURCE.parent, f"TKC_OUT={folder}", "SM=native"]
+    make = ["make", "-s", "-C", llama.SOURCE.parent, f"TKC_OUT={folder}", "TARGET=native"]
     subprocess.run([*make, folder / "llama"], check=True)
     with (folder / "weights").open("wb") as file:
         llama.export(decoder.Model(SHAPE).arranged(), decoder.EPS, file)

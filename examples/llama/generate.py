@@ -4,7 +4,10 @@ python examples/llama/generate.py HuggingFaceTB/SmolLM2-135M-Instruct "The capit
 """
 
 import argparse
+import itertools
+import statistics
 import sys
+import time
 from pathlib import Path
 
 import llama
@@ -12,6 +15,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, TextStreamer
 
 import tkc
+from tkc.devices import first_present
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -19,11 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("model", help="a folder, or a name on the Hugging Face Hub")
     parser.add_argument("prompt")
     parser.add_argument("--tokens", type=int, default=32, help="the most to generate")
-    parser.add_argument(
-        "--device",
-        choices=["cuda", "interpret", "sim"],
-        default="cuda" if torch.cuda.is_available() else "interpret",
-    )
+    parser.add_argument("--device", choices=["cuda", "opencl", "interpret", "sim"])
     parser.add_argument("--build", type=Path, default="build", help="a folder for the binaries")
     parser.add_argument(
         "--export", type=Path, help="only write the weights for main.c, to this file"
@@ -31,7 +31,14 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_args()
     if options.tokens < 1:
         parser.error("--tokens must be at least 1")
+    options.device = options.device or default_device()
     return options
+
+
+def default_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "opencl" if first_present(["opencl:cpu"]) else "interpret"
 
 
 def main() -> None:
@@ -50,14 +57,20 @@ def main() -> None:
 
     if options.device == "cuda":
         weights = llama.Weights(*(tensor.cuda() for tensor in weights))
+    torch.set_num_threads(1)  # the others would spin on the cores that OpenCL needs
     ops = llama.load_ops(options.device, config.head_dim, options.build)
     printer = TextStreamer(tokenizer, skip_special_tokens=True)
     printer.put(torch.tensor(prompt))
+    moments = []
     for token in llama.greedy(llama.Sequences(ops, weights, 1, config.rms_norm_eps), prompt):
+        moments.append(time.perf_counter())
         if token in ends:
             break
         printer.put(torch.tensor([token]))
     printer.end()
+    if steps := [after - before for before, after in itertools.pairwise(moments)]:
+        rate = 1 / statistics.median(steps)
+        print(f"{rate:.3g} tokens a second on {options.device}", file=sys.stderr)
 
 
 if __name__ == "__main__":

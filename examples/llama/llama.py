@@ -62,12 +62,14 @@ def arrange(model: Any, length: int) -> Weights:
 
 
 def load_ops(device: str, head_size: int, folder: Path, sm: int = 90) -> Any:
-    """`device` is "cuda", "sim" or "interpret". A GPU gets its own target, not `sm`."""
+    """`device` is "cuda", "opencl", "sim" or "interpret". The last two take the target `sm`."""
     defines = {"D": head_size}
     if device == "interpret":
         return tkc.interpret(SOURCE, defines=defines, sm=sm)
-    target = "native" if device == "cuda" else sm
-    return tkc.load(tkc.compile(SOURCE, sm=target, defines=defines, out_dir=folder), device=device)
+    target = {"cuda": "native", "opencl": "spirv"}.get(device, sm)
+    manifest = tkc.compile(SOURCE, target=target, defines=defines, out_dir=folder, jobs=None)
+    # A GPU behind OpenCL would be sent a copy of the weights for each token.
+    return tkc.load(manifest, device="opencl:cpu" if device == "opencl" else device)
 
 
 class Sequences:

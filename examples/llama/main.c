@@ -1,14 +1,15 @@
-/* Continue a prompt with the likeliest tokens, using nothing but the GPU's driver.
+/* Continue a prompt with the likeliest tokens, using nothing but CUDA's driver or OpenCL.
  *
  *     llama WEIGHTS TOKEN...
  *
  * `generate.py --export` writes the weights, and prints the prompt's tokens.
  */
 
-#define _POSIX_C_SOURCE 199309L
+#define _POSIX_C_SOURCE 200112L
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "model.h"
@@ -18,12 +19,11 @@ enum { TABLE, QKV, PROJECTION, GATE_UP, DOWN, HEAD, TURNS, KEYS, VALUES, TENSORS
     &t[TABLE], &t[QKV], &t[PROJECTION], &t[GATE_UP], &t[DOWN], &t[HEAD], &t[TURNS], &t[KEYS], \
         &t[VALUES], eps
 
-/* Call a function of the driver. `types` are those of its parameters. */
+/* Call a function of CUDA's driver. `types` are those of its parameters. */
 #define DRIVER(name, types, ...) \
     require(!((int (*) types)dlsym(driver, #name))(__VA_ARGS__), #name " failed")
-#define COPY(to, from, bytes) DRIVER(cuMemcpy, (void *, const void *, size_t), to, from, bytes)
 
-static void *driver;
+static void *driver; /* NULL on OpenCL, which works on the host's memory */
 
 static void require(int holds, const char *message) {
     if (holds) return;
@@ -39,13 +39,37 @@ static double seconds(void) {
     return now.tv_sec + now.tv_nsec * 1e-9;
 }
 
-/* Make a tensor of its type and shape dense, give it memory on the GPU, and return its bytes. */
+static void open_device(void) {
+    int32_t chosen;
+    void *context;
+    check(model_driver(&chosen));
+    if (chosen == TKC_OPENCL) return; /* which builds only the entries that are launched */
+    require(chosen == TKC_CUDA, "this program allocates only through CUDA and OpenCL");
+    check(model_load());
+    driver = dlopen("libcuda.so.1", RTLD_NOW);
+    DRIVER(cuDevicePrimaryCtxRetain, (void **, int), &context, 0);
+    DRIVER(cuCtxSetCurrent, (void *), context);
+}
+
+static void *memory(size_t size) {
+    void *made;
+    if (driver) DRIVER(cuMemAlloc_v2, (void **, size_t), &made, size);
+    else require(!posix_memalign(&made, 256, size), "out of memory");
+    return made;
+}
+
+static void copy(void *to, const void *from, size_t size) {
+    if (driver) DRIVER(cuMemcpy, (void *, const void *, size_t), to, from, size);
+    else memcpy(to, from, size);
+}
+
+/* Make a tensor of its type and shape dense, give it memory on the device, and return its bytes. */
 static size_t allocate(tkc_tensor *tensor) {
     size_t size = 1;
     for (int axis = tensor->rank - 1; axis >= 0; size *= tensor->shape[axis--])
         tensor->strides[axis] = size;
     size *= tensor->dtype == TKC_BF16 ? 2 : 4;
-    DRIVER(cuMemAlloc_v2, (void **, size_t), &tensor->data, size);
+    tensor->data = memory(size);
     return size;
 }
 
@@ -59,7 +83,7 @@ static tkc_tensor read_tensor(FILE *file, int dtype) {
     for (size_t done = 0, size = allocate(&tensor); done < size; done += sizeof piece) {
         size_t count = size - done < sizeof piece ? size - done : sizeof piece;
         require(fread(piece, count, 1, file), damaged);
-        COPY((char *)tensor.data + done, piece, count);
+        copy((char *)tensor.data + done, piece, count);
     }
     return tensor;
 }
@@ -68,7 +92,7 @@ static int32_t likeliest(const tkc_tensor *logits) {
     int32_t count = logits->shape[1], best = 0;
     uint16_t *bf16 = malloc(count * sizeof *bf16);
     require(bf16 != NULL, "out of memory");
-    COPY(bf16, logits->data, count * sizeof *bf16);
+    copy(bf16, logits->data, count * sizeof *bf16);
     float top = 0;
     for (int32_t i = 0; i < count; i++) {
         union { uint32_t bits; float value; } logit = {(uint32_t)bf16[i] << 16};
@@ -85,11 +109,7 @@ int main(int argc, char **argv) {
     require(file && fread(&eps, sizeof eps, 1, file), "cannot read the weights");
 
     double start = seconds();
-    void *context, *workspace;
-    check(model_load());
-    driver = dlopen("libcuda.so.1", RTLD_NOW);
-    DRIVER(cuDevicePrimaryCtxRetain, (void **, int), &context, 0);
-    DRIVER(cuCtxSetCurrent, (void *), context);
+    open_device();
 
     double reading = seconds();
     tkc_tensor t[TENSORS];
@@ -108,7 +128,7 @@ int main(int argc, char **argv) {
         long number = strtol(argv[i + 2], &end, 10);
         require(end > argv[i + 2] && !*end && 0 <= number && number < t[TABLE].shape[0],
                 "a token must be a number below the size of the vocabulary");
-        COPY((int32_t *)prompt.data + i, &(int32_t){number}, sizeof(int32_t));
+        copy((int32_t *)prompt.data + i, &(int32_t){number}, sizeof(int32_t));
     }
 
     tkc_op_plan first, later;
@@ -116,7 +136,7 @@ int main(int argc, char **argv) {
     check(model_decode_plan(&later, &token, &position, MODEL, &logits));
     size_t most = first.workspace_bytes > later.workspace_bytes ? first.workspace_bytes
                                                                 : later.workspace_bytes;
-    DRIVER(cuMemAlloc_v2, (void **, size_t), &workspace, most);
+    void *workspace = memory(most);
     allocate(&logits);
 
     check(model_prefill(NULL, &prompt, MODEL, &logits, workspace));
@@ -125,8 +145,8 @@ int main(int argc, char **argv) {
             seconds() - start - reading, reading);
     for (int32_t length = argc - 2; length < limit; length++) {
         printf("%d ", next);
-        COPY(token.data, &next, sizeof next);
-        COPY(position.data, &length, sizeof length);
+        copy(token.data, &next, sizeof next);
+        copy(position.data, &length, sizeof length);
         check(model_decode(NULL, &token, &position, MODEL, &logits, workspace));
         next = likeliest(&logits);
     }

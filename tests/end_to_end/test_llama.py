@@ -9,10 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from tkc.devices import first_present
+
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "llama"
-LENGTH = 24
+LENGTH, PROMPT = 24, [5, 60, 7]
+needs_opencl = pytest.mark.skipif(not first_present(["opencl:cpu"]), reason="there is no OpenCL")
 
 
 @pytest.fixture
@@ -35,6 +38,11 @@ def tiny_model(**changes):
     return model
 
 
+def greedy_tokens(model, count):
+    options = {"max_new_tokens": count, "do_sample": False, "eos_token_id": None}
+    return model.generate(torch.tensor([PROMPT]), **options)[0].tolist()
+
+
 def assert_logits_agree(llama, model, device, folder, sm, batch, prompt):
     tokens = torch.randint(model.config.vocab_size, (batch, prompt + 2))
     with torch.no_grad():
@@ -53,6 +61,11 @@ def test_logits_agree(llama, device, sm, tmp_path):
     assert_logits_agree(llama, tiny_model(), device, tmp_path, sm, batch=2, prompt=5)
 
 
+@needs_opencl
+def test_logits_agree_on_the_cpu(llama, tmp_path):
+    assert_logits_agree(llama, tiny_model(), "opencl", tmp_path, None, batch=2, prompt=5)
+
+
 @pytest.mark.parametrize(("batch", "prompt"), [(1, 1), (1, 20), (9, 8)])
 def test_logits_agree_on_hoppers_tiles(llama, tmp_path, batch, prompt):
     model = tiny_model(
@@ -67,11 +80,8 @@ def test_greedy_tokens_agree_with_a_saved_checkpoint(llama, tmp_path):
     sequence = llama.Sequences(
         llama.load_ops("interpret", 64, tmp_path), llama.arrange(model, 6), 1, 1e-6
     )
-    tokens = list(itertools.islice(llama.greedy(sequence, prompt := [5, 60, 7]), 10))
-    wanted = model.generate(
-        torch.tensor([prompt]), max_new_tokens=4, do_sample=False, eos_token_id=None
-    )
-    assert prompt + tokens == wanted[0].tolist()
+    tokens = list(itertools.islice(llama.greedy(sequence, PROMPT), 10))
+    assert PROMPT + tokens == greedy_tokens(model, 4)
     with pytest.raises(ValueError, match="the cache is full"):
         sequence.add(torch.tensor([1]))
 
@@ -81,18 +91,34 @@ def test_another_kind_of_model_is_refused(llama):
         llama.arrange(tiny_model(attention_bias=True), LENGTH)
 
 
-def test_the_c_program_gives_pythons_tokens(llama, sm, tmp_path, monkeypatch):
+@pytest.fixture
+def c_program(llama, tmp_path, monkeypatch):
+    """Builds it for a target, and has it continue `PROMPT`."""
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    make = ["make", "-s", "-C", EXAMPLE, f"TKC_OUT={tmp_path}", f"SM={sm}", "TKC_CFLAGS=-O0"]
-    subprocess.run([*make, tmp_path / "llama"], check=True)
+
+    def run(target, weights):
+        settings = f"TKC_OUT={tmp_path}", f"TARGET={target}", "TKC_CFLAGS=-O0"
+        subprocess.run(["make", "-s", "-C", EXAMPLE, *settings, tmp_path / "llama"], check=True)
+        with open(tmp_path / "weights", "wb") as file:
+            llama.export(weights, 1e-6, file)
+        command = [tmp_path / "llama", tmp_path / "weights", *map(str, PROMPT)]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    return run
+
+
+def test_the_c_program_gives_pythons_tokens(llama, c_program, sm, tmp_path):
     weights = llama.arrange(tiny_model(), 8)
-    with open(tmp_path / "weights", "wb") as file:
-        llama.export(weights, 1e-6, file)
-    command = [tmp_path / "llama", tmp_path / "weights", "5", "60", "7"]
-    ran = subprocess.run(command, capture_output=True, text=True)
+    ran = c_program(sm, weights)
     if not torch.cuda.is_available():
         assert ran.returncode == 1 and "no usable GPU" in ran.stderr
         return
     weights = llama.Weights(*(tensor.cuda() for tensor in weights))
     sequence = llama.Sequences(llama.load_ops("cuda", 64, tmp_path / "python"), weights, 1, 1e-6)
-    assert list(map(int, ran.stdout.split())) == list(llama.greedy(sequence, [5, 60, 7]))
+    assert list(map(int, ran.stdout.split())) == list(llama.greedy(sequence, PROMPT))
+
+
+@needs_opencl
+def test_the_c_program_gives_the_tokens_of_transformers_on_the_cpu(llama, c_program):
+    ran = c_program("spirv", llama.arrange(model := tiny_model(), 6))
+    assert PROMPT + list(map(int, ran.stdout.split())) == greedy_tokens(model, 4), ran.stderr
