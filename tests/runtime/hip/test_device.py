@@ -225,3 +225,12 @@ def test_a_copy_of_the_runtime_opens_the_library_that_pytorch_uses(manifest, tmp
     paths = {"LD_LIBRARY_PATH": f"{tmp_path}/system/lib", "ROCM_PATH": f"{tmp_path}/rocm"}
     command = [sys.executable, "-c", FIND, manifest, *tmp_path.glob("loaded/lib/*")]
     assert run(*command, cwd=tmp_path, env=os.environ | paths).split() == [first]
+
+
+def test_an_operator_of_pytorch_launches_through_it(install_hip, manifest):
+    torch = pytest.importorskip("torch")
+    from tkc.torch import register
+
+    machine = install_hip("gfx942")
+    total = register("through_hip::total", tkc.load(manifest, device="hip").total)
+    assert total(torch.from_numpy(X)).tolist() == [2 * X.sum()] and len(machine.launches) == 3
