@@ -123,6 +123,13 @@ def slab_width(extent: int, size: int) -> int:
     return min(bits.padded(extent) * size, LINE)
 
 
+def unswizzled_slabs(shape: Shape, size: int, axis: int, width: int) -> SharedLayout:
+    """Each slab has `width` elements along `axis`."""
+    order = bits.minor_to_major(shape, axis)
+    inner, along = bits.log2(width), bits.log2(shape[axis])
+    return in_order(shape, size, order[:inner] + order[along:] + order[inner:along])
+
+
 def slabs(shape: Shape, size: int, axis: int) -> SharedLayout:
     """The layout of a dot's operand, which is read along either axis without conflicts.
 
@@ -130,9 +137,7 @@ def slabs(shape: Shape, size: int, axis: int) -> SharedLayout:
     engines and matrix units that swizzle know this one (PTX ISA, "Swizzling Modes").
     """
     width = slab_width(shape[axis], size)
-    order = bits.minor_to_major(shape, axis)
-    inner, along = bits.log2(width // size), bits.log2(shape[axis])
-    plain = in_order(shape, size, order[:inner] + order[along:] + order[inner:along])
+    plain = unswizzled_slabs(shape, size, axis, width // size)
     chunks = max(width // CHUNK, 1)
     offsets = tuple(o ^ o // LINE % chunks * CHUNK for o in plain.offsets)
     return SharedLayout(shape, size, offsets)

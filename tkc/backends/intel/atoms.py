@@ -32,4 +32,6 @@ class RowFma(SharedFma):
         """Only lanes that read across its rows need a swizzle, which costs the others a gather."""
         if side is Side.RIGHT and axis == depth_axis:
             return shared.slabs(shape, size, axis)
-        return shared.in_order(shape, size, bits.minor_to_major(shape, axis))
+        # In slabs all the same, so that a buffer need not hold those that are only padding.
+        width = max(bits.lowest_bit(shape[axis]), shared.slab_width(shape[axis], size) // size)
+        return shared.unswizzled_slabs(shape, size, axis, width)
