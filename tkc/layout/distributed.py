@@ -90,6 +90,10 @@ class Layout:
         before, after = self.shape[:axis], self.shape[axis + 1 :]
         return self.projected((*before, 1, *after)).reshaped(before + after)
 
+    def without_lanes(self) -> Layout:
+        """Each lane holds all that its warp does, with lane 0's elements in the same registers."""
+        return Layout(self.shape, (0,) * len(self.lane), self.warp)
+
     def halved(self, axis: int, bit: int) -> Layout:
         """The layout left when elements that differ in `bit`, of `axis`, are merged in pairs."""
         step = bit // bits.strides(self.shape)[axis]

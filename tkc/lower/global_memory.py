@@ -3,11 +3,12 @@
 Registers are grouped into the widest vectors that the addresses allow. Where a mask may change
 inside a vector, the whole ones still take one instruction each, and a branch that is rarely taken
 deals with the ragged ones element by element. So an edge costs the interior nothing.
+
+A target that prefers runs makes them with no mask at all, where a warp has nothing to leave out.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 
 from tkc.analysis.vectorization import is_run, width
@@ -39,7 +40,7 @@ def vectors(t: Thread, op: ops.Access, *, owners_only: bool) -> list[Vector]:
     alike, falling = wide.masked_alike, t.known.of(op.mask).axes[axis].falling
     groups = groups_along(layout, axis, length)
     as_run = t.target.prefers_runs and is_run(op, layout, t.known, t.target)
-    addressed = replace(layout, lane=(0,) * len(layout.lane)) if as_run else layout
+    addressed = layout.without_lanes() if as_run else layout
     addresses = t.fetch(op.pointer, addressed, [group[0] for group in groups])
     # The fewest elements of the mask that tell whether all of it holds, and whether any does.
     probes = [0] if alike >= length else [0, length - 1] if falling >= length else range(length)
@@ -51,6 +52,27 @@ def vectors(t: Thread, op: ops.Access, *, owners_only: bool) -> list[Vector]:
         ragged = FALSE if every == some else b.all(allowed, some, b.negate(every))
         result.append(Vector(group, Place(address, b.all(allowed, every), as_run), ragged))
     return result
+
+
+def _is_unmasked(t: Thread, op: ops.Access, parts: list[Vector], *, owners_only: bool) -> Scalar:
+    """Whether this warp is to access all its runs whole. The last element of each tells."""
+    layout, is_masked = t.layout(op), any(x.whole.when != TRUE for x in parts)
+    if not (parts[0].whole.is_run and is_masked and op.mask.layout is None):
+        return FALSE
+    axis, length = width(op, t.known, t.target).axis, len(parts[0].registers)
+    if t.known.of(op.mask).axes[axis].falling < length * t.target.warp_size:
+        return FALSE
+    lasts = [vector.registers[-1] | sum(layout.lane) for vector in parts]
+    if not all(bits.is_inside(layout.shape, last) for last in lasts):
+        return FALSE
+    in_lane_0 = layout.without_lanes()
+    inside = (t.is_element(in_lane_0, last) for last in lasts)
+    allowed = t.is_owner(layout) if owners_only else TRUE
+    return t.b.all(allowed, *inside, *t.fetch(op.mask, in_lane_0, lasts))
+
+
+def _unmasked(parts: list[Vector]) -> list[Vector]:
+    return [Vector(x.registers, x.whole._replace(when=TRUE), FALSE) for x in parts]
 
 
 def groups_along(layout: Layout, axis: int, length: int) -> list[tuple[int, ...]]:
@@ -71,17 +93,22 @@ def load(t: Thread, op: ops.Load) -> Registers:
     read, parts = t.isa.loader(op), vectors(t, op, owners_only=op.races)
     length = len(parts[0].registers)
     others = t.registers(op.other, layout)
-    loaded = [read(v.whole, [others[r] for r in v.registers]) for v in parts]
 
     def mend(vector: Vector, held: list[Scalar]) -> list[Scalar]:
         pairs = zip(_edge(t, op, vector), words.unpack(b, held, type, length), strict=True)
         singles = (words.unpack(b, read(place, [old]), type, 1) for place, old in pairs)
         return words.pack(b, [value for (value,) in singles])
 
-    # A branch for each vector, so that the rare path needs few registers of its own.
-    final: list[Scalar] = []
-    for vector, held in zip(parts, loaded, strict=True):
-        final += b.branch(vector.ragged, partial(mend, vector, held), held.copy, rare=True)
+    def read_all(some: list[Vector]) -> list[Scalar]:
+        loaded = [read(v.whole, [others[r] for r in v.registers]) for v in some]
+        # A branch for each vector, so that the rare path needs few registers of its own.
+        final: list[Scalar] = []
+        for vector, held in zip(some, loaded, strict=True):
+            final += b.branch(vector.ragged, partial(mend, vector, held), held.copy, rare=True)
+        return final
+
+    is_unmasked = _is_unmasked(t, op, parts, owners_only=op.races)
+    final = b.branch(is_unmasked, lambda: read_all(_unmasked(parts)), lambda: read_all(parts))
     values = words.unpack(b, final, type, length)
     return dict(zip((r for vector in parts for r in vector.registers), values, strict=True))
 
@@ -94,10 +121,14 @@ def store(t: Thread, op: ops.Store) -> None:
         for place, register in zip(_edge(t, op, vector), vector.registers, strict=True):
             write(place, [values[register]])
 
-    for vector in parts:
-        write(vector.whole, [values[register] for register in vector.registers])
-    for vector in parts:
-        t.b.branch(vector.ragged, partial(write_edge, vector), rare=True)
+    def write_all(some: list[Vector]) -> None:
+        for vector in some:
+            write(vector.whole, [values[register] for register in vector.registers])
+        for vector in some:
+            t.b.branch(vector.ragged, partial(write_edge, vector), rare=True)
+
+    is_unmasked = _is_unmasked(t, op, parts, owners_only=True)
+    t.b.branch(is_unmasked, lambda: write_all(_unmasked(parts)), lambda: write_all(parts))
 
 
 def prefetch(t: Thread, op: ops.Prefetch) -> None:

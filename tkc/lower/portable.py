@@ -54,9 +54,9 @@ class PortableIsa(Isa):
         load = self.load_afresh if races else partial(_load, b)
         (whole,) = b.branch(place.when, lambda: [load(pointer, type)], lambda: [otherwise])
         word, count = default[0].type, len(default)
-        if count == 1:
-            return [b.resize(whole, word)]
-        return words.elements(b, b.bitcast(whole, f"<{count} x {word}>"), word, count)
+        if type.startswith("<"):
+            return words.elements(b, whole, word, count)
+        return [b.resize(b.binary("lshr", whole, width(word) * i), word) for i in range(count)]
 
     def write(self, place: Place, packed: Sequence[Scalar], size: int) -> None:
         b, type = self.b, self.in_memory(len(packed), size)

@@ -69,8 +69,11 @@ class Thread:
             result = b.binary("xor", result, part)
         return result
 
+    def masked_index(self, mask: int) -> Scalar:
+        return self.b.binary("and", self.index, mask)
+
     def has_bit(self, index: int) -> Scalar:
-        return self.b.compare("ne", self.b.binary("and", self.index, 1 << index), 0)
+        return self.b.compare("ne", self.masked_index(1 << index), 0)
 
     def first_coordinate(self, layout: Layout, axis: int) -> Scalar:
         """Where register 0 of this thread lies along `axis`."""
@@ -97,7 +100,7 @@ class Thread:
         """Whether this thread acts for all those that hold the same elements."""
         if not layout.copies_mask:
             return TRUE
-        return self.b.compare("eq", self.b.binary("and", self.index, layout.copies_mask), 0)
+        return self.b.compare("eq", self.masked_index(layout.copies_mask), 0)
 
     def barrier(self, warps: int | None = None) -> None:
         """Meet the other warps: at least those in this one's group of so many `warps`."""

@@ -9,7 +9,7 @@ from functools import partial
 from tkc.backends.intel.function import SpirvFunction
 from tkc.backends.intel.target import SUB_GROUP_SIZE
 from tkc.ir import ops
-from tkc.ir.types import F32, F64, Number
+from tkc.ir.types import F32, F64, I32, U32, Number
 from tkc.lower import tanh
 from tkc.lower.isa import Place, Shuffle
 from tkc.lower.llvm import GLOBAL_POINTER, Scalar, constant, integer, single, type_of, width, zero
@@ -22,6 +22,7 @@ _WORK_GROUP, _SUB_GROUP = integer(2), integer(3)
 _SCOPES = {"sys": integer(0), "gpu": integer(1), "cta": _WORK_GROUP}
 _ACQUIRE, _RELEASE, _ACQUIRE_RELEASE, _BOTH_MEMORIES = 0x2, 0x4, 0x8, 0x300
 _FENCE = integer(_ACQUIRE_RELEASE | _BOTH_MEMORIES)
+_REDUCE = integer(0)  # "Group Operation"
 
 _SYNC_SCOPES = {"cta": 'syncscope("workgroup")', "gpu": 'syncscope("device")', "sys": ""}
 _SHUFFLES = {"index": "sub_group_shuffle", "xor": "sub_group_shuffle_xor"}
@@ -33,6 +34,7 @@ _LONG_LONG = re.compile("%%|%ll")
 class Spirv(PortableIsa):
     b: SpirvFunction
     function = SpirvFunction
+    folds_in_warps = (I32, U32, F32)
     pairs_halves = False
 
     # Threads
@@ -66,6 +68,33 @@ class Spirv(PortableIsa):
 
     def any_lane(self, condition: Scalar) -> Scalar:
         return self.b.collective("i1", "__spirv_GroupAny", _SUB_GROUP, condition)
+
+    def fold_warp(self, function: ops.BinaryFunction, x: Scalar, *, signed: bool) -> Scalar:
+        """On a CPU this takes less time than one shuffle."""
+        b = self.b
+        if function in ("and", "or", "xor"):
+            name = f"NonUniformBitwise{function.title()}"
+        elif function == "add":
+            name = "FAdd" if x.type == "float" else "IAdd"
+        elif x.type == "float":
+            return self._fold_extremes(function, x)
+        else:
+            name = f"{'S' if signed else 'U'}{function.title()}"
+        return b.collective(x.type, f"__spirv_Group{name}", _SUB_GROUP, _REDUCE, x)
+
+    def _fold_extremes(self, function: ops.BinaryFunction, x: Scalar) -> Scalar:
+        """OpenCL does not say what becomes of a NaN, so floats go as integers in the same order.
+
+        A NaN goes as the integer that loses to all others, and that comes back as a NaN.
+        """
+        b = self.b
+
+        def flipped(word: Scalar) -> Scalar:
+            return b.binary("xor", word, b.binary("lshr", b.binary("ashr", word, 31), 1))
+
+        losing = integer(I32.lowest if function == "max" else I32.highest)
+        key = b.select(b.compare_floats("uno", x, x), losing, flipped(b.bitcast(x, "i32")))
+        return b.bitcast(flipped(self.fold_warp(function, key, signed=True)), x.type)
 
     def sync_scope(self, scope: ops.Scope) -> str:
         return _SYNC_SCOPES[scope]

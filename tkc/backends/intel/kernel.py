@@ -30,6 +30,9 @@ class SpirvThread(Thread):
         by_trip = self.applied(bases[own:], trip or integer(0))
         return b.binary("xor", b.binary("xor", by_warp, by_trip), by_lane)
 
+    def masked_index(self, mask: int) -> Scalar:
+        return self.linear([mask & 1 << bit for bit in range(mask.bit_length())])
+
 
 class SpirvLowering(PortableLowering):
     def thread(self, kernel: Kernel, target: Target, num_warps: int) -> Thread:
