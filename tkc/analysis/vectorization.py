@@ -40,10 +40,9 @@ class BulkAccess:
 
 def widest_vector(row: int, size: int, target: Target) -> int:
     """The most elements that a thread should take at once from rows of so many neighbours."""
-    most, each = target.vector_bytes // size, row // target.warp_size
-    if target.prefers_runs and each * size >= WORD:  # a wider one would take a warp to two rows
-        return min(most, each)
-    return most
+    if target.prefers_runs and row * size >= WORD * target.warp_size:
+        return max(WORD // size, 1)  # the warp's words are then one vector, with none to unpick
+    return target.vector_bytes // size
 
 
 def width(access: ops.Access, known: AxisAnalysis, target: Target) -> Width:

@@ -115,7 +115,7 @@ class Target:
     producers: Producers | None = None
 
     def threads(self, num_warps: int) -> Threads:
-        return Threads(self.warp_size, num_warps)
+        return Threads(self.warp_size, num_warps, in_turn=self.prefers_runs)
 
     def block(self, num_threads: int) -> tuple[int, int, int]:
         """The extents in which a launch gives a program its threads."""

@@ -27,6 +27,7 @@ class Threads:
 
     warp_size: int
     num_warps: int
+    in_turn: bool = False  # whether the warps may run one after another, as on a CPU
 
     @property
     def count(self) -> int:
@@ -146,9 +147,16 @@ def blocked(
     This is the layout that coalesces global accesses. What the threads do not cover repeats in
     registers, so the high bits of an axis are register bits and most padding costs nothing.
     The bits of `kept` stay in registers too, if there are others to give the threads.
+
+    Warps that run in turn take the high bits instead, so that memory is still walked in order.
     """
     order = bits.minor_to_major(shape, axis)[bits.log2(width) :]
-    return from_thread_bases(shape, sorted(order, key=lambda bit: bool(bit & kept)), threads)
+    bases = sorted(order, key=lambda bit: bool(bit & kept))
+    if threads.in_turn and bits.unpadded_mask(shape) == bits.volume(shape) - 1:
+        spare = sum(not bit & kept for bit in bases) - bits.log2(threads.count)
+        lanes = bits.log2(threads.warp_size)
+        del bases[lanes : lanes + max(spare, 0)]
+    return from_thread_bases(shape, bases, threads)
 
 
 def blocked_by_lines(shape: Shape, threads: Threads, axis: int, width: int, line: int) -> Layout:

@@ -137,13 +137,18 @@ class _Tree:
         t, axis, layout = self.t, self.op.axis, level.layout
         along, element = bits.field(layout.shape, axis), self.op.inputs[0].element
         is_whole = all(base & along & bits.unpadded_mask(layout.shape) for base in layout.lane)
-        if not (self.function and is_whole and element in t.isa.folds_in_warps):
+        is_one_row = t.isa.folds_partly and not sum(layout.lane) & ~along
+        if not (self.function and (is_whole or is_one_row) and element in t.isa.folds_in_warps):
             return None
-        rows: dict[int, _Row] = {
-            register: [t.isa.fold_warp(self.function, value, signed=element.is_signed)]
-            for register, (value,) in level.rows.items()
-        }
-        for bit in sorted(layout.lane, reverse=True):
+        copies = layout.copies_mask % t.target.warp_size
+        is_first = t.b.compare("eq", t.masked_index(copies), 0) if copies else TRUE
+        rows: dict[int, _Row] = {}
+        for register, row in level.rows.items():
+            if not is_whole:
+                is_element = t.is_below(layout, axis, register, layout.shape[axis])
+                row = self._maybe(t.b.all(is_first, is_element), row).row
+            rows[register] = [t.isa.fold_warp(self.function, row[0], signed=element.is_signed)]
+        for bit in sorted(filter(None, layout.lane), reverse=True):
             layout = layout.halved(axis, bit)
             rows = {bits.remove(register, bit): row for register, row in rows.items()}
         return _Level(layout, rows)

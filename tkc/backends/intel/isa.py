@@ -35,6 +35,7 @@ class Spirv(PortableIsa):
     b: SpirvFunction
     function = SpirvFunction
     folds_in_warps = (I32, U32, F32)
+    folds_partly = True
     pairs_halves = False
 
     # Threads
