@@ -39,6 +39,7 @@ def run(
     tensor_map=bytes(128),
     top="",
     directives="",
+    shuffle=None,
     **arrays,
 ):
     """Launch `body`, which may use these registers:
@@ -71,7 +72,8 @@ def run(
     }}"""
     params = [tensor_map, *map(pointer, arrays.values())]
     grid, block = (ctas, 1, 1), (threads, 1, 1)
-    Module(ptx).launch("test", grid, block, shared, params, memory_of(**arrays), (cluster, 1, 1))
+    memory = memory_of(**arrays)
+    Module(ptx, shuffle).launch("test", grid, block, shared, params, memory, (cluster, 1, 1))
 
 
 def evaluate(opcode, result, *operands):

@@ -48,12 +48,18 @@ class Factor:
 
 
 @record
+class Scale:
+    element: str
+    block: int  # how many elements of K share one
+
+
+@record
 class Product:
     a: Factor
     b: Factor
     result: str
     saturates: bool
-    scale: str | None  # the type of the scales
+    scale: Scale | None
 
 
 @cache
@@ -80,7 +86,7 @@ def decode_product(descriptor: int, kind: Kind, block: int | None) -> Product:
     if block:
         scale = "ue8m0" if bits(descriptor, 23, 1) else "ue4m3"
         require("`ue8m0` scales", scale == "ue8m0" or block == 16)
-        return Product(a, b, "f32", False, scale)
+        return Product(a, b, "f32", False, Scale(scale, block))
     result = kind.results.get(bits(descriptor, 4, 2), "")
     require("a type for D that the kind has", bool(result))
     require("an `f32` result of `bf16`", result == "f32" or "bf16" not in (a.element, b.element))

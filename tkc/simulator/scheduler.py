@@ -79,11 +79,7 @@ class _Runner:
         try:
             while self._ready or self._unpark() or self._pass_turn():
                 index = min(self._ready)
-                lanes = self._ready.pop(index)
-                if self._turn is not None:
-                    _join(self._held, index, lanes.where(~self._turn))
-                    lanes = lanes.where(self._turn)
-                if lanes:
+                if lanes := self._in_turn(index, self._ready.pop(index)):
                     self._run_group(index, lanes)
         except Fault as fault:
             raise self._locate(fault) from None
@@ -119,7 +115,7 @@ class _Runner:
                     op.run(cluster, active)
                 continue
             if isinstance(op, Gate):
-                lanes = self._pass_gate(op, index - 1, lanes)
+                lanes = self._in_turn(index, self._pass_gate(op, index - 1, lanes))
             else:
                 lanes = self._jump(op, index, lanes)
                 stop = min(ready, default=len(ops))
@@ -160,6 +156,15 @@ class _Runner:
             self.cluster.ordering.statement = gate.statement
             _join(self._ready, index + 1, self._pass_gate(gate, index, self._parked.pop(index)))
         return bool(self._ready)
+
+    def _in_turn(self, index: int, lanes: Lanes) -> Lanes:
+        """Hold back the warps whose turn it is not, unless they are within an instruction."""
+        if self._turn is None or index == len(self._ops):
+            return lanes
+        if index and self._ops[index].statement is self._ops[index - 1].statement:
+            return lanes
+        _join(self._held, index, lanes.where(~self._turn))
+        return lanes.where(self._turn)
 
     def _pass_turn(self) -> bool:
         """Let other warps run, unless those that have the turn may yet wake."""

@@ -106,8 +106,8 @@ class TensorCores:
         for memory in self._memories:
             memory.check_freed()
         for pipe in self._pipes.values():
-            if pipe.commits:
-                line = pipe.commits[0].line
+            # Triton leaves behind a commit that adds no work to one that was waited for.
+            if line := next((commit.line for commit in pipe.commits if commit.work), None):
                 raise Fault(f"exit before the wait for the `tcgen05.commit` at PTX line {line}")
 
     def _complete(self, commit: _Commit, thread: Indices) -> None:

@@ -15,13 +15,14 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
+from tkc.simulator import forms
 from tkc.simulator.barriers import RemoteArrival
 from tkc.simulator.cluster import Cluster
 from tkc.simulator.datatypes import PRED, TYPES, U16, U32, U64, WARP, Array, Bytes, Indices
 from tkc.simulator.descriptors import CHUNK, DEPTH, SharedMatrix, chunk_addresses, tcgen05_matrix
 from tkc.simulator.fault import Fault
 from tkc.simulator.instruction import Instruction, decodes
-from tkc.simulator.instruction_descriptor import KINDS, Factor, Kind, Product, decode_product
+from tkc.simulator.instruction_descriptor import KINDS, Factor, Kind, Product, Scale, decode_product
 from tkc.simulator.instructions import fragments
 from tkc.simulator.instructions.mbarriers import Barriers, find_barrier, multicast_ranks
 from tkc.simulator.lanes import Lanes
@@ -51,23 +52,12 @@ def _numbers(chunks: Bytes, element: str, kind: Kind) -> Array:
     return np.asarray(_values_of(dtype)[codes])
 
 
-def _layout_form(matrix: SharedMatrix, transposed: bool) -> str:
-    """Name a layout, with all about its start that the hardware might treat differently."""
-    words = ["MN-major" if transposed else "K-major", matrix.swizzle_name]
-    if matrix.span > CHUNK:
-        pattern = matrix.span * matrix.period
-        if matrix.start % pattern >= matrix.span:
-            raise Fault(f"the descriptor starts off the {pattern}-byte pattern of its swizzle")
-        if transposed and matrix.start % matrix.span:
-            words.append("from within a row")
-        elif matrix.start % DEPTH:
-            words.append("from an odd chunk")
-    return ", ".join(words)
-
-
 def _chunks(
     cluster: Cluster, thread: Indices, matrix: SharedMatrix, rows: int, size: int, transposed: bool
 ) -> Indices:
+    pattern = matrix.span * matrix.period
+    if matrix.span > CHUNK and matrix.start % pattern >= matrix.span:
+        raise Fault(f"the descriptor starts off the {pattern}-byte pattern of its swizzle")
     addresses = chunk_addresses(matrix, rows, size, transposed)
     return cluster.shared.offsets(addresses, CHUNK, thread.repeat(len(addresses)))
 
@@ -92,9 +82,6 @@ class _Issue:
         self.chunks: list[Indices] = []
         self.cells = 0
 
-    def note(self, form: str) -> None:
-        self._cluster.launch.forms.add(f"mma.{self._kind.name}: {form}")
-
     def from_shared(self, factor: Factor, descriptor: int) -> Array:
         """[M or N, K]"""
         kind, matrix, transposed = self._kind, tcgen05_matrix(descriptor), factor.is_transposed
@@ -103,8 +90,7 @@ class _Issue:
         rows, size = (factor.extent, DEPTH)
         if transposed:
             rows, size = kind.k, factor.extent * DEPTH // kind.k
-        padded = f" of {factor.element}" if kind.k == DEPTH and factor.element in _SUB_BYTE else ""
-        self.note(f"{factor.name}{padded} {_layout_form(matrix, transposed)}")
+        self._cluster.launch.forms.update(forms.of_operand(kind, factor, matrix))
         offsets = _chunks(self._cluster, self._thread, matrix, rows, size, transposed)
         self.chunks.append(offsets)
         chunks = self._cluster.shared.gather(offsets, CHUNK)
@@ -118,13 +104,13 @@ class _Issue:
             raise Fault(f"unsupported A of padded `{factor.element}` in tensor memory")
         if lane_and_column(address)[0] != lane_and_column(accumulator)[0]:
             raise Fault("A and D must start at the same lane of tensor memory")
-        self.note(f"A in tensor memory, M {factor.extent}")
+        self._cluster.launch.forms.update(forms.of_operand(self._kind, factor, None))
         words, cells = _rows_of(self.memory, address, factor.extent, DEPTH // 4)
         self.cells |= cells
         chunks = words.copy().view(np.uint8).reshape(-1, CHUNK)
         return _numbers(chunks, factor.element, self._kind).reshape(factor.extent, -1)
 
-    def scales(self, factor: Factor, address: int, element: str, block: int) -> Array:
+    def scales(self, factor: Factor, address: int, scale: Scale) -> Array:
         """[M or N, K]"""
         # Triton and CUTLASS repeat the descriptor's choice of byte in the address's top two bits.
         byte, address = divmod(address, 1 << 30)
@@ -133,11 +119,11 @@ class _Issue:
         words, cells = _rows_of(self.memory, address, LANES, -(-factor.extent // WARP))
         self.cells |= cells
         by_row = words.transpose(0, 2, 1).copy().view(np.uint8).reshape(4, -1, 4)
-        count = self._kind.k // block
+        count = self._kind.k // scale.block
         codes = by_row[:, : factor.extent, factor.scale_byte : factor.scale_byte + count]
         if (codes != codes[0]).any():
             raise Fault(f"the scales of {factor.name} differ between the quarters of the lanes")
-        return np.asarray(_values_of(_SCALES[element])[codes[0]].repeat(block, axis=1))
+        return np.asarray(_values_of(_SCALES[scale.element])[codes[0]].repeat(scale.block, axis=1))
 
 
 def _take_block(instruction: Instruction, kind: Kind) -> int | None:
@@ -186,26 +172,19 @@ class _Multiply:
         else:
             left = issue.from_tensor_memory(product.a, a, d)
         right = issue.from_shared(product.b, b)
-        if self._block and product.scale:
-            left = left * issue.scales(product.a, scales[0], product.scale, self._block)
-            right = right * issue.scales(product.b, scales[1], product.scale, self._block)
+        if product.scale:
+            left = left * issue.scales(product.a, scales[0], product.scale)
+            right = right * issue.scales(product.b, scales[1], product.scale)
         if product.a.is_negated != product.b.is_negated:
             left = -left
         m, n = product.a.extent, product.b.extent
         words, cells = _rows_of(issue.memory, d, m, n)
-        issue.note(self._types_form(product))
-        issue.note(f"M {m}, N {n}" + (" from lane 16" if lane_and_column(d)[0] else ""))
+        lane, _ = lane_and_column(d)
+        cluster.launch.forms.update(forms.of_product(self._kind, product, lane))
         cluster.tensor_cores.enqueue(
             "mma", thread, issue.chunks, read=issue.cells, written=cells, accumulator=(d, m, n)
         )
         _accumulate(words, (left @ right.T).reshape(words.shape), product, bool(accumulate))
-
-    def _types_form(self, product: Product) -> str:
-        a, b = (("-" if f.is_negated else "") + f.element for f in (product.a, product.b))
-        form = f"{product.result} from {a} and {b}"
-        if product.scale:
-            return f"{form}, a {product.scale} for each {self._block}"
-        return f"{form}, saturating" if product.saturates else form
 
 
 def _accumulate(words: Array, total: Array, product: Product, adds: bool) -> None:
@@ -238,7 +217,7 @@ def _copy(instruction: Instruction) -> None:
         for thread in lanes.threads[:, None]:
             address, descriptor = (int(r(cluster)[thread[0]]) for r in (read_target, read_source))
             matrix = tcgen05_matrix(descriptor)
-            cluster.launch.forms.add(f"cp.{shape}: {_layout_form(matrix, transposed=False)}")
+            cluster.launch.forms.add(f"cp.{shape}: {matrix.swizzle_name}")
             offsets = _chunks(cluster, thread, matrix, rows, size, transposed=False)
             words, cells = _rows_of(cores.memory_of(thread), address, LANES, size // 4)
             cores.enqueue("cp", thread, [offsets], written=cells)
