@@ -94,7 +94,9 @@ class Hazards:
             case channels.WaitDots() | transfers.WaitCopies():
                 kind = ops.Dot if isinstance(op, channels.WaitDots) else transfers.CopyAsync
                 yield from self._finished(kind, channels.buffers(op))
-                yield from self._finished_in_tensor_memory(op.views)
+                for buffer in op.views:  # threads never read one that a dot only reads
+                    if isinstance(buffer, tensor_memory.TensorBuffer):
+                        yield Step(TensorAccess(buffer, True, True), is_checked=False)
             case transfers.WaitStores(written=True):
                 stores = (x for x in self._starts if isinstance(x, transfers.StoreAsync))
                 yield from (Step(GlobalAccess(x, True, True), is_checked=False) for x in stores)
@@ -128,12 +130,6 @@ class Hazards:
                 for event, *_ in _own_steps(op):
                     if isinstance(event, GlobalAccess | Fence) or event.buffer in buffers:
                         yield Step(event, is_checked=False)
-
-    def _finished_in_tensor_memory(self, buffers: Container[Value]) -> Iterator[Step]:
-        for op in self._starts:
-            for buffer, writes in tensor_memory.touches(op):
-                if buffer in buffers:
-                    yield Step(TensorAccess(buffer, writes, by_engine=True), is_checked=False)
 
     @cached_property
     def _copied(self) -> dict[Value, set[Value]]:
