@@ -10,6 +10,7 @@ from fuzz.generator import generate
 from fuzz.mutants import ACCEPTED, ENDS, HANGS, REFUSED, try_mutant
 from fuzz.schedules import generate_schedule
 from fuzz.shrink import shrink
+from fuzz.sums import generate_sums
 
 import tkc
 from tkc.backends.nvidia.workarounds import respell
@@ -53,6 +54,15 @@ def test_a_random_cluster_agrees_with_the_interpreter(seed, device, sm):
     if device in ("interpret", "opencl") or (device == "cuda" and sm < 90):
         pytest.skip("the interpreter is the reference, and clusters begin with sm_90")
     outcome = compare(case := generate_cluster(seed), max(sm, 90), [device])
+    assert not outcome.failed, f"{outcome.kind}: {outcome.detail}\n{case.source}"
+
+
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 6)) for seed in range(200)]
+)
+def test_random_sums_in_tensor_memory_agree_with_the_interpreter(seed):
+    target = ("sm_100a", "sm_100a", "sm_103a", "sm_100a", "sm_120")[seed % 5]
+    outcome = compare(case := generate_sums(seed), target, ["sim"])
     assert not outcome.failed, f"{outcome.kind}: {outcome.detail}\n{case.source}"
 
 
