@@ -1,6 +1,6 @@
 """Check the verifier against the simulator: a damaged schedule that it accepts must not hang.
 
-    python tests/fuzz/mutants.py 0 500
+    python tests/fuzz/mutants.py 0 500 [sm_100a]
 
 Each seed compiles a kernel of `schedules`, and changes its finished IR in one or two places. It is
 then simulated whatever the verifier says, and the last line counts each pair of verdicts.
@@ -19,10 +19,11 @@ sys.path += map(str, Path(__file__).resolve().parents[1:3])
 
 from fuzz.compare import any_schedule
 from fuzz.schedules import generate_schedule
+from fuzz.sums import generate_sums
 
 import tkc
 from tkc.driver import entries
-from tkc.ir import channels, ops, relay, transfers, turns
+from tkc.ir import channels, ops, relay, tensor_memory, transfers, turns
 from tkc.ir.core import Region
 from tkc.ir.rewrite import Rewriter, inputs, rewrite
 from tkc.ir.text import print_ir
@@ -32,9 +33,10 @@ from tkc.layout import shared
 from tkc.passes import pipeline
 from tkc.simulator import scheduler
 from tkc.support.errors import InternalError
+from tkc.support.targets import WITH_TENSOR_MEMORY
 
 ACCEPTED, REFUSED = "accepted", "refused"
-ENDS, HANGS, FAULTS = "ends", "hangs", "faults in another way"
+ENDS, HANGS, MISUSES, FAULTS = "ends", "hangs", "misuses tensor memory", "faults in another way"
 _FILLS = channels.FillSlot | channels.PublishCopies
 _SIGNALS = _FILLS | channels.Release | relay.Post | turns.PassTurn
 _WAITS = channels.Acquire | channels.Await | relay.Collect | turns.TakeTurn
@@ -121,14 +123,40 @@ def _add_a_barrier(rng, kernel, warps):
     return _Reordered(region, (*region.ops[:at], ops.Barrier(), *region.ops[at:])).run(kernel)
 
 
+def _hasten(rng, kernel, warps):
+    """Drop a barrier, or leave one more dot running."""
+    region, at = _pick(rng, kernel, ops.Barrier | channels.WaitDots)
+    if at is None:
+        return kernel
+    op = region.ops[at]
+    weaker = [op.clone(pending=op.pending + 1)] if isinstance(op, channels.WaitDots) else []
+    return _Reordered(region, (*region.ops[:at], *weaker, *region.ops[at + 1 :])).run(kernel)
+
+
+def _use_tensor_memory_later(rng, kernel, warps):
+    region, at = _pick(rng, kernel, tensor_memory.WriteTensor | tensor_memory.TensorDot)
+    if at is None:
+        return kernel
+    moved = list(region.ops)
+    moved.insert(rng.randint(at, len(moved) - 1), moved.pop(at))
+    return _Reordered(region, moved).run(kernel)
+
+
 _MUTATIONS = {
     _drop: 1, _move: 3, _repeat_a_wait: 0.5, _fewer_slots: 3, _add_turns: 4, _add_a_barrier: 1,
 }  # fmt: skip
+_OF_TENSOR_MEMORY = {
+    _drop: 1, _move: 3, _repeat_a_wait: 0.5, _fewer_slots: 2, _hasten: 3,
+    _use_tensor_memory_later: 2,
+}  # fmt: skip
 
 
-def try_mutant(seed):
+def try_mutant(seed, target="sm_90"):
     """What the verifier and the simulator say, or `None` if the seed gives no mutant."""
-    case, refusals = replace(generate_schedule(seed), fast_only=True), []
+    generate, mutations = generate_schedule, _MUTATIONS
+    if target in WITH_TENSOR_MEMORY:
+        generate, mutations = generate_sums, _OF_TENSOR_MEMORY
+    case, refusals = replace(generate(seed), fast_only=True), []
     placing = pipeline.placing
 
     def damaged(*arguments, **keywords):
@@ -139,7 +167,7 @@ def try_mutant(seed):
             raise _NoMutant
         warps = max(1 << len(op.layout.warp) for op in kernel.body.walk() if op.layout)
         rng, whole = random.Random(seed), print_ir(kernel)
-        for mutation in rng.choices(list(_MUTATIONS), list(_MUTATIONS.values()), k=2):
+        for mutation in rng.choices(list(mutations), list(mutations.values()), k=2):
             kernel = mutation(rng, kernel, warps)
         if print_ir(kernel) == whole:
             raise _NoMutant
@@ -162,13 +190,14 @@ def try_mutant(seed):
     ):
         (path := Path(folder) / "fuzzed.tk").write_text(case.source)
         try:
-            manifest = tkc.compile(path, sm=90, out_dir=folder, fast_only=True, cache=False)
+            manifest = tkc.compile(path, sm=target, out_dir=folder, fast_only=True, cache=False)
             for trial in case.trials:
                 tkc.load(manifest, device="sim").fuzzed(**case.arguments(trial)[0])
         except (_NoMutant, tkc.CompileError, tkc.LaunchError):
             return None
         except tkc.KernelFault as fault:
-            outcome = HANGS if "deadlock" in str(fault) else FAULTS
+            misuses = "tensor memory" in str(fault)
+            outcome = HANGS if "deadlock" in str(fault) else MISUSES if misuses else FAULTS
         else:
             outcome = ENDS
     return REFUSED if refusals else ACCEPTED, outcome
@@ -180,13 +209,13 @@ class _NoMutant(Exception):
 
 def main():
     counts = Counter()
-    for seed in range(*map(int, sys.argv[1:])):
-        if verdict := try_mutant(seed):
+    for seed in range(*map(int, sys.argv[1:3])):
+        if verdict := try_mutant(seed, *sys.argv[3:]):
             counts[verdict] += 1
-            if verdict in ((ACCEPTED, HANGS), (ACCEPTED, FAULTS)):
+            if verdict[0] == ACCEPTED and verdict[1] != ENDS:
                 print(f"== seed {seed}: {' and '.join(verdict)}", flush=True)
     print(", ".join(f"{count} {' and '.join(each)}" for each, count in counts.most_common()))
-    return counts[ACCEPTED, HANGS] > 0
+    return counts[ACCEPTED, HANGS] + counts[ACCEPTED, MISUSES] > 0
 
 
 if __name__ == "__main__":
