@@ -81,7 +81,7 @@ class _Scaled(_Tall):
     def __init__(self, w):
         super().__init__(w)
         self.element, self.total_type = "f16", "f32"
-        self.m, self.n = w.choice([128, 128, 128, 256]), w.choice([16, 32, 48, 64, 160])
+        self.m, self.n = w.choice([128, 128, 128, 256]), w.choice([16, 16, 32, 32, 48, 64])
         self.k = w.choice([32, 64, 64, 128, 192])
 
     def _prepare(self):

@@ -56,11 +56,11 @@ def case(lhs, rhs, kind, *marks, **form):
 @pytest.mark.parametrize(
     ("lhs", "rhs", "kind", "form"),
     [
-        case("e4m3", "e5m2", "mxf8f6f4", k=160, n=48),
+        case("e4m3", "e5m2", "mxf8f6f4", k=160, n=64),
         case("e2m1", "e2m1", "mxf4", k=192, warps=8, fast=True),
         case("e2m1", "e2m1", "mxf4nvf4", run=16),
         case("e4m3", "e2m1", "mxf8f6f4", pytest.mark.full, k=32, t=None),
-        case("e5m2", "e4m3", "mxf8f6f4", pytest.mark.full, m=256, n=160, warps=8),
+        case("e5m2", "e4m3", "mxf8f6f4", pytest.mark.full, m=256, n=128, warps=8),
         case("e2m1", "e2m1", "mxf4nvf4", pytest.mark.full, n=320, run=16, warps=8, t=None),
     ],
 )
@@ -82,6 +82,7 @@ def test_each_kind(lhs, rhs, kind, form, write, rng, close):
     ("form", "rule"),
     [
         ({"m": 64}, "scales whole tiles of 128 rows"),
+        ({"n": 48}, "scales a power of two of columns"),
         ({"k": 32}, "scales 32 bytes of each row at a time"),
         ({"n": 512, "warps": 16}, "do not fit in tensor memory beside its result"),
     ],

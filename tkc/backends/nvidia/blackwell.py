@@ -102,6 +102,8 @@ class Tcgen05(MatrixAtom):
             return rule
         if dot.shape[0] % LANES:
             return f"tcgen05 scales whole tiles of {LANES} rows, and the result has {dot.shape[0]}"
+        if (dot.shape[1] % MAX_COLUMNS).bit_count() > 1:  # no other form was calibrated
+            return f"tcgen05 scales a power of two of columns, and the result has {dot.shape[1]}"
         if dot.a.shape[1] % self.depth_bytes:
             return f"tcgen05 scales {self.depth_bytes} bytes of each row at a time"
         scales = (self.tensor_columns(x.block, holds_scales=True) for x in dot.scales)

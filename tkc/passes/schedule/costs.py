@@ -33,6 +33,7 @@ from tkc.passes.schedule.skew import possible_skews
 from tkc.passes.schedule.widening import WideningLoad
 
 _BESIDE_SUMS = 40  # the registers that one asynchronous dot needs beside its accumulators
+_FOR_TENSOR_MEMORY = 56  # and those that its widest read or write does in all
 _SAMPLES = (0.125, 0.375, 0.625, 0.875)
 _MARGIN = 48  # registers
 _SLOW_FUNCTIONS = (
@@ -64,9 +65,10 @@ class Model:
 
         # An assembler fits each instruction into what a thread has before the roles share out.
         dots = (op for op in graph.ops if isinstance(op, ops.Dot) and channels.is_async_dot(op))
-        in_registers = (dot for dot in dots if not dot.atom.uses_tensor_memory)
-        sums = (min(share(dot, self.threads), dot.shape[-1] // 2) for dot in in_registers)
+        sums = (min(share(dot, self.threads), dot.shape[-1] // 2) for dot in dots)
         self.instruction_registers = max(sums, default=0) + _BESIDE_SUMS
+        if graph.tensor_sums:
+            self.instruction_registers = _FOR_TENSOR_MEMORY
         self.runs_long = any(task.weight >= USUAL_TRIPS for task in graph.tasks.values())
         # What threads write for an asynchronous unit to read is followed by a fence.
         has_units = any(map(channels.is_async_dot, graph.ops))
