@@ -114,6 +114,11 @@ class Target:
     copy_engine: CopyEngine | None = None
     producers: Producers | None = None
 
+    @property
+    def reads_by_lane(self) -> bool:
+        """Then the buffers of operands may have any layout, and are swizzled last."""
+        return any(atom.reads_by_lane for atom in self.atoms)
+
     def threads(self, num_warps: int) -> Threads:
         return Threads(self.warp_size, num_warps, in_turn=self.prefers_runs)
 

@@ -57,9 +57,8 @@ class _Carried:
         wide, layout = width(load, self.t.known, self.t.target), self.layouts[index]
         length = wide.vector(layout)
         if load.element.size < WORD <= length * load.element.size and not self.repeats[index]:
-            self.kept[index] = [
-                x for group in groups_along(layout, wide.axis, length) for x in group
-            ]
+            groups = groups_along(layout, wide.axis, length)
+            self.kept[index] = [register for group in groups for register in group]
             self.packed[index] = type_of(load.element)
 
     def flatten(self, values: Sequence[Value]) -> list[Scalar]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tkc.analysis.vectorization import Width
 from tkc.ir import ops, transfers
 from tkc.ir.core import Op
@@ -71,6 +73,8 @@ def work_cost(op: Op, layout: Layout, target: Target) -> float:
             shared_layout = transfers.shared_layout(view)
             matrices = isinstance(op, transfers.ReadShared) and target.matrix_moves.reads
             plan = shared.plan_access(layout, shared_layout, matrices=matrices)
+            if target.reads_by_lane and isinstance(op, transfers.WriteShared):
+                plan = replace(plan, phase=())  # its conflicts will be swizzled away
             return shared.access_cost(plan, layout, shared_layout)
         case ops.Broadcast() | ops.Reshape() | ops.Permute() | ops.Split() | ops.Join():
             return 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterator
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
 from tkc.analysis.dependence import sources
@@ -53,6 +54,8 @@ class Search:
                 across = (x for x in offered if not x.lane[0] & along)
                 in_order = dict.fromkeys(distributed.in_runs(x, node.op.axis) for x in across)
                 proposals += (self._spread(node, x) for x in in_order if x not in offered)
+        if self.target.reads_by_lane:
+            proposals += self._transposing()
         # A proposal that lost may win once others have settled its neighbours.
         while sum(map(self._consider, proposals)):
             pass
@@ -60,6 +63,21 @@ class Search:
             if isinstance(edge.target.op, ops.Store):
                 self._ease_conversion(edge)
         return self.chosen
+
+    def _transposing(self) -> Iterator[Assignment]:
+        """A thread that loads vectors of neighbouring rows can write vectors of their columns."""
+        for load, wide in self.widths.items():
+            usual = self.chosen[load]
+            for node in self._spread(load, usual):
+                if not isinstance(node.op, transfers.WriteShared) or node.shape != load.shape:
+                    continue
+                buffer, vector = transfers.shared_layout(node.op.view), wide.vector(usual)
+                if buffer.major_axis != wide.axis:
+                    count = min(len(usual.registers) // vector, shared.CHUNK // buffer.size)
+                    rows = bits.bits_of(bits.field(load.shape, buffer.major_axis))
+                    kept = sum(rows[: bits.log2(count)])
+                    layout = distributed.blocked(load.shape, load.threads, wide.axis, vector, kept)
+                    yield self._spread(load, layout)
 
     def _ease_conversion(self, edge: Edge) -> None:
         """Offer a store other layouts that coalesce, and that are cheaper to convert to."""

@@ -26,6 +26,8 @@ from tkc.ir.rewrite import with_attribute
 from tkc.ir.target import Target
 from tkc.layout import bits, shared
 from tkc.layout.distributed import Layout
+from tkc.layout.matrices import Side
+from tkc.layout.shared import SharedLayout
 
 Read = tuple[Value, Layout]
 
@@ -33,22 +35,34 @@ Read = tuple[Value, Layout]
 def deal_depth(kernel: Kernel, target: Target, num_warps: int) -> Kernel:
     known, threads = AxisAnalysis(kernel), target.threads(num_warps)
 
-    def cost(value: Value, layout: Layout) -> float:
+    def as_loaded(value: Value) -> SharedLayout:
         assert isinstance(value, ops.Load)
-        slabs = shared.slabs(value.shape, value.element.size, width(value, known, target).axis)
+        return shared.slabs(value.shape, value.element.size, width(value, known, target).axis)
+
+    def lies_well(dot: ops.Dot, side: Side) -> bool:
+        """One that does not is rearranged on its way, to suit whichever form is chosen."""
+        operand = dot.operands[side]
+        if not (dot.atom.reads_by_lane and isinstance(operand, ops.Load)):
+            return True
+        return dot.atom.can_read(as_loaded(operand), side)
+
+    def cost(value: Value, layout: Layout) -> float:
+        slabs = as_loaded(value)
         plan = shared.plan_access(layout, slabs, matrices=target.matrix_moves.reads)
         return shared.access_cost(plan, layout, slabs)
 
     def best(dot: ops.Dot) -> MmaAtom:
         result = dot.atom.result_layout(dot.shape, threads)
         usual = _reads(dot, result)
+        transposed = {dot.operands[side] for side in Side if not lies_well(dot, side)}
 
         def total(atom: MmaAtom) -> float:
             reads = _reads(dot.clone(atom=atom), result)
             # Such as another dot's result, which lies as it should already.
             if any(not isinstance(value, ops.Load) for value, _ in reads - usual):
                 return inf
-            return sum(cost(*read) for read in reads if isinstance(read[0], ops.Load))
+            loads = (x for x in reads if isinstance(x[0], ops.Load) and x[0] not in transposed)
+            return sum(cost(*read) for read in loads)
 
         return min(dot.atom.dealings(dot.a.shape[-1], dot.a.element.size), key=total)
 
