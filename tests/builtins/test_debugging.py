@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from devices import EMULATORS
 from reference import WARPS, any_bits, assert_same, matrix
 
 import tkc
@@ -111,8 +112,11 @@ def test_an_assertion_that_fails_stops_the_kernel(build, device, sm, write, tmp_
             "pid (0, 0, 0) kernel.tk:4: k: assertion failed: x must be positive"
         ]
         assert x[0] == 99  # no thread went on
+    elif device == "hip":
+        pytest.skip("HIP ends a process whose kernel traps")
     else:
-        with pytest.raises(tkc.KernelFault, match="x must be positive"):
+        said = "trapped" if device in EMULATORS else "x must be positive"
+        with pytest.raises(tkc.KernelFault, match=said):
             build(ASSERTING, debug=True).k(np.arange(100, dtype=np.int32)[::-1].copy())
 
 

@@ -21,7 +21,7 @@ MAX_NUMBER_LENGTH = 400
 
 CUT = "it is cut short: its last line, `end: true`, is missing"
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NUMBER = re.compile(r"[-+]?[0-9][\w:.]*")
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 # What editors and git leave in a file.
@@ -39,7 +39,7 @@ def load_document(data: bytes) -> Any:
         raise ArtifactError(f"it is over the limit of {MAX_BYTES:,} bytes")
     try:
         _measure(data)
-        return yaml.load(data, _Loader)
+        return yaml.load(data, Loader)
     except (yaml.YAMLError, ValueError) as error:
         if data.startswith(b"format:") and b"\nend: true" not in data:
             raise ArtifactError(CUT) from None
@@ -61,7 +61,7 @@ def _measure(data: bytes) -> None:
     count = 0
     unfinished: list[tuple[str | None, int]] = []  # each collection's anchor, and the count before
     sizes: dict[str | None, int] = {}
-    for event in yaml.parse(data, _Loader):
+    for event in yaml.parse(data, Loader):
         if (tag := getattr(event, "tag", None)) is not None:
             raise ValueError(f"a manifest has no tags, such as `{tag}`")
         if isinstance(event, yaml.ScalarEvent):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tkc.ir import numbers
+from tkc.ir import numbers, ops
 from tkc.ir.types import BF16, F4E2M1, F8E4M3, F8E5M2, F16, F32, F64, I4, I8, U4, U8, Number
 from tkc.lower import words
 from tkc.lower.llvm import Function, Scalar, constant, integer, type_of, zero
@@ -60,6 +60,14 @@ def cast(
     if source == F32 and to.is_integer and to.bits == 32:  # LLVM's would add six instructions
         return [t.isa.convert_toward_zero(value, source, to) for value in values]
     return [_plain(t, value, source, to) for value in values]
+
+
+def confuses_halves(op: ops.Bitcast) -> bool:
+    """LLVM aborts when it compares an `f16` that it knows to be a `bf16`, or the reverse."""
+    source = op.x
+    while isinstance(source, ops.Bitcast | ops.Unpack | ops.Pack):
+        source = source.x
+    return {op.to, source.element} == {F16, BF16}
 
 
 def _in_groups(

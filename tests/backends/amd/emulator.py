@@ -35,7 +35,8 @@ _ONLY_THE_ARGUMENTS = 1 << 3  # among the code properties that ask for registers
 _WATCHED_LDS = 1 << 19  # bytes, far more than there are
 _PRINTF_BYTES = 1 << 20
 _STALE = 0xA5  # the bytes of what nobody has written
-_MOST_SLICES = 200  # of a million instructions, in one program
+_MOST_SLICES = 100  # for one program
+_spare_lds = []
 
 
 class _Buffer:
@@ -59,10 +60,10 @@ def _native():
     return native
 
 
-@functools.cache
-def _lds():
+def _new_lds():
     """Any address may be read: by padding, and in this emulator by a lane that is not active."""
-    return np.frombuffer(mmap.mmap(-1, (1 << 32) + _WATCHED_LDS, mmap.MAP_PRIVATE), np.uint8)
+    whole = mmap.mmap(-1, (1 << 32) + _WATCHED_LDS, mmap.MAP_PRIVATE)
+    return np.frombuffer(whole, np.uint8, _WATCHED_LDS)
 
 
 class Emulator(HostDevice):
@@ -83,17 +84,17 @@ class Emulator(HostDevice):
         printed = np.zeros(_PRINTF_BYTES // 4, np.uint32)
         printed[1] = _PRINTF_BYTES - 8
         arguments = _arguments(kernel, grid, list(given), printed.ctypes.data)
+        places = itertools.product(*map(range, grid[::-1]))
+        programs = (self._program(kernel, place[::-1], arguments) for place in places)
         _native().catch_faults()
         try:
-            for number, program in enumerate(itertools.product(*map(range, grid[::-1]))):
-                lds = _lds()[:_WATCHED_LDS]
-                lds[:] = _STALE
-                waves = self._waves(kernel, program[::-1], arguments, lds)
-                self._run_program(waves[::-1] if number % 2 else waves)  # no order is promised
-                if (lds[kernel[".group_segment_fixed_size"] :] != _STALE).any():
-                    raise tkc.KernelFault("a write is past the end of the kernel's LDS")
+            # Each runs to its end, unless it takes long: it may be waiting for a later one.
+            for _ in range(_MOST_SLICES):
+                programs = [program for program in programs if next(program, False)]
         finally:
             _native().release_faults()
+        if programs:
+            raise tkc.KernelFault("a program does not end")
         sys.stdout.write("".join(_lines(printed[2:].tobytes()[: printed[0]])))
 
     def _waves(self, kernel, program, arguments, lds):
@@ -114,20 +115,26 @@ class Emulator(HostDevice):
             waves.append((state, (ctypes.c_uint64 * 6)(*buffers), scratch))
         return waves
 
-    def _run_program(self, waves):
-        running, waiting, slices = list(waves), [], 0
+    def _program(self, kernel, place, arguments):
+        """Run one work-group, with a pause whenever a wave has had its slice."""
+        lds = _spare_lds.pop() if _spare_lds else _new_lds()
+        lds[:] = _STALE
+        waves = self._waves(kernel, place, arguments, lds)
+        running, waiting = waves[:: -1 if sum(place) % 2 else 1], []  # no order is promised
         while running:
             outcome = self._advance(*(wave := running.pop(0))[:2])
             if outcome == _AT_BARRIER:
                 waiting.append(wave)
             elif outcome == _STILL_RUNNING:
                 running.append(wave)
-                if (slices := slices + 1) > _MOST_SLICES:
-                    raise tkc.KernelFault("a program does not end")
+                yield True
             if not running:
                 if 0 < len(waiting) < len(waves):
                     raise tkc.KernelFault("some waves ended while others wait at a barrier")
                 running, waiting = waiting, []
+        if (lds[kernel[".group_segment_fixed_size"] :] != _STALE).any():
+            raise tkc.KernelFault("a write is past the end of the kernel's LDS")
+        _spare_lds.append(lds)
 
     def _advance(self, state, buffers):
         base = self.memory.ctypes.data

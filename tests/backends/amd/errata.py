@@ -4,8 +4,11 @@ Each docstring gives what the manual says, and then what the emulator does. A ke
 only with these is counted apart, as part of its check is then our own reading of the manual.
 """
 
+import functools
 import inspect
+import itertools
 import re
+import sys
 from collections.abc import Callable
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -17,7 +20,7 @@ ALL = ("cdna", "rdna3", "rdna4")
 class Erratum(NamedTuple):
     architectures: tuple[str, ...]
     names: re.Pattern  # of the instructions
-    bits: int  # of which such an instruction must have one set, if there are any
+    when: Callable  # of an instruction's bits
     patch: Callable  # a context in which to translate it, which may give an edit of the C
     source: str
 
@@ -29,16 +32,15 @@ def concerning(arch, name, word):
     return tuple(
         each
         for each in _ERRATA
-        if arch in each.architectures and each.names.fullmatch(name)
-        if not each.bits or word & each.bits
+        if arch in each.architectures and each.names.fullmatch(name) and each.when(word)
     )
 
 
-def erratum(architectures, names, bits=0):
+def erratum(architectures, names, when=lambda word: True):
     def add(mend):
         source = inspect.getsource(mend).split('"""')[-1]
         _ERRATA.append(
-            Erratum(architectures, re.compile(names), bits, contextmanager(mend), source)
+            Erratum(architectures, re.compile(names), when, contextmanager(mend), source)
         )
         return mend
 
@@ -75,8 +77,8 @@ def no_half_registers(emu, inst):
         yield
 
 
-@erratum(("cdna",), "V_MFMA_.*", bits=3 << 59)
-@erratum(("cdna",), "DS_.*", bits=1 << 25)
+@erratum(("cdna",), "V_MFMA_.*", lambda word: word >> 59 & 3)
+@erratum(("cdna",), "DS_.*", lambda word: word >> 25 & 1)
 def accumulation_registers(emu, inst):
     """The `ACC` bits make an MFMA's A and B, or the data of an LDS instruction, AGPRs.
 
@@ -96,7 +98,7 @@ def accumulation_registers(emu, inst):
         yield
 
 
-@erratum(("cdna",), "V_(ADD|SUB)_I32", bits=1 << 15)
+@erratum(("cdna",), "V_(ADD|SUB)_I32", lambda word: word >> 15 & 1)
 def signed_saturation(emu, inst):
     """`V_ADD_I32` and `V_SUB_I32` support saturation. It knows that only by RDNA's names."""
     clamp = emu._int_clamp
@@ -131,9 +133,10 @@ def operands_of_24_bits(emu, inst):
 
 @erratum(ALL, "V_DUAL_.*|V_.*_CO_.*|V_MAD_[IU]64_.*|V_DIV_SCALE_.*")
 def reads_before_writes(emu, inst):
-    """An instruction with two results makes both from the registers as they were before it.
+    """If one half of a VOPD writes a register that the other reads, the read "gets the old value".
 
-    It may write one of them first, and then read that as an operand of the other.
+    So too for a carry and its sum, which the pseudocode makes from the same operands.
+    The emulator may write one result first, and then read that for the other.
     """
 
     def deferred(source):
@@ -147,7 +150,7 @@ def reads_before_writes(emu, inst):
 
 @erratum(("rdna3", "rdna4"), "V_WMMA_.*")
 def constant_accumulators(emu, inst):
-    """The C matrix of a WMMA may be an inline constant. It reads the VGPRs of that number."""
+    """A WMMA's C matrix may be an inline constant. It reads the VGPRs of that number."""
     read = emu._Ctx.rvgpr_dyn
 
     def either(ctx, register, lane):
@@ -164,4 +167,138 @@ def constant_accumulators(emu, inst):
 def no_operation(emu, inst):
     """`V_NOP` does nothing. It has no pseudocode for that, and refuses it."""
     with patch.object(emu, "get_pcode", lambda op: "D0.u32 = D0.u32"):
+        yield
+
+
+@erratum(ALL, "GLOBAL_ATOMIC_CMPSWAP_(X2|B64)")
+def wide_swaps(emu, inst):
+    """`DATA[63:0]` is the new value and `DATA[127:64]` the expected one. It reads 32 bits of it."""
+    kind, parse, handler = type(inst), emu.parse_pcode, emu._INST_HANDLERS[type(inst)]
+
+    def translate(inst, ctx):
+        def with_data(text, given):
+            first = ctx.inst_field(kind.vsrc if hasattr(kind, "vsrc") else kind.data)
+            words = [ctx.rvgpr_dyn(first + n, given["laneId"]) for n in range(4)]
+            text = text.replace("DATA[63 : 0]", "DATA").replace("DATA[127 : 64]", "DATA2")
+            return parse(
+                text, given | {"DATA": emu._u64(*words[:2]), "DATA2": emu._u64(*words[2:])}
+            )
+
+        with patch.object(emu, "parse_pcode", with_data):
+            return handler(inst, ctx)
+
+    with patch.dict(emu._INST_HANDLERS, {kind: translate}):
+        yield
+
+
+@erratum(("cdna",), "V_.*_F(16|32)_E32", lambda word: word & 0x1FF == 249)
+def modifiers_of_parts(emu, inst):
+    """An SDWA operand has `ABS` and `NEG` modifiers, and a float constant has the operand's width.
+
+    It leaves out the modifiers, and gives a 16-bit instruction half of a 32-bit constant.
+    """
+    select, read, sides = (
+        emu._sdwa_select,
+        emu._Ctx.rsgpr_dyn,
+        itertools.cycle(range(inst.num_srcs())),
+    )
+    bits = inst.canonical_op_bits["s0"] // 16 * 16
+
+    def modified(*arguments):
+        side = next(sides)
+        size, minus = (getattr(inst, f"src{side}_{name}") for name in ("abs", "neg"))
+        return emu._apply_src_mods(select(*arguments), 0, size, minus, bits)
+
+    def constant(ctx, register, *rest):
+        word = read(ctx, register, *rest)
+        half = word.bitcast(emu.dtypes.float).cast(emu.dtypes.half)
+        is_float = (register >= 240) & (register <= 248)
+        return is_float.where(emu._val_to_u32(half), word) if bits == 16 else word
+
+    with patch.object(emu, "_sdwa_select", modified), patch.object(emu._Ctx, "rsgpr_dyn", constant):
+        yield
+
+
+@contextmanager
+def _as_c(emu, inst, expression, *operands):
+    """Have the result be an expression in C, of operands that are named as in the pseudocode."""
+    result = re.search(r"D0\.(\w+)", emu.get_pcode(inst.op))[1]
+    dtype = sys.modules[emu.parse_pcode.__module__].DTYPES[result]
+    custom = {"in_c": lambda *xs: emu.UOp(emu.Ops.CUSTOM, dtype, xs, arg=expression)}
+    text = f"D0.{result} = in_c({', '.join(operands)})"
+    with patch.dict(emu._FUNCS, custom), patch.object(emu, "get_pcode", lambda op: text):
+        yield
+
+
+def _float_type(inst):
+    return re.findall("F(?:16|32|64)", inst.op.name)[-1].lower()
+
+
+@erratum(ALL, "[SV]_CVT_[IU]32_F(32|64).*")
+def saturating_conversions(emu, inst):
+    """Values that are out of range "(including infinity) saturate. NAN is converted to 0."
+
+    It leaves those to C, which does not define them.
+    """
+    low, high = (-(2**31), 2**31 - 1) if "_I32" in inst.op.name else (0, 2**32 - 1)
+    clamped = f"(long)({{0}} != {{0}} ? 0 : __builtin_fmin(__builtin_fmax({{0}}, {low}), {high}))"
+    with _as_c(emu, inst, clamped, f"S0.{_float_type(inst)}"):
+        yield
+
+
+@erratum(ALL, "[SV]_RNDNE_.*")
+def nearest_integers(emu, inst):
+    """The result is "the nearest even integer".
+
+    The emulator adds a half in the operand's own type, which rounds once before that.
+    """
+    with _as_c(emu, inst, "__builtin_rint({0})", f"S0.{_float_type(inst)}"):
+        yield
+
+
+@erratum(ALL, "V_LDEXP_F(32|64).*")
+def exact_scaling(emu, inst):
+    """It is to be compared "with the ldexp() function in C". The emulator's power may overflow."""
+    with _as_c(emu, inst, "__builtin_ldexp({0}, {1})", f"S0.{_float_type(inst)}", "S1.i32"):
+        yield
+
+
+@erratum(ALL, "V_.*(MIN|MAX).*_F16.*")
+def extremes_of_halves(emu, inst):
+    """`V_MIN_F16` and `V_MAX_F16` give the other operand if one is a quiet NaN.
+
+    Where the pseudocode of another instruction calls one of them, it leaves that out.
+    """
+    functions, is_nan = emu._FUNCS, emu._FUNCS["isNAN"]
+
+    def guarded(plain):
+        def pair(a, b):
+            return is_nan(a).where(b, is_nan(b).where(a, plain(a, b)))
+
+        return lambda *operands: functools.reduce(pair, operands)
+
+    names = [name for name in functions if re.fullmatch(r"v_m(in|ax)3?(_num)?_f16", name)]
+    with patch.dict(functions, {name: guarded(functions[name]) for name in names}):
+        yield
+
+
+@erratum(("rdna3", "rdna4"), "V_WMMA_F32_.*", lambda word: word >> 61 & 7 or word >> 8 & 7)
+def signs_of_matrices(emu, inst):
+    """`NEG` and `NEG_HI` negate the low and high halves of A and B. It leaves them out.
+
+    For C, they mean minus and the magnitude.
+    """
+    read, kind = emu._Ctx.rvgpr_dyn, type(inst)
+
+    def signed(ctx, register, lane):
+        word = read(ctx, register, lane)
+        for n, field in enumerate((kind.src0, kind.src1, kind.src2)):
+            if ctx.inst_field(field) in register.toposort():
+                low, high = inst.neg >> n & 1, inst.neg_hi >> n & 1
+                if field is kind.src2:
+                    return emu._apply_src_mods(word, 0, high, low)
+                return word ^ (low << 15 | high << 31)
+        return word
+
+    with patch.object(emu._Ctx, "rvgpr_dyn", signed):
         yield

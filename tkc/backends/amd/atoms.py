@@ -2,7 +2,7 @@
 
 MFMA (CDNA) and WMMA (RDNA) make a 16 x 16 tile in one wave. Lane `l` holds row `l % 16` of the
 first operand and column `l % 16` of the second, and the *groups* of 16 lanes share K out. In the
-result a lane holds a run of one column (CDNA3 ISA, 7.1.4; RDNA3 ISA, 7.9; RDNA4 ISA, 7.12.2).
+result a lane holds a run of one column. AMD's Matrix Instruction Calculator gives the formulas.
 
 tkc gives the operands in the other order, and so gets the transpose: each lane has a run of one
 *row*. That can be stored as a vector, and is the next dot's left operand as it lies.
@@ -16,6 +16,7 @@ A block smaller than a tile lacks some of these bits, and then lanes hold copies
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
@@ -60,6 +61,14 @@ class MatrixCoreAtom(MatrixAtom):
         forms = self.instructions(dot.a.number)
         fitting = (each for each in forms if each.depth * self.groups <= dot.a.shape[-1])
         return next(fitting, forms[-1]).intrinsic.partition(".v8")[0]  # the rest is for LLVM
+
+    def steps(self, left: Layout, element: Number) -> Iterator[tuple[Instruction, list[int]]]:
+        """Each instruction along K, with the depths that the first group gives it."""
+        depths = [k for k in range(left.shape[-1]) if not k & sum(left.lane)]
+        for instruction in self.instructions(element):
+            while len(depths) >= instruction.depth:
+                yield instruction, depths[: instruction.depth]
+                del depths[: instruction.depth]
 
     def operand_type(self, element: Number) -> Number:
         """gfx942's 8-bit floats are not the language's, and gfx1100 has none."""

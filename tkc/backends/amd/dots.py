@@ -6,10 +6,10 @@ that few are alive at once.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tkc.analysis.demands import demand, is_block
-from tkc.backends.amd.atoms import Instruction, MatrixCoreAtom, Wmma
+from tkc.backends.amd.atoms import MatrixCoreAtom, Wmma
 from tkc.ir import ops
 from tkc.layout.matrices import Side, at
 from tkc.lower import words
@@ -32,7 +32,7 @@ def matrix_dot(t: Thread, op: ops.Dot) -> Registers:
         packed = words.pack(b, values)
         return b.bitcast(words.vector(b, packed) if len(packed) > 1 else packed[0], type)
 
-    for instruction, depths in _steps(t, op, op.atom):
+    for instruction, depths in op.atom.steps(demand(op, Side.LEFT, t.layout(op)), op.a.number):
         for first in firsts:
             left, right = (fragment(side, first, depths, instruction.type) for side in Side)
             operands = _operands(op, right, left, sums[first])
@@ -49,16 +49,6 @@ def matrix_dot(t: Thread, op: ops.Dot) -> Registers:
 def _source(t: Thread, op: ops.Dot, side: Side) -> Registers | Reader:
     operand, layout = op.operands[side], demand(op, side, t.layout(op))
     return t.registers(operand, layout) if is_block(operand) else Reader.of(t, operand, layout)
-
-
-def _steps(t: Thread, op: ops.Dot, atom: MatrixCoreAtom) -> Iterator[tuple[Instruction, list[int]]]:
-    """Each instruction along K, with the depths that the first group gives it."""
-    layout = demand(op, Side.LEFT, t.layout(op))
-    depths = [k for k in range(op.a.shape[-1]) if not k & sum(layout.lane)]
-    for instruction in atom.instructions(op.a.number):
-        while len(depths) >= instruction.depth:
-            yield instruction, depths[: instruction.depth]
-            del depths[: instruction.depth]
 
 
 def _operands(op: ops.Dot, first: Scalar, second: Scalar, total: Scalar) -> list[Scalar]:

@@ -10,8 +10,9 @@ from tkc.backends.amd import printing
 from tkc.ir import ops
 from tkc.ir.types import Number
 from tkc.lower import elementary, tanh, words
+from tkc.lower.casts import confuses_halves
 from tkc.lower.isa import Shuffle
-from tkc.lower.llvm import GLOBAL_POINTER, Scalar, integer, single, type_of
+from tkc.lower.llvm import GLOBAL_POINTER, Scalar, integer, single, type_of, width
 from tkc.lower.portable import PortableIsa
 
 _CONSTANT_POINTER = "ptr addrspace(4)"
@@ -133,6 +134,17 @@ class Amdgcn(PortableIsa):
         is_large = b.compare_floats("ogt", size, single(1 / _LEAST_NORMAL))
         unless_small = b.select(is_large, single(0.25), single(1))
         return b.select(is_small, single(_SUBNORMAL_SCALE), unless_small)
+
+    def disguise(self, op: ops.Elementwise, operands: list[list[Scalar]]) -> list[list[Scalar]]:
+        if isinstance(op, ops.Bitcast) and confuses_halves(op):
+            return [[self._opaque(x) for x in operands[0]]]
+        return operands
+
+    def _opaque(self, x: Scalar) -> Scalar:
+        """Assembly with no instruction in it. llvmlite has no parser for any other."""
+        b, bits = self.b, f"i{width(x.type)}"
+        word = b.resize(b.bitcast(x, bits), "i32")
+        return b.resize(b.pure("i32", 'call i32 asm "", "=v,0"(', word, tail=")"), bits)
 
     # Debugging
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
+
 from tkc.backends.amd.dots import matrix_dot
 from tkc.backends.amd.isa import Amdgcn
 from tkc.ir import ops
@@ -42,3 +45,9 @@ class AmdgcnLowering(PortableLowering):
 
     def vendor_op(self, op: VendorOp) -> Lowered:
         return matrix_dot(self.t, op) if isinstance(op, ops.Dot) else super().vendor_op(op)
+
+
+def sparing_registers(text: str, symbols: Iterable[str]) -> str:
+    """A module in which these entries are to be ordered for the fewest registers."""
+    signature = rf"^define .* @(?:{'|'.join(symbols)})\(.*\)(?= convergent)"
+    return re.sub(signature, r'\g<0> "amdgpu-sched-strategy"="iterative-minreg"', text, flags=re.M)

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import json
 import re
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from tkc.artifact.document import Loader
 from tkc.backends import Code, Linked, Usage
 from tkc.support.diagnostics import Diagnostic, Note
 from tkc.support.errors import CompileError
 from tkc.support.isolation import how_it_ended
 
 # What the runtime is told about the kernels, as YAML.
-_METADATA = re.compile(r"^\s*\.amdgpu_metadata\n(.*?)^\s*\.end_amdgpu_metadata\n", re.M | re.S)
+_METADATA = re.compile(r"\t\.amdgpu_metadata\n(.*)\t\.end_amdgpu_metadata\n", re.DOTALL)
 
 
 def zig() -> Path:
@@ -32,8 +34,8 @@ def zig_version() -> str:
 def link(parts: Sequence[Code]) -> Linked:
     """Each part is assembled alone, as its labels are its own. One note describes them all."""
     arch = parts[0].arch
-    described = _joined([_METADATA.findall(part.text)[0] for part in parts])
-    note = f".amdgpu_metadata\n{yaml.safe_dump(described)}.end_amdgpu_metadata\n"
+    described = _metadata(part.text for part in parts)
+    note = f".amdgpu_metadata\n---\n{json.dumps(described)}\n.end_amdgpu_metadata\n"
     first, *rest = (_METADATA.sub("", part.text) for part in parts)
     try:
         image = _build([first + note, *rest], arch)
@@ -41,17 +43,26 @@ def link(parts: Sequence[Code]) -> Linked:
         advice = "if the temporary folder is full, make room or set `TMPDIR` to another"
         message = f"cannot link the code object for {arch}: {error}"
         raise CompileError(Diagnostic(message, help=advice)) from None
-    usage = {
+    return Linked(arch, {"hsaco": image}, _usage(described), {"ziglang": zig_version()})
+
+
+def spills(assembly: str) -> dict[str, int]:
+    """The bytes of each entry that spills any."""
+    usage = _usage(_metadata([assembly]))
+    return {symbol: used.spill_bytes for symbol, used in usage.items() if used.spill_bytes}
+
+
+def _metadata(assemblies: Iterable[str]) -> dict[str, Any]:
+    documents = [yaml.load(_METADATA.findall(x)[0], Loader) for x in assemblies]
+    whole = {key: value for document in documents for key, value in document.items()}
+    return whole | {"amdhsa.kernels": [x for each in documents for x in each["amdhsa.kernels"]]}
+
+
+def _usage(described: dict[str, Any]) -> dict[str, Usage]:
+    return {
         kernel[".name"]: Usage(kernel[".vgpr_count"], kernel[".private_segment_fixed_size"], ())
         for kernel in described["amdhsa.kernels"]
     }
-    return Linked(arch, {"hsaco": image}, usage, {"ziglang": zig_version()})
-
-
-def _joined(texts: Sequence[str]) -> dict[str, Any]:
-    documents = [yaml.load(text, yaml.CSafeLoader) for text in texts]
-    whole = {key: value for document in documents for key, value in document.items()}
-    return whole | {"amdhsa.kernels": [x for each in documents for x in each["amdhsa.kernels"]]}
 
 
 def _build(texts: Sequence[str], arch: str) -> bytes:

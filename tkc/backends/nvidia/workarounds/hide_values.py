@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from tkc.backends.nvidia.instructions import ptx
 from tkc.ir import ops
 from tkc.ir.core import Value
-from tkc.ir.types import BF16, F16
+from tkc.lower.casts import confuses_halves
 from tkc.lower.llvm import Function, Scalar, type_of, width
 from tkc.passes.canonical.simplify import constant as constant_of
 
@@ -51,16 +51,9 @@ def disguise(b: Function, op: ops.Elementwise, operands: list[list[Scalar]]) -> 
     match op:
         case ops.Compare(predicate, a) if a.element.is_float and predicate not in ("eq", "ne"):
             return [_bound(b, *side) for side in zip(op.operands, operands, strict=True)]
-        case ops.Bitcast(x, to) if {to, _before_bitcasts(x).element} == {F16, BF16}:
-            # LLVM aborts when it compares one of these two that it knows to be the other.
+        case ops.Bitcast(_, to) if confuses_halves(op):
             return [[ptx.compute(b, "mov.b16", type_of(to), each) for each in operands[0]]]
     return operands
-
-
-def _before_bitcasts(value: Value) -> Value:
-    while isinstance(value, ops.Bitcast | ops.Unpack | ops.Pack):
-        value = value.x
-    return value
 
 
 def _bound(b: Function, value: Value, scalars: list[Scalar]) -> list[Scalar]:
