@@ -94,7 +94,7 @@ def write_build(build: Build, outputs: Outputs, settings: Settings) -> Path:
     for diagnostic in build.warnings:
         warnings.warn(diagnostic.render(), CompileWarning, stacklevel=3)
     inputs = (*build.sources, settings.ptxas) if settings.ptxas else build.sources
-    return outputs.write(build.manifest, build.files, inputs)
+    return outputs.write(build.manifest, build.files, inputs, build.manifest_text)
 
 
 def link(manifests: StrPath | Iterable[StrPath], *, name: str, out_dir: StrPath = ".") -> Path:

@@ -41,9 +41,16 @@ class Outputs:
         return self._kinds - {"c"} | {*BINARY_KINDS.values()} if "c" in self._kinds else self._kinds
 
     def write(
-        self, manifest: Manifest, files: Mapping[str, bytes], sources: Sequence[Path]
+        self,
+        manifest: Manifest,
+        files: Mapping[str, bytes],
+        sources: Sequence[Path],
+        text: bytes | None = None,
     ) -> Path:
-        """Give the path of the manifest. `sources` are the files that the compile read."""
+        """Give the path of the manifest. `sources` are the files that the compile read.
+
+        `text` is the manifest's `loadable_text`, if the caller has it.
+        """
         from tkc.artifact.manifest import Artifact
 
         stem = Path(manifest.source.file).stem
@@ -57,7 +64,8 @@ class Outputs:
                 for binary in manifest.binaries
             )
             manifest = replace(manifest, binaries=tuple(binaries))
-        text = _loadable_text(manifest)
+        if embedded or text is None:
+            text = loadable_text(manifest)
         if "c" in self._kinds:
             from tkc.artifact.c import c_files
 
@@ -82,7 +90,7 @@ class Outputs:
         return {path: dependency_rules(outputs, sources)}
 
 
-def _loadable_text(manifest: Manifest) -> bytes:
+def loadable_text(manifest: Manifest) -> bytes:
     """The loader has limits. What is past one is refused now, and not where it is deployed."""
     from tkc.artifact.reader import parse_manifest
     from tkc.artifact.writer import manifest_text

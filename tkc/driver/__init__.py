@@ -71,6 +71,7 @@ class Build:
     files: dict[str, bytes]  # by name, the manifest's own apart
     warnings: tuple[Diagnostic, ...]
     sources: tuple[Path, ...]
+    manifest_text: bytes | None = None  # if it has been written out already
 
 
 @record
@@ -127,6 +128,7 @@ def _start_file(path: Path, settings: Settings, executor: Executor | None) -> Ca
 def _start_unless_kept(
     path: Path, settings: Settings, executor: Executor | None, reuse: Cache
 ) -> Callable[[], Build]:
+    from tkc.artifact.outputs import loadable_text
     from tkc.syntax.lexer import read_bytes
 
     request = Request(str(path), os.path.realpath(path), read_bytes(path), settings)
@@ -136,7 +138,10 @@ def _start_unless_kept(
     finish = _start(path.name, request.source, programs, settings, executor, reuse)
 
     def finish_and_keep() -> Build:
-        reuse.keep_build(request, programs.values(), build := finish(), executor)
+        # Writing a manifest and proving that it loads would be most of the cost of a later build.
+        build = finish()
+        build = replace(build, manifest_text=loadable_text(build.manifest))
+        reuse.keep_build(request, programs.values(), build, executor)
         return build
 
     return finish_and_keep
