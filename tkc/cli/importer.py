@@ -99,21 +99,18 @@ def _import_source(
 def _import_by_running(
     file: Path, arguments: tuple[str, ...], out_path: Path, names: tuple[str, ...], budget: int
 ) -> int:
-    from tempfile import TemporaryDirectory
-
     from tkc.support.files import check_output, write_file
     from tkc.support.isolation import how_it_ended
     from tkc.tools.importer.seal import is_intact, sealed
     from tkc.tools.recording.checks import judge
     from tkc.tools.recording.records import Outcome, read_missed, read_recording
-    from tkc.tools.recording.script import run_script
+    from tkc.tools.recording.script import recording_folder, run_script
     from tkc.tools.recording.table import report
     from tkc.tools.recording.variants import import_launches
 
     file.stat()  # a missing one is an error here
     check_output(out_path, is_intact, [file])
-    with TemporaryDirectory(prefix="tkc-") as temporary:
-        folder = Path(temporary)
+    with recording_folder() as folder:
         status = run_script(file, arguments, folder, budget)
         launches = [x for x in read_recording(folder) if not names or x.launch.kernel in names]
         problems = [f"cannot record a launch of {each}" for each in read_missed(folder)]

@@ -114,10 +114,7 @@ class Pool:
         except Unavailable:
             return 1
         if self._jobserver:
-            for number in signal.SIGTERM, signal.SIGHUP:  # which would end it with tokens in hand
-                is_fatal = signal.getsignal(number) == signal.SIG_DFL
-                if is_fatal and threading.current_thread() is threading.main_thread():
-                    self._cleanup.callback(signal.signal, number, signal.signal(number, _unwind))
+            unwind_on_signals(self._cleanup)  # or they would end it with tokens in hand
             self._cleanup.callback(self._jobserver.close)
         return usable_cores()
 
@@ -168,6 +165,14 @@ def work(function: Callable[..., _Result], *arguments: object) -> _Result:
     """In a worker. If it is told to stop, it ends its assembler and deletes its files first."""
     signal.signal(signal.SIGTERM, _unwind)
     return function(*arguments)
+
+
+def unwind_on_signals(until: ExitStack) -> None:
+    """Have the signals that would end the process at once raise `SystemExit` instead."""
+    for number in signal.SIGTERM, signal.SIGHUP:
+        is_fatal = signal.getsignal(number) == signal.SIG_DFL
+        if is_fatal and threading.current_thread() is threading.main_thread():
+            until.callback(signal.signal, number, signal.signal(number, _unwind))
 
 
 def _unwind(number: int, _: object) -> NoReturn:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import textwrap
@@ -234,3 +235,25 @@ def test_the_users_own_sitecustomize_still_runs(tmp_path):
         command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True
     )
     assert done.stdout == "hello\n"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_nothing_behind(tmp_path, number):
+    """Ctrl-C reaches both processes, and ends only the program."""
+    (temporary := tmp_path / "temporary").mkdir()
+    (tmp_path / "program.py").write_text("import time; print(flush=True); time.sleep(60)")
+    with subprocess.Popen(
+        [sys.executable, "-m", "tkc", "import", "--run", "program.py"],
+        cwd=tmp_path,
+        env=os.environ | {"TMPDIR": str(temporary)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        process_group=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as command:
+        command.stdout.readline()
+        assert list(temporary.iterdir())
+        os.killpg(command.pid, number)
+        said = command.communicate(timeout=30)[1]
+    assert not list(temporary.iterdir())
+    assert (b"launched no Triton kernel" in said) == (number == signal.SIGINT)

@@ -17,7 +17,7 @@ from dataclasses import field
 from functools import partial
 from typing import Any
 
-from tkc.backends.nvidia.hardware import SUPPORTED
+from tkc.backends.nvidia.hardware import CHIPS
 from tkc.support.errors import CompileError
 from tkc.support.records import record
 from tkc.tools.importer import outside
@@ -63,16 +63,16 @@ class Host:
         the first of several definitions holds.
         """
         answers = {}
-        for sm in SUPPORTED:
+        for sm in CHIPS:
             answers[sm] = self._value_on(sm, source, node, lenient)
             if not self._has_asked_sm:
                 return answers[sm]
         choices = {
-            tuple(sm for sm in SUPPORTED if _are_same(answers[sm], answer)): answer
+            tuple(sm for sm in CHIPS if _are_same(answers[sm], answer)): answer
             for answer in answers.values()
         }
         if len(choices) == 1:
-            return answers[SUPPORTED[0]]
+            return answers[min(CHIPS)]
         if lenient:
             return self._value_on(None, source, node, lenient)
         return PerTarget(tuple(choices.items()))

@@ -197,11 +197,12 @@ class Rewriter(Editor):
 
     def _per_target(self, node: ast.expr, value: PerTarget) -> Definition:
         texts, helpers = [], []
-        for targets, choice in value.choices:
+        # The earliest GPU's choice comes last, and so holds for other vendors' targets too.
+        for targets, choice in reversed(value.choices):
             if helper := self.function.device_function(choice):
                 helpers.append(self.helper(helper))
             text = helpers[-1].name if helper else literal(choice)
-            is_last = targets == value.choices[-1][0]
+            is_last = targets == value.choices[0][0]
             texts.append(text if is_last else f"{text} if SM in {targets}")
         definition = self._constant(node, " else ".join(texts))
         definition.needs += helpers

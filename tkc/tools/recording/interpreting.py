@@ -36,6 +36,7 @@ def is_interpreting() -> bool:
 
 def mend_interpreter() -> None:
     hook(interpreter, "_patch_lang_tensor", _patch_tensor)
+    hook(interpreter, "_implicit_cvt", _argument)
     hook(interpreter, "_get_np_dtype", _numpy_type)
     hook(interpreter.ReduceOps, "sum", _sum)
     hook(InterpreterBuilder, "create_fp_to_fp", _convert_float)
@@ -52,6 +53,14 @@ def _patch_tensor(original: _Method, tensor: type, scope: Any) -> None:
     """A scalar is an array of one element, which NumPy 2.4 no longer takes for a number."""
     original(tensor, scope)
     scope.set_attr(tensor, "__index__", lambda scalar: int(scalar.handle.data.item()))
+
+
+def _argument(original: _Method, value: Any) -> Any:
+    """It would refuse a `bool`, and take a float for a constant."""
+    if not isinstance(value, bool | float):
+        return original(value)
+    dtype = tl.int1 if isinstance(value, bool) else tl.float32
+    return tl.tensor(_handle(np.array([value]), dtype), dtype)
 
 
 def _numpy_type(original: _Method, dtype: Any) -> Any:

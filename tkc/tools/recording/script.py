@@ -10,10 +10,13 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tkc.devices import first_present
+from tkc.driver.pool import unwind_on_signals
 from tkc.tools.recording.records import BUDGET_VARIABLE, FOLDER_VARIABLE
 
 _SITECUSTOMIZE = """\
@@ -26,6 +29,14 @@ if sys.prefix == {prefix!r}:
 del sys.modules["sitecustomize"]
 import sitecustomize
 """
+
+
+@contextmanager
+def recording_folder() -> Iterator[Path]:
+    """It may come to hold gigabytes, so it is deleted even if the command is told to end."""
+    with ExitStack() as cleanup:
+        unwind_on_signals(cleanup)
+        yield Path(cleanup.enter_context(TemporaryDirectory(prefix="tkc-")))
 
 
 def run_script(script: Path, arguments: Sequence[str], folder: Path, budget: int) -> int:

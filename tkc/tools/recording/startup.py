@@ -22,15 +22,20 @@ def await_triton() -> None:
 
 
 def _hook_triton(module: ModuleType) -> None:
-    from tkc.tools.recording.recorder import the_recorder
+    try:
+        from tkc.tools.recording.recorder import the_recorder
 
-    the_recorder().hook_triton()
+        the_recorder().hook_triton()
+    except (ImportError, AttributeError) as error:
+        found = f"here Triton is {module.__version__}, and {error}"
+        sys.exit(f"error: `tkc import --run` needs PyTorch and Triton 3.6; {found}")
 
 
 def _hook_inductor(module: ModuleType) -> None:
-    from tkc.tools.recording.recorder import the_recorder
+    if "triton" in sys.modules:  # without it, Inductor makes only C++
+        from tkc.tools.recording.recorder import the_recorder
 
-    the_recorder().hook_inductor(module.CachingAutotuner)
+        the_recorder().hook_inductor(module.CachingAutotuner)
 
 
 class _AfterImport(Loader):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from tkc.support.records import record
 from tkc.support.tables import aligned
@@ -22,12 +23,14 @@ class Row:
 
 
 def report(rows: Sequence[Row]) -> Iterator[str]:
+    """The rows of one kernel must stand together."""
     reasons = [*dict.fromkeys(row.verdict.reason for row in rows if row.verdict.reason)]
     table = [_HEADINGS]
-    for row in rows:
+    variants = _variants([row.recorded.launch for row in rows])
+    for row, variant in zip(rows, variants, strict=True):
         verdict, calls = row.verdict, str(row.recorded.calls)
         note = f" [{reasons.index(verdict.reason) + 1}]" if verdict.reason else ""
-        cells = _shortened(row.kernel), _variant(row, rows), calls, verdict.outcome.value + note
+        cells = _shortened(row.kernel), variant, calls, verdict.outcome.value + note
         table.append([*cells, *_times(verdict.seconds)])
     if timed := [(row.recorded.calls, row.verdict.seconds) for row in rows if row.verdict.seconds]:
         theirs, ours = (sum(count * seconds[side] for count, seconds in timed) for side in (0, 1))
@@ -44,25 +47,23 @@ def _shortened(name: str) -> str:
     return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 15]}...{name[-12:]}"
 
 
-def _variant(row: Row, rows: Sequence[Row]) -> str:
-    """What tells a launch from the others of its kernel. Alignments do if nothing else can."""
-    launch = row.recorded.launch
-    family = [x.recorded.launch for x in rows if x.recorded.launch.module == launch.module]
-    brief = [_differences(each, family, _unhinted) for each in family]
-    ours = brief[family.index(launch)]
-    return ours if brief.count(ours) == 1 else _differences(launch, family, _settings)
+def _variants(launches: Sequence[Launch]) -> Iterator[str]:
+    """What tells each launch from the others of its kernel. Alignments do if nothing else can."""
+    for _, group in groupby(launches, lambda launch: launch.module):
+        family = list(map(_settings, group))
+        brief = _differences(list(map(_unhinted, family)))
+        for short, full in zip(brief, _differences(family), strict=True):
+            yield short if brief.count(short) == 1 else full
 
 
-def _differences(
-    launch: Launch, family: Sequence[Launch], settings: Callable[[Launch], dict[str, str]]
-) -> str:
+def _differences(family: Sequence[dict[str, str]]) -> list[str]:
     """Of pointers whose types change together, only the first is named."""
     shown: dict[object, str] = {}
-    for name, value in settings(launch).items():
-        column = tuple(settings(each)[name] for each in family)
+    for name, value in family[0].items():
+        column = tuple(each[name] for each in family)
         if len(set(column)) > 1:
-            shown.setdefault(column if value.startswith("*") else name, f"{name}={value}")
-    return " ".join(shown.values())
+            shown.setdefault(column if value.startswith("*") else name, name)
+    return [" ".join(f"{name}={each[name]}" for name in shown.values()) for each in family]
 
 
 def _settings(launch: Launch) -> dict[str, str]:
@@ -70,8 +71,8 @@ def _settings(launch: Launch) -> dict[str, str]:
     return launch.signature | options
 
 
-def _unhinted(launch: Launch) -> dict[str, str]:
-    return {name: re.sub(r":16?$", "", value) for name, value in _settings(launch).items()}
+def _unhinted(settings: dict[str, str]) -> dict[str, str]:
+    return {name: re.sub(r":16?$", "", value) for name, value in settings.items()}
 
 
 def _times(seconds: tuple[float, float] | None) -> list[str]:
