@@ -3,7 +3,7 @@
     python benchmarks/rebuild.py                    the costliest kernels, and two small ones
     python benchmarks/rebuild.py -j 2 rope
 
-It builds the files that have a generic `T`, in a copy of tkc. An edit adds a `barrier()` to the end
+It builds every file of the library, in a copy of tkc. An edit adds a `barrier()` to the end
 of a kernel, which changes the code of all its variants. Each rebuild starts from the cache that the
 first build left.
 """
@@ -29,14 +29,21 @@ KERNELS = (
     "combine_splits",
     "layer_norm",
 )
-OPTIONS = ("--sm", "90", "-D", "T=bf16", "--fast-only", "-o", "build")
+OPTIONS = ("--sm", "90", "--fast-only", "-o", "build")
 GOAL = 1 / 5
 
 
 def build(files: list[Path], folder: Path, jobs: int) -> Timed:
+    """For `bf16`. That takes two commands, as `-D T=` is an error for a file with no `T`."""
+    typed = [path for path in files if re.search(r"\[\s*T: ", path.read_text())]
     environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
-    timed = run_tkc("compile", *files, *OPTIONS, "-j", jobs, cwd=folder, env=environment)
-    return sys.exit(timed.problem) if timed.problem else timed
+    seconds = cpu_seconds = 0.0
+    for words in [*typed, "-D", "T=bf16"], [path for path in files if path not in typed]:
+        timed = run_tkc("compile", *words, *OPTIONS, "-j", jobs, cwd=folder, env=environment)
+        if timed.problem:
+            sys.exit(timed.problem)
+        seconds, cpu_seconds = seconds + timed.seconds, cpu_seconds + timed.cpu_seconds
+    return Timed("", seconds, cpu_seconds)
 
 
 def edited(text: str, kernel: str) -> str:
@@ -55,10 +62,10 @@ def main() -> int:
         package = shutil.copytree(Path(tkc.__file__).parent, folder / "tkc")
         compileall.compile_dir(package, quiet=1)
         texts = {path: path.read_text() for path in sorted(package.glob("library/*.tk"))}
-        files = [path for path, text in texts.items() if re.search(r"\[\s*T: ", text)]
+        files = [path for path, text in texts.items() if re.search(r"(?m)^(kernel|op) ", text)]
         for kernel in options.kernels:
             if all(edited(texts[path], kernel) == texts[path] for path in files):
-                parser.error(f"those files have no kernel `{kernel}`")
+                parser.error(f"the library has no kernel `{kernel}`")
 
         first, shares = build(files, folder, options.jobs), []
         print(

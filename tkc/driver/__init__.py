@@ -138,9 +138,11 @@ def _start_unless_kept(
     finish = _start(path.name, request.source, programs, settings, executor, reuse)
 
     def finish_and_keep() -> Build:
-        # Writing a manifest and proving that it loads would be most of the cost of a later build.
+        # Writing a manifest and proving that it loads would be most of the cost of a later build,
+        # even of one whose imports have changed in ways that do not touch it.
         build = finish()
-        build = replace(build, manifest_text=loadable_text(build.manifest))
+        (text,) = reuse.run_jobs(loadable_text, [build.manifest], None, "", settings.toolchain)
+        build = replace(build, manifest_text=text)
         reuse.keep_build(request, programs.values(), build, executor)
         return build
 

@@ -91,6 +91,10 @@ def test_every_launch_is_recorded_imported_and_checked(run):
         def count(out):
             tl.store(out + tl.arange(0, 8), tl.arange(0, 8))
 
+        @triton.jit
+        def clip(x, norm):
+            tl.store(x, tl.load(x) * tl.minimum(1 / tl.load(norm), 1))
+
         x = torch.randn(101, device=device)
         for _ in range(3):
             scale[(2,)](x, x, 100, 2.0)
@@ -103,14 +107,15 @@ def test_every_launch_is_recorded_imported_and_checked(run):
         tally[(3,)](torch.tensor([1, 0, 1], device=device), counts, counts.stride())
         assert counts.tolist() == [[1] * 4, [2] * 4]
         count[(1,)](torch.arange(8, device=device))  # which holds its answer already
+        clip[(1,)](x, torch.full((1,), 0.5, device=device))  # which changes nothing
         print("arguments:", sys.argv[1:], __name__)
         """),
         "-o model.tk --run program.py -o 1 --help",
     )
     assert "arguments: ['-o', '1', '--help'] __main__" in said
     assert (status, rows) == (0, [
-        ("scale", "3", "same"), ("scale", "1", "same"),
-        ("gram", "1", "same"), ("tally", "1", "same"), ("count", "1", "same"),
+        ("scale", "3", "same"), ("scale", "1", "same"), ("gram", "1", "same"),
+        ("tally", "1", "same"), ("count", "1", "same"), ("clip", "1", "same"),
     ]), said  # fmt: skip
     assert ("tkc µs" in said) == bool(first_present(["cuda"]))
     assert Path("model.tk").read_text().startswith("# A licence.")

@@ -14,6 +14,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ from tkc.tools.recording.interpreting import cause_of, is_interpreting, mend_int
 from tkc.tools.recording.records import ARGUMENTS, SOURCES, Entrant, Outcome, Recorded, Verdict
 
 _TKC = "tkc"
+_DISTURBANCES = 8  # of the tensors of a launch that changes nothing
 
 
 class _Launch:
@@ -54,11 +56,16 @@ class _Launch:
         passed = list(zip(kernel.spec.params, values, strict=True))
         outputs = list(tensors_among(value for parameter, value in passed if parameter.written))
         comparison = self.contest.compare(_TKC, run, outputs)
-        if not comparison.has_answer:
+        attempts = 0
+        while not (comparison.has_answer or comparison.errors) and attempts < _DISTURBANCES:
+            attempts += 1
             self.contest.memory.disturb(outputs)
             comparison = self.contest.compare(_TKC, run, outputs)
         names = {x.untyped_storage().data_ptr(): p.name for p, x in passed if torch.is_tensor(x)}
-        return _verdict(comparison, names)
+        verdict = _verdict(comparison, names)
+        if attempts and verdict.outcome == Outcome.SAME:
+            return replace(verdict, reason="on random data, since it changed nothing in its own")
+        return verdict
 
 
 _open: list[_Launch] = []  # at most one, which is all the memory that is held
@@ -78,6 +85,7 @@ def _set_up(folder: Path) -> None:
     sys.path.append(str(folder / SOURCES))
     triton.knobs.cache.dir = str(folder / "cache")
     triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+    torch.manual_seed(0)
     mend_interpreter()
 
 

@@ -41,6 +41,9 @@ class _Storage:
         self.bits = empty.set_(tensor.untyped_storage())
         self.before = self.bits.clone()
 
+    def start_from_noise(self) -> None:
+        self.before.view(self.dtype).copy_(torch.randn(self.bits.shape, device=self.bits.device))
+
 
 class Memory:
     """The storages behind some tensors, and their contents when this was made."""
@@ -72,15 +75,21 @@ class Memory:
         answer = self.answer(run)
         stale = {_address(x) for x in outputs if x.is_floating_point()} - answer.keys()
         for address in stale:
-            storage = self._storages[address]
-            noise = torch.randn(storage.bits.shape, device=storage.bits.device)
-            storage.before.view(storage.dtype).copy_(noise)
+            self._storages[address].start_from_noise()
         return self.answer(run) if stale else answer
 
     def disturb(self, outputs: Iterable[torch.Tensor]) -> None:
-        """Change integers too, for a launch that `reference` has found to change nothing."""
-        for address in {_address(x) for x in outputs if not x.is_floating_point()}:
-            self._storages[address].before ^= 1
+        """Start from other contents, for a launch that `reference` has found to change nothing.
+
+        It may scale by 1, or write the integers that are there. Those that it only reads are
+        spared, since they may be indices.
+        """
+        written = set(map(_address, outputs))
+        for address, storage in self._storages.items():
+            if storage.dtype.is_floating_point:
+                storage.start_from_noise()
+            elif address in written:
+                storage.before ^= 1
 
     def errors(self, got: Answer, expected: Answer, tolerances: Tolerances) -> dict[int, float]:
         """The largest difference in each storage that differs, as a share of what is allowed."""
