@@ -63,7 +63,7 @@ def test_logits_agree(llama, device, sm, tmp_path):
 
 @needs_opencl
 def test_logits_agree_on_the_cpu(llama, tmp_path):
-    assert_logits_agree(llama, tiny_model(), "opencl", tmp_path, None, batch=2, prompt=5)
+    assert_logits_agree(llama, tiny_model(), "opencl", tmp_path, None, batch=2, prompt=6)
 
 
 @pytest.mark.parametrize(("batch", "prompt"), [(1, 1), (1, 20), (9, 8)])
