@@ -4,6 +4,7 @@ import ctypes
 import re
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -165,6 +166,24 @@ def test_a_gpu_that_has_no_binary_is_passed_over(fresh, monkeypatch):
     assert status == DEVICE_ERROR and "which is sm_75" in message
     assert "and there is no usable OpenCL device (OpenCL is missing: nowhere.so" in message
     assert driver_of(fresh) == OPENCL
+
+
+SIGNALLED = """
+import ctypes, signal, sys, numpy, tkc
+signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+launcher, manifest, library = sys.argv[1:]
+if launcher == "C":
+    c = ctypes.CDLL(library)
+    assert c.kernels_use(3, None) == c.kernels_unload() == 0  # which makes the context
+else:
+    tkc.load(manifest, device="opencl:cpu").places(numpy.zeros((1, 1, 1), "i4"), grid=1)
+signal.raise_signal(signal.SIGUSR1)
+"""
+
+
+@pytest.mark.parametrize("launcher", ["C", "Python"])
+def test_the_programs_signal_handlers_stay(c, manifest, built, launcher):
+    assert run(sys.executable, "-c", SIGNALLED, launcher, manifest, built) == "handled\n"
 
 
 def test_a_file_holds_only_the_drivers_that_it_needs(write, tmp_path):

@@ -22,6 +22,7 @@ _TYPES = {"gpu": Cl.DEVICE_TYPE_GPU, "cpu": Cl.DEVICE_TYPE_CPU}  # the best firs
 _SUB_GROUP_SIZE = 32
 _BLOCKING = 1
 _ALIGNMENT = 256  # as of CUDA's allocations. A driver need not offer more than 128.
+_SIGNALS, _SIGACTION_BYTES = range(1, 32), 256  # room for any `struct sigaction`
 _opening = threading.Lock()
 
 
@@ -75,6 +76,23 @@ def _processors(library: Library, kind: str) -> Iterator[Processor]:
                 yield Processor(library, handle, is_gpu=each == "gpu")
 
 
+@contextlib.contextmanager
+def _keeping_signals() -> Iterator[None]:
+    """Intel's CPU runtime puts in LLVM's handlers, which swallow `SIGUSR1` among others.
+
+    Python's own `signal` knows only its own handlers, and works only on the main thread.
+    """
+    sigaction = ctypes.CDLL(None).sigaction
+    actions = {number: ctypes.create_string_buffer(_SIGACTION_BYTES) for number in _SIGNALS}
+    for number, action in actions.items():
+        sigaction(number, None, action)
+    try:
+        yield
+    finally:
+        for number, action in actions.items():
+            sigaction(number, action, None)
+
+
 class Processor:
     """One device. Its context and its queues last until the process ends."""
 
@@ -114,7 +132,10 @@ class Processor:
         with _opening:
             if not self._context:
                 device = ctypes.byref(ctypes.c_void_p(self.handle))
-                self._context = self.library.create("clCreateContext", None, 1, device, None, None)
+                with _keeping_signals():
+                    self._context = self.library.create(
+                        "clCreateContext", None, 1, device, None, None
+                    )
         return self._context
 
     def take_queue(self) -> int:

@@ -32,7 +32,7 @@ enum {
     TKC_CL_KERNEL_EXEC_INFO_INDIRECT_HOST_ACCESS_INTEL = 0x4200,
     TKC_CL_KERNEL_EXEC_INFO_INDIRECT_SHARED_ACCESS_INTEL = 0x4202
 };
-enum { TKC_SUB_GROUP_SIZE = 32, TKC_MOST_HANDLES = 32 };
+enum { TKC_SUB_GROUP_SIZE = 32, TKC_MOST_HANDLES = 32, TKC_SIGNALS = 32 };
 enum { TKC_SPIRV_HEADER_WORDS = 5, TKC_SPIRV_ENTRY_POINT = 15, TKC_SPIRV_EXECUTION_MODE = 16 };
 
 #define TKC_QUERY uint32_t, size_t, void *, size_t * /* what, the room, the answer, its size */
@@ -169,6 +169,20 @@ static int tkc_opencl_use(void *queue) {
     return memset(&tkc_cl_named, 0, sizeof tkc_cl_named), TKC_SUCCESS;
 }
 
+/* Intel's CPU runtime puts in LLVM's signal handlers, which swallow SIGUSR1 among others. So the
+ * program's are put back. ISO C's headers do not declare `sigaction`, nor its structure. */
+static int tkc_cl_make_context(void **context) {
+    int (*exchange)(int, const void *, void *) = NULL;
+    uint64_t actions[TKC_SIGNALS][32];
+    int result;
+    TKC_TRY(tkc_find_function(dlopen(NULL, RTLD_NOW), "sigaction", &exchange, "POSIX.1"));
+    for (int number = 1; number < TKC_SIGNALS; number++) exchange(number, NULL, actions[number]);
+    const int status = TKC_CL_MAKE(*context, clCreateContext, NULL, 1, &tkc_cl_host_device, NULL,
+                                   NULL);
+    for (int number = 1; number < TKC_SIGNALS; number++) exchange(number, actions[number], NULL);
+    return status;
+}
+
 /* The caller holds the lock. It lasts until the process ends. */
 static int tkc_cl_make_own_queue(void) {
     void *context, *queue;
@@ -177,7 +191,7 @@ static int tkc_cl_make_own_queue(void) {
     if (!tkc_cl_host_device)
         return TKC_FAIL(TKC_DEVICE_ERROR, "no OpenCL device shares the host's memory, so the "
                         "thread must first name a queue");
-    TKC_TRY(TKC_CL_MAKE(context, clCreateContext, NULL, 1, &tkc_cl_host_device, NULL, NULL));
+    TKC_TRY(tkc_cl_make_context(&context));
     if (TKC_CL_MAKE(queue, clCreateCommandQueueWithProperties, context, tkc_cl_host_device, NULL))
         return tkc_cl.clReleaseContext(context), TKC_DEVICE_ERROR;
     __atomic_store_n(&tkc_cl_own_queue, queue, __ATOMIC_RELEASE);
