@@ -10,7 +10,7 @@ INSTALLED = .venv/installed
 INSTALLED_FOR_DEVELOPMENT = .venv/installed-for-development
 endif
 
-.PHONY: demo test fuzz same-ptx lint clean
+.PHONY: demo test calibrate fuzz same-ptx lint clean
 
 demo: $(INSTALLED)
 	$(BIN)/tkc compile examples/matmul.tk --kernel matmul -D T=f16 -o build
@@ -19,6 +19,12 @@ demo: $(INSTALLED)
 test: $(INSTALLED_FOR_DEVELOPMENT)
 	$(BIN)/python -m pytest -n auto $(PYTEST_FLAGS)
 
+# The simulator against Triton's and CUTLASS's code for Blackwell. It needs nvcc.
+calibrate: $(INSTALLED_FOR_DEVELOPMENT)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps \
+	    triton==3.6.0 nvidia-cutlass==4.2.0.0
+	$(BIN)/python -m pytest --full tests/simulator/test_calibration.py $(PYTEST_FLAGS)
+
 FUZZ_FLAGS ?= --seeds 0:5000 -j $(shell nproc)
 
 fuzz: $(INSTALLED_FOR_DEVELOPMENT)
@@ -26,7 +32,7 @@ fuzz: $(INSTALLED_FOR_DEVELOPMENT)
 	$(BIN)/python tests/fuzz/run.py --sm 90 --shrink $(FUZZ_FLAGS)
 	$(BIN)/python tests/fuzz/run.py --sm 90,90,80 --schedules --shrink $(FUZZ_FLAGS)
 	$(BIN)/python tests/fuzz/run.py --sm 90 --clusters --shrink $(FUZZ_FLAGS)
-	$(BIN)/python tests/fuzz/run.py --sm 100a,100a,103a,120 --sums --shrink $(FUZZ_FLAGS)
+	$(BIN)/python tests/fuzz/run.py --sm 100a,100a,103a,120 --sums --shuffle 0 --shrink $(FUZZ_FLAGS)
 	$(BIN)/python tests/fuzz/run.py --sm 80,90 --dense $(FUZZ_FLAGS)
 	$(BIN)/python tests/fuzz/layouts.py 0 2000
 

@@ -19,10 +19,12 @@ import textwrap
 import devices
 import numpy as np
 import pytest
+from simulator.watch import watch
 
 import tkc
 from tkc.devices import find_processor
 from tkc.runtime.driver import open_driver
+from tkc.support.targets import capability, parse_target
 
 # A machine that is lent only for its GPU may lack hypothesis, and can still run the rest.
 if importlib.util.find_spec("hypothesis"):
@@ -57,7 +59,8 @@ def pytest_addoption(parser):
         choices=["interpret", "sim", "cuda", "hip", "opencl", *devices.EMULATORS],
         help="where kernels run; repeatable (default: interpret, sim, and cuda if there is a GPU)",
     )
-    parser.addoption("--sm", type=int, default=80, help="the target to compile for")
+    parser.addoption("--sm", type=parse_target, default="80", help="the target to compile for")
+    parser.addoption("--shuffle", type=int, help="a seed for the order of the simulator's warps")
     parser.addoption("--gfx", default="942", help="and the one of AMD's, for an emulator")
     parser.addoption("--full", action="store_true", help="run whole matrices, not a seeded part")
     parser.addoption("--bless", action="store_true", help="rewrite the snapshot files")
@@ -67,6 +70,7 @@ def pytest_configure(config):
     # The user's cache would hide the compiler, and a test that patches the compiler would spoil it.
     os.environ["TKC_CACHE_MB"] = "0"
     os.environ["MAKEFLAGS"] = "-j1"  # the tests themselves fill the cores
+    watch(config.getoption("shuffle"))
     config.addinivalue_line("markers", "gpu: needs a GPU, and is skipped without one")
     config.addinivalue_line("markers", "full: outside the seeded part; runs only with --full")
 
@@ -92,7 +96,9 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture
 def sm(request):
-    return request.config.getoption("sm")
+    """A number, unless it has a letter as `100a` does."""
+    name = request.config.getoption("sm").removeprefix("sm_")
+    return int(name) if name.isdigit() else name
 
 
 @pytest.fixture
@@ -140,7 +146,7 @@ def build(device, device_target, sm, write, tmp_path):
         out_dir = tmp_path / f"out{next(builds)}"
         options |= {"target": device_target, "out_dir": out_dir, "defines": defines or {}}
         manifest = tkc.compile(path, **options)
-        if device == "cuda" and sm != 80 and open_driver().gpu(0).sm != sm:
+        if device == "cuda" and sm != 80 and open_driver().gpu(0).sm != capability(device_target):
             pytest.skip(f"this GPU cannot run sm_{sm}")
         return devices.load(manifest, device)
 

@@ -34,6 +34,7 @@ from fuzz.generator import generate
 from fuzz.schedules import generate_schedule
 from fuzz.shrink import shrink
 from fuzz.sums import generate_sums
+from simulator.watch import watch
 
 from tkc.support.targets import in_order, parse_target
 
@@ -85,6 +86,7 @@ class Worker:
 
 def _serve(pipe, options):
     os.setpgid(0, 0)
+    watch(options.shuffle)
     gc.set_threshold(
         100_000
     )  # as the command line does: a compile makes many objects and few cycles
@@ -168,6 +170,7 @@ def main():
     parser.add_argument("-j", "--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start none after this")
     parser.add_argument("--timeout", type=float, default=120, help="to compile, and again to run")
+    parser.add_argument("--shuffle", type=int, metavar="SEED", help="the simulator's warps")
     parser.add_argument("--shrink", action="store_true")
     options = parser.parse_args()
     options.sm = options.sm or ["spirv" if "opencl" in options.device else "sm_80"]

@@ -14,6 +14,7 @@ from fuzz.sums import generate_sums
 
 import tkc
 from tkc.backends.nvidia.workarounds import respell
+from tkc.support.targets import capability
 
 
 def seeds():
@@ -51,9 +52,10 @@ def test_a_random_schedule_agrees_with_the_interpreter(seed, device, device_targ
     "seed", [pytest.param(seed, marks=[pytest.mark.full] * (seed >= 6)) for seed in range(100)]
 )
 def test_a_random_cluster_agrees_with_the_interpreter(seed, device, sm):
-    if device in ("interpret", "opencl") or (device == "cuda" and sm < 90):
+    has_clusters = capability(f"sm_{sm}") >= 90
+    if device in ("interpret", "opencl") or (device == "cuda" and not has_clusters):
         pytest.skip("the interpreter is the reference, and clusters begin with sm_90")
-    outcome = compare(case := generate_cluster(seed), max(sm, 90), [device])
+    outcome = compare(case := generate_cluster(seed), sm if has_clusters else 90, [device])
     assert not outcome.failed, f"{outcome.kind}: {outcome.detail}\n{case.source}"
 
 

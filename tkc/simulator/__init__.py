@@ -8,11 +8,13 @@ of closures; `scheduler` runs that on each `cluster`, whose threads are the lane
 
     decoding    `instruction`, `modifiers`, `operands`; the decoders in `instructions`, and the
                 pure ones, as functions of arrays, in `formulas`
-    threads     `geometry`, `lanes`
+    threads     `geometry`, `lanes`, `turns`
     memory      `spaces`, `variables`, `tensor_map`
     waiting     `barriers`, `pending`, `register_pool`
     races       `ordering`, `shadow` and `visits` for shared memory; `global_races` and
                 `bulk_races` for global; `predecessors` between launches
+    `tcgen05`   `tensor_cores`, `tensor_memory`, `tensor_races`, `instruction_descriptor`, `forms`;
+                and `descriptors`, which `wgmma` shares
 
 `docs/simulator.md` lists what is checked, and what is assumed beyond the PTX ISA.
 """
