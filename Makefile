@@ -10,7 +10,7 @@ INSTALLED = .venv/installed
 INSTALLED_FOR_DEVELOPMENT = .venv/installed-for-development
 endif
 
-.PHONY: demo test calibrate fuzz same-ptx lint clean
+.PHONY: demo test report calibrate fuzz same-ptx lint clean
 
 demo: $(INSTALLED)
 	$(BIN)/tkc compile examples/matmul.tk --kernel matmul -D T=f16 -o build
@@ -18,6 +18,10 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED_FOR_DEVELOPMENT)
 	$(BIN)/python -m pytest -n auto $(PYTEST_FLAGS)
+
+# On a machine with a GPU: the tests and benchmarks there, and a report to send back.
+report: $(INSTALLED_FOR_DEVELOPMENT)
+	$(BIN)/python tests/report.py $(REPORT_FLAGS)
 
 # The simulator against Triton's and CUTLASS's code for Blackwell. It needs nvcc.
 calibrate: $(INSTALLED_FOR_DEVELOPMENT)

@@ -61,7 +61,7 @@ def example(stem: str, kernel: str = "", *, sm: int | None = None, **settings: o
     return Build(EXAMPLES / f"{stem}.tk", kernel or stem, pairs, sm)
 
 
-def compile_build(build: Build, default_sm: int, out_dir: Path) -> Artifact:
+def compile_build(build: Build, default_sm: int | str, out_dir: Path) -> Artifact:
     command = [sys.executable, "-m", "tkc", "compile", str(build.file), "--kernel", build.kernel]
     command += ["--sm", str(build.sm or default_sm), "-o", str(out_dir)]
     if build.fast_only:

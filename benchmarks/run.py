@@ -27,6 +27,7 @@ from measure import Contender, measure
 from results import HEADER, Result, family_means, format_means, format_result
 from suite import BENCHMARKS
 
+from tkc.support.targets import parse_target
 from tkc.version import VERSION
 
 # Only workers touch the GPU. That makes forking safe, which saves each of them importing PyTorch,
@@ -45,7 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("words", nargs="*", metavar="WORD", help="run the cases with any of these")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
-    parser.add_argument("--sm", type=int, metavar="N", help="tkc's target (default: the GPU's own)")
+    parser.add_argument("--sm", type=parse_target, help="tkc's target (default: the GPU's own)")
     parser.add_argument(
         "--try",
         dest="trials",
@@ -99,7 +100,7 @@ def warm_triton(title: str, share: int, shares: int) -> None:
 
 
 def prepare(
-    builds: list[Build], triton_titles: list[str], sm: int | None, folder: Path
+    builds: list[Build], triton_titles: list[str], sm: str | None, folder: Path
 ) -> tuple[Machine, dict[Build, Artifact]]:
     """Compile both sides on every core, before anything is timed."""
     cores = min(len(os.sched_getaffinity(0)), 16)  # each worker holds one case on the GPU
@@ -112,7 +113,7 @@ def prepare(
             for share in range(shares)
         ]
         machine = described.get(WARM_SECONDS)
-        machine["target"] = sm or machine["sm"]
+        machine["target"] = sm or f"sm_{machine['sm']}"
         jobs = [(build, machine["target"], folder / str(i)) for i, build in enumerate(builds)]
         artifacts = pool.starmap(compile_build, jobs, chunksize=1)
         deadline = time.monotonic() + WARM_SECONDS
@@ -161,7 +162,7 @@ def main() -> int:
         for artifact in artifacts.values():
             if artifact.manifest and artifact.messages:
                 print(artifact.messages, file=sys.stderr)
-        title = "{gpu} | tkc {tkc} for sm_{target} | triton {triton} | torch {torch}"
+        title = "{gpu} | tkc {tkc} for {target} | triton {triton} | torch {torch}"
         print(title.format_map(machine), HEADER, sep="\n", flush=True)
         for result in run_cases(lineups, artifacts, with_triton):
             results.append(result)
