@@ -136,6 +136,25 @@ def test_a_callers_queue_is_not_awaited_and_its_context_is_given_back(fresh, pro
     assert out.tolist() == [[[0, 1]]]
 
 
+def test_an_op_refuses_a_queue_of_a_device_that_its_plan_is_not_for(c, processor):
+    library, core, equally = processor.library, ctypes.c_void_p(), 0x1086
+    parts = (ctypes.c_void_p * processor.num_sms)()
+    split = ctypes.c_void_p(processor.handle), (ctypes.c_int64 * 3)(equally, 1, 0), len(parts)
+    if ctypes.CDLL(library.name).clCreateSubDevices(*split, parts, None):
+        pytest.skip("this CPU cannot be split into devices")
+    core.value = parts[0]
+    context = library.create("clCreateContext", None, 1, ctypes.byref(core), None, None)
+    queue = library.create("clCreateCommandQueueWithProperties", context, core, None)
+    x = np.ones((2, 64), np.float32)
+    status, message = c("thrice", queue, x, np.empty_like(x), 4096)
+    assert status == LAUNCH_ERROR and "its plan is for another device" in message
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(c, "use", OPENCL, queue).result() == OK
+        out, _workspace = thread.submit(thrice, c, x, queue).result()
+    processor.synchronize(queue)
+    assert (out == 3).all()
+
+
 def test_a_queue_that_is_out_of_order_is_refused(c, processor):
     x, queue = np.ones((2, 64), np.float32), new_queue(processor, properties=OUT_OF_ORDER)
     refusal = LAUNCH_ERROR, "the queue must run its commands in order"

@@ -199,19 +199,30 @@ def test_a_device_that_will_not_do_says_why(processor, monkeypatch, query, answe
         processors._best.__wrapped__("cpu")
 
 
+def test_an_entry_that_the_driver_cannot_build_launches_nothing(manifest, processor, monkeypatch):
+    monkeypatch.setitem(processor.library.functions, "clBuildProgram", lambda *_: -11)
+    x = np.ones(1, np.int32)
+    with pytest.raises(tkc.DeviceError, match=r"cannot build `positive`: .*BUILD_PROGRAM_FAILURE"):
+        load(manifest).count_down(x, x)
+    assert x == 1
+
+
 def test_a_manifest_with_no_spirv_is_refused(manifest):
     with pytest.raises(tkc.ArtifactError, match="which is spirv; there is sm_90 cubin"):
         tkc.load(manifest, device="opencl:cpu", target=90)
 
 
 def test_a_driver_that_the_system_has_registered_is_found(processor, tmp_path):
-    """The CPU runtime stands for a GPU's driver, with an `.icd` file."""
+    """The CPU runtime stands for a GPU's driver, with an `.icd` file. It comes with a loader."""
     if not os.path.isabs(processor.library.name):
         pytest.skip("this CPU runtime is registered already")
     (tmp_path / "any.icd").write_text(processor.library.name)
     command = [sys.executable, "-m", "tkc", "where", "opencl"]
-    found = subprocess.check_output(command, env=os.environ | {"OCL_ICD_VENDORS": str(tmp_path)})
-    assert found.endswith(b"libOpenCL.so.1\n")
+    system = {
+        "OCL_ICD_VENDORS": tmp_path,
+        "LD_LIBRARY_PATH": os.path.dirname(processor.library.name),
+    }
+    assert subprocess.check_output(command, env=os.environ | system) == b"libOpenCL.so.1\n"
 
 
 def test_the_command_runs_and_times_a_kernel(manifest, capsys):

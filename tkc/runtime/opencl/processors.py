@@ -9,9 +9,9 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import os
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 
 from tkc.runtime.opencl.api import Cl, Library
 from tkc.support.errors import DeviceError
@@ -30,17 +30,6 @@ def open_processor(kind: str = "") -> Processor:
     """The best device, or the best that is a "gpu" or a "cpu". Else it raises `DeviceError`."""
     with _opening:  # Intel's CPU runtime shows no device to a thread while another is starting it
         return _best(kind)
-
-
-def _packaged_library(name: str) -> Path | None:
-    """A library of Intel's CPU runtime, if pip has installed that."""
-    from importlib import metadata
-
-    with contextlib.suppress(metadata.PackageNotFoundError):
-        for file in metadata.files(_CPU_PACKAGE) or ():
-            if file.name == name:
-                return Path(file.locate()).resolve()
-    return None
 
 
 @functools.cache
@@ -64,8 +53,13 @@ def _best(kind: str) -> Processor:
 
 def _library_names() -> Iterator[str]:
     yield _LOADER
-    # The package's own loader finds the system's drivers where the system has no loader.
-    yield from map(str, filter(None, map(_packaged_library, (_LOADER, _CPU_RUNTIME))))
+
+    from importlib import metadata
+
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        for file in metadata.files(_CPU_PACKAGE) or ():
+            if file.name == _CPU_RUNTIME:
+                yield os.path.realpath(str(file.locate()))
 
 
 def _processors(library: Library, kind: str) -> Iterator[Processor]:
