@@ -2,6 +2,7 @@
 
     python benchmarks/accuracy.py                  on a GPU
     python benchmarks/accuracy.py --device sim     tkc alone, on few samples
+    python benchmarks/accuracy.py --device opencl  tkc alone, as SPIR-V
 
 Both compilers get the same arguments, and the reference is NumPy in `f64`. An error is counted in
 ulps: the spacing of `f32`s at the exact result, so that correct rounding scores at most 0.5. The
@@ -29,7 +30,7 @@ Array = NDArray[Any]
 Runner = Callable[[str, Array, Array], Array]  # from a function's name, `x` and `y`
 
 BLOCK = 512
-SAMPLES = {"cuda": 1 << 21, "sim": 4 * BLOCK}
+SAMPLES = {"cuda": 1 << 21, "opencl": 1 << 21, "sim": 4 * BLOCK}
 APPROXIMATE_TANH = (
     'tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)'
 )
@@ -120,7 +121,8 @@ def kernels(template: str) -> str:
 def our_runner(folder: Path, device: Any, sm: int) -> Runner:
     source = folder / "accuracy.tk"
     source.write_text(kernels(OUR_KERNEL))
-    loaded = tkc.load(tkc.compile(source, sm=sm, out_dir=folder), device=device)
+    target = "spirv" if device == "opencl" else sm
+    loaded = tkc.load(tkc.compile(source, target=target, out_dir=folder), device=device)
 
     def run(name: str, x: Array, y: Array) -> Array:
         out = np.empty_like(x)

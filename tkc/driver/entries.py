@@ -103,7 +103,7 @@ def schedule(
         threads = target.threads(team_count(fitted) * num_warps + producer_warps(fitted))
         made = Scheduled(fitted, conditions, num_warps, threads.count)
         made = replace(made, least_shared_bytes=_share_for_tensor_memory(fitted, target))
-        if made.shared_bytes > target.shared_limit:
+        if made.shared_bytes > target.shared_ceiling:
             stages = _fitting_stages(guarded, backend, target, request)
             raise CompileError(_too_much_shared_memory(made, stages, variant, target, span))
         return made
@@ -199,7 +199,7 @@ def _fitting_stages(
     """The most, below those requested, with which `kernel` fits in shared memory."""
     for stages in reversed(range(1, request.num_stages or 1)):
         fitted = _fit(kernel, backend, target, replace(request, num_stages=stages))
-        if shared_bytes(fitted) <= target.shared_limit:
+        if shared_bytes(fitted) <= target.shared_ceiling:
             return stages
     return None
 
@@ -219,7 +219,7 @@ def _too_much_shared_memory(
         advice += ": not even one stage of these fits"
     return Diagnostic(
         f"`{entry.kernel.name}` needs {entry.shared_bytes} bytes of shared memory,"
-        f" but the limit on {target.name} is {target.shared_limit}",
+        f" but the limit on {target.name} is {target.shared_ceiling}",
         span,
         help=advice,
         notes=tuple(notes),

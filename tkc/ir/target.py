@@ -102,6 +102,7 @@ class Target:
     multiprocessor: Multiprocessor
     costs: Costs
     shared_limit: int  # the bytes of shared memory that one program may use
+    shared_spare: int = 0  # what some devices add to that, for an entry that cannot do with less
     vector_bytes: int  # the widest global access that one thread makes
     min_copy_bytes: int | None  # the narrowest asynchronous copy to shared memory, if it has any
     matrix_moves: MatrixMoves  # to and from shared memory
@@ -118,6 +119,10 @@ class Target:
     def reads_by_lane(self) -> bool:
         """Then the buffers of operands may have any layout, and are swizzled last."""
         return any(atom.reads_by_lane for atom in self.atoms)
+
+    @property
+    def shared_ceiling(self) -> int:
+        return self.shared_limit + self.shared_spare
 
     def threads(self, num_warps: int) -> Threads:
         return Threads(self.warp_size, num_warps, in_turn=self.prefers_runs)

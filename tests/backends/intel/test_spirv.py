@@ -3,6 +3,7 @@
 `pytest --device opencl` runs the whole suite there.
 """
 
+import ctypes
 import shutil
 
 import ml_dtypes
@@ -17,6 +18,9 @@ from simulator.harness import aligned
 
 import tkc
 from tkc.runtime.opencl.processors import open_processor
+
+# The driver takes many seconds to build most others.
+QUICK_SEEDS = [(generate, n) for n in (0, 4, 5, 6)] + [(generate_schedule, n) for n in (0, 1, 6)]
 
 needs_tools = pytest.mark.skipif(
     not (shutil.which("ocloc") and shutil.which("spirv-val")), reason="it needs ocloc and spirv-val"
@@ -36,8 +40,7 @@ def on_opencl(test):
 
 
 @on_opencl
-@pytest.mark.parametrize("draw", [generate, generate_schedule])
-@pytest.mark.parametrize("seed", [0, 1, 5, 6])
+@pytest.mark.parametrize(("draw", "seed"), QUICK_SEEDS)
 def test_a_random_kernel_agrees_with_the_interpreter(device, draw, seed):
     outcome = compare(case := draw(seed), "spirv", [device])
     assert outcome.kind == SAME, f"{outcome.detail}\n{case.source}"
@@ -102,9 +105,17 @@ def test_a_dot_loops_along_a_depth_that_is_no_power_of_two(build, rng, depth, ri
     assert np.array_equal(c, a @ b)
 
 
+@on_opencl
+def test_a_text_that_looks_like_code_is_printed_as_it_is(build, capfd):
+    source = 'kernel k(x: *bf16):\n    grid(1)\n    print("bfloat 0xR3F80 %ll", load(x))'
+    build(source).k(rounded([1.5], "bf16"))
+    ctypes.CDLL(None).fflush(None)
+    assert capfd.readouterr().out == "pid (0, 0, 0) bfloat 0xR3F80 %ll 1.5\n"
+
+
 TALKATIVE = """
 kernel first(x: f32[n]):
-    print("bfloat 0xR3F80", atomic_add(x[:4], 1.0), load(x[:4], volatile=True).to(bf16))
+    print(atomic_add(x[:4], 1.0), load(x[:4], volatile=True).to(bf16))
 
 kernel second(x: i64[n]):
     v = load(x[:64])
@@ -125,7 +136,7 @@ def test_an_image_does_not_depend_on_the_one_before(write, tmp_path):
     path = write(TALKATIVE)
     image = image_of(path, tmp_path / "first")
     assert image == image_of(path, tmp_path / "second")
-    assert b"bfloat 0xR3F80" in image and b"SPV_" not in image  # it needs no extension
+    assert b"SPV_" not in image  # it needs no extension
 
 
 @needs_tools

@@ -33,6 +33,7 @@ SPIRV = SpirvTarget(
     ),
     costs=FITTED_COSTS,
     shared_limit=64 * KIB,  # of `dg2`
+    shared_spare=64 * KIB,  # `pvc` has it, and a CPU
     vector_bytes=8,
     prefers_runs=True,
     min_copy_bytes=None,

@@ -109,7 +109,7 @@ def figures(report: EntryReport) -> list[tuple[str, str, str]]:
         comment = f"of {whole}; it takes at least as large a part of shared memory"
         tensor_memory = [("tensor memory", count(columns, "column"), comment)]
     threads = "threads", str(entry.threads), count(warps, "warp")
-    shared = "shared memory", size(entry.shared_bytes), f"of {size(target.shared_limit)}"
+    shared = "shared memory", size(entry.shared_bytes), f"of {size(target.shared_ceiling)}"
     if not entry.registers:  # SPIR-V has none until a driver builds it
         return [threads, shared]
     return [
