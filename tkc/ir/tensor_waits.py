@@ -8,6 +8,7 @@
 4. A slot of sums is the issuer's from its `Acquire` to its `PublishDots`, and the computing warps'
    from their `Await` to their `Release`. No other buffer shares its columns.
 5. The issuer's dots read only slots that it has awaited itself, and nothing else reads those.
+   Those on one buffer are alike.
 6. The memory is freed on every path, once, and after its last use.
 """
 
@@ -15,6 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import NamedTuple
 
 from tkc.ir import channels, transfers
@@ -63,6 +65,10 @@ def _check_channels(everything: list[Op]) -> None:
     for buffer in buffers:
         if buffer.channel and sum(map(buffer.overlaps, buffers)) > 1:
             raise buffer.error("shares columns that the issuer may write at any time")
+    issued = [op for op in everything if isinstance(op, TensorDot) and op.slot]
+    for first, second in combinations(issued, 2):
+        if tensor.collides(first, second):
+            raise second.error("is the issuer's, which never waits, but adds to an unlike dot")
     for op in everything:
         slots = (x.slot for x in op.operands if isinstance(x, transfers.View))
         by_issuer = [tensor.is_issuers(slot) for slot in slots]

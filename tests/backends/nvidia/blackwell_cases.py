@@ -207,6 +207,7 @@ PROGRAMS = {
 # Where a program does not take the usual ones.
 SIZES = {
     "a chain of low tiles": {"m": 64},
+    "two dots on one sum": {"n": 80},  # which each cuts in its own way
     "a chain over eight warps": {"warps": 8},
     "more sums than fit": {"n": 192, "k": 16, "warps": 16},
 }

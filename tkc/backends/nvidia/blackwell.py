@@ -10,16 +10,18 @@ Scales lie in every warp's lanes alike. Those of row `r` are in lane `r % 32`, f
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from tkc.analysis.demands import is_block
 from tkc.backends.nvidia.atoms import FRAGMENT_COLUMNS, FRAGMENT_DEPTH_BYTES
 from tkc.backends.nvidia.hardware import LANE_BITS, TENSOR_COLUMNS, WARP_SIZE, WARPGROUP
-from tkc.ir import ops
+from tkc.ir import ops, transfers
 from tkc.ir.atoms import MatrixAtom
 from tkc.ir.types import F4E2M1, F32, I8, Block, Number, Shape
 from tkc.layout import bits
 from tkc.layout.distributed import Layout, Threads, from_thread_bases
 from tkc.layout.matrices import Side, at
-from tkc.layout.shared import WORD, SharedLayout
+from tkc.layout.shared import WORD, SharedLayout, slab_width
 from tkc.support.records import record
 
 LANES = WARPGROUP * WARP_SIZE
@@ -59,10 +61,23 @@ def _thread_bases(shape: Shape) -> list[int]:
     return bases + columns
 
 
+def instruction_columns(dot: ops.Dot) -> list[range]:
+    """The columns that each instruction makes.
+
+    Where they lie along the rows of slabs, one takes whole rows or else a part of one. No code that
+    has run on the hardware was seen to take any other stretch.
+    """
+    layout, n = transfers.shared_layout(dot.b), dot.shape[1]
+    cuts = {*range(0, n, MAX_COLUMNS), n}
+    if layout.major_axis == 1:
+        cuts.add(n - n % (slab_width(n, layout.size) // layout.size))
+    return [range(first, end) for first, end in pairwise(sorted(cuts))]
+
+
 def _kind(dot: ops.Dot) -> tuple[object, ...]:
-    """What dots have in common if the same kind of instruction makes them."""
+    """What dots have in common if the same instructions make them."""
     element = dot.formats[0] if dot.scales else dot.a.number
-    return element.bits, element.is_float, [x.element for x in dot.scales]
+    return element.bits, element.is_float, [x.element for x in dot.scales], instruction_columns(dot)
 
 
 @record
@@ -141,7 +156,7 @@ class Tcgen05(MatrixAtom):
     def bars_accumulating(self, dot: ops.Dot, later: ops.Dot) -> str | None:
         if _kind(dot) == _kind(later):
             return None
-        return "the next dot adds to its result with instructions of another kind"
+        return "the next dot adds to its result with instructions of another kind or shape"
 
 
 @record

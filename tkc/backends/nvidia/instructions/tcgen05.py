@@ -8,6 +8,7 @@ barriers, at which only it waits: any other warp could be lapped.
 from __future__ import annotations
 
 from functools import partial
+from itertools import product
 
 from tkc.backends.nvidia import blackwell
 from tkc.backends.nvidia.hardware import DOT_BARRIERS
@@ -42,7 +43,7 @@ _SCALED_KINDS = {1: "mxf8f6f4", 2: "mxf4", 4: "mxf4nvf4"}  # by the scales in a 
 
 def describe(op: TensorDot) -> str:
     """Its widest instruction, for users."""
-    rows, columns = blackwell.tile_rows(op.shape[0]), min(op.shape[1], blackwell.MAX_COLUMNS)
+    rows, columns = blackwell.tile_rows(op.shape[0]), len(blackwell.instruction_columns(op)[0])
     element = op.formats[0] if op.scales else op.a.number
     depth = _depth(op) * op.a.element.bits // element.bits
     name = ptx.matrix_type(element).removeprefix("f4")
@@ -118,7 +119,7 @@ def _commit(t: PtxThread, barrier: ptx.Address, programs: int = 1) -> None:
 
 
 def _issue(t: PtxThread, op: TensorDot) -> None:
-    (m, n), rows = op.shape, blackwell.tile_rows(op.shape[0])
+    rows, cuts = blackwell.tile_rows(op.shape[0]), blackwell.instruction_columns(op)
     left = None if isinstance(op.a, TensorBuffer) else Descriptors(t, op, 0)
     right = Descriptors(t, op, 1)
     opcode = f"tcgen05.mma.cta_group::1.kind::{_kind(op)}"
@@ -127,15 +128,14 @@ def _issue(t: PtxThread, op: TensorDot) -> None:
     common = _descriptor(op, transposed=(bool(left and left.transposed), right.transposed))
     for k in range(0, op.a.shape[1], _depth(op)):
         keeps = t.scalar(op.keeps) if op.keeps and k == 0 else TRUE
-        for row in range(0, m, rows):
-            for column in range(0, n, blackwell.MAX_COLUMNS):
-                columns, corner = min(n - column, blackwell.MAX_COLUMNS), at(op.shape, row, column)
-                shape = rows // _ROWS_UNIT << _ROWS_BIT | columns // _COLUMNS_UNIT << _COLUMNS_BIT
-                bytes, scales = _scales(t, op, (row, column), k)
-                sums = _address(t, op.acc, row, column, op.slot)
-                a = left.at(corner, k) if left else _address(t, op.a, row, k)
-                descriptor = integer(common | shape | bytes)
-                ptx.emit(t.b, opcode, sums, a, right.at(corner, k), descriptor, *scales, keeps)
+        for row, columns in product(range(0, op.shape[0], rows), cuts):
+            corner = at(op.shape, row, columns.start)
+            shape = rows // _ROWS_UNIT << _ROWS_BIT | len(columns) // _COLUMNS_UNIT << _COLUMNS_BIT
+            picking, scales = _scales(t, op, (row, columns.start), k)
+            sums = _address(t, op.acc, row, columns.start, op.slot)
+            a = left.at(corner, k) if left else _address(t, op.a, row, k)
+            descriptor = integer(common | shape | picking)
+            ptx.emit(t.b, opcode, sums, a, right.at(corner, k), descriptor, *scales, keeps)
 
 
 def _descriptor(op: TensorDot, transposed: tuple[bool, bool]) -> int:

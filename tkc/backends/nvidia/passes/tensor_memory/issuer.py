@@ -25,6 +25,7 @@ from tkc.passes.canonical.simplify import constant
 _NO_ENGINE = "its operands do not all come by TMA, from a producer of one thread"
 _NOT_COUNTED = "it is not a `for` loop"
 _MORE_WORK = "it does more than sum products"
+_UNLIKE = "its dots add to one sum with unlike instructions, which must wait for each other"
 _NOT_ZERO = "its sums do not start from zero"
 _UNKNOWN_PATH = "only the computing warps can tell when it runs"
 _SHARES = "another loop, which they must run, shares its slots"
@@ -92,6 +93,10 @@ class Issuing:
         stepped = (op for op in body if isinstance(op, channels.Await | channels.Release))
         if not (roles and is_fed and {x.channel for x in stepped} <= produced & _awaited(loop)):
             return _NO_ENGINE
+        later = (op for op in body if isinstance(op, ops.Dot))
+        pairs = ((dot.acc, dot) for dot in later if isinstance(dot.acc, ops.Dot))
+        if any(first.atom.bars_accumulating(first, second) for first, second in pairs):
+            return _UNLIKE
         if any(is_block(first) and constant(first) != 0 for first in loop.init):
             return _NOT_ZERO
         is_relayed = any(isinstance(op, relay.Relay) for op in self._kernel.body.ops)
