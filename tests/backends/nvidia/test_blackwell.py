@@ -19,11 +19,15 @@ from backends.nvidia.blackwell_cases import (
     without_producer,
 )
 from ir_parser import parse_ir
+from simulator.watch import calibrated_forms
 
 import tkc
+from tkc.backends.nvidia.blackwell import Tcgen05
 from tkc.backends.nvidia.target import target_for
 from tkc.ir import channels, ops, tensor_memory
 from tkc.ir.text import print_ir
+from tkc.ir.types import Number
+from tkc.layout.distributed import Threads
 
 pytestmark = pytest.mark.filterwarnings("ignore::tkc.support.errors.CompileWarning")
 full = pytest.mark.full
@@ -86,6 +90,18 @@ def test_each_program(name, choose, write):
         )
 
 
+def test_every_shape_that_the_atom_takes_has_been_calibrated():
+    """The simulator refuses any other form that runs. This covers those that no test runs."""
+    needed = set()
+    for T, m, n in itertools.product(TYPES, (64, 128), range(1, 257)):
+        if Tcgen05().misfit((m, n), Number(T), Threads(32, 4)) is None:
+            width = "8" if n == 8 else "an odd multiple of 8" if n % 16 else "a multiple of 16"
+            needed |= {f"mma: N {n}", f"mma.{TYPES[T]}: M {m}, N {width}"}
+    for access, shape, power in itertools.product(("ld", "st"), ("32x32b", "16x32bx2"), range(6)):
+        needed.add(f"{access}.{shape}.x{2**power}")
+    assert len(needed) > 60 and needed <= calibrated_forms()
+
+
 def every(entry, kind):
     return [op for op in entry.kernel.body.walk() if isinstance(op, kind)]
 
@@ -115,6 +131,7 @@ def test_a_sum_is_the_issuers_and_has_a_slot_for_the_next_tile(write):
         (CHAIN, {}, "issuer", "does more than sum"),
         (PROGRAMS["a while loop"], {}, "issuer", "not a `for` loop"),
         (PROGRAMS["two loops"], {}, "issuer", "do not start from zero"),
+        (PROGRAMS["two dots on one sum"], {"n": 80}, "issuer", "unlike instructions"),
         (SUM, {"n": 320, "k": 16, "warps": 8}, "overlap", "no room for a second tile's sums"),
         (SUM, {"m": 32}, "atom", "whole tiles of 64x8, and the result is 32x32"),
         (SUM, {"n": 24}, "atom", "whole tiles of 128x16"),
