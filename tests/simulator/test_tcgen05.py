@@ -104,6 +104,7 @@ WRONG = [
     (mma() + mma(d=8, a="[%r1]") + FINISH, "before the wait for the `tcgen05.mma`"),
     (mma(d=8, a="[%r1]") + mma() + FINISH, "before the wait for the `tcgen05.mma`"),
     (mma() + mma(product=PRODUCT + (1 << 17)) + FINISH, "before the wait for the `tcgen05.mma`"),
+    (mma() + mma().replace("f16", "f8f6f4") + FINISH, "before the wait for the `tcgen05.mma`"),
     (mma() + copy() + FINISH, "before the wait for the `tcgen05.mma`"),
     (mma(guard="%p2") + "bar.sync 0;" + mma(adds=1), "before the wait for the `tcgen05.mma`"),
     (mma(), "`tcgen05.dealloc` at .* before the wait"),
@@ -132,6 +133,7 @@ WRONG = [
     (ST + WAIT_ST + BEFORE + "bar.sync 0;" + mma() + FINISH, "fence::after_thread_sync"),
     # Commits.
     (mma() + commit() + mma() + commit() + wait() + wait(parity=1), "no thread has waited for"),
+    (mma() + FINISH + SYNC + mma() + commit() + SYNC + wait(), "a phase that it may miss"),
     # Lanes and columns.
     (LD.replace("%r2]", "%r1]"), "may reach only lanes"),
     ("add.u32 %r2, %r2, %t;" + LD, "disagrees on the address"),

@@ -223,6 +223,9 @@ class Mbarrier:
 
     def pass_wait(self, threads: Indices, *, acquire: bool, wide: bool) -> None:
         """Hand on what the last phase released: to `threads`, or else to a later fence."""
+        if self._promised == self.arrivals_left and not self.bytes_left:
+            message = "a wait for a phase that it may miss, since a commit may end the next one"
+            raise Fault(message, int(threads[0]))
         self.awaited = self.phase
         ordering, (clock, *remote) = self._ordering, self._completed
         if self.remote_arrival or self._has_heard:

@@ -15,11 +15,11 @@ from functools import lru_cache
 
 from tkc.simulator.descriptors import CHUNK, DEPTH, SharedMatrix
 from tkc.simulator.instruction_descriptor import Factor, Kind, Product
+from tkc.simulator.tensor_memory import lane_and_column
 
 
 @lru_cache(maxsize=1024)
-def of_product(kind: Kind, product: Product, lane: int) -> list[str]:
-    """`lane` is where D starts."""
+def of_product(kind: Kind, product: Product) -> list[str]:
     m, n, name = product.a.extent, product.b.extent, f"mma.{kind.name}"
     a, b = (f"-{x.element}" if x.is_negated else x.element for x in (product.a, product.b))
     types = f"{name}: {product.result} from {a} and {b}"
@@ -29,8 +29,6 @@ def of_product(kind: Kind, product: Product, lane: int) -> list[str]:
     forms = [types, f"mma: N {n}", f"{name}: M {m}, N {width}"]
     if product.saturates:
         forms.append(f"{name}: saturating")
-    if lane:
-        forms.append(f"mma: from lane {lane}")
     return forms
 
 
@@ -46,9 +44,13 @@ def of_operand(kind: Kind, factor: Factor, matrix: SharedMatrix | None) -> list[
     forms = [f"{name} {layout}"]
     if matrix.span == CHUNK:
         return forms
-    first = matrix.start % matrix.span
+    first, pattern = matrix.start % matrix.span, matrix.span * matrix.period
+    if matrix.stride % pattern:
+        forms.append(f"mma: {layout}, with a stride off its pattern")
     if factor.is_transposed:
         size = factor.extent * DEPTH // kind.k
+        if size > matrix.span and matrix.leading % pattern:
+            forms.append(f"mma: {layout}, with a leading offset off its pattern")
         if first + size > matrix.span and (first or size % matrix.span):
             forms.append(f"mma: {layout}, over uneven parts of several rows")
         elif size < matrix.span:
@@ -56,3 +58,13 @@ def of_operand(kind: Kind, factor: Factor, matrix: SharedMatrix | None) -> list[
     if first % DEPTH:
         forms.append(f"mma: {layout}, from an odd chunk")
     return forms
+
+
+@lru_cache(maxsize=1024)
+def of_place(operand: str, address: int) -> list[str]:
+    """The ISA asks for no alignment in tensor memory, so name each that the address lacks."""
+    lane, column = lane_and_column(address)
+    forms = [
+        f"mma: {operand} off a multiple of {n} columns" for n in (2, 4, 8, 16, 32) if column % n
+    ]
+    return [*forms, f"mma: {operand} from lane {lane}"] if lane else forms

@@ -8,7 +8,7 @@ order, so that wait also brings in the earlier ones.
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from tkc.simulator.barriers import Mbarrier, Origin
@@ -74,7 +74,7 @@ class TensorCores:
         *,
         read: int = 0,
         written: int,
-        accumulator: tuple[int, ...] | None = None,
+        accumulator: Hashable = None,
     ) -> None:
         """Issue an `mma` or a `cp`, which reads `chunks` of shared memory."""
         if read & written:

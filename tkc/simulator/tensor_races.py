@@ -31,7 +31,7 @@ class Operation:
     name: str  # `ld`, `st`, `mma`, `cp` or `dealloc`
     threads: Indices
     line: int
-    accumulator: Hashable = None  # its address and shape
+    accumulator: Hashable = None  # its address, shape and kind
     completed: int = 0
     fenced: int = 0  # when a `fence::before_thread_sync` passed it on
 
@@ -114,10 +114,9 @@ class TensorRaces:
     def _hazard(self, earlier: _Access, later: Operation) -> str | None:
         ordering, first = self._ordering, earlier.operation
         warp = ordering.first_warp + first.warp
-        admitted = self._admitted[:, warp]
         if _is_pipelined(earlier, later):
             thread = later.threads[0]
-            if thread == first.threads[0] or 0 < first.fenced <= admitted[thread]:
+            if thread == first.threads[0] or 0 < first.fenced <= self._admitted[thread, warp]:
                 return None
         if not first.completed:
             wait = f"`tcgen05.wait::{first.name}`" if first.is_transfer else "wait"

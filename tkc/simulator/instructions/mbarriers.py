@@ -127,8 +127,7 @@ def _arrive(instruction: Instruction) -> None:
             write.set(cluster, users, np.full(cluster.width, barrier.phase, np.uint64))
             is_local = cluster.geometry.ranks == barrier.rank
             if remote := users.where(~is_local):
-                phases = barrier.phase, cluster.cluster_barrier.phase_of(remote.threads[0])
-                barrier.remote_arrival = RemoteArrival(cluster.statement, *phases)
+                note_remote_arrival(cluster, barrier, remote.threads[0])
                 arrive(cluster, barrier, remote, Origin.WIDE if wide else Origin.NARROW)
             if local := users.where(is_local):
                 arrive(cluster, barrier, local, Origin.LOCAL)
@@ -174,6 +173,11 @@ def _test(instruction: Instruction) -> None:
                     barrier.pass_wait(waiters.threads, acquire=acquires, wide=wide)
                 if done and acquires:
                     cluster.global_space.log.settle(wide=barrier.hears_other_ctas(wide=wide))
+
+
+def note_remote_arrival(cluster: Cluster, barrier: Mbarrier, thread: int) -> None:
+    phases = barrier.phase, cluster.cluster_barrier.phase_of(thread)
+    barrier.remote_arrival = RemoteArrival(cluster.statement, *phases)
 
 
 def check_remote_arrivals(cluster: Cluster) -> None:

@@ -16,7 +16,6 @@ import ml_dtypes
 import numpy as np
 
 from tkc.simulator import forms
-from tkc.simulator.barriers import RemoteArrival
 from tkc.simulator.cluster import Cluster
 from tkc.simulator.datatypes import PRED, TYPES, U16, U32, U64, WARP, Array, Bytes, Indices
 from tkc.simulator.descriptors import CHUNK, DEPTH, SharedMatrix, chunk_addresses, tcgen05_matrix
@@ -24,7 +23,12 @@ from tkc.simulator.fault import Fault
 from tkc.simulator.instruction import Instruction, decodes
 from tkc.simulator.instruction_descriptor import KINDS, Factor, Kind, Product, Scale, decode_product
 from tkc.simulator.instructions import fragments
-from tkc.simulator.instructions.mbarriers import Barriers, find_barrier, multicast_ranks
+from tkc.simulator.instructions.mbarriers import (
+    Barriers,
+    find_barrier,
+    multicast_ranks,
+    note_remote_arrival,
+)
 from tkc.simulator.lanes import Lanes
 from tkc.simulator.tensor_memory import ALL_BANDS, BAND, LANES, TensorMemory, lane_and_column
 
@@ -78,16 +82,20 @@ class _Issue:
 
     def __init__(self, cluster: Cluster, thread: Indices, kind: Kind) -> None:
         self._cluster, self._thread, self._kind = cluster, thread, kind
-        self.memory = cluster.tensor_cores.memory_of(thread)
+        self._memory = cluster.tensor_cores.memory_of(thread)
         self.chunks: list[Indices] = []
         self.cells = 0
+
+    def place(self, operand: str, address: int, m: int, columns: int) -> tuple[Array, int]:
+        self._cluster.launch.forms.update(forms.of_place(operand, address))
+        return _rows_of(self._memory, address, m, columns)
 
     def from_shared(self, factor: Factor, descriptor: int) -> Array:
         """[M or N, K]"""
         kind, matrix, transposed = self._kind, tcgen05_matrix(descriptor), factor.is_transposed
         if (matrix.unit > CHUNK) != (transposed and factor.element == "tf32"):
             raise Fault("the swizzle in units of 32 bytes is for MN-major `tf32`, which needs it")
-        rows, size = (factor.extent, DEPTH)
+        rows, size = factor.extent, DEPTH
         if transposed:
             rows, size = kind.k, factor.extent * DEPTH // kind.k
         self._cluster.launch.forms.update(forms.of_operand(kind, factor, matrix))
@@ -105,18 +113,23 @@ class _Issue:
         if lane_and_column(address)[0] != lane_and_column(accumulator)[0]:
             raise Fault("A and D must start at the same lane of tensor memory")
         self._cluster.launch.forms.update(forms.of_operand(self._kind, factor, None))
-        words, cells = _rows_of(self.memory, address, factor.extent, DEPTH // 4)
+        words, cells = self.place("A", address, factor.extent, DEPTH // 4)
         self.cells |= cells
         chunks = words.copy().view(np.uint8).reshape(-1, CHUNK)
         return _numbers(chunks, factor.element, self._kind).reshape(factor.extent, -1)
 
     def scales(self, factor: Factor, address: int, scale: Scale) -> Array:
         """[M or N, K]"""
-        # Triton and CUTLASS repeat the descriptor's choice of byte in the address's top two bits.
+        # CUTLASS repeats the descriptor's choice of byte in the address's top two bits.
         byte, address = divmod(address, 1 << 30)
         if byte not in (0, factor.scale_byte):
             raise Fault(f"the address of the scales of {factor.name} names another byte of a word")
-        words, cells = _rows_of(self.memory, address, LANES, -(-factor.extent // WARP))
+        if factor.scale_byte:
+            namer = "the descriptor and the address" if byte else "the descriptor alone"
+            self._cluster.launch.forms.add(f"mma: a later byte of the scales, named by {namer}")
+        words, cells = self.place(
+            f"scales of {factor.name}", address, LANES, -(-factor.extent // WARP)
+        )
         self.cells |= cells
         by_row = words.transpose(0, 2, 1).copy().view(np.uint8).reshape(4, -1, 4)
         count = self._kind.k // scale.block
@@ -178,11 +191,15 @@ class _Multiply:
         if product.a.is_negated != product.b.is_negated:
             left = -left
         m, n = product.a.extent, product.b.extent
-        words, cells = _rows_of(issue.memory, d, m, n)
-        lane, _ = lane_and_column(d)
-        cluster.launch.forms.update(forms.of_product(self._kind, product, lane))
+        words, cells = issue.place("D", d, m, n)
+        cluster.launch.forms.update(forms.of_product(self._kind, product))
         cluster.tensor_cores.enqueue(
-            "mma", thread, issue.chunks, read=issue.cells, written=cells, accumulator=(d, m, n)
+            "mma",
+            thread,
+            issue.chunks,
+            read=issue.cells,
+            written=cells,
+            accumulator=(d, m, n, self._kind),
         )
         _accumulate(words, (left @ right.T).reshape(words.shape), product, bool(accumulate))
 
@@ -237,14 +254,12 @@ def _commit(instruction: Instruction) -> None:
     def run(cluster: Cluster, lanes: Lanes) -> None:
         stride, cluster.progressed = cluster.shared.stride, True
         cluster.launch.forms.add("commit.multicast" if multicasts else "commit")
-        for thread, offset in zip(
-            lanes.threads[:, None], named.offsets(cluster, lanes), strict=True
-        ):
+        offsets = named.offsets(cluster, lanes)
+        for thread, offset in zip(lanes.threads[:, None], offsets, strict=True):
             home, place = divmod(int(offset), stride)
             ranks = multicast_ranks(cluster, read_ctas, thread) if read_ctas else [home]
             barriers = [find_barrier(cluster, rank * stride + place, thread) for rank in ranks]
             cluster.tensor_cores.commit(thread, barriers)
             for barrier in barriers:
                 if barrier.rank != cluster.geometry.ranks[thread[0]]:
-                    phases = barrier.phase, cluster.cluster_barrier.phase_of(thread[0])
-                    barrier.remote_arrival = RemoteArrival(cluster.statement, *phases)
+                    note_remote_arrival(cluster, barrier, thread[0])
