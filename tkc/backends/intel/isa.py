@@ -110,9 +110,8 @@ class Spirv(PortableIsa):
         """Only in this form does the CPU runtime see one wide access, and not a gather."""
         if not place.is_run:
             return place.address
-        return self.b.pure(
-            place.address.type, f"getelementptr {type}, ", place.address, self.lane()
-        )
+        start = place.address
+        return self.b.pure(start.type, f"getelementptr {type}, ", start, self.lane())
 
     def load_afresh(self, pointer: Scalar, type: str) -> Scalar:
         """A volatile load may be served by a stale cache. An atomic one takes a whole word."""

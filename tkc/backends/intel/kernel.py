@@ -1,4 +1,4 @@
-"""SPIR-V's part of the walk over a kernel, which is only its header."""
+"""SPIR-V's part of the walk over a kernel: how a thread finds its place, and the header."""
 
 from __future__ import annotations
 
@@ -20,11 +20,8 @@ class SpirvThread(Thread):
 
     def linear(self, bases: Sequence[int], trip: Scalar | None = None) -> Scalar:
         """With the lane and the warp apart, a driver sees what is the same in every lane."""
-        b, lanes, own = (
-            self.b,
-            bits.log2(SUB_GROUP_SIZE),
-            bits.log2(SUB_GROUP_SIZE * self.num_warps),
-        )
+        b, lanes = self.b, bits.log2(SUB_GROUP_SIZE)
+        own = lanes + bits.log2(self.num_warps)
         by_lane = self.applied(bases[:lanes], b.resize(self.isa.lane(), "i32"))
         by_warp = self.applied(bases[lanes:own], b.resize(self.isa.warp(), "i32"))
         by_trip = self.applied(bases[own:], trip or integer(0))

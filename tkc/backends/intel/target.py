@@ -18,12 +18,12 @@ class SpirvTarget(Target):
 SPIRV = SpirvTarget(
     name="spirv",
     warp_size=SUB_GROUP_SIZE,
-    # An Xe-core of `pvc`: 8 vector engines, each with 64 KiB of registers for 4 or 8 sub-groups.
+    # An Xe-core of `pvc`: 8 vector engines, each with 64 KiB of registers for 8 sub-groups.
     multiprocessor=Multiprocessor(
         schedulers=8,
         register_file=128 * KIB,
         register_step=64,
-        thread_registers=128,
+        thread_registers=64,
         program_warps=32,
         resident_warps=64,
         resident_programs=32,
