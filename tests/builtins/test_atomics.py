@@ -154,7 +154,9 @@ def test_a_lock_orders_plain_accesses(build, block, warps):
 
 
 @matrix(2, 6, poll=["load(turn, volatile=True)", "atomic_add(turn, 0)"], warps=WARPS)
-def test_a_program_waits_for_a_later_one(build, poll, warps):
+def test_a_program_waits_for_a_later_one(build, device, poll, warps):
+    if device == "opencl":
+        pytest.skip("OpenCL need not run programs at once")
     source = f"""
     kernel k(turn: *i32, order: i32[4]):
         grid(4)

@@ -118,7 +118,7 @@ kernel first(x: f32[n]):
     print(atomic_add(x[:4], 1.0), load(x[:4], volatile=True).to(bf16))
 
 kernel second(x: i64[n]):
-    v = load(x[:64])
+    v = load(x[:64]).to(u8).to(u32).to(i64)
     assert v > 0
     store(x[:64], v + reduce(v.to(i32), 0, either) + atomic_cas(x[:64], 1, 2))
 

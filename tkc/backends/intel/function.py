@@ -64,6 +64,13 @@ class SpirvFunction(Function):
             return self._in_f32(lambda x, y: plain(name, x, y), a, b)
         return plain(name, a, b)
 
+    def convert(self, name: str, x: Scalar, to: str) -> Scalar:
+        """LLVM merges a truncation with an extension that follows, and may then lose it."""
+        result = super().convert(name, x, to)
+        if name != "trunc" or result == x:
+            return result
+        return self._numbered(to, f"or {result}, 0", (result, zero(to)))
+
     def compare_floats(self, predicate: str, a: Scalar, b: Scalar) -> Scalar:
         if a.type == "bfloat":
             a, b = self._widened(a), self._widened(b)
