@@ -25,6 +25,8 @@ def emit_spirv(texts: Sequence[str]) -> bytes:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.set_option("tkc", f"--spirv-ext=+{_EXTENSION}")
+    # With this it folds constants into a form that it later stops at, where it needs a constant.
+    llvm.set_option("tkc", "--enable-cse-in-irtranslator=false")
     machine = llvm.Target.from_triple(_TRIPLE).create_target_machine(opt=0)
     context = llvm.create_context()
     whole = parsed("", _TRIPLE, machine, context)
