@@ -32,10 +32,12 @@ def cast(
         return cast(t, values, U8, to, bounds)
     if source == I4:
         return cast(t, [b.binary("sub", b.binary("xor", x, 8), 8) for x in values], I8, to, bounds)
+    if source == F4E2M1 and not t.isa.pairs_halves:
+        return cast(t, [_widen_f4(b, x) for x in values], F32, to)
     if source == F4E2M1:
         from tkc.lower.widening import from_f4  # few kernels need it
 
-        half = BF16 if to == BF16 and t.isa.pairs_halves else F16
+        half = BF16 if to == BF16 else F16
         return cast(t, from_f4(t, values, half), half, to)
     if to in (I4, U4):
         return [
@@ -81,6 +83,17 @@ def _in_groups(
     filled = [*values, *[zero(values[0].type)] * (size - 1)]
     groups = (convert(filled[first : first + size]) for first in range(0, len(values), size))
     return [x for group in groups for x in words.elements(b, group, type, size)][: len(values)]
+
+
+def _widen_f4(b: Function, code: Scalar) -> Scalar:
+    """Twice each of its magnitudes is a nibble of one constant."""
+    word = b.resize(code, "i32")
+    place = b.binary("mul", b.binary("and", word, 7), 4)
+    twice = b.binary("and", b.binary("lshr", integer(0xC8643210), place), 0xF)
+    half = b.binary(
+        "or", b.binary("shl", b.binary("and", word, 8), 28), 0x3F000000
+    )  # with the sign
+    return b.binary("fmul", b.convert("sitofp", twice, "float"), b.bitcast(half, "float"))
 
 
 def _widen_bf16(b: Function, values: Sequence[Scalar]) -> list[Scalar]:
