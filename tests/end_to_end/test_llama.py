@@ -119,6 +119,7 @@ def test_the_c_program_gives_pythons_tokens(llama, c_program, sm, tmp_path):
 
 
 @needs_opencl
+@pytest.mark.full
 def test_the_c_program_gives_the_tokens_of_transformers_on_the_cpu(llama, c_program):
     ran = c_program("spirv", llama.arrange(model := tiny_model(), 6))
     assert PROMPT + list(map(int, ran.stdout.split())) == greedy_tokens(model, 4), ran.stderr
