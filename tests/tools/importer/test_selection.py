@@ -143,3 +143,14 @@ def test_blocks_of_rank_6(imported, write, tmp_path):
     tkc.load(tkc.compile(path, sm=80, out_dir=tmp_path), device="sim").k(x, out)
     v = x.reshape(2, 4, 2, 2, 4, 2).transpose(5, 1, 3, 0, 4, 2)
     assert (out == (v - v.sum(2, keepdims=True)).ravel()).all()
+
+
+def test_a_lone_configuration_has_the_usual_warps(imported):
+    source = """
+        @triton.autotune([triton.Config({}, num_warps=n) for n in (1, 2, 4, 8, 16)], key=[])
+        @triton.jit
+        def k(p, W: tl.constexpr, X: tl.constexpr, Y: tl.constexpr, Z: tl.constexpr):
+            if W and X and Y and Z:
+                tl.store(p, 1.0)
+    """
+    assert re.search(r"compile_for\(.*num_warps=4\b", imported(source).text)

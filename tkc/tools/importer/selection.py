@@ -10,7 +10,7 @@ import ast
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from math import prod
+from math import log2, prod
 
 from tkc.support.errors import CompileError
 from tkc.tools.importer.declarations import FLOAT, FLOATS, Form
@@ -23,7 +23,7 @@ from tkc.tools.importer.tuning import Settings
 _MAX_VARIANTS = 64
 _MAX_STATEMENTS = 600  # over all the variants of a file
 _DOT_WEIGHT = 6  # scheduling a product of matrices takes about this many times as long
-_USUAL_SIZE = 64
+_USUAL_SIZE, _USUAL_WARPS = 64, 4
 _SMALLER_SIZES = ("32", "16")
 
 
@@ -58,22 +58,27 @@ def _narrowings(draft: Draft, working: list[Case]) -> Iterator[Selection]:
         has_tried_launches = all(case in working for case in cases_of(draft.launched))
         selection = draft.launched if has_tried_launches else likeliest
     yield selection
-    # The launcher takes the first configuration that agrees with the caller.
-    first = _one_configuration(draft, draft.configurations[0]) if draft.configurations else {}
+    usual = min(draft.configurations, key=_unusualness, default=None)
+    one = _one_configuration(draft, usual) if usual else {}
     if not any(each.selector for each in draft.declarations.values()):
-        yield (selection := selection | first)
+        yield (selection := selection | one)
     elif not draft.bodies.usage.multiplies_matrices:  # or other options might not fit in memory
-        options = {n: x for n, x in first.items() if n not in draft.declarations}
+        options = {n: x for n, x in one.items() if n not in draft.declarations}
         yield (selection := selection | options)
     if draft.type_name in likeliest:
         yield (selection := selection | {draft.type_name: likeliest[draft.type_name]})
     if _admits(launched := draft.launched | selection, working[0]):
         yield launched
     yield (selection := selection | likeliest)
-    yield (selection := selection | first)
+    yield (selection := selection | one)
     sizes = {name: x for name, x in draft.picked.items() if all(map(str.isdigit, x))}
     for reach in (4, 2, 1):  # the sizes within this factor of the usual one
         yield selection | {name: _around_usual(each, reach) for name, each in sizes.items()}
+
+
+def _unusualness(settings: Settings) -> float:
+    """Lists tend to start with one warp, whose threads then have the most code, and often spill."""
+    return abs(log2(int(settings.get("num_warps", _USUAL_WARPS)) / _USUAL_WARPS))
 
 
 def _around_usual(sizes: tuple[str, ...], reach: int) -> tuple[str, ...]:
@@ -137,7 +142,7 @@ def _lighter(draft: Draft) -> Iterator[Draft]:
         selection = selection | {draft.type_name: ("f16",)}
         yield replace(draft, selection=selection)
     if len(draft.configurations) > 1:
-        smallest = min(draft.configurations, key=_volume)
+        smallest = min(draft.configurations, key=lambda each: (_volume(each), _unusualness(each)))
         selection = selection | _one_configuration(draft, smallest)
         if selection != draft.selection:
             yield replace(draft, selection=selection)
