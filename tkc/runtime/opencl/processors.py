@@ -23,6 +23,10 @@ _SUB_GROUP_SIZE = 32
 _BLOCKING = 1
 _ALIGNMENT = 256  # as of CUDA's allocations. A driver need not offer more than 128.
 _SIGNALS, _SIGACTION_BYTES = range(1, 32), 256  # room for any `struct sigaction`
+_LLVM_OPTIONS, _COPY_NOTHING = (
+    "CL_CONFIG_LLVM_OPTIONS",
+    "-sycl-barrier-copy-instruction-threshold=0",
+)
 _opening = threading.Lock()
 
 
@@ -87,6 +91,22 @@ def _keeping_signals() -> Iterator[None]:
             sigaction(number, action, None)
 
 
+@contextlib.contextmanager
+def _sparing_a_pass(driver_version: str) -> Iterator[None]:
+    """One of the CPU runtime's passes uses freed memory if a kernel has dozens of barriers.
+
+    The runtime reads LLVM's options as it makes a context, and exits at one that it does not know.
+    """
+    if _LLVM_OPTIONS in os.environ or not driver_version.startswith("2026."):
+        yield
+        return
+    os.environ[_LLVM_OPTIONS] = _COPY_NOTHING
+    try:
+        yield
+    finally:
+        del os.environ[_LLVM_OPTIONS]
+
+
 class Processor:
     """One device. Its context and its queues last until the process ends."""
 
@@ -126,7 +146,7 @@ class Processor:
         with _opening:
             if not self._context:
                 device = ctypes.byref(ctypes.c_void_p(self.handle))
-                with _keeping_signals():
+                with _keeping_signals(), _sparing_a_pass(self.driver_version):
                     self._context = self.library.create(
                         "clCreateContext", None, 1, device, None, None
                     )

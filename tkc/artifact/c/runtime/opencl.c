@@ -16,6 +16,7 @@ enum {
     TKC_CL_DEVICE_MAX_COMPUTE_UNITS = 0x1002,
     TKC_CL_DEVICE_LOCAL_MEM_SIZE = 0x1023,
     TKC_CL_DEVICE_NAME = 0x102B,
+    TKC_CL_DRIVER_VERSION = 0x102D,
     TKC_CL_DEVICE_SVM_CAPABILITIES = 0x1053,
     TKC_CL_DEVICE_SVM_FINE_GRAIN_SYSTEM = 1 << 2,
     TKC_CL_DEVICE_IL_VERSION = 0x105B,
@@ -169,16 +170,32 @@ static int tkc_opencl_use(void *queue) {
     return memset(&tkc_cl_named, 0, sizeof tkc_cl_named), TKC_SUCCESS;
 }
 
+/* A pass of Intel's CPU runtime uses freed memory if a kernel has dozens of barriers. The runtime
+ * reads LLVM's options as it makes a context, and exits at one that it does not know. */
+static int tkc_cl_make_sound_context(void **context) {
+    const char *const name = "CL_CONFIG_LLVM_OPTIONS";
+    int (*set)(const char *, const char *, int) = NULL, (*unset)(const char *) = NULL;
+    void *const device = tkc_cl_host_device;
+    char version[256] = "";
+    int result;
+    TKC_TRY(tkc_find_function(dlopen(NULL, RTLD_NOW), "setenv", &set, "POSIX.1"));
+    TKC_TRY(tkc_find_function(dlopen(NULL, RTLD_NOW), "unsetenv", &unset, "POSIX.1"));
+    tkc_cl.clGetDeviceInfo(device, TKC_CL_DRIVER_VERSION, sizeof version, version, NULL);
+    const bool is_ours = !getenv(name) && !strncmp(version, "2026.", strlen("2026."));
+    if (is_ours) set(name, "-sycl-barrier-copy-instruction-threshold=0", 0);
+    const int status = TKC_CL_MAKE(*context, clCreateContext, NULL, 1, &device, NULL, NULL);
+    if (is_ours) unset(name);
+    return status;
+}
+
 /* Intel's CPU runtime puts in LLVM's signal handlers, which swallow SIGUSR1 among others. So the
  * program's are put back. ISO C's headers do not declare `sigaction`, nor its structure. */
 static int tkc_cl_make_context(void **context) {
     int (*exchange)(int, const void *, void *) = NULL;
     uint64_t actions[TKC_SIGNALS][32];
-    int result;
     TKC_TRY(tkc_find_function(dlopen(NULL, RTLD_NOW), "sigaction", &exchange, "POSIX.1"));
     for (int number = 1; number < TKC_SIGNALS; number++) exchange(number, NULL, actions[number]);
-    const int status = TKC_CL_MAKE(*context, clCreateContext, NULL, 1, &tkc_cl_host_device, NULL,
-                                   NULL);
+    const int status = tkc_cl_make_sound_context(context);
     for (int number = 1; number < TKC_SIGNALS; number++) exchange(number, actions[number], NULL);
     return status;
 }
