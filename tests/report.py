@@ -16,7 +16,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -27,7 +26,7 @@ from tkc.support.targets import WITH_TENSOR_MEMORY, capability, parse_target, ve
 from tkc.version import VERSION
 
 ROOT = Path(__file__).resolve().parent.parent
-SHARES = {"tests": 0.5, "fuzzer": 0.15, "benchmarks": 0.35}  # of the time that is left
+SHARES = {"tests": 0.5, "fuzzer": 0.15, "benchmarks": 0.35}  # of the time
 MOST_FAILURES, MOST_LINES = 20, 150  # that are shown
 FUZZ_TIMEOUT = 30
 ASK_FOR_GPU = """
@@ -143,7 +142,6 @@ def parse_arguments():
 
 def main():
     options = parse_arguments()
-    deadline = time.monotonic() + 60 * options.minutes
     named = [options.device] if options.device else []
     status, answer = run([sys.executable, "-c", ASK_FOR_GPU, *named], options.timeout)
     if status != 0:
@@ -163,9 +161,8 @@ def main():
 
         say(f"# Report from a GPU\n\n{describe(options, name)}")
         steps, failed = [step for step in SHARES if step in options.steps], []
-        for place, step in enumerate(steps):
-            share = SHARES[step] / sum(SHARES[each] for each in steps[place:])
-            seconds = max(1, share * (deadline - time.monotonic()))
+        for step in steps:
+            seconds = 60 * options.minutes * SHARES[step] / sum(map(SHARES.get, steps))
             say(f"## {step.capitalize()}, in {seconds:.0f} s")
             passed, text = STEPS[step](options, seconds)
             say(text)

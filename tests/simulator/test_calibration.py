@@ -36,25 +36,28 @@ def test_some_cases(source):
         assert case.trial().run(shuffle=seed) <= calibrated_forms()
 
 
+def planted(source, name, harmless=None, marks=full):
+    return pytest.param(source, name, [harmless] if harmless else [], marks=marks, id=name)
+
+
+DEAD_STORE = "st to the next column"  # its only `st` is of zeros that the first product ignores
+SPARE_COLUMNS = "half the columns"  # it takes all 512, and uses 256
+
+
 @pytest.mark.parametrize(
-    ("source", "name"),
+    ("source", "name", "harmless"),
     [
-        ("gluon", "product(types=(bf16,bf16,f32),tile=(128,32,64),spans=(None,64))"),
-        ("triton", "scaled(types=(e4m3,e4m3),tile=(128,32,128))"),
-        *(
-            pytest.param(source, name, marks=full)
-            for source, name in [
-                ("triton", "scaled(types=(e4m3,e4m3),tile=(128,128,128),tiles=True)"),
-                ("triton", "matmul(types=(tf32,tf32,f32),tile=(64,64,64),ta=False,tb=True)"),
-                ("triton", "persistent(types=(f16,f16,f32),tile=(128,64,64),roles=True)"),
-                ("triton", "attention(element=f16,tile=(128,64,64),roles=False)"),
-                ("triton", "attention(element=f16,tile=(128,64,64),roles=True)"),
-                ("cutlass", "gemm(element=f16"),
-                ("cutlass", "gemm(element=e4m3"),
-            ]
-        ),
+        planted("gluon", "product(types=(bf16,bf16,f32),tile=(128,32,64),spans=(None", marks=()),
+        planted("triton", "scaled(types=(e4m3,e4m3),tile=(128,32,128))", marks=()),
+        planted("triton", "scaled(types=(e4m3,e4m3),tile=(128,128,128),tiles=True)", DEAD_STORE),
+        planted("triton", "matmul(types=(tf32,tf32,f32),tile=(64,64,64),ta=False,tb=True)"),
+        planted("triton", "persistent(types=(f16,f16,f32),tile=(128,64,64),roles=True", DEAD_STORE),
+        planted("triton", "attention(element=f16,tile=(128,64,64),roles=False)"),
+        planted("triton", "attention(element=f16,tile=(128,64,64),roles=True)"),
+        planted("cutlass", "gemm(element=f16", SPARE_COLUMNS),
+        planted("cutlass", "gemm(element=e4m3"),
     ],
 )
-def test_planted_faults_are_caught(source, name):
+def test_planted_faults_are_caught(source, name, harmless):
     trial = next(case for case in cases_of(source) if str(case).startswith(name)).trial()
-    assert not missed_faults(conforming(trial.ptx), trial.run)
+    assert missed_faults(conforming(trial.ptx), trial.run) == harmless

@@ -35,9 +35,12 @@ __device__ void multiply(Instruction instruction, void const *a, void const *b, 
   auto whole = mma.get_slice(0);
   auto a_shared = make_tensor(make_smem_ptr(&a_storage[0]), a_layout);
   auto b_shared = make_tensor(make_smem_ptr(&b_storage[0]), b_layout);
-  copy_together(whole.partition_A(make_tensor(static_cast<A const *>(a), a_shape, LayoutRight{})), a_shared);
-  copy_together(whole.partition_B(make_tensor(static_cast<B const *>(b), b_shape, LayoutRight{})), b_shared);
-  auto result = whole.partition_C(make_tensor(static_cast<D *>(out), make_shape(m, n), LayoutRight{}));
+  auto a_global = make_tensor(static_cast<A const *>(a), a_shape, LayoutRight{});
+  auto b_global = make_tensor(static_cast<B const *>(b), b_shape, LayoutRight{});
+  auto out_global = make_tensor(static_cast<D *>(out), make_shape(m, n), LayoutRight{});
+  copy_together(whole.partition_A(a_global), a_shared);
+  copy_together(whole.partition_B(b_global), b_shared);
+  auto result = whole.partition_C(out_global);
 
   TMEM::Allocator1Sm allocator;
   bool is_first_warp = threadIdx.x < 32;

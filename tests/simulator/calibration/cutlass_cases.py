@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from simulator.calibration.nvcc import nvcc
-from simulator.calibration.trial import TOLERANCES, Trial, case, exact, packed, sample, tiled
+from simulator.calibration.trial import TOLERANCES, Trial, case, exact, sample, tiled
 from simulator.harness import zeros
 
 from tkc.simulator import encode_tensor_map
@@ -15,9 +15,8 @@ from tkc.simulator import encode_tensor_map
 _ELEMENTS = {  # by the types of the values and of their scales
     ("f16", None): "half_t",
     ("e4m3", "ue8m0"): "cutlass::mx_float8_t<float_e4m3_t>",
-    ("e2m1", "ue4m3"): "cutlass::nv_float4_t<float_e2m1_t>",
 }
-_MAP_BITS = {0: 8, 1: 16, 6: 16, 7: 32, 13: 4}  # by `CUtensorMapDataType`
+_MAP_BITS = {0: 8, 1: 16, 6: 16, 7: 32}  # by `CUtensorMapDataType`
 _SWIZZLES = (0, 32, 64, 128)
 _U32, _U64 = ctypes.POINTER(ctypes.c_uint32), ctypes.POINTER(ctypes.c_uint64)
 _INT, _ADDRESS = ctypes.c_int, ctypes.c_void_p
@@ -35,7 +34,7 @@ class _Launch(ctypes.Structure):
 
 @ctypes.CFUNCTYPE(_INT, _ADDRESS, _INT, _INT, _ADDRESS, _U64, _U64, _U32, _U32, *[_INT] * 4)
 def _encode(target, element, rank, address, dims, strides, box, _steps, _interleave, swizzle, *_):
-    """Stands in for the driver. A map of 4-bit elements becomes one of half as many bytes."""
+    """Stands in for the driver."""
     bits, dims, box = _MAP_BITS[element], dims[:rank], box[:rank]
     encoded = encode_tensor_map(
         f"u{bits}", address, dims, strides[: rank - 1], box, _SWIZZLES[swizzle]
@@ -58,25 +57,27 @@ def _build(macros):
         return Path(folder, "cutlass_gemm.ptx").read_text(), ctypes.CDLL(str(library)).prepare
 
 
-def gemm(random, element, tile, cluster, schedule, scale=None, epilogue="TmaWarpSpecialized1Sm"):
-    m, n, k = 3 * tile[0] * cluster[0], tile[1] * cluster[1], 4 * tile[2]
+def gemm(random, element, tile, cluster, schedule, scale=None):
+    # Five tiles for each CTA, so that its four accumulators go round.
+    m, n, k = 5 * tile[0] * cluster[0], tile[1] * cluster[1], 4 * tile[2]
     names = "TILE_M", "TILE_N", "TILE_K", "CLUSTER_M", "CLUSTER_N"
     macros = dict(zip(names, (*tile, *cluster), strict=True))
     macros |= {"ELEMENT": _ELEMENTS[element, scale], "SCALED": int(scale is not None)}
-    ptx, prepare = _build(macros | {"SCHEDULE": f"Kernel{schedule}Sm100", "EPILOGUE": epilogue})
+    ptx, prepare = _build(
+        macros | {"SCHEDULE": f"Kernel{schedule}Sm100", "EPILOGUE": "TmaWarpSpecialized1Sm"}
+    )
     # The ISA lets a loaded register be read before the wait, and the simulator does not.
     ptx = re.sub(r"tcgen05\.ld[^;]*;", r"\g<0> tcgen05.wait::ld.sync.aligned;", ptx)
     ptx = ptx.replace("ret;", "cp.async.bulk.wait_group 0; ret;")  # it exits with stores in flight
 
     a, b = sample(random, element, (m, k)), sample(random, element, (n, k))
-    arrays = {"a": packed(a, 1), "b": packed(b, 1), "out": zeros((m, n), np.float32)}
+    arrays = {"a": a, "b": b, "out": zeros((m, n), np.float32)}
     left, right = exact(a), exact(b)
     if scale:
-        block = 32 if scale == "ue8m0" else 16
         for name, values in ("a_scales", left), ("b_scales", right):
-            scales = sample(random, scale, (len(values), k // block))
+            scales = sample(random, scale, (len(values), k // 32))
             arrays[name] = tiled(scales)
-            values *= exact(scales).repeat(block, axis=1)
+            values *= exact(scales).repeat(32, axis=1)
     launch, addresses = _Launch(), (_ADDRESS * 5)(*(each.ctypes.data for each in arrays.values()))
     prepare(ctypes.byref(launch), _encode, m, n, k, addresses)
     shape = tuple(launch.grid), launch.threads, launch.shared_bytes

@@ -14,7 +14,8 @@ namespace epilogues = cutlass::epilogue::collective;
 using Sm100 = cutlass::arch::Sm100;
 using TileShape = Shape<Int<TILE_M>, Int<TILE_N>, Int<TILE_K>>;
 using ClusterShape = Shape<Int<CLUSTER_M>, Int<CLUSTER_N>, _1>;
-using Class = conditional_t<SCALED, cutlass::arch::OpClassBlockScaledTensorOp, cutlass::arch::OpClassTensorOp>;
+using Class = conditional_t<
+    SCALED, cutlass::arch::OpClassBlockScaledTensorOp, cutlass::arch::OpClassTensorOp>;
 
 using Epilogue = epilogues::CollectiveBuilder<
     Sm100, Class, TileShape, ClusterShape, epilogues::EpilogueTileAuto, float, float,
@@ -43,7 +44,8 @@ extern "C" CUresult cuTensorMapEncodeTiled(
     cuuint64_t const *dims, cuuint64_t const *strides, cuuint32_t const *box,
     cuuint32_t const *steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
     CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
-  return encode(map, type, rank, address, dims, strides, box, steps, interleave, swizzle, promotion, fill);
+  return encode(
+      map, type, rank, address, dims, strides, box, steps, interleave, swizzle, promotion, fill);
 }
 
 template <class Pointer>
@@ -51,7 +53,8 @@ void point(Pointer &pointer, void *address) {
   pointer = static_cast<Pointer>(address);
 }
 
-extern "C" void prepare(Launch *launch, decltype(encode) encoder, int m, int n, int k, void **arrays) {
+extern "C" void prepare(
+    Launch *launch, decltype(encode) encoder, int m, int n, int k, void **arrays) {
   encode = encoder;
   Kernel::Arguments arguments{cutlass::gemm::GemmUniversalMode::kGemm, {m, n, k, 1}};
   point(arguments.mainloop.ptr_A, arrays[0]);
@@ -69,6 +72,7 @@ extern "C" void prepare(Launch *launch, decltype(encode) encoder, int m, int n, 
   arguments.hw_info.sm_count = CLUSTER_M * CLUSTER_N;  // so that one cluster takes every tile
   auto params = Kernel::to_underlying_arguments(arguments, nullptr);
   dim3 grid = Kernel::get_grid_shape(params);
-  *launch = {{int(grid.x), int(grid.y), int(grid.z)}, int(Kernel::get_block_shape().x), Kernel::SharedStorageSize, sizeof params};
+  *launch = {{int(grid.x), int(grid.y), int(grid.z)}, int(Kernel::get_block_shape().x),
+             Kernel::SharedStorageSize, sizeof params};
   memcpy(launch->params, &params, sizeof params);
 }

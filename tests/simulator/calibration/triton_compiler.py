@@ -1,5 +1,6 @@
 """Compile a Triton or Gluon kernel for sm_100 with no GPU, and lay out its parameters."""
 
+import tempfile
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,8 +65,10 @@ def trial_of(kernel, grid, args, constants, expected, tolerance, **options):
         if isinstance(value, np.ndarray) or (isinstance(value, int) and value % 16 == 0)
     }
     source = GluonASTSource if kernel.is_gluon() else triton.compiler.ASTSource
-    with triton.knobs.runtime.scope():
-        triton.knobs.runtime.add_stages_inspection_hook = _skip_assembly
+    knobs = triton.knobs
+    with knobs.runtime.scope(), knobs.cache.scope(), tempfile.TemporaryDirectory() as folder:
+        knobs.cache.dir = folder  # the user's must not get kernels that have no cubin
+        knobs.runtime.add_stages_inspection_hook = _skip_assembly
         compiled = triton.compile(
             source(kernel, signature, constants, is_aligned), GPUTarget("cuda", 100, 32), options
         )
