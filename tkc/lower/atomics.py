@@ -12,8 +12,11 @@ from tkc.ir import ops
 from tkc.ir.types import F32
 from tkc.lower import arithmetic, global_memory
 from tkc.lower.isa import Place
-from tkc.lower.llvm import GLOBAL_POINTER, Function, Scalar, integer
+from tkc.lower.llvm import GLOBAL_POINTER, Function, Scalar, integer, single
 from tkc.lower.thread import Registers, Thread
+
+# From here up, a term absorbs a subnormal number, and cancels to none.
+_TINY_TERM = 2.0**-100
 
 
 def atomic(t: Thread, op: ops.Atomic) -> Registers:
@@ -29,9 +32,26 @@ def atomic(t: Thread, op: ops.Atomic) -> Registers:
             [values[register]] if expected is None else [expected[register], values[register]]
         )
         place = Place(pointers[register], when)
-        native = t.isa.atomic(op, place, operands, used=bool(t.users[op]))
-        old[register] = native or _swap_loop(t, op, place, operands)
+        if op.function == "add" and op.number == F32 and t.isa.adds_subnormals:
+            old[register] = _add_flushing(t, op, place, values[register])
+        else:
+            native = t.isa.atomic(op, place, operands, used=bool(t.users[op]))
+            old[register] = native or _swap_loop(t, op, place, operands)
     return old
+
+
+def _add_flushing(t: Thread, op: ops.Atomic, place: Place, term: Scalar) -> Scalar:
+    """The language flushes subnormals, and the hardware does not. Only a tiny term can tell."""
+    b = t.b
+    is_tiny = b.compare_floats("olt", b.intrinsic("fabs", term), single(_TINY_TERM))
+    usual, tiny = (Place(place.address, b.all(place.when, x)) for x in (b.negate(is_tiny), is_tiny))
+    old = t.isa.atomic(op, usual, [term], used=bool(t.users[op]))
+    assert old is not None
+
+    def slowly() -> list[Scalar]:
+        return [b.select(is_tiny, _swap_loop(t, op, tiny, [term]), old)]
+
+    return b.branch(t.isa.any_lane(tiny.when), slowly, lambda: [old], rare=True)[0]
 
 
 def _add_vectors(t: Thread, op: ops.Atomic) -> Registers:

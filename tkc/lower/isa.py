@@ -33,6 +33,7 @@ class Isa(ABC):
     folds_in_warps: ClassVar[tuple[Number, ...]] = ()  # the types that `fold_warp` takes
     carries_words: ClassVar[bool] = False  # whether a loop keeps narrow elements as it loaded them
     folds_partly = False  # whether that pays even if some lanes hold copies or padding
+    adds_subnormals: ClassVar[bool] = False  # whether `atomic` adds `f32`s, and flushes none
     converts_f8 = False  # whether `narrow` makes 8-bit floats, and there is a `from_f8s`
     pairs_halves = True  # whether 16-bit floats are better made and computed two at a time
 

@@ -302,3 +302,11 @@ def signs_of_matrices(emu, inst):
 
     with patch.object(emu._Ctx, "rvgpr_dyn", signed):
         yield
+
+
+@erratum(("cdna",), "GLOBAL_ATOMIC_ADD_F64")
+def whole_old_value(emu, inst):
+    """It returns the double that was in memory. The emulator returns its low 32 bits."""
+    text = emu.get_pcode(inst.op).replace("RETURN_DATA =", "RETURN_DATA.f64 =")
+    with patch.object(emu, "get_pcode", lambda op: text):
+        yield

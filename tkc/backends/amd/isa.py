@@ -8,11 +8,11 @@ from math import e, log2
 
 from tkc.backends.amd import printing
 from tkc.ir import ops
-from tkc.ir.types import Number
+from tkc.ir.types import F32, F64, Number
 from tkc.lower import elementary, tanh, words
 from tkc.lower.casts import confuses_halves
-from tkc.lower.isa import Shuffle
-from tkc.lower.llvm import GLOBAL_POINTER, Scalar, integer, single, type_of, width
+from tkc.lower.isa import Place, Shuffle
+from tkc.lower.llvm import GLOBAL_POINTER, Scalar, integer, single, type_of, width, zero
 from tkc.lower.portable import PortableIsa
 
 _CONSTANT_POINTER = "ptr addrspace(4)"
@@ -24,6 +24,7 @@ _SUBNORMAL_SCALE = 2.0**24  # makes every subnormal number normal
 
 
 class Amdgcn(PortableIsa):
+    adds_subnormals = True
     carries_words = True  # to take a word apart is to wait for it
 
     def _call(self, type: str, name: str, *arguments: Scalar, pure: bool = True) -> Scalar:
@@ -76,6 +77,16 @@ class Amdgcn(PortableIsa):
 
     def sync_scope(self, scope: ops.Scope) -> str:
         return _SCOPES[scope]
+
+    def atomic(
+        self, op: ops.Atomic, place: Place, operands: Sequence[Scalar], *, used: bool
+    ) -> Scalar | None:
+        """LLVM knows which GPUs can add floats in any memory, and writes a loop for the rest."""
+        if op.function != "add" or op.element not in (F32, F64):
+            return super().atomic(op, place, operands, used=used)
+        b, type = self.b, operands[0].type
+        text = f"atomicrmw fadd {place.address}, {operands[0]} {self._ordering(op)}"
+        return b.branch(place.when, lambda: [b.effect(type, text)], lambda: [zero(type)])[0]
 
     # Conversions
 
