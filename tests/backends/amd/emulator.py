@@ -35,7 +35,9 @@ _ONLY_THE_ARGUMENTS = 1 << 3  # among the code properties that ask for registers
 _WATCHED_LDS = 1 << 19  # bytes, far more than there are
 _PRINTF_BYTES = 1 << 20
 _STALE = 0xA5  # the bytes of what nobody has written
-_MOST_SLICES = 100  # for one program
+_SLICE = 200_000  # instructions, after which a program lets the others run
+# For one program, by whether the emulator is mended. If not, many a loop on an atomic never ends.
+_MOST_SLICES = {False: 10, True: 500}
 _spare_lds = []
 
 
@@ -56,7 +58,7 @@ class _Buffer:
 @functools.cache
 def _native():
     native = ctypes.CDLL(translator.library(Path(__file__).with_name("wave.c").read_text()))
-    native.run.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_uint64]
+    native.run.argtypes = [ctypes.c_uint64] * 5
     return native
 
 
@@ -89,7 +91,7 @@ class Emulator(HostDevice):
         _native().catch_faults()
         try:
             # Each runs to its end, unless it takes long: it may be waiting for a later one.
-            for _ in range(_MOST_SLICES):
+            for _ in range(_MOST_SLICES[self.mended]):
                 programs = [program for program in programs if next(program, False)]
         finally:
             _native().release_faults()
@@ -116,17 +118,20 @@ class Emulator(HostDevice):
         return waves
 
     def _program(self, kernel, place, arguments):
-        """Run one work-group, with a pause whenever a wave has had its slice."""
+        """Run one work-group, with a pause whenever it has had its slice."""
         lds = _spare_lds.pop() if _spare_lds else _new_lds()
         lds[:] = _STALE
         waves = self._waves(kernel, place, arguments, lds)
         running, waiting = waves[:: -1 if sum(place) % 2 else 1], []  # no order is promised
+        steps = ctypes.c_long(_SLICE)
         while running:
-            outcome = self._advance(*(wave := running.pop(0))[:2])
+            state, buffers, _ = wave = running.pop(0)
+            outcome = self._advance(state, buffers, steps)
             if outcome == _AT_BARRIER:
                 waiting.append(wave)
             elif outcome == _STILL_RUNNING:
                 running.append(wave)
+                steps.value = _SLICE
                 yield True
             if not running:
                 if 0 < len(waiting) < len(waves):
@@ -136,10 +141,11 @@ class Emulator(HostDevice):
             raise tkc.KernelFault("a write is past the end of the kernel's LDS")
         _spare_lds.append(lds)
 
-    def _advance(self, state, buffers):
+    def _advance(self, state, buffers, steps):
         base = self.memory.ctypes.data
-        run = functools.partial(_native().run, buffers, self.table.ctypes.data, base)
-        while (outcome := run(len(self.table))) == _UNTRANSLATED:
+        where = self.table.ctypes.data, base, len(self.table)
+        arguments = ctypes.addressof(buffers), *where, ctypes.addressof(steps)
+        while (outcome := _native().run(*arguments)) == _UNTRANSLATED:
             offset = state.pc - base
             code = self.memory.data[offset : offset + 16].tobytes()
             self.table[offset // 4] = translator.translate(self.arch, code, self.mended)

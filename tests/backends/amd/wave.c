@@ -23,10 +23,11 @@ void catch_faults(void) {
 void release_faults(void) { sigaction(SIGSEGV, &usual, 0); }
 
 /* `table` has an entry for each of the `words` of the code at `base`. */
-enum outcome run(void *const *buffers, instruction **table, uint64_t base, uint64_t words) {
+enum outcome run(void *const *buffers, instruction **table, uint64_t base, uint64_t words,
+                 long *steps) {
     if (sigsetjmp(escape, 0)) return BAD_ADDRESS;
     const volatile uint64_t *pc = (uint64_t *)((uint32_t *)buffers[0] + PC);
-    for (int steps = 0; steps < 200000; steps++) {
+    while (--*steps > 0) {
         if (*pc == UINT64_MAX) return ENDED;
         uint64_t word = (*pc - base) / 4;
         if (word >= words) return BAD_ADDRESS;

@@ -101,7 +101,7 @@ class Survey:
             best = "tcgen05" if self.target.atoms[0].uses_tensor_memory else "wgmma"
             yield Loss(dot, "atom", f"not on {best}", self._hopper_reasons(dot, "atom"))
         route = [op for op in self._route(dot) if op in self.loops]
-        if crossings := [op for op in route if _crosses(op)]:
+        if crossings := [op for op in route if self._crosses(op)]:
             causes = [*self.reasons((op.span for op in (dot, *route)), "space")]
             for op in route:
                 if isinstance(op, transfers.TakeShared):
@@ -110,6 +110,14 @@ class Survey:
                     causes.append(f"{wording.line(op.span)} needs it in other warps")
             text = "an operand goes from registers through shared memory"
             yield Loss(dot, "space", text, tuple(dict.fromkeys(causes)), len(crossings))
+
+    def _crosses(self, op: Op) -> bool:
+        """A load that no copy makes has its own loss, even if it is made an iteration ahead."""
+        if isinstance(op, transfers.WriteShared):
+            loop = self.loops[op]
+            ahead = dict(zip(loop.carried, loop.following, strict=True))
+            return not isinstance(ahead.get(op.value, op.value), ops.Load)
+        return isinstance(op, transfers.Convert) and op.scratch is not None
 
     def _route(self, dot: ops.Dot) -> list[Op]:
         """The ops by which the operands get to `dot`. A row or a column is too little to count."""
@@ -150,10 +158,3 @@ class Survey:
         if other or (causes and loop):
             causes += self.reasons([loop.span], "turns") if loop else ()
             yield Loss(dot, "flight", "awaited with no other dot in flight", causes)
-
-
-def _crosses(op: Op) -> bool:
-    """A load that no copy makes has its own loss."""
-    if isinstance(op, transfers.WriteShared):
-        return not isinstance(op.value, ops.Load)
-    return isinstance(op, transfers.Convert) and op.scratch is not None
