@@ -246,6 +246,24 @@ def test_a_cluster_shares_a_window(fast, rng):
     assert np.array_equal(c, a[:, :150].astype(np.float32) @ b)
 
 
+@pytest.mark.parametrize(("rows", "depth", "cluster"), [(320, 128, 2), (264, 16, 1), (512, 32, 1)])
+def test_a_tile_of_over_256_rows_goes_in_several_boxes(rows, depth, cluster, fast, rng):
+    source = f"""
+    kernel k(a: f16[128, K], b: f16[N, K], c: f32[128, N]):
+        grid(2)
+        options(cluster={cluster}, num_warps=8, num_stages=2)
+        m, acc = program_id(0) * 64, zeros((64, {rows}), f32)
+        for k in range(0, K, {depth}):
+            acc = dot(load(a[m : m + 64, k : k + {depth}]), load(b[:{rows}, k : k + {depth}]).T, acc)
+        store(c[m : m + 64, :{rows}], acc)
+    """
+    kernel, ptx = fast(source)
+    assert only_tma_loads(ptx) and ("multicast" in ptx) == (cluster > 1)
+    a, b = integers(rng, 128, 264), integers(rng, rows - 4, 264)
+    kernel(a, b, c := blank(128, rows - 4))
+    assert np.array_equal(c, a.astype(np.float32) @ b.T)
+
+
 STORES = {
     "pointers": "store(c.ptr + rows * 72 + columns, acc, mask=rows < m and columns < n)",
     "a masked tile": "store(c[:64, :64], acc, mask=rows < m and columns < n)",

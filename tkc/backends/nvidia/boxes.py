@@ -66,14 +66,23 @@ def outermost(block: Shape, axis: int) -> int | None:
 
 
 def load_box(block: Shape, axis: int, size: int) -> Box | None:
-    """All the rows of one slab, unless no box fits the block."""
+    """The rows of one slab, or an equal part of them, unless no box fits the block."""
     swizzled = bits.volume(block) // bits.padded(block[axis]) >= _SWIZZLE_ROWS
-    lengths = [n if x == outermost(block, axis) else bits.padded(n) for x, n in enumerate(block)]
+    outer = outermost(block, axis)
+    lengths = [_box_rows(n) if x == outer else bits.padded(n) for x, n in enumerate(block)]
     lengths[axis] = min(lengths[axis], (LINE if swizzled else SWIZZLE_PERIOD) // size, _MAX_LENGTH)
     fills_a_line = bits.volume(block) * size >= LINE  # each slot must start on one
     if max(lengths) > _MAX_LENGTH or block[axis] * size < CHUNK or not fills_a_line:
         return None
     return Box(tuple(lengths), axis, size, swizzled)
+
+
+def _box_rows(rows: int) -> int:
+    """Too many for one box go in the fewest equal parts that each start where the swizzle does."""
+    if rows <= _MAX_LENGTH:
+        return rows
+    parts = (n for n in range(_MAX_LENGTH, 0, -_SWIZZLE_ROWS) if rows % n == 0)
+    return next(parts, rows)
 
 
 def share_of(box: Box, programs: int) -> Box | None:

@@ -72,7 +72,10 @@ def load_box(load: ops.Load, source: Source, known: AxisAnalysis) -> boxes.Box |
     if isinstance(axis, Remark):
         return axis
     if (box := boxes.load_box(load.shape, axis, load.element.size)) is None:
-        rule = "TMA takes tiles of 128 bytes or more, in at most 256 rows of 16 bytes or more"
+        rule = (
+            "TMA takes tiles of 128 bytes or more, in rows of 16 bytes or more, "
+            "and past 256 rows only multiples of 8"
+        )
         return Remark(load.span, rule)
     return tensor_maps.flaw(load, source, axis, known) or box
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
 
 from tkc.backends.nvidia import boxes, hopper, tensor_maps
 from tkc.backends.nvidia.hardware import LANE_BITS
@@ -11,6 +12,7 @@ from tkc.backends.nvidia.instructions import ptx, roles
 from tkc.backends.nvidia.instructions.thread import ANCHOR, PtxThread
 from tkc.ir import ops, transfers
 from tkc.ir.core import Region
+from tkc.ir.types import Shape
 from tkc.layout import bits, shared
 from tkc.lower import shared_memory
 from tkc.lower.llvm import TRUE, Scalar, integer
@@ -96,27 +98,34 @@ def _load_tile(t: PtxThread, op: hopper.LoadTile) -> None:
     mapped, layout = _Mapped(t, op, box), transfers.shared_layout(view)
     full = roles.barrier(t, op.channel, t.scalar(view.slot), full=True)
     when = TRUE if op.when is None else t.scalar(op.when)
-    slabs = range(0, view.shape[box.axis], box.shape[box.axis])
+    corners = _corners(view.shape, box, op.cluster)
     # A box counts whole, however much of it lies outside the tensor.
-    expected = b.select(when, integer(len(slabs) * box.bytes * op.cluster), integer(0))
+    expected = b.select(when, integer(len(corners) * box.bytes * op.cluster), integer(0))
     ptx.emit(b, "mbarrier.arrive.expect_tx.shared::cta.b64", "_", full, expected)
 
     opcode = f"cp.async.bulk.tensor.{mapped.rank}d.shared::cluster.global"
     opcode += ".mbarrier::complete_tx::bytes"
-    receivers, within = [], [integer(0)] * len(view.shape)
+    receivers, own = [], [integer(0)] * len(view.shape)
     share = shared_memory.address_of(t, view)
     if op.cluster > 1:
         opcode += ".multicast::cluster"
         receivers = [integer((1 << op.cluster) - 1, "i16")]
-        rank, split = ptx.special(b, "cluster.ctarank"), boxes.outermost(view.shape, box.axis)
-        assert split is not None
-        within[split] = b.binary("mul", rank, box.shape[split])
+        rank, outer = ptx.special(b, "cluster.ctarank"), boxes.outermost(view.shape, box.axis)
+        assert outer is not None
+        own[outer] = b.binary("mul", rank, box.shape[outer])
         share = b.binary("add", share, b.binary("mul", rank, box.bytes))
-    for column in slabs:
-        within[box.axis] = integer(column)
-        offset = layout.placed(layout.offset(column * bits.strides(view.shape)[box.axis]))
+    for corner in corners:
+        within = [b.binary("add", *steps) for steps in zip(own, corner, strict=True)]
+        offset = layout.placed(layout.offset(bits.position_of(view.shape, corner)))
         into, source = ptx.Address(b.binary("add", share, offset)), mapped.at(within)
         ptx.emit(b, opcode + mapped.hint, into, source, full, *receivers, *mapped.policy, when=when)
+
+
+def _corners(block: Shape, box: boxes.Box, programs: int) -> list[Shape]:
+    """Where each box starts. That many `programs` each load one, one below the other."""
+    outer = boxes.outermost(block, box.axis)
+    steps = (n * programs if axis == outer else n for axis, n in enumerate(box.shape))
+    return list(product(*(range(0, n, step) for n, step in zip(block, steps, strict=True))))
 
 
 def store_tile(t: PtxThread, op: hopper.StoreTile) -> None:
