@@ -26,7 +26,7 @@ from artifact.c_harness import (
 )
 from artifact.test_c_agreement import SIZES, Arguments, Recorder, comparable, for_c, outcome
 from ops import random_ops
-from ops.test_ops import PARTS
+from ops.test_ops import PARTS, POWERS
 
 import tkc
 from tkc.artifact.reader import read_artifact
@@ -45,14 +45,6 @@ kernel numbers(p: *f32 | None, small: i8, large: u64, half: f16, on: bool):
 kernel spread(x: f32[n], parts: f32[NUM_SMS]):
     grid(NUM_SMS)
     store(parts[program_id(0)], load(x[program_id(0)]))
-
-op powers(x: f32[rows, cols], n: i32) -> (f32[rows, cols], f32[rows, cols]):
-    a, b = x, zeros_like(x)
-    for i in range(n):
-        doubled = times(a, 2)
-        add_to(b, doubled)
-        a, b = doubled, a
-    return a, b
 
 op picked(x: f32[B, H, 12], i: i32) -> f32[H - 1, 3, 4]:
     heads = reshape(x[i, 1:], (-1, 4, 3))
@@ -155,7 +147,7 @@ class Both:
 def manifest(tmp_path_factory):
     folder = tmp_path_factory.mktemp("c_ops")
     (folder / "parts.tk").write_text(PARTS)
-    (folder / "ops.tk").write_text(OPS)
+    (folder / "ops.tk").write_text(OPS + POWERS)
     return tkc.compile(folder / "ops.tk", sm=90, emit="c", out_dir=folder)
 
 

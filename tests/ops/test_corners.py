@@ -180,3 +180,9 @@ def test_a_variant_that_is_fast_only_does_not_hide_the_next(build):
 def test_a_mistake_is_a_located_error(interpreted, lines, message):
     with pytest.raises(tkc.CompileError, match=rf"kernel\.tk:\d+:\d+: error: {message}"):
         interpreted(f"op k(x: f32[r, 8]):\n    {lines}\n")
+
+
+def test_an_option_that_is_defined_for_an_op_is_refused(write):
+    source = PARTS + "\nop twice(x: f32[m, n]) -> f32[m, n]:\n    return times(x, 2)\n"
+    with pytest.raises(tkc.CompileError, match="an op has no `num_warps`: each kernel has its own"):
+        tkc.interpret(write(source), defines={"twice.num_warps": 8})

@@ -37,6 +37,15 @@ op times(x: strided f32[rows, cols], factor: f32) -> f32[rows, cols]:
     return out
 """
 IMPORT = "from parts import add_to, narrow, poke, scale, tag, times\n"
+POWERS = """
+op powers(x: f32[rows, cols], n: i32) -> (f32[rows, cols], f32[rows, cols]):
+    a, b = x, zeros_like(x)
+    for i in range(n):
+        doubled = times(a, 2)
+        add_to(b, doubled)
+        a, b = doubled, a
+    return a, b
+"""
 
 
 @pytest.fixture
@@ -56,15 +65,7 @@ def numbers(*shape):
 
 
 def test_a_loop_carries_the_results_of_another_op(ops):
-    k = ops("""
-    op powers(x: f32[rows, cols], n: i32) -> (f32[rows, cols], f32[rows, cols]):
-        a, b = x, zeros_like(x)
-        for i in range(n):
-            doubled = times(a, 2)
-            add_to(b, doubled)
-            a, b = doubled, a
-        return a, b
-    """)
+    k = ops(POWERS)
     for n in (0, 1, 5):
         a, b = x, _ = numbers(3, 70), np.zeros((3, 70), np.float32)
         for _ in range(n):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from inspect import Parameter, signature
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tkc import syntax
 from tkc.frontend import suggestions
@@ -13,14 +13,33 @@ from tkc.frontend.builtins.registry import check_argument
 from tkc.frontend.context import Context
 from tkc.frontend.errors import SourceError, count, listing, located, suggest
 from tkc.frontend.values import Builtin, Helper, Object
+from tkc.ir.types import Number
 from tkc.support.diagnostics import SourceSpan
 from tkc.support.records import record
+
+_Value = TypeVar("_Value")
 
 
 class Argument(NamedTuple):
     value: Object
     span: SourceSpan
     keyword: SourceSpan | None = None  # of the name in `name=value`
+
+
+def spread(
+    nodes: Iterable[syntax.Expression],
+    evaluate: Callable[[syntax.Expression], _Value],
+    describe: Callable[[_Value], str],
+) -> Iterator[tuple[_Value, SourceSpan]]:
+    """The value of each node, or of each item of a starred one, in a kernel or in an op."""
+    for node in nodes:
+        if not isinstance(node, syntax.Starred):
+            yield evaluate(node), node.span
+        elif isinstance(value := evaluate(node.value), tuple):
+            yield from ((item, node.span) for item in value)
+        else:
+            advice = f"the type is `pointer_type({value})`" if isinstance(value, Number) else None
+            raise SourceError(f"cannot unpack {describe(value)}", node.span, help=advice)
 
 
 @record

@@ -51,6 +51,10 @@ def check_names(defines: Collection[str], kernels: Mapping[str, syntax.Kernel]) 
         if kernel and kernel not in kernels:
             message = f"`-D {key}`: there is no kernel `{kernel}`"
             raise SourceError(message, help=suggest(kernel, kernels))
+        is_for_an_op = isinstance(kernels.get(kernel), syntax.Op)
+        if is_for_an_op and name in OPTIONS and name not in _definable(kernels[kernel]):
+            message = f"`-D {key}`: an op has no `{name}`: each kernel has its own"
+            raise SourceError(message, help=f"write `-D KERNEL.{name}`, for a kernel that it calls")
         names = known[kernel] if kernel else [each for names in known.values() for each in names]
         if name not in names:
             raise SourceError(

@@ -10,7 +10,7 @@ from tkc import syntax
 from tkc.frontend import operators, suggestions
 from tkc.frontend.attributes import attribute
 from tkc.frontend.builtins.basics import construct
-from tkc.frontend.calls import Argument, call_builtin, call_helper
+from tkc.frontend.calls import Argument, call_builtin, call_helper, spread
 from tkc.frontend.constants import check_size, length
 from tkc.frontend.context import Context, Weakness
 from tkc.frontend.errors import SourceError, located, suggest
@@ -156,18 +156,7 @@ class Scope:
                     raise SourceError(f"`{name}` is not defined", root.span, help=advice)
 
     def _spread(self, nodes: Iterable[syntax.Expression]) -> list[Argument]:
-        items = []
-        for node in nodes:
-            if not isinstance(node, syntax.Starred):
-                items.append(Argument(self.evaluate(node), node.span))
-            elif isinstance(value := self.evaluate(node.value), tuple):
-                items += [Argument(part, node.span) for part in value]
-            else:
-                advice = (
-                    f"the type is `pointer_type({value})`" if isinstance(value, Number) else None
-                )
-                raise SourceError(f"cannot unpack {describe(value)}", node.span, help=advice)
-        return items
+        return [Argument(*item) for item in spread(nodes, self.evaluate, describe)]
 
     def _index(self, node: syntax.Expression | syntax.Slice) -> Index:
         if not isinstance(node, syntax.Slice):

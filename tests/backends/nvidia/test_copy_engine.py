@@ -254,7 +254,8 @@ def test_a_tile_of_over_256_rows_goes_in_several_boxes(rows, depth, cluster, fas
         options(cluster={cluster}, num_warps=8, num_stages=2)
         m, acc = program_id(0) * 64, zeros((64, {rows}), f32)
         for k in range(0, K, {depth}):
-            acc = dot(load(a[m : m + 64, k : k + {depth}]), load(b[:{rows}, k : k + {depth}]).T, acc)
+            tall = load(b[:{rows}, k : k + {depth}])
+            acc = dot(load(a[m : m + 64, k : k + {depth}]), tall.T, acc)
         store(c[m : m + 64, :{rows}], acc)
     """
     kernel, ptx = fast(source)

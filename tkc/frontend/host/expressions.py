@@ -235,15 +235,7 @@ class HostScope(ABC):
         return known[name.text]()
 
     def _spread(self, nodes: Iterable[syntax.Expression]) -> list[Argument]:
-        items = []
-        for node in nodes:
-            if not isinstance(node, syntax.Starred):
-                items.append(Argument(self.evaluate(node), node.span))
-            elif isinstance(value := self.evaluate(node.value), tuple):
-                items += [Argument(part, node.span) for part in value]
-            else:
-                raise SourceError(f"cannot unpack {describe(value)}", node.span)
-        return items
+        return [Argument(*item) for item in calls.spread(nodes, self.evaluate, describe)]
 
     def _call(self, node: syntax.Call) -> Value:
         callee, arguments = self.evaluate(node.callee), self._spread(node.arguments)
