@@ -71,6 +71,26 @@ def test_random_fields(build, rng, word, parts, rows, seed):
         check(build, draw.choice([1, 2]), {"x": x, "z": z}, expected, setup=setup)
 
 
+@matrix(4, 60, word=["u8", "i32"], parts=[2, 8], rows=[3, 64], seed=range(15))
+def test_signs_that_move_further(build, rng, word, parts, rows, seed):
+    """Narrow floats of any form, at any place in a word. Some signs are too far to extend."""
+    draw, x = random.Random(seed), any_bits(rng, word, (rows,))
+    step = 8 * x.itemsize // 2 // parts * 2 or 1
+    fields, expected = (
+        (x[:, None] >> (step * np.arange(parts)).astype(x.dtype)).astype(np.int32),
+        {},
+    )
+    for _ in range(12):
+        start, count, gap = draw.randrange(4), draw.randrange(1, 9), draw.choice([0, 0, 1, 5])
+        place, size, sign = draw.randrange(15 - count), 2**count - 1, start + count + gap
+        top = draw.choice([15, draw.randrange(place + count, 16)])
+        text = f"(f >> {start} & {size}) << {place} | (f >> {sign} & 1) << {top}"
+        value = eval(text, {"f": fields}).astype(np.uint16).view(DTYPES["bf16"])
+        expected[f"({text}).to(u16).to(bf16, bitcast=True)"] = value
+    setup = f"f = (x[:, None] >> ({step} * arange(0, {parts})[None, :]).to({word})).to(i32)"
+    check(build, 1, {"x": x}, expected, setup=setup)
+
+
 KERNEL = """
 def placed(v):
     return ((v & 8) << 12 | (v & 7) << 6).to(bf16, bitcast=True)
@@ -102,9 +122,9 @@ ARITHMETIC = re.compile(
         ("q.to(i4, bitcast=True).to(T)", "bf16", 3.25),
         ("four_apart(q.to(u4, bitcast=True).to(T))", "bf16", 2.75),
         ("four_apart(q.to(u4, bitcast=True).to(T))", "f16", 2.25),
-        ("four_apart(q.to(f4e2m1, bitcast=True).to(T))", "bf16", 4.75),
-        ("q.to(f4e2m1, bitcast=True).to(T)", "bf16", 4.75),
-        ("interleave(placed(bytes & 15), placed(bytes >> 4)) * 2.0**126", "bf16", 4.75),
+        ("four_apart(q.to(f4e2m1, bitcast=True).to(T))", "bf16", 4.25),
+        ("q.to(f4e2m1, bitcast=True).to(T)", "bf16", 4.25),
+        ("interleave(placed(bytes & 15), placed(bytes >> 4)) * 2.0**126", "bf16", 4.25),
         ("join(q, ~q).reshape(-1).to(i8, bitcast=True).to(T)", "bf16", 4.25),
         ("join(q, ~q).reshape(-1).to(u8, bitcast=True).to(T)", "f16", 3.25),
     ],

@@ -6,13 +6,15 @@ lie 16 bits apart in one word. For the nibbles at bits 8 and 12 of `w`, as `128 
     both = pick_bytes(w, w >> 4, 0x5511)        the shift serves the word's other bytes too
     pair = both & 0x000F000F ^ 0x43004300       one instruction
 
+A narrow float's sign moves further than its other bits. Picking can extend a byte's sign, and then
+one move takes them all.
+
 Which two elements make a pair is up to whatever reads the words in the end, such as a dot.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tkc.layout import bits
@@ -23,8 +25,8 @@ from tkc.lower.thread import Thread
 
 HALF_BITS = WORD_BITS // 2
 _HALF = (1 << HALF_BITS) - 1
-_NIBBLE_BITS = 4
-_LOW_NIBBLES = 0x000F000F
+_BYTE_SIGN = 7
+_SIGN_OF = 8  # added to a byte's number, it picks copies of that byte's top bit
 
 
 def merge_moves(t: Thread, halves: Sequence[Scalar]) -> list[Scalar]:
@@ -48,11 +50,8 @@ def _is_whole(half: Fields) -> bool:
 def pair(t: Thread, low: Fields, high: Fields, type: str) -> Scalar:
     """A vector of two halves of `type`."""
     direct = union([low, high.shifted(HALF_BITS)])
-    ways = list(_gathers(low, high))
-    if (spread := _spread(low)) and (other := _spread(high)) and spread.factor == other.factor:
-        copies = t.b.binary("mul", _nibbles(t, spread, other), spread.factor)
-        word = t.isa.xor_masked(integer(direct.ones), copies, sum(x.mask for x in direct.moves))
-    elif ways and _gather_cost(best := min(ways, key=_gather_cost)) < _cost(direct):
+    ways = _gathers(low, high)
+    if ways and _gather_cost(best := min(ways, key=_gather_cost)) < _cost(direct):
         word = _gathered(t, *best)
     else:
         word = _word(t, direct)
@@ -82,49 +81,12 @@ def _shift(t: Thread, word: Scalar, shift: int) -> Scalar:
     return t.b.binary("shl" if shift > 0 else "lshr", word, abs(shift))
 
 
-class _Spread(NamedTuple):
-    """A half whose moves all take parts of one nibble. One product makes a copy for each."""
-
-    word: Scalar
-    start: int  # of the nibble
-    factor: int
-
-
-def _spread(half: Fields) -> _Spread | None:
-    if len(half.moves) < 2 or len({move.source for move in half.moves}) > 1:
-        return None
-    (word, amount), needed = half.moves[0].source, _Gather(half, 0).needed
-    start = bits.log2(bits.lowest_bit(needed)) // _NIBBLE_BITS * _NIBBLE_BITS
-    places = sorted(start + move.shift for move in half.moves)
-    gaps = (second - first for first, second in pairwise((*places, HALF_BITS)))
-    if amount or needed >> start + _NIBBLE_BITS or places[0] < 0 or min(gaps) < _NIBBLE_BITS:
-        return None
-    return _Spread(word, start, sum(1 << place for place in places))
-
-
-def _nibbles(t: Thread, low: _Spread, high: _Spread) -> Scalar:
-    """A word with each of the two at the bottom of its half, and zeros elsewhere."""
-    b, first, second = t.b, _source_word(t, Source(low.word)), _source_word(t, Source(high.word))
-    if low.word == high.word:
-        if high.start == low.start + HALF_BITS:
-            return b.binary("and", _shift(t, first, -low.start), _LOW_NIBBLES)
-        is_lone_byte = width(low.word.type) < WORD_BITS
-        if is_lone_byte and (low.start, high.start) == (0, _NIBBLE_BITS):
-            copies = b.binary("mul", b.binary("and", first, 0xFF), 0x1001)
-            return b.binary("and", copies, _LOW_NIBBLES)
-    # Masked first, which serves four pairs, the bytes have a top bit that gives the zeros.
-    even, odd = (
-        b.binary("and", _shift(t, word, -(each.start % 8)), 0x0F0F0F0F)
-        for word, each in ((first, low), (second, high))
-    )
-    return t.isa.pick_bytes(even, odd, integer(0x8480 + low.start // 8 + (high.start // 8 << 8)))
-
-
 class _Gather(NamedTuple):
     """How the bits that one half needs get into 16 bits of their own: a shift, then whole bytes."""
 
     half: Fields
     shift: int  # in all
+    extends_sign: bool = False  # whether the bits land in the low byte, whose sign fills the other
 
     @property
     def source(self) -> Source:
@@ -153,6 +115,8 @@ class _Gather(NamedTuple):
     def bytes(self) -> tuple[int, int]:
         """Those of the nudged word that make the half. One that is not needed repeats the other."""
         landed, first = shifted(self.needed, self.shift), (self.nudge - self.shift) // 8
+        if self.extends_sign:
+            return first, first + _SIGN_OF
         return first + (landed & 0xFF == 0), first + (landed > 0xFF)
 
     @property
@@ -164,17 +128,33 @@ class _Gather(NamedTuple):
 
     def rest(self, word: Scalar, start: int) -> Fields:
         """The half at bit `start`, as moves from the `word` that it was gathered into."""
-        moves = (Move(Source(word), x.shift - self.shift, x.mask << start) for x in self.half.moves)
+        moves = [Move(Source(word), x.shift - self.shift, x.mask << start) for x in self.half.moves]
+        if self.extends_sign:
+            body, sign = moves
+            moves = [body._replace(mask=body.mask | sign.mask)]
         return Fields(tuple(moves), self.half.ones << start)
 
 
-def _gathers(low: Fields, high: Fields) -> Iterator[tuple[_Gather, _Gather]]:
-    """Each puts one move of each half in its place already."""
-    if all(len({move.source for move in half.moves}) == 1 for half in (low, high)):
-        for first, second in zip(low.moves, high.moves, strict=False):
-            both = _Gather(low, first.shift), _Gather(high, second.shift)
-            if all(gather.is_possible for gather in both):
-                yield both
+def _extending_sign(half: Fields) -> _Gather | None:
+    """If `half` is a field, and one bit from just above it in the source that moves further."""
+    if len(half.moves) != 2 or half.moves[1].mask.bit_count() > 1:
+        return None
+    body, sign = half.moves
+    shift = _BYTE_SIGN - (bits.log2(sign.mask) - sign.shift)
+    is_below_sign = shifted(body.mask, shift - body.shift) < 1 << _BYTE_SIGN
+    reaches_sign = 0 < sign.shift - body.shift < HALF_BITS - _BYTE_SIGN
+    return _Gather(half, shift, extends_sign=True) if is_below_sign and reaches_sign else None
+
+
+def _gathers(low: Fields, high: Fields) -> list[tuple[_Gather, _Gather]]:
+    """Each puts one move of each half in its place already, or extends their signs."""
+    if any(len({move.source for move in half.moves}) != 1 for half in (low, high)):
+        return []
+    moves = zip(low.moves, high.moves, strict=False)
+    ways = [(_Gather(low, first.shift), _Gather(high, second.shift)) for first, second in moves]
+    if (first := _extending_sign(low)) and (second := _extending_sign(high)):
+        ways.append((first, second))
+    return [both for both in ways if all(gather.is_possible for gather in both)]
 
 
 def _gather_cost(both: tuple[_Gather, _Gather]) -> float:
