@@ -6,11 +6,14 @@ word would take one more instruction, to trade halves with another.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tkc.analysis.demands import inverse
 from tkc.ir import ops, transfers
 from tkc.ir.core import Op, Value
 from tkc.ir.rewrite import Users
 from tkc.layout import bits
+from tkc.layout.distributed import Layout
 from tkc.layout.matrices import Side
 
 _KEEPING_POSITIONS = (ops.Elementwise, ops.Reshape, transfers.Convert, transfers.Rematerialize)
@@ -36,6 +39,11 @@ class Pairing:
         for each in reversed(chain):
             self._bits[each], user = _before(user, self._bits[user]), each
         return self._bits[value]
+
+    def in_pairs(self, value: Value, layout: Layout, registers: Iterable[int]) -> tuple[int, ...]:
+        """These registers of `value`, with the halves of each word side by side."""
+        bit = self.bit(value) & layout.register_mask
+        return tuple(sorted(registers, key=lambda register: (register & ~bit, register)))
 
     def _passing_on(self, value: Value) -> Op | None:
         match self._users[value]:

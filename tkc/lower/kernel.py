@@ -15,7 +15,7 @@ from tkc.ir.atoms import SharedFma, ThreadFma
 from tkc.ir.core import Argument, Kernel, Op, Region
 from tkc.ir.op_set import BackendOp, ChannelOp, KnownOp, as_known
 from tkc.ir.target import Target
-from tkc.ir.types import Pointer
+from tkc.ir.types import BF16, F4E2M1, F16, Pointer
 from tkc.lower import (
     atomics,
     control,
@@ -98,8 +98,11 @@ class KernelLowering(ABC):
     def _region(self, region: Region, arguments: Sequence[Registers]) -> None:
         t, outer, index = self.t, self.t.b.location, self.t.index
         t.values.update(zip(region.params, arguments, strict=True))
+        ahead: Sequence[Op] = ()  # that were lowered together with an earlier one
         for op in region.ops:
             t.b.location = self.locate(op.span)
+            if op in ahead or (ahead := _scaled_nibbles(t, op, region)):
+                continue
             made = self._op(as_known(op))
             if isinstance(made, list):
                 t.results[op] = made
@@ -200,3 +203,12 @@ class KernelLowering(ABC):
             case _:
                 assert_never(op)
         return None
+
+
+def _scaled_nibbles(t: Thread, op: Op, region: Region) -> Sequence[Op]:
+    match op:
+        case ops.Cast(x, to) if x.element == F4E2M1 and to in (F16, BF16):
+            from tkc.lower.scaled_nibbles import lower_with_dot  # few kernels need it
+
+            return lower_with_dot(t, op, region)
+    return ()

@@ -100,9 +100,9 @@ def _settled(t: Thread, op: Op) -> Scalar | None:
 
 def evaluate(t: Thread, op: Op, layout: Layout, registers: tuple[int, ...]) -> list[Scalar]:
     makes_halves = op.element in (F16, BF16) and isinstance(op, ops.Elementwise | ops.Join)
-    if not makes_halves or not (bit := t.pairing.bit(op) & layout.register_mask):
+    if not makes_halves or not t.pairing.bit(op) & layout.register_mask:
         return _evaluate(t, op, layout, registers)
-    in_pairs = tuple(sorted(registers, key=lambda register: (register & ~bit, register)))
+    in_pairs = t.pairing.in_pairs(op, layout, registers)
     values = _evaluate(t, op, layout, in_pairs)
     if isinstance(op, ops.Bitcast | ops.Join):
         from tkc.lower.pairs import merge_moves  # few kernels need it

@@ -30,20 +30,29 @@ class _Difference(NamedTuple):
 
 
 def from_f4(t: Thread, codes: Sequence[Scalar], to: Number) -> list[Scalar]:
-    b, narrow, wide = t.b, numbers.FORMATS[F4E2M1], numbers.FORMATS[to]
-    rebias = constant(2.0 ** (wide.bias - narrow.bias), to)
+    b, halves = t.b, []
+    for small in placed_f4(t, codes, to):
+        halves += words.elements(b, b.binary("fmul", small, rebias_f4(b, to)), type_of(to), 2)
+    return halves[: len(codes)]
+
+
+def placed_f4(t: Thread, codes: Sequence[Scalar], to: Number) -> list[Scalar]:
+    """Pairs that are too small, by the factor `rebias_f4`."""
+    narrow, wide = numbers.FORMATS[F4E2M1], numbers.FORMATS[to]
 
     def placed(code: Scalar) -> Fields:
-        fields = trace(b, code)
+        fields = trace(t.b, code)
         size = fields.masked(0b0111).shifted(wide.mantissa_bits - narrow.mantissa_bits)
         return union([size, fields.masked(0b1000).shifted(to.bits - F4E2M1.bits)])
 
-    halves, moved = [], [placed(code) for code in codes]
-    for low, high in zip_longest(moved[::2], moved[1::2], fillvalue=Fields()):
-        small = pairs.pair(t, low, high, rebias.type)
-        exact = b.binary("fmul", small, words.vector(b, [rebias, rebias]))
-        halves += words.elements(b, exact, rebias.type, 2)
-    return halves[: len(codes)]
+    moved = [placed(code) for code in codes]
+    neighbours = zip_longest(moved[::2], moved[1::2], fillvalue=Fields())
+    return [pairs.pair(t, low, high, type_of(to)) for low, high in neighbours]
+
+
+def rebias_f4(b: Function, to: Number) -> Scalar:
+    factor = constant(2.0 ** (numbers.FORMATS[to].bias - numbers.FORMATS[F4E2M1].bias), to)
+    return words.vector(b, [factor, factor])
 
 
 def from_integers(
