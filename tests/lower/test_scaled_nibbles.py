@@ -1,4 +1,4 @@
-"""Warps with small scales widen 4-bit floats by one product, and the others by two."""
+"""Warps widen 4-bit floats by one product, and start again if a scale was too large for that."""
 
 import numpy as np
 import pytest
@@ -48,9 +48,9 @@ def test_every_scale(build, rng, source, half, exponents):
     assert np.array_equal(out, expected[:, None].repeat(8, 1), equal_nan=True)
 
 
-def test_one_arm_has_half_the_products(write, tmp_path):
+def test_the_usual_way_has_half_the_products(write, tmp_path):
     manifest = tkc.compile(write(IN_BF16), sm=90, out_dir=tmp_path, fast_only=True, emit="ptx")
-    blocks = manifest.with_suffix(".sm_90.ptx").read_text().split("$L__")
-    counts = {block.count("mul.rn.bf16x2") for block in blocks if "mma.sync" in block}
+    usual, rare = manifest.with_suffix(".sm_90.ptx").read_text().split("vote.sync")
     pairs, most_scales = 32, 8  # of a lane, in a step
-    assert max(counts) == 2 * pairs and pairs < min(counts) <= pairs + most_scales // 2
+    assert pairs < usual.count("mul.rn.bf16x2") <= pairs + most_scales // 2
+    assert rare.count("mma.sync") == usual.count("mma.sync")
