@@ -70,6 +70,22 @@ def test_mxfp4(build, rng, close, tile):
         close(c, a.astype(np.float64) @ weights.T, 5e-3)
 
 
+@pytest.mark.parametrize("sm", [90])
+def test_mxfp4_with_a_few_large_scales(build, rng, close):
+    """Here the scales have a channel of their own, which is left before the dot is made again."""
+    tile = {"BM": 16, "BN": 256, "BK": 256, "SPLIT": 1, "num_warps": 16, "num_stages": 2}
+    defines = {f"matmul_mxfp4.{name}": value for name, value in tile.items()}
+    kernel = build("from tkc.quantized import matmul_mxfp4", defines, fast_only=True).matmul_mxfp4
+    (packed, scales, weights), (a, c) = (
+        mxfp4(rng, 48, 1024, (123, 128)),
+        activations(rng, 9, 1024, 48),
+    )
+    scales[20, 9] += 6
+    weights[20, 9 * 32 : 10 * 32] *= 2**6
+    kernel(a, packed, scales, c)
+    close(c, a.astype(np.float64) @ weights.T, 5e-3)
+
+
 @TILES
 def test_repacked_mxfp4(build, rng, close, tile):
     kernels = build(REPACKED, only("matmul_repacked", tile))
