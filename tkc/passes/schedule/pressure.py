@@ -121,9 +121,17 @@ def register_pressure(graph: Graph, held: set[Value], threads: Threads) -> Press
             users = [op for op in users if not isinstance(op, transfers.WriteShared)]
             if users and len(users) < len(graph.users[value]):  # it is read back when it is needed
                 first = min(graph.tasks[op].first for op in users) - 1
+        elif isinstance(value, ops.Reshape) and _only_renames(graph, value, sizes):
+            first = last_use(graph, value.x, graph.users[value.x])
         lives = live_ranges(graph, value, users, graph.tasks[value].region, first)
         ranges += ((start, end, sizes[value]) for start, end in lives if start <= end)
     return _fused(graph, Pressure.of(len(graph.ops), ranges))
+
+
+def _only_renames(graph: Graph, op: ops.Reshape, sizes: dict[Value, int]) -> bool:
+    """Whether it can stay in its operand's registers, for as long as that is alive."""
+    is_beside = op.x in sizes and graph.tasks[op.x].region is graph.tasks[op].region
+    return is_beside and not isinstance(op.x, ops.Load) and sizes[op.x] == sizes[op]
 
 
 def _fused(graph: Graph, pressure: Pressure) -> Pressure:
