@@ -21,7 +21,7 @@ from itertools import product
 from typing import NamedTuple
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
-from tkc.analysis.dependence import has_widened, sources
+from tkc.analysis.dependence import has_widened, in_loops, is_widened, sources
 from tkc.analysis.vectorization import width
 from tkc.ir import ops, transfers
 from tkc.ir.core import Kernel, Op, Param, Region, Value
@@ -84,7 +84,7 @@ class _Choice(NamedTuple):
 class _Selector(Rewriter):
     def __init__(self, kernel: Kernel, target: Target, num_warps: int) -> None:
         super().__init__()
-        self.known, self.target = AxisAnalysis(kernel), target
+        self.body, self.known, self.target = kernel.body, AxisAnalysis(kernel), target
         self.threads = target.threads(num_warps)
         self.wanted: dict[Value, list[SharedLayout]] = {}
         self.choice: dict[tuple[Op, Side], _Choice] = {}
@@ -132,6 +132,7 @@ class _Selector(Rewriter):
             return
         whole = _unsliced(source)
         gains = isinstance(whole, ops.Load) and (atom.reads_in_place or whole not in kept)
+        gains |= self._is_in_the_way(dot, side)
         if atom.spaces[side] == "either" and not (gains or self._must_cross_warps(dot, side)):
             return
         axis = rank - 1
@@ -167,6 +168,13 @@ class _Selector(Rewriter):
 
     def _remark(self, dot: ops.Dot, rule: str) -> None:
         self.remarks.append(Remark(dot.span, rule, None, "space"))
+
+    def _is_in_the_way(self, dot: ops.Dot, side: Side) -> bool:
+        """Whether it would keep registers through a loop, which widening the other needs."""
+        if side is not Side.LEFT or not dot.atom.reads_in_place or not is_widened(dot.b):
+            return False
+        loops = in_loops(self.body)
+        return loops.get(dot.a) is not loops.get(dot)
 
     def _must_cross_warps(self, dot: ops.Dot, side: Side) -> bool:
         """Whether several warps need each element, which one of them has computed."""
