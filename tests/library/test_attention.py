@@ -75,6 +75,19 @@ def test_a_scaled_cache(kernel, normal, close, cache, size):
     close(out[0], 0.5 * reference(q[0], k[0], v[0], True, NO_WINDOW)[0], 1e-2)
 
 
+def test_queries_beyond_the_range_of_f16_on_an_8_bit_cache(kernel, normal, close):
+    """Rows are huge, tiny or zero, and a scale that suits the first leaves the rest no scores."""
+    attention = kernel("attention", T="bf16", KV="f8e4m3", D=128)
+    q, (k, v) = normal("bf16", 1, 1, 6, 128), normal("f8e4m3", 2, 1, 1, 140, 128)
+    for size in (2.0**100, 1.0, 2.0**-90):
+        sizes = size * np.array([1, 2, 2.0**-20, 2.0**-90, 0, 1])[:, None]
+        scaled = aligned((q.astype(np.float64) * sizes).astype(q.dtype))
+        out, lse = attention(scaled, k, v, SCALE / size, causal=True)
+        result, sums = reference(scaled[0].astype(np.float64) / size, k[0], v[0], True, NO_WINDOW)
+        close(out[0], result, 1e-2)
+        np.testing.assert_allclose(lse[0], sums, atol=1e-3)
+
+
 def test_a_ragged_batch_takes_nothing_from_a_neighbour(kernel, normal, close):
     attention = kernel("attention_ragged", T="f16", KV="f16", D=128)
     q_starts, k_starts = np.array(
