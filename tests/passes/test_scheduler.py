@@ -230,6 +230,37 @@ def test_an_invariant_operand_is_kept_in_registers_if_it_leaves_room(depth, is_k
     assert isinstance(dot.a, transfers.View) != is_kept
 
 
+@pytest.mark.parametrize(("keys", "is_kept"), [("f16", True), ("f8e4m3", False)])
+def test_a_computed_invariant_operand_makes_room_for_widening(keys, is_kept, scheduled):
+    source = f"""
+    kernel k(q: f16[64, 64], keys: {keys}[n, 64], out: f32[64, 64]):
+        grid(1)
+        options(num_warps=4)
+        x, acc = load(q[:, :]) * 3, zeros((64, 64), f32)
+        for i in range(0, n, 64):
+            y = load(keys[i : i + 64, :])
+            acc = dot(dot(x, y.T).to(f16), y, acc)
+        store(out[:, :], acc)
+    """
+    first, *_ = every(scheduled(source, 90), ops.Dot)
+    assert isinstance(first.a, transfers.View) != is_kept
+
+
+def test_a_reshaped_block_takes_its_registers_once(scheduled):
+    source = """
+    kernel k(x: f16[n, 64], out: f32[2, 64, 64]):
+        grid(1)
+        options(num_warps=4)
+        y = dot(load(x[:64, :]), load(x[64:128, :]).T)
+        store(out[0, :, 0], {})
+        store(out[1, :, :], y)
+    """
+    sums = "sum(y, axis=1)", "sum(sum(reshape(y, (64, 8, 8)), axis=1), axis=1)"
+    plain, reshaped = (scheduled(source.format(x), 90).kernel.budget.registers for x in sums)
+    block = 64 * 64 // 128
+    assert reshaped - plain < block // 2
+
+
 def test_a_dot_that_only_sums_runs_while_the_next_ones_result_is_used(scheduled):
     lines = [
         "for k in range(0, K, 32):",

@@ -132,13 +132,16 @@ class _Selector(Rewriter):
             return
         whole = _unsliced(source)
         gains = isinstance(whole, ops.Load) and (atom.reads_in_place or whole not in kept)
-        gains |= self._is_in_the_way(dot, side)
+        is_in_the_way = not gains and self._is_in_the_way(dot, side)
+        gains |= is_in_the_way
         if atom.spaces[side] == "either" and not (gains or self._must_cross_warps(dot, side)):
             return
         axis = rank - 1
         if isinstance(loaded := _before_widening(whole), ops.Load):
             axis = width(loaded, self.known, self.target).axis
-        if not isinstance(whole, ops.Load):
+        if is_in_the_way:
+            self._remark(dot, "warps that widen its right operand leave no registers for the left")
+        elif not isinstance(whole, ops.Load):
             operand = f"its {side.name.lower()} operand, which is computed,"
             self._remark(dot, f"the instruction reads {operand} only from shared memory")
         shared_layout = shared.slabs(whole.shape, source.element.size, axis)
@@ -170,11 +173,13 @@ class _Selector(Rewriter):
         self.remarks.append(Remark(dot.span, rule, None, "space"))
 
     def _is_in_the_way(self, dot: ops.Dot, side: Side) -> bool:
-        """Whether it would keep registers through a loop, which widening the other needs."""
+        """Whether it would be held, and copied, all through a loop in which widening needs room."""
         if side is not Side.LEFT or not dot.atom.reads_in_place or not is_widened(dot.b):
             return False
         loops = in_loops(self.body)
-        return loops.get(dot.a) is not loops.get(dot)
+        loop = loops.get(dot)
+        dots = sum(isinstance(op, ops.Dot) and own is loop for op, own in loops.items())
+        return dots > 1 and loops.get(dot.a) is not loop
 
     def _must_cross_warps(self, dot: ops.Dot, side: Side) -> bool:
         """Whether several warps need each element, which one of them has computed."""
