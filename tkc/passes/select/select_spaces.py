@@ -21,7 +21,7 @@ from itertools import product
 from typing import NamedTuple
 
 from tkc.analysis.axis_info.analysis import AxisAnalysis
-from tkc.analysis.dependence import has_runs_to_choose, sources
+from tkc.analysis.dependence import has_runs_to_choose, in_loops, is_widened, sources
 from tkc.analysis.vectorization import width
 from tkc.ir import ops, transfers
 from tkc.ir.core import Kernel, Op, Param, Region, Value
@@ -84,7 +84,7 @@ class _Choice(NamedTuple):
 class _Selector(Rewriter):
     def __init__(self, kernel: Kernel, target: Target, num_warps: int) -> None:
         super().__init__()
-        self.known, self.target = AxisAnalysis(kernel), target
+        self.body, self.known, self.target = kernel.body, AxisAnalysis(kernel), target
         self.threads = target.threads(num_warps)
         self.wanted: dict[Value, list[SharedLayout]] = {}
         self.choice: dict[tuple[Op, Side], _Choice] = {}
@@ -132,12 +132,16 @@ class _Selector(Rewriter):
             return
         whole = _unsliced(source)
         gains = isinstance(whole, ops.Load) and (atom.reads_in_place or whole not in kept)
+        is_in_the_way = not gains and self._is_in_the_way(dot, side)
+        gains |= is_in_the_way
         if atom.spaces[side] == "either" and not (gains or self._must_leave(dot, side, region)):
             return
         axis = rank - 1
         if isinstance(loaded := _before_widening(whole), ops.Load):
             axis = width(loaded, self.known, self.target).axis
-        if not isinstance(whole, ops.Load):
+        if is_in_the_way:
+            self._remark(dot, "warps that widen its right operand leave no registers for the left")
+        elif not isinstance(whole, ops.Load):
             operand = f"its {side.name.lower()} operand, which is computed,"
             self._remark(dot, f"the instruction reads {operand} only from shared memory")
         depth_axis = order[side.depth_axis(rank)]
@@ -175,6 +179,15 @@ class _Selector(Rewriter):
         # From there it goes to tensor memory before each dot, but to shared memory only once.
         is_new = dot.a in region.ops or dot.a in region.params
         return not (is_new and dot.atom.takes_from_registers(dot))
+
+    def _is_in_the_way(self, dot: ops.Dot, side: Side) -> bool:
+        """Whether it would be held, and copied, all through a loop in which widening needs room."""
+        if side is not Side.LEFT or not dot.atom.reads_in_place or not is_widened(dot.b):
+            return False
+        loops = in_loops(self.body)
+        loop = loops.get(dot)
+        dots = sum(isinstance(op, ops.Dot) and own is loop for op, own in loops.items())
+        return dots > 1 and loops.get(dot.a) is not loop
 
     def _must_cross_warps(self, dot: ops.Dot, side: Side) -> bool:
         """Whether several warps need each element, which one of them has computed."""
