@@ -173,6 +173,24 @@ def test_a_barrier_waits_for_the_writes_before_it(compiled, target):
     assert barriers
 
 
+def test_a_read_stays_before_its_barrier(compiled):
+    """LLVM would sink the reads that convert `a` to the loop, where other waves overwrite them."""
+    source = """
+    kernel k(a: bf16[64, 32], b: bf16[32, 160], c: bf16[160, 16], out: f32[64, 16], n: i32):
+        grid(1)
+        options(num_warps=4)
+        left, total = load(a[:, :]), zeros((64, 16), f32)
+        for k in range(0, n):
+            i = k % 5 * 32
+            scores = dot(left, load(b[:, i : i + 32]))
+            total = dot(scores.to(bf16), load(c[i : i + 32, :]), total)
+        store(out[:, :], total)
+    """
+    *_, text = compiled(source, "gfx1100", fast_only=True)
+    written, read, *_ = text.split("s_barrier")
+    assert "ds_store" in written and "ds_load" in read
+
+
 def test_print_asks_the_runtime_for_its_buffer(compiled):
     source = """
     kernel quiet(x: i32[1]):

@@ -57,7 +57,12 @@ class Amdgcn(PortableIsa):
         self._meet("wave.barrier", "wavefront")
 
     def _meet(self, barrier: str, scope: str) -> None:
-        """A barrier alone orders no memory."""
+        """A barrier alone orders no memory.
+
+        Nor do fences stop LLVM's code generator from sinking a load past them, into the block that
+        uses it. It does stop at assembly that may write memory.
+        """
+        self.b.statement('call void asm sideeffect "", "~{memory}"()')
         self.b.statement(f'fence syncscope("{scope}") release')
         self._do(f"amdgcn.{barrier}")
         self.b.statement(f'fence syncscope("{scope}") acquire')
