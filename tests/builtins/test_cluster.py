@@ -9,6 +9,8 @@ import pytest
 import tkc
 from tkc.support.errors import CompileError, KernelFault, LaunchError
 
+pytestmark = pytest.mark.usefixtures("only_nvidia")
+
 
 @pytest.fixture
 def sm():

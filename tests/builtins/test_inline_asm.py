@@ -1,7 +1,10 @@
 """`inline_asm_elementwise`, with Triton's conventions for packing operands."""
 
 import numpy as np
+import pytest
 from reference import SHAPES, WARPS, any_bits, check, matrix, small
+
+pytestmark = pytest.mark.usefixtures("only_nvidia")
 
 
 def asm(text, constraints, operands, result, pack=1, pure=True):

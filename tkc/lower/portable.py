@@ -199,10 +199,9 @@ class PortableIsa(Isa):
         return result
 
     def _bits(self, word: Scalar, start: int, count: int) -> Scalar:
-        moved = self.b.binary("lshr", word, start)
-        if word.known is not None:
-            moved = integer(word.known >> start)
-        return self.b.binary("and", moved, (1 << count) - 1)
+        b, known = self.b, word.known
+        moved = b.binary("lshr", word, start) if known is None else integer(known >> start)
+        return b.binary("and", moved, (1 << count) - 1)
 
     def _is_set(self, word: Scalar, bit: int) -> Scalar:
         if word.known is not None:

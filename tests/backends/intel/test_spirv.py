@@ -113,8 +113,10 @@ def test_a_text_that_looks_like_code_is_printed_as_it_is(build, capfd):
     assert capfd.readouterr().out == "pid (0, 0, 0) bfloat 0xR3F80 %ll 1.5\n"
 
 
+# Each statement has met a fault of LLVM's target.
 TALKATIVE = """
-kernel first(x: f32[n]):
+kernel first(x: f32[n], small: *f8e5m2):
+    store(x[0], load(small).to(f32))
     print(atomic_add(x[:4], 1.0), load(x[:4], volatile=True).to(bf16))
 
 kernel second(x: i64[n]):
