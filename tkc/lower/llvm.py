@@ -111,6 +111,8 @@ def quoted(text: str) -> str:
 class Function:
     """The body of one function, and the declarations that it needs."""
 
+    has_byte_vectors = True  # or else bytes are packed into words by shifts
+
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.stack_slots: list[str] = []

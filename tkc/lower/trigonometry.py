@@ -13,14 +13,14 @@ from math import factorial, inf, nan
 
 from tkc.ir.types import F32, F64
 from tkc.layout import bits
-from tkc.lower.llvm import Scalar, integer
+from tkc.lower.llvm import Function, Scalar, integer
 from tkc.lower.reals import Pair, Real, exact_product, exact_sum
 
 _TERMS = {F32: 4, F64: 8}  # of each series, after the first
 _HUGE = {F32: 15, F64: 30}  # the exponent up to which three floats hold enough of pi
 # The digits of the product. Of an `f32` up to 30 may cancel, and of an `f64` 62.
 _WINDOW = {F32: 96, F64: 192}
-_PI_DIGITS, _WORD = 1400, 32
+_PI_DIGITS, _WORD, _HALF = 1400, 32, 16
 
 
 @cache
@@ -73,25 +73,37 @@ def _reduced(size: Real) -> list[Scalar]:
 
 def _reduced_from_afar(size: Real) -> list[Scalar]:
     """Likewise. The product is in fixed point, and wraps after a whole turn."""
-    b, window, digits = size.b, _WINDOW[size.element], size.digits
-    wide, leading = f"i{window}", 1 << digits - 1
+    b, leading = size.b, 1 << size.digits - 1
     mantissa = b.binary("or", b.binary("and", size.bits, leading - 1), leading)
-    product = b.binary("mul", b.resize(mantissa, wide), _digits_of_inverse(size))
+    factor = [b.resize(b.binary("lshr", mantissa, n), "i32") for n in range(0, size.digits, _WORD)]
+    *lower, top = _product(b, factor, _digits_of_inverse(size))
+    turned = b.binary("lshr", b.binary("add", top, 1 << _WORD - 3), _WORD - 2)  # the nearest
+    top = b.binary("sub", top, b.binary("shl", turned, _WORD - 2))
 
-    fraction = b.binary("shl", product, 2)  # signed, so that the count is the nearest
-    is_short = b.compare("slt", fraction, 0)
-    whole = b.resize(b.binary("lshr", product, window - 2), "i32")
-    magnitude = b.select(is_short, b.binary("sub", integer(0, wide), fraction), fraction)
-    left, step = Pair(size.like(0), size.like(0)), min(digits, _WORD)
-    for start in reversed(range(0, window, step)):
-        part = b.binary("and", b.resize(b.binary("lshr", magnitude, start), "i32"), (1 << step) - 1)
-        term = size.like(b.convert("uitofp", part, size.value.type)) * 2.0 ** (start - window)
+    # By halves of words, which any float holds exactly. Only the first may be negative.
+    halves = [b.binary("ashr", top, _HALF), b.binary("and", top, (1 << _HALF) - 1)]
+    for word in reversed(lower):
+        halves += b.binary("lshr", word, _HALF), b.binary("and", word, (1 << _HALF) - 1)
+    left = Pair(size.like(0), size.like(0))
+    for count, half in enumerate(halves, 1):
+        term = size.like(b.convert("sitofp", half, size.value.type)) * 2.0 ** (2 - count * _HALF)
         left = left.plus(Pair(term, size.like(0)))
-    signed = (x.unless(is_short, -x).value for x in left.times(_quarter_turn()))
-    return [b.binary("add", whole, b.resize(is_short, "i32")), *signed]
+    return [turned, *(part.value for part in left.times(_quarter_turn()))]
 
 
-def _digits_of_inverse(size: Real) -> Scalar:
+def _product(b: Function, short: list[Scalar], long: list[Scalar]) -> list[Scalar]:
+    """Of two numbers in words, the lowest first. It has as many words as the `long` one."""
+    total = [integer(0)] * len(long)
+    for shift, x in enumerate(short):
+        carry = integer(0, "i64")
+        for place, y in enumerate(long[: len(long) - shift], shift):
+            term = b.binary("mul", b.resize(x, "i64"), b.resize(y, "i64"))
+            term = b.binary("add", b.binary("add", term, carry), b.resize(total[place], "i64"))
+            total[place], carry = b.resize(term, "i32"), b.binary("lshr", term, _WORD)
+    return total
+
+
+def _digits_of_inverse(size: Real) -> list[Scalar]:
     """Of 2 / pi. Each bit of the distance moves the words of one long constant, by selects."""
     b, window, form = size.b, _WINDOW[size.element], size.format
     last_place = form.bias - form.mantissa_bits  # the exponent of the greatest number's
@@ -103,8 +115,7 @@ def _digits_of_inverse(size: Real) -> Scalar:
     for step in reversed(steps):
         moves = b.compare("ne", b.binary("and", distance, step * _WORD), 0)
         held = [b.select(moves, held[index + step], held[index]) for index in range(count + step)]
-    found = integer(0, f"i{window}")
-    for index, (low, high) in enumerate(pairwise(held)):
-        word = b.resize(b.intrinsic("fshr", high, low, distance), found.type)
-        found = b.binary("or", found, b.binary("shl", word, _WORD * index))
-    return found
+    within = b.resize(b.binary("and", distance, _WORD - 1), "i64")
+    wide = [b.resize(word, "i64") for word in held]
+    both = (b.binary("or", low, b.binary("shl", high, _WORD)) for low, high in pairwise(wide))
+    return [b.resize(b.binary("lshr", each, within), "i32") for each in both]

@@ -6,6 +6,7 @@ A word that was just unpacked packs to itself, so data that is only moved is nev
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
 from tkc.lower.llvm import Function, Scalar, integer, stored_size, width
 
@@ -53,8 +54,15 @@ def pack(b: Function, values: Sequence[Scalar]) -> list[Scalar]:
     bits = word_bits(values[0].type, len(values))
     each = bits // width(values[0].type)
     groups = (values[start : start + each] for start in range(0, len(values), each))
-    words = (b.bitcast(vector(b, group) if each > 1 else group[0], f"i{bits}") for group in groups)
+    words = (_packed(b, group, f"i{bits}") for group in groups)
     return [b.resize(word, register_type(bits)) for word in words]
+
+
+def _packed(b: Function, group: Sequence[Scalar], word: str) -> Scalar:
+    if group[0].type != "i8" or b.has_byte_vectors:
+        return b.bitcast(vector(b, group) if len(group) > 1 else group[0], word)
+    shifted = (b.binary("shl", b.resize(byte, word), 8 * i) for i, byte in enumerate(group))
+    return reduce(partial(b.binary, "or"), shifted)
 
 
 def unpack(b: Function, words: Sequence[Scalar], type: str, count: int) -> list[Scalar]:
@@ -65,5 +73,9 @@ def unpack(b: Function, words: Sequence[Scalar], type: str, count: int) -> list[
     exact = [b.resize(word, f"i{bits}") for word in words]
     if each == 1:
         return [b.bitcast(word, type) for word in exact]
+    if type == "i8" and not b.has_byte_vectors:
+        return [
+            b.resize(b.binary("lshr", word, 8 * i), type) for word in exact for i in range(each)
+        ]
     wholes = (b.bitcast(word, f"<{each} x {type}>") for word in exact)
     return [value for whole in wholes for value in elements(b, whole, type, each)]

@@ -28,6 +28,8 @@ def without_bfloats(text: str) -> str:
 
 
 class SpirvFunction(Function):
+    has_byte_vectors = False  # the CPU runtime may abort at a choice between two
+
     def builtin(self, type: str, name: str, *arguments: Scalar) -> Scalar:
         """A pure function of OpenCL C, or with `__spirv_` before it an instruction."""
         callee = self._declare(type, name, arguments, "memory(none) nounwind willreturn")
@@ -49,6 +51,19 @@ class SpirvFunction(Function):
         types = ", ".join(x.type for x in arguments)
         self.declarations[f"declare {callee}({types}) {attributes}"] = None
         return callee
+
+    def call(self, type: str, name: str, *arguments: Scalar, pure: bool = True) -> Scalar:
+        if name == "llvm.ldexp.f32.i32":
+            return self._scaled(*arguments)
+        return super().call(type, name, *arguments, pure=pure)
+
+    def _scaled(self, x: Scalar, exponent: Scalar) -> Scalar:
+        """By two factors, which reach any `f32`. The CPU runtime lacks a vector `ldexp`."""
+        half = self.binary("ashr", exponent, 1)
+        for part in half, self.binary("sub", exponent, half):
+            power = self.binary("shl", self.binary("add", part, 127), 23)
+            x = self.binary("fmul", x, self.bitcast(power, x.type))
+        return x
 
     def unlikely(self, condition: Scalar) -> Scalar:
         """The hint needs an extension."""

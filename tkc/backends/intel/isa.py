@@ -10,7 +10,7 @@ from tkc.backends.intel.function import SpirvFunction
 from tkc.backends.intel.target import SUB_GROUP_SIZE
 from tkc.ir import ops
 from tkc.ir.types import F32, F64, I32, U32, Number
-from tkc.lower import tanh
+from tkc.lower import elementary, tanh
 from tkc.lower.isa import Place, Shuffle
 from tkc.lower.llvm import GLOBAL_POINTER, Scalar, constant, integer, single, type_of, width, zero
 from tkc.lower.portable import PortableIsa
@@ -27,6 +27,7 @@ _REDUCE = integer(0)  # "Group Operation"
 _SYNC_SCOPES = {"cta": 'syncscope("workgroup")', "gpu": 'syncscope("device")', "sys": ""}
 _SHUFFLES = {"index": "sub_group_shuffle", "xor": "sub_group_shuffle_xor"}
 _OPENCL_NAMES = {"rem": "fmod", "sqrt_rn": "sqrt"}
+_TOO_ROUGH = ("sin", "cos", "erf", "log")  # for the language, in the CPU runtime's library
 _CONSTANT_SPACE = 2
 _LONG_LONG = re.compile("%%|%ll")
 
@@ -158,9 +159,13 @@ class Spirv(PortableIsa):
             return b.bitcast(b.binary("xor", raw, 1 << width(x.type) - 1), x.type)
         if function == "div":
             return b.binary("fdiv", x, *others)
-        if x.type == "float" and function.endswith("tanh"):
-            form = tanh.one_plus_tanh if function == "one_plus_tanh" else tanh.tanh
-            return form(b, x, partial(self.math, "exp2"), partial(b.binary, "fdiv", single(1)))
+        if function == "one_plus_tanh":
+            fallen = self.math("exp", b.binary("fmul", x, single(-2)))
+            return b.binary("fdiv", single(2), b.binary("fadd", fallen, single(1)))
+        if x.type == "float" and function in ("tanh", "fast_tanh"):
+            return tanh.tanh(b, x, partial(self.math, "exp2"), partial(b.binary, "fdiv", single(1)))
+        if x.type == "float" and function in _TOO_ROUGH:
+            return elementary.call(b, function, x)
         return b.builtin(x.type, f"__spirv_ocl_{_OPENCL_NAMES.get(function, function)}", x, *others)
 
     def multiply_high(self, x: Scalar, y: Scalar) -> Scalar:
