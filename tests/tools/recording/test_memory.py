@@ -1,6 +1,7 @@
 """How a launch's answer is judged. Host tensors stand in for a GPU's."""
 
 import math
+import time
 
 import pytest
 
@@ -91,3 +92,11 @@ def test_doubles_are_compared_as_doubles(error):
     out = torch.zeros(4, dtype=torch.float64)
     assert error(lambda: out.fill_(1 + 2e-16), lambda: out.fill_(1), out) <= 1
     assert error(lambda: out.fill_(1 + 1e-9), lambda: out.fill_(1), out) > 1
+
+
+def test_a_slow_launcher_gets_a_longer_head_start():
+    from tkc.tools.recording.timing import HEAD_START_CYCLES, cycles_to_queue
+
+    assert cycles_to_queue([int], calls=1) >= HEAD_START_CYCLES
+    # Six calls take 12 ms to queue, which is 24 million cycles at 2 GHz.
+    assert cycles_to_queue([int, lambda: time.sleep(0.002)], calls=6) > 24e6

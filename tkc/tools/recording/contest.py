@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 
 import torch
 
 from tkc.support.records import record
 from tkc.tools.recording.memory import WITH_PRODUCTS, WITHOUT_PRODUCTS, Memory, excesses
-from tkc.tools.recording.timing import Run, head_start, race
+from tkc.tools.recording.timing import Run, cycles_to_queue, head_start, race
 
 TRITON = "triton"
 
@@ -44,4 +45,6 @@ class Contest:
 
     def race(self) -> dict[str, float]:
         self.memory.restore()
-        return race(self._runs, _ROUNDS, _CALLS, head_start)
+        cycles = cycles_to_queue(self._runs.values(), _CALLS)
+        self.memory.restore()
+        return race(self._runs, _ROUNDS, _CALLS, partial(head_start, cycles))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+import timeit
+from collections.abc import Callable, Iterable, Mapping
 
 import torch
 
@@ -12,6 +13,7 @@ Run = Callable[[], object]
 Marks = tuple[torch.cuda.Event, torch.cuda.Event]
 
 HEAD_START_CYCLES = 6_000_000
+_CYCLES_PER_HOST_SECOND = 8e9  # four times a GPU's clock
 
 
 def new_marks() -> Marks:
@@ -28,9 +30,15 @@ def rest() -> None:
     time.sleep(0.02)
 
 
-def head_start() -> None:
+def head_start(cycles: int = HEAD_START_CYCLES) -> None:
     """Have the GPU spin while the host queues a turn, so that a slow launcher is not timed."""
-    torch.cuda._sleep(HEAD_START_CYCLES)
+    torch.cuda._sleep(cycles)
+
+
+def cycles_to_queue(runs: Iterable[Run], calls: int) -> int:
+    """A head start that is enough even on a busy host, for a launch with hundreds of arguments."""
+    seconds = max(timeit.timeit(run, number=calls) for run in runs)
+    return max(HEAD_START_CYCLES, round(seconds * _CYCLES_PER_HOST_SECOND))
 
 
 def race(
