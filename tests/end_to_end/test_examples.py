@@ -13,6 +13,7 @@ import pytest
 
 import tkc
 from tkc.artifact.reader import read_artifact
+from tkc.frontend import translate
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 DTYPES = {
@@ -285,6 +286,11 @@ def test_attention(example, normal, close, element, size, causal):
         if causal:
             scores = np.where(np.tri(length, dtype=bool), scores, -np.inf)
         close(out, softmax(scores) @ exact(v), TOLERANCES[element])
+
+
+def test_the_whole_menu_of_every_type_is_within_the_limits():
+    matmul, matmul_nt = translate(EXAMPLES / "matmul.tk", target="sm_90").kernels
+    assert len(matmul.variants) + len(matmul_nt.variants) > 100
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.tk")), ids=lambda path: path.stem)

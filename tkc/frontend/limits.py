@@ -20,6 +20,7 @@ MAX_NESTING = 100  # of run-time branches and loops
 MAX_OP_NESTING = 40  # the same, in an op: each takes two levels of the manifest
 MAX_STEPS = 100_000  # of one variant, after unrolling and inlining
 ITEMS_PER_STEP = 128  # a long tuple, or a scope with many variables, takes longer to handle
+HEADER_STEPS = 1_000  # about what the grid and the cost of a tiled matmul take
 MAX_FILE_STEPS = 1_000_000  # in all the variants of a file
 MAX_VARIANTS = 1024  # of a file, counting generics and optionals
 
@@ -34,7 +35,8 @@ class Budget:
     """The work that one file has taken.
 
     A step is a statement, an expression, or an op that one emits. Each variant may take
-    `MAX_STEPS`. So may all that comes before the variants: constants, signatures and headers.
+    `MAX_STEPS`. So may all that comes before the variants: constants, signatures and headers, with
+    `HEADER_STEPS` more for each variant, since each has headers of its own.
 
     Taking `MAX_FILE_STEPS` is too slow a way to learn that a file needs more. So the variants are
     compiled in an order that makes the first ones a fair sample, and the total is forecast.
@@ -52,6 +54,9 @@ class Budget:
                 f"unrolled and inlined, the code is over the limit of {MAX_STEPS:,} steps",
                 help="a `range` loop is compiled once, however often it runs",
             )
+
+    def allow_headers(self) -> None:
+        self._deadline = min(self._deadline + HEADER_STEPS, MAX_FILE_STEPS + MAX_STEPS)
 
     def add_variants(self, count: int, kernel: SourceSpan) -> None:
         self._variants += count

@@ -169,6 +169,7 @@ class Planner:
             line, module = (each.line, each.module) if each else (None, self.module)
             for settings in self._settings(case, line, module):
                 self._tried += 1
+                self.module.loader.translation.budget.allow_headers()
                 if (candidate := self._candidate(case, line, module, settings)) is not None:
                     self._add(kept, candidate, describe_variant(settings))
                     if self._first_only:
