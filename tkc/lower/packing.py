@@ -25,7 +25,7 @@ def unpack(
         return words.elements(b, b.bitcast(whole, f"<{op.parts} x {type}>"), type, op.parts)
 
     def part(whole: Scalar, index: int) -> Scalar:
-        if first_bit.known == 0 and not op.to.is_nibble:
+        if first_bit.known == 0 and not op.to.is_nibble and words.has_vectors(b, type):
             return elements(whole)[index]
         raw = b.resize(b.bitcast(whole, f"i{op.x.element.bits}"), word)
         moved = b.binary("lshr", b.binary("lshr", raw, b.resize(first_bit, word)), index * bits)
@@ -43,4 +43,4 @@ def pack(t: Thread, op: ops.Pack, parts: Sequence[Scalar]) -> list[Scalar]:
     if count == 1:
         return list(parts)
     groups = (parts[first : first + count] for first in range(0, len(parts), count))
-    return [b.bitcast(words.vector(b, group), type_of(op.to)) for group in groups]
+    return [words.joined(b, group, type_of(op.to)) for group in groups]

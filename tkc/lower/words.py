@@ -54,15 +54,21 @@ def pack(b: Function, values: Sequence[Scalar]) -> list[Scalar]:
     bits = word_bits(values[0].type, len(values))
     each = bits // width(values[0].type)
     groups = (values[start : start + each] for start in range(0, len(values), each))
-    words = (_packed(b, group, f"i{bits}") for group in groups)
+    words = (joined(b, group, f"i{bits}") for group in groups)
     return [b.resize(word, register_type(bits)) for word in words]
 
 
-def _packed(b: Function, group: Sequence[Scalar], word: str) -> Scalar:
-    if group[0].type != "i8" or b.has_byte_vectors:
-        return b.bitcast(vector(b, group) if len(group) > 1 else group[0], word)
+def has_vectors(b: Function, type: str) -> bool:
+    return type != "i8" or b.has_byte_vectors
+
+
+def joined(b: Function, group: Sequence[Scalar], to: str) -> Scalar:
+    """The bits of `group`, the first lowest, as one value."""
+    if has_vectors(b, group[0].type):
+        return b.bitcast(vector(b, group) if len(group) > 1 else group[0], to)
+    word = f"i{width(to)}"
     shifted = (b.binary("shl", b.resize(byte, word), 8 * i) for i, byte in enumerate(group))
-    return reduce(partial(b.binary, "or"), shifted)
+    return b.bitcast(reduce(partial(b.binary, "or"), shifted), to)
 
 
 def unpack(b: Function, words: Sequence[Scalar], type: str, count: int) -> list[Scalar]:
@@ -73,7 +79,7 @@ def unpack(b: Function, words: Sequence[Scalar], type: str, count: int) -> list[
     exact = [b.resize(word, f"i{bits}") for word in words]
     if each == 1:
         return [b.bitcast(word, type) for word in exact]
-    if type == "i8" and not b.has_byte_vectors:
+    if not has_vectors(b, type):
         return [
             b.resize(b.binary("lshr", word, 8 * i), type) for word in exact for i in range(each)
         ]
