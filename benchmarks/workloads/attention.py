@@ -164,15 +164,15 @@ DENSE = (
     Shape(4, 16, 8, 4096, 256, tokens_first=True),
 )
 PROMPT = Shape(1, 16, 16, 8192, 128, tokens_first=True)
-_in_bf16 = partial(library, "attention", T="bf16", D=128, lse=None)
+_in_bf16 = partial(library, T="bf16", D=128, lse=None)
 
 WORKLOADS = [
     *map(dense_workload, DENSE),
     Workload(
         f"attention serving {PROMPT}",
         {
-            "library": _in_bf16("attention_into", KV="bf16"),
-            "fp8 cache": _in_bf16("attention_into", KV="f8e4m3"),
+            "library": _in_bf16("attention", "attention_into", KV="bf16"),
+            "fp8 cache": _in_bf16("attention", "attention_into", KV="f8e4m3"),
             "queue": source(QUEUE, "from_queue"),
             "plain": source(QUEUE, "plain"),
         },
@@ -182,7 +182,7 @@ WORKLOADS = [
     ),
     Workload(
         "attention ragged 16384 tokens 32/8x128 window 1024",
-        {"library": _in_bf16("attention_ragged_into", KV="bf16")},
+        {"library": _in_bf16("attention_ragged", "attention_ragged_into", KV="bf16")},
         ragged,
         [Goal(1.85)],
     ),

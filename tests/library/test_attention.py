@@ -16,7 +16,8 @@ pytestmark = pytest.mark.parametrize("sm", [80, 90, pytest.param("100a", marks=p
 @pytest.fixture
 def kernel(build):
     def kernel(name, **defines):
-        return build(f"from tkc.attention import {name}", defines, fast_only=True)[name]
+        stem = name.removesuffix("_into")
+        return build(f"from tkc.{stem} import {name}", defines, fast_only=True)[name]
 
     return kernel
 
