@@ -191,6 +191,23 @@ def test_a_read_stays_before_its_barrier(compiled):
     assert "ds_store" in written and "ds_load" in read
 
 
+@on_every_target
+def test_every_lane_runs_a_matrix_instruction(compiled, target):
+    """Only some lanes store a result of three rows, and LLVM would make the dot in those alone."""
+    source = """
+    kernel k(a: f16[2, 3, 16], b: f16[2, 16, 24], out: f16[2, 3, 24]):
+        grid(1)
+        options(num_warps=1)
+        store(out[:, :, :], dot(load(a[:, :, :]), load(b[:, :, :])))
+    """
+    *_, text = compiled(source, target, fast_only=True)
+    # Each block of a branch on some lanes starts after a change of EXEC, and ends at a label.
+    masked = re.findall(r"saveexec.*?^\.LBB", text, re.DOTALL | re.MULTILINE)
+    product = re.compile("v_wmma|v_mfma")
+    assert masked and product.search(text)
+    assert not any(map(product.search, masked))
+
+
 def test_print_asks_the_runtime_for_its_buffer(compiled):
     source = """
     kernel quiet(x: i32[1]):

@@ -14,7 +14,7 @@ from tkc.ir import ops
 from tkc.layout.matrices import Side, at
 from tkc.lower import words
 from tkc.lower.dots import operand_position
-from tkc.lower.llvm import FALSE, TRUE, Scalar, integer, zero
+from tkc.lower.llvm import FALSE, TRUE, Function, Scalar, integer, zero
 from tkc.lower.shared_memory import Reader
 from tkc.lower.thread import Registers, Thread
 
@@ -43,7 +43,18 @@ def matrix_dot(t: Thread, op: ops.Dot) -> Registers:
         for first in firsts
         for each, value in zip(run, words.elements(b, sums[first], type, len(run)), strict=True)
     }
+    if isinstance(op.atom, Wmma):
+        for first in firsts:
+            _pin(b, result[first])
     return {register: result[register] for register in acc}
+
+
+def _pin(b: Function, value: Scalar) -> None:
+    """Keep the WMMAs that make `value` here, where every lane runs them.
+
+    LLVM would sink them into the branch of a masked store, whose idle lanes give no operands.
+    """
+    b.statement(f'call void asm sideeffect "", "v"({value})')
 
 
 def _source(t: Thread, op: ops.Dot, side: Side) -> Registers | Reader:
