@@ -14,6 +14,7 @@ from runtime.stand_ins import TORCH, Tensor
 
 import tkc
 from tkc.cli import main
+from tkc.runtime import arrays
 from tkc.runtime.kernels import gpu_seconds
 
 X = np.arange(300, dtype=np.float32)
@@ -43,7 +44,10 @@ def rocm(monkeypatch):
             monkeypatch.setattr(TORCH, name, sys.intern(f"torch.{name}"), raising=False)
         return tensor
 
-    return rocm
+    # How to find a tensor's stream is remembered by its class, which other tests share.
+    arrays._stream_finder.cache_clear()
+    yield rocm
+    arrays._stream_finder.cache_clear()
 
 
 class Exporter:

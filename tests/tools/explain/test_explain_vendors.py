@@ -33,7 +33,7 @@ def test_it_names_that_targets_instructions(write, tmp_path, target, threads):
     assert set(re.findall(r"(?:mfma|wmma)[\w.]+", said)) == called
     assert bool(called) == ("registers" in said.partition("computing")[2]) == (target != "spirv")
     assert f"threads {threads} (2 warps)" in said and target in render_page(report)
-    # A warp spans a row of `b` and of `c`, but several rows of `a`.
+    # A warp spans a row of `b`, but several rows of `a`, and `c` stays in the dot's layout.
     counts = said.count("as one run"), said.count("lane by lane")
-    assert counts == ((2, 1) if target == "spirv" else (0, 0))
+    assert counts == ((1, 2) if target == "spirv" else (0, 0))
     assert not re.search(r"mma\.sync|narrower|ldmatrix|ld\.shared|cp\.async|TMA", said)
