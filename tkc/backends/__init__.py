@@ -62,9 +62,9 @@ class Backend(ABC):
     def target(self, name: str, portable: bool) -> Target:
         """A `portable` one does without the instructions that later GPUs lack."""
 
-    @abstractmethod
     def bulk_accesses(self, kernel: Kernel, target: Target, num_warps: int) -> dict[Op, BulkAccess]:
         """The accesses that its passes would give to a copy engine, under a strong enough guard."""
+        return {}
 
     @abstractmethod
     def passes(self, target: Target, num_warps: int, cluster: int) -> BackendPasses:

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tkc.analysis.vectorization import BulkAccess
 from tkc.backends import Backend, Code, Linked
 from tkc.backends.amd import EMITTER, link
 from tkc.backends.amd.kernel import AmdgcnLowering, sparing_registers
 from tkc.backends.amd.target import TARGETS
 from tkc.backends.llvm_process import run_llvm
-from tkc.ir.core import Kernel, Op
 from tkc.ir.target import Target
 from tkc.lower.module import Module
 from tkc.passes.memory.swizzle_operands import swizzle_operands
@@ -25,9 +23,6 @@ class Amd(Backend):
 
     def target(self, name: str, portable: bool) -> Target:
         return TARGETS[name]
-
-    def bulk_accesses(self, kernel: Kernel, target: Target, num_warps: int) -> dict[Op, BulkAccess]:
-        return {}
 
     def passes(self, target: Target, num_warps: int, cluster: int) -> BackendPasses:
         return BackendPasses(after_layouts=[swizzle_operands])

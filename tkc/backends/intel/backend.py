@@ -6,14 +6,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tkc.analysis.vectorization import BulkAccess
 from tkc.backends import Backend, Code, Linked, Usage
 from tkc.backends.intel import EMITTER
 from tkc.backends.intel.function import without_bfloats
 from tkc.backends.intel.kernel import SpirvLowering
 from tkc.backends.intel.target import SPIRV
 from tkc.backends.llvm_process import run_llvm
-from tkc.ir.core import Kernel, Op
 from tkc.ir.target import Target
 from tkc.lower.module import Module
 from tkc.passes.pipeline import BackendPasses
@@ -27,9 +25,6 @@ class Intel(Backend):
 
     def target(self, name: str, portable: bool) -> Target:
         return SPIRV
-
-    def bulk_accesses(self, kernel: Kernel, target: Target, num_warps: int) -> dict[Op, BulkAccess]:
-        return {}
 
     def passes(self, target: Target, num_warps: int, cluster: int) -> BackendPasses:
         return BackendPasses()
